@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/tensorkeep/version.hpp version_line REGEX "version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(tensorkeep VERSION ${version} LANGUAGES CXX)
+
+option(TENSORKEEP_PYTHON "Build the Python module" OFF)
+option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
+option(TENSORKEEP_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# What every file of the project compiles with.
+add_library(tensorkeep_settings INTERFACE)
+target_include_directories(tensorkeep_settings INTERFACE include src)
+target_link_libraries(tensorkeep_settings INTERFACE fmt::fmt Threads::Threads)
+target_compile_options(tensorkeep_settings INTERFACE
+  -Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
+  -fno-semantic-interposition
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>  # GCC 12 raises it inside std::string
+  $<$<BOOL:${TENSORKEEP_WERROR}>:-Werror>)
+
+add_subdirectory(src)
+if(TENSORKEEP_PYTHON)
+  add_subdirectory(python/native)
+endif()
+if(TENSORKEEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorkeep/tensor.hpp"
+
+namespace tensorkeep {
+
+using Metadata = std::map<std::string, std::string>;
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Tensors with unique names, in the order they were added.
+class TensorMap {
+ public:
+  /// Throws if the name is taken.
+  void add(std::string name, Tensor tensor);
+
+  /// Null if there is none. Valid until the next `add`.
+  const Tensor* find(std::string_view name) const;
+  /// Throws `not_found`.
+  const Tensor& at(std::string_view name) const;
+
+  const NamedTensor& operator[](std::size_t index) const { return entries_[index]; }
+  std::size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
+
+ private:
+  std::vector<NamedTensor> entries_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
+};
+
+/// A catalog of lazy tensors. Readers list them in storage order, which is the fastest to read.
+struct Checkpoint {
+  TensorMap tensors;
+  /// A file with no metadata differs from one whose metadata has no keys.
+  std::optional<Metadata> metadata;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "tensorkeep/checkpoint.hpp"
+
+// Transforms wrap tensors and read nothing.
+namespace tensorkeep {
+
+/// `count` indices: `start`, `start + step` and so on. `step` may be negative, but not 0.
+struct Slice {
+  std::uint64_t start = 0;
+  std::uint64_t count = 0;
+  std::int64_t step = 1;
+};
+
+/// Takes one slice for each leading dimension; the rest stay whole. The rank does not change.
+Tensor slice(const Tensor& tensor, std::span<const Slice> slices);
+
+/// Converts among F64, F32, F16, BF16 and the FP8 types, as torch does (docs/format.md).
+Tensor cast(const Tensor& tensor, DType dtype);
+
+using Selector = std::function<bool(const NamedTensor&)>;
+
+/// Casts the tensors that `selector` accepts.
+Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selector);
+/// Casts the F64, F32, F16 and BF16 tensors, except the scales of FP8 and FP4 weights.
+Checkpoint cast(const Checkpoint& checkpoint, DType dtype);
+
+/// An F4 tensor as U8 of the same shape, with one 4-bit code in each byte.
+Tensor unpack_f4(const Tensor& tensor);
+
+}  // namespace tensorkeep

@@ -1,0 +1,30 @@
+add_library(tensorkeep STATIC)
+add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
+target_include_directories(tensorkeep PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(tensorkeep PUBLIC cxx_std_20)
+
+# Makes one folder a target, and part of the library. Further arguments are what it links.
+function(tensorkeep_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(tensorkeep_${folder} OBJECT ${sources})
+  target_link_libraries(tensorkeep_${folder} PRIVATE tensorkeep_settings ${ARGN})
+  target_link_libraries(tensorkeep PRIVATE tensorkeep_${folder})
+endfunction()
+
+tensorkeep_layer(base)
+tensorkeep_layer(io)
+tensorkeep_layer(kernels hwy::hwy)
+tensorkeep_layer(tensor)
+tensorkeep_layer(safetensors simdjson::simdjson)
+tensorkeep_layer(transform)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(tensorkeep_cli ${cli_sources})
+set_target_properties(tensorkeep_cli PROPERTIES
+  OUTPUT_NAME tensorkeep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)
+if(SKBUILD)
+  install(TARGETS tensorkeep_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS tensorkeep_cli)
+endif()

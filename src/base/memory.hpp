@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "tensorkeep/bytes.hpp"
+
+namespace tensorkeep {
+
+std::uint64_t page_size();
+
+/// Owns the pages of `span`, which came from `mmap`.
+Buffer adopt_pages(std::span<std::byte> span);
+
+/// Asks for huge pages behind untouched memory that someone else allocated.
+void advise_huge_pages(std::span<std::byte> span);
+
+/// Short-lived, page-aligned working memory, fit for direct I/O. Each thread reuses a few blocks.
+class Scratch {
+ public:
+  explicit Scratch(std::uint64_t size);
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  std::span<std::byte> span() const { return block_.span.first(size_); }
+  std::byte* data() const { return block_.span.data(); }
+
+ private:
+  Buffer block_;
+  std::uint64_t size_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tensorkeep {
+
+/// Escapes what a terminal would act on: controls, bidirectional marks and invalid UTF-8.
+std::string printable(std::string_view text);
+/// `printable`, cut to about `limit` bytes.
+std::string abbreviate(std::string_view text, std::size_t limit = 200);
+/// `abbreviate`, in quotes, for messages.
+std::string quote(std::string_view text);
+
+/// Appends a JSON string with only the escapes that JSON demands, as safetensors headers have it.
+void append_json_string(std::string& out, std::string_view text);
+/// A JSON string that is also safe on a terminal. Invalid UTF-8 becomes U+FFFD.
+std::string printable_json_string(std::string_view text);
+
+/// "548,105,200"
+std::string with_commas(std::uint64_t number);
+/// "548.1 MB"
+std::string format_bytes(std::uint64_t bytes);
+/// "[768, 2304]"; very long shapes are cut.
+std::string format_shape(std::span<const std::uint64_t> shape);
+
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace tensorkeep

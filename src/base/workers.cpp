@@ -1,0 +1,132 @@
+#include "base/workers.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <exception>
+#include <fstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/arithmetic.hpp"
+#include "base/environment.hpp"
+#include "tensorkeep/threads.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Memory bandwidth is spent long before this, and each thread holds scratch memory.
+constexpr unsigned most_default_threads = 16;
+constexpr unsigned waiting_threads_per_cpu = 8;
+
+std::atomic<unsigned> configured_threads{0};
+
+unsigned explicit_threads() {
+  if (const unsigned count = configured_threads.load(); count > 0) return count;
+  const std::string_view text = environment_variable("TENSORKEEP_THREADS");
+  if (text.empty()) return 0;
+  unsigned count = 0;
+  const auto [end, status] = std::from_chars(text.begin(), text.end(), count);
+  if (status != std::errc() || end != text.end()) {
+    fail(ErrorCode::invalid_argument, "TENSORKEEP_THREADS must be a whole number, such as 4");
+  }
+  return count;
+}
+
+unsigned affinity_cpus() {
+  std::array<cpu_set_t, 8> masks{};
+  if (::sched_getaffinity(0, sizeof masks, masks.data()) != 0) {
+    return std::max(1U, std::thread::hardware_concurrency());
+  }
+  return static_cast<unsigned>(CPU_COUNT_S(sizeof masks, masks.data()));
+}
+
+std::optional<unsigned> quota_of(const fs::path& group) {
+  std::int64_t quota = 0;  // "max" and -1 mean no limit
+  std::int64_t period = 0;
+  if (std::ifstream unified(group / "cpu.max"); unified) {
+    unified >> quota >> period;
+  } else {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<unsigned>(divide_up(magnitude(quota), magnitude(period)));
+}
+
+}  // namespace
+
+std::optional<unsigned> cgroup_cpu_limit(const fs::path& root) {
+  std::optional<unsigned> limit;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string group;
+  while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
+         std::getline(memberships, group)) {
+    const bool unified = controllers.empty();
+    if (!unified && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    const fs::path mount = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
+    // Every ancestor's quota binds, and a container sees its own group at the mount point.
+    for (fs::path level = fs::path(group).relative_path();; level = level.parent_path()) {
+      if (const auto quota = quota_of(mount / level)) limit = std::min(*quota, limit.value_or(~0U));
+      if (level.empty()) break;
+    }
+  }
+  return limit;
+}
+
+unsigned num_threads() {
+  if (const unsigned count = explicit_threads(); count > 0) return count;
+  // Not a guarded static: its lock could be held across another thread's fork.
+  static std::atomic<unsigned> quota{0};
+  if (quota == 0) quota = cgroup_cpu_limit("/").value_or(most_default_threads);
+  return std::min({affinity_cpus(), quota.load(), most_default_threads});
+}
+
+void set_num_threads(unsigned count) noexcept { configured_threads = count; }
+
+unsigned worker_count(unsigned requested, unsigned depth) {
+  if (requested > 0) return requested;
+  const unsigned computing = num_threads();
+  if (explicit_threads() > 0) return computing;
+  return std::max(computing, std::min(depth, computing * waiting_threads_per_cpu));
+}
+
+unsigned run_workers(unsigned count, const Work& work) {
+  std::atomic<bool> stop{false};
+  std::exception_ptr failure;
+  const auto guarded = [&](unsigned worker) {
+    try {
+      work(worker, stop);
+    } catch (...) {
+      if (!stop.exchange(true)) failure = std::current_exception();
+    }
+  };
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (unsigned worker = 1; worker < count; ++worker) {
+    try {
+      threads.emplace_back(guarded, worker);
+    } catch (const std::exception&) {
+      break;  // those that did start share the work
+    }
+  }
+  const auto started = static_cast<unsigned>(threads.size()) + 1;
+  try {
+    work(0, stop);
+  } catch (...) {
+    stop = true;
+    throw;  // the threads join as the stack unwinds
+  }
+  threads.clear();
+  if (failure) std::rethrow_exception(failure);
+  return started;
+}
+
+}  // namespace tensorkeep

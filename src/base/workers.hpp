@@ -1,0 +1,24 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+namespace tensorkeep {
+
+/// The CPUs that this process's cgroups allow, rounded up. `root` is "/" outside tests.
+std::optional<unsigned> cgroup_cpu_limit(const std::filesystem::path& root);
+
+/// How many threads to run when devices want `depth` requests in flight. A number that the user
+/// gave, here as `requested` or globally, is never exceeded.
+unsigned worker_count(unsigned requested, unsigned depth);
+
+using Work = std::function<void(unsigned worker, const std::atomic<bool>& stop)>;
+
+/// Runs `work` on up to `count` threads, the caller being worker 0, and returns how many ran.
+/// The first exception sets `stop`, and is rethrown once all have ended. No thread outlives the
+/// call, which keeps `fork` safe.
+unsigned run_workers(unsigned count, const Work& work);
+
+}  // namespace tensorkeep

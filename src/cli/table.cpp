@@ -1,0 +1,39 @@
+#include "cli/table.hpp"
+
+#include <algorithm>
+
+namespace tensorkeep::cli {
+namespace {
+
+// One very long cell must not widen every row.
+constexpr std::size_t widest_column = 100;
+
+std::size_t width_of(std::string_view cell) {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      cell, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }));
+}
+
+}  // namespace
+
+std::string format_table(const std::vector<TableRow>& rows, std::string_view alignment) {
+  std::vector<std::size_t> widths(alignment.size());
+  for (const TableRow& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::size_t width = width_of(row[column]);
+      if (width <= widest_column) widths[column] = std::max(widths[column], width);
+    }
+  }
+  std::string text;
+  for (const TableRow& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::size_t padding = widths[column] - std::min(widths[column], width_of(row[column]));
+      text.append(alignment[column] == '>' ? 2 + padding : 2, ' ');
+      text += row[column];
+      if (alignment[column] == '<' && column + 1 < row.size()) text.append(padding, ' ');
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,43 @@
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep::cli {
+namespace {
+
+class DiscardingSink final : public Sink {
+ public:
+  SinkPlan begin(const Checkpoint& checkpoint) override {
+    SinkPlan plan;
+    std::uint64_t offset = 0;
+    for (const auto& [name, tensor] : checkpoint.tensors) {
+      plan.placements.push_back({tensor, name, offset});
+      offset += tensor.bytes();
+    }
+    return plan;
+  }
+};
+
+int verify_one(const std::string& path) {
+  const Checkpoint checkpoint = SafetensorsFile(path).checkpoint();
+  DiscardingSink sink;
+  const Stats stats = transfer(checkpoint, sink);
+  print(fmt::format("{}: ok ({}, {})\n", printable(path),
+                    count_of(checkpoint.tensors.size(), "tensor"), format_bytes(stats.bytes)));
+  return exit_success;
+}
+
+}  // namespace
+
+int verify(const VerifyArguments& arguments) {
+  int status = exit_success;
+  for (const std::string& path : arguments.files) {
+    if (report_errors([&] { return verify_one(path); }) != exit_success) status = exit_failure;
+  }
+  return status;
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,109 @@
+#include "safetensors/file_plan.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <string>
+
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "safetensors/header_tables.hpp"
+#include "tensorkeep/header.hpp"
+
+namespace tensorkeep {
+namespace {
+
+void append_text(std::string& json, std::string_view text) {
+  if (!simdjson::validate_utf8(text.data(), text.size())) {
+    fail(ErrorCode::invalid_argument, "names and metadata must be UTF-8, and {} is not",
+         quote(text));
+  }
+  append_json_string(json, text);
+}
+
+void append_key(std::string& json, std::string_view key) {
+  if (json.back() != '{') json += ',';
+  append_text(json, key);
+  json += ':';
+}
+
+void append_metadata(std::string& json, const Metadata& metadata) {
+  append_key(json, metadata_key);
+  json += '{';
+  for (const auto& [key, value] : metadata) {
+    append_key(json, key);
+    append_text(json, value);
+  }
+  json += '}';
+}
+
+void append_entry(std::string& json, const NamedTensor& entry, std::uint64_t begin) {
+  if (entry.name == metadata_key) {
+    throw Error(ErrorCode::invalid_argument, "the format reserves this name. Rename the tensor")
+        .in_tensor(entry.name);
+  }
+  append_key(json, entry.name);
+  fmt::format_to(std::back_inserter(json), R"({{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                 dtype_name(entry.tensor.dtype()), fmt::join(entry.tensor.shape(), ","), begin,
+                 checked_add(begin, entry.tensor.bytes()));
+}
+
+/// Widest dtype first, which leaves every tensor aligned.
+std::vector<const NamedTensor*> in_file_order(const TensorMap& tensors) {
+  std::vector<const NamedTensor*> order;
+  order.reserve(tensors.size());
+  for (const NamedTensor& entry : tensors) order.push_back(&entry);
+  std::ranges::sort(order, [](const NamedTensor* left, const NamedTensor* right) {
+    if (left->tensor.dtype() != right->tensor.dtype()) {
+      return left->tensor.dtype() > right->tensor.dtype();
+    }
+    return left->name < right->name;
+  });
+  return order;
+}
+
+std::string header_bytes(std::span<const NamedTensor* const> order,
+                         const std::optional<Metadata>& metadata) {
+  std::string header(length_prefix_bytes, '\0');
+  header += '{';
+  if (metadata) append_metadata(header, *metadata);
+  std::uint64_t begin = 0;
+  for (const NamedTensor* entry : order) {
+    append_entry(header, *entry, begin);
+    begin += entry->tensor.bytes();
+  }
+  header += '}';
+  header.resize(round_up(header.size(), 8), ' ');
+
+  const std::uint64_t length = header.size() - length_prefix_bytes;
+  if (length > max_header_bytes) {
+    throw make_error(ErrorCode::limit_exceeded,
+                     "the header would have {} bytes, and the format's limit is {}. Store less "
+                     "metadata, or split the tensors among several files",
+                     with_commas(length), with_commas(max_header_bytes))
+        .known_as("header too large");
+  }
+  std::memcpy(header.data(), &length, sizeof length);
+  return header;
+}
+
+}  // namespace
+
+FilePlan plan_file(const Checkpoint& checkpoint) {
+  const auto order = in_file_order(checkpoint.tensors);
+  const Bytes header = Bytes::of(header_bytes(order, checkpoint.metadata));
+  FilePlan plan{.size = header.span.size()};
+  plan.placements.reserve(order.size() + 1);
+  plan.placements.push_back({memory_tensor({DType::u8, {plan.size}}, header)});
+  for (const NamedTensor* entry : order) {
+    plan.placements.push_back({entry->tensor, entry->name, plan.size});
+    plan.size = checked_add(plan.size, entry->tensor.bytes());
+  }
+  return plan;
+}
+
+}  // namespace tensorkeep

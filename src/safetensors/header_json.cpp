@@ -1,0 +1,258 @@
+#include <simdjson.h>
+
+#include <new>
+
+#include "base/fail.hpp"
+#include "base/memory.hpp"
+#include "base/text.hpp"
+#include "safetensors/header_tables.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace json = simdjson::ondemand;
+using Stretch = HeaderTables::Stretch;
+using TensorRow = HeaderTables::TensorRow;
+
+static_assert(json_padding >= simdjson::SIMDJSON_PADDING);
+
+// The reference's limit, counting the header itself.
+constexpr int deepest_nesting = 127;
+// `"":["U8",[],[0,0]],`
+constexpr std::size_t shortest_entry = 19;
+
+[[noreturn]] void reject(std::string_view cause) {
+  throw make_error(ErrorCode::corrupt, "the header is malformed: {}", cause)
+      .known_as("invalid JSON in header");
+}
+
+[[noreturn]] void reject(simdjson::error_code status, std::string_view expectation) {
+  if (status == simdjson::MEMALLOC) throw std::bad_alloc();
+  if (status == simdjson::UTF8_ERROR) {
+    throw Error(ErrorCode::corrupt, "the header is not UTF-8").known_as("invalid UTF-8 in header");
+  }
+  reject(expectation);
+}
+
+constexpr const char* bad_syntax = "it is not valid JSON";
+constexpr const char* bad_string = "a string has an invalid escape";
+
+template <class T>
+T expect(simdjson::simdjson_result<T> result, const char* expectation = bad_syntax) {
+  T value{};
+  if (const auto status = std::move(result).get(value)) reject(status, expectation);
+  return value;
+}
+
+template <class Visit>
+void for_each_field(json::object object, const Visit& visit) {
+  for (auto result : object) {
+    json::field field = expect(std::move(result));
+    const std::string_view key = expect(field.unescaped_key(), bad_string);
+    visit(key, field.value());
+  }
+}
+
+bool is_null(json::value& value) {
+  if (expect(value.type()) != json::json_type::null) return false;
+  // Some releases of simdjson look no further than the first letter.
+  std::string_view token = value.raw_json_token();
+  token = token.substr(0, token.find_last_not_of(" \t\r\n") + 1);
+  if (token != "null") reject(bad_syntax);
+  return true;
+}
+
+/// On-Demand does not check what it skips, so every ignored value is read.
+void check_ignored(json::value& value, int depth) {
+  const json::json_type type = expect(value.type());
+  if (type == json::json_type::object || type == json::json_type::array) {
+    if (depth > deepest_nesting) reject("it is nested more than 127 levels deep");
+  }
+  if (type == json::json_type::object) {
+    for_each_field(expect(value.get_object()),
+                   [&](std::string_view, json::value& item) { check_ignored(item, depth + 1); });
+  } else if (type == json::json_type::array) {
+    for (auto result : expect(value.get_array())) {
+      json::value item = expect(result);
+      check_ignored(item, depth + 1);
+    }
+  } else if (type == json::json_type::string) {
+    expect(value.get_string(), bad_string);
+  } else if (type == json::json_type::number) {
+    expect(value.get_double(), "a number is invalid or too large");
+  } else if (!is_null(value)) {
+    expect(value.get_bool());
+  }
+}
+
+template <class T>
+void reserve_untouched(std::vector<T>& table, std::size_t count) {
+  table.reserve(count);
+  advise_huge_pages({reinterpret_cast<std::byte*>(table.data()), count * sizeof(T)});
+}
+
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::size_t json_bytes) {
+    // Upper bounds, so nothing is copied to grow. Pages never touched cost no memory.
+    reserve_untouched(tables_.strings, json_bytes);
+    reserve_untouched(tables_.dimensions, json_bytes / 2);
+    reserve_untouched(tables_.tensors, json_bytes / shortest_entry + 1);
+  }
+
+  HeaderTables parse(json::object header) && {
+    bool seen_metadata = false;
+    for_each_field(header, [&](std::string_view name, json::value& value) {
+      if (name != metadata_key) {
+        with_tensor(name, [&] { parse_tensor(name, value); });
+      } else if (std::exchange(seen_metadata, true)) {
+        reject("duplicate field `__metadata__`");
+      } else if (!is_null(value)) {
+        parse_metadata(value);
+      }
+    });
+    return std::move(tables_);
+  }
+
+ private:
+  Stretch keep(std::string_view text) {
+    const Stretch stretch{static_cast<std::uint32_t>(tables_.strings.size()),
+                          static_cast<std::uint32_t>(text.size())};
+    tables_.strings.insert(tables_.strings.end(), text.begin(), text.end());
+    return stretch;
+  }
+
+  void parse_metadata(json::value& value) {
+    tables_.has_metadata = true;
+    for_each_field(expect(value.get_object(), "`__metadata__` must be an object or null"),
+                   [&](std::string_view key, json::value& item) {
+                     std::string_view text;
+                     if (item.get_string().get(text) != simdjson::SUCCESS) {
+                       reject(fmt::format("the metadata value of {} must be a string", quote(key)));
+                     }
+                     tables_.metadata.push_back({keep(key), keep(text)});
+                   });
+  }
+
+  void parse_tensor(std::string_view name, json::value& value) {
+    TensorRow row{.name = keep(name)};
+    if (expect(value.type()) == json::json_type::array) {
+      parse_positional(value, row);
+    } else {
+      parse_fields(value, row);
+    }
+    tables_.tensors.push_back(row);
+  }
+
+  void parse_fields(json::value& value, TensorRow& row) {
+    bool has_dtype = false;
+    bool has_shape = false;
+    bool has_offsets = false;
+    const auto once = [](bool& seen, std::string_view key) {
+      if (std::exchange(seen, true)) reject(fmt::format("duplicate field `{}`", key));
+    };
+    const char* const form = "an entry must be an object with dtype, shape and data_offsets";
+    for (auto result : expect(value.get_object(), form)) {
+      json::field field = expect(std::move(result));
+      const std::string_view key = field_name(field);
+      if (key == "dtype") {
+        once(has_dtype, key);
+        row.dtype = parse_dtype_value(field.value());
+      } else if (key == "shape") {
+        once(has_shape, key);
+        row.shape = parse_shape(field.value());
+      } else if (key == "data_offsets") {
+        once(has_offsets, key);
+        parse_offsets(field.value(), row);
+      } else {
+        check_ignored(field.value(), 3);
+      }
+    }
+    if (!has_dtype) reject("missing field `dtype`");
+    if (!has_shape) reject("missing field `shape`");
+    if (!has_offsets) reject("missing field `data_offsets`");
+  }
+
+  /// The usual spellings are compared in place, which spares unescaping three keys a tensor.
+  static std::string_view field_name(json::field& field) {
+    const std::string_view raw(field.key().raw(), 13);  // within the padding
+    if (raw.starts_with("dtype\"")) return "dtype";
+    if (raw.starts_with("shape\"")) return "shape";
+    if (raw.starts_with("data_offsets\"")) return "data_offsets";
+    return expect(field.unescaped_key(), bad_string);
+  }
+
+  void parse_positional(json::value& value, TensorRow& row) {
+    const char* const form = "an entry written as an array has exactly three items";
+    int count = 0;
+    for (auto result : expect(value.get_array())) {
+      json::value item = expect(result);
+      if (count == 0) row.dtype = parse_dtype_value(item);
+      if (count == 1) row.shape = parse_shape(item);
+      if (count == 2) parse_offsets(item, row);
+      if (++count > 3) reject(form);
+    }
+    if (count != 3) reject(form);
+  }
+
+  static DType parse_dtype_value(json::value& value) {
+    const char* const form = "dtype must be a name such as \"F32\"";
+    std::string_view name;
+    if (expect(value.type()) == json::json_type::object) {  // {"F32": null}
+      int count = 0;
+      for_each_field(expect(value.get_object()), [&](std::string_view key, json::value& item) {
+        if (++count > 1 || !is_null(item)) reject(form);
+        name = key;
+      });
+    } else {
+      name = expect(value.get_string(), form);
+    }
+    const auto dtype = parse_dtype(name);
+    if (!dtype) reject(fmt::format("unknown variant `{}` for its dtype", abbreviate(name)));
+    return *dtype;
+  }
+
+  Stretch parse_shape(json::value& value) {
+    const char* const form = "shape must be an array of unsigned 64-bit integers";
+    const std::size_t first = tables_.dimensions.size();
+    for (auto item : expect(value.get_array(), form)) {
+      tables_.dimensions.push_back(expect(item.get_uint64(), form));
+    }
+    return {static_cast<std::uint32_t>(first),
+            static_cast<std::uint32_t>(tables_.dimensions.size() - first)};
+  }
+
+  static void parse_offsets(json::value& value, TensorRow& row) {
+    const char* const form = "data_offsets must be two unsigned 64-bit integers";
+    int count = 0;
+    for (auto item : expect(value.get_array(), form)) {
+      (count == 0 ? row.begin : row.end) = expect(item.get_uint64(), form);
+      if (++count > 2) reject(form);
+    }
+    if (count != 2) reject(form);
+  }
+
+  HeaderTables tables_;
+};
+
+}  // namespace
+
+HeaderTables parse_header_json(std::string_view text) {
+  const char* const form = "it must be one JSON object";
+  // Newer releases of simdjson would skip a byte order mark.
+  if (text.starts_with("\xEF\xBB\xBF")) reject("it starts with a byte order mark");
+  json::parser parser;
+  json::document document;
+  const auto status =
+      parser.iterate(text.data(), text.size(), text.size() + json_padding).get(document);
+  if (status != simdjson::SUCCESS) {
+    // Whatever simdjson met first, the reference reports bad UTF-8 before bad JSON.
+    reject(simdjson::validate_utf8(text.data(), text.size()) ? status : simdjson::UTF8_ERROR,
+           bad_syntax);
+  }
+  HeaderTables tables = HeaderParser(text.size()).parse(expect(document.get_object(), form));
+  if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) reject(form);
+  return tables;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,88 @@
+#include <utility>
+
+#include "base/fail.hpp"
+#include "io/file_output.hpp"
+#include "safetensors/file_plan.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep {
+namespace {
+
+class OutputSink final : public Sink {
+ public:
+  /// `open` is called only once the checkpoint is known to be writable.
+  explicit OutputSink(std::function<Output&()> open) : open_(std::move(open)) {}
+
+  SinkPlan begin(const Checkpoint& checkpoint) override {
+    FilePlan plan = plan_file(checkpoint);
+    output_ = &open_();
+    return {std::move(plan.placements), output_->prepare(plan.size)};
+  }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    output_->write(offset, bytes);
+  }
+  void finish() override { output_->commit(); }
+
+ private:
+  std::function<Output&()> open_;
+  Output* output_ = nullptr;
+};
+
+class SerializingSink final : public Sink {
+ public:
+  explicit SerializingSink(const std::function<std::byte*(std::uint64_t)>& reserve)
+      : reserve_(reserve) {}
+
+  SinkPlan begin(const Checkpoint& checkpoint) override {
+    FilePlan plan = plan_file(checkpoint);
+    std::byte* start = reserve_(plan.size);
+    for (Placement& placement : plan.placements) placement.memory = start + placement.offset;
+    return {std::move(plan.placements)};
+  }
+
+ private:
+  const std::function<std::byte*(std::uint64_t)>& reserve_;
+};
+
+}  // namespace
+
+Stats save(const Checkpoint& checkpoint, const std::filesystem::path& path,
+           const SaveOptions& options) {
+  // While a pipe's reader is slow, progress is repeated so that the caller can still cancel.
+  TransferOptions transfer_options = options.transfer;
+  FileOutputOptions file_options{.durable = options.durable, .whole_pages = true};
+  std::pair<std::uint64_t, std::uint64_t> last_progress;
+  if (const auto& progress = options.transfer.progress) {
+    transfer_options.progress = [&](std::uint64_t done, std::uint64_t total) {
+      last_progress = {done, total};
+      progress(done, total);
+    };
+    file_options.on_wait = [&] { progress(last_progress.first, last_progress.second); };
+  }
+
+  std::unique_ptr<Output> output;
+  OutputSink sink([&]() -> Output& { return *(output = create_file_output(path, file_options)); });
+  return with_file(path.native(), [&] { return transfer(checkpoint, sink, transfer_options); });
+}
+
+Stats save(const Checkpoint& checkpoint, Output& output, const TransferOptions& options) {
+  OutputSink sink([&]() -> Output& { return output; });
+  return transfer(checkpoint, sink, options);
+}
+
+void serialize_into(const Checkpoint& checkpoint,
+                    const std::function<std::byte*(std::uint64_t)>& reserve,
+                    const TransferOptions& options) {
+  SerializingSink sink(reserve);
+  transfer(checkpoint, sink, options);
+}
+
+Buffer serialize(const Checkpoint& checkpoint, const TransferOptions& options) {
+  Buffer buffer;
+  serialize_into(
+      checkpoint, [&](std::uint64_t size) { return (buffer = allocate(size)).span.data(); },
+      options);
+  return buffer;
+}
+
+}  // namespace tensorkeep

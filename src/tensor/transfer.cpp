@@ -1,0 +1,88 @@
+#include "tensorkeep/transfer.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+#include "base/workers.hpp"
+#include "tensor/tiles.hpp"
+
+namespace tensorkeep {
+namespace {
+
+/// Drops empty tensors, checks the rest of the plan and returns its size in bytes.
+std::uint64_t normalise(std::vector<Placement>& placements) {
+  std::erase_if(placements, [](const Placement& each) { return each.tensor.bytes() == 0; });
+  std::uint64_t total = 0;
+  std::uint64_t end = 0;
+  for (const Placement& placement : placements) {
+    const bool mixed = (placement.memory == nullptr) != (placements.front().memory == nullptr);
+    if (placement.offset < end || mixed) {
+      fail(ErrorCode::invalid_argument,
+           "a sink's placements must ascend with no overlap, and all or none must have memory");
+    }
+    end = checked_add(placement.offset, placement.tensor.bytes());
+    total += placement.tensor.bytes();
+  }
+  checked_add(end, tile_bytes);
+  return total;
+}
+
+/// Asking costs system calls, so only tensors at a few even steps through the bytes are asked.
+unsigned sample_read_depth(std::span<const Placement> placements, std::uint64_t total) {
+  constexpr std::uint64_t samples = 8;
+  unsigned depth = 0;
+  std::uint64_t passed = 0;
+  std::uint64_t next_sample = total / samples / 2;
+  for (const Placement& placement : placements) {
+    passed += placement.tensor.bytes();
+    if (passed <= next_sample) continue;
+    depth = std::max(depth, placement.tensor.depth());
+    next_sample = passed + total / samples;
+  }
+  return depth;
+}
+
+unsigned choose_threads(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
+  if (plan.hints.in_order || total <= tile_bytes) return 1;
+  const unsigned depth = std::max(plan.hints.depth, sample_read_depth(plan.placements, total));
+  return static_cast<unsigned>(
+      std::min<std::uint64_t>(worker_count(requested, depth), divide_up(total, tile_bytes)));
+}
+
+std::uint64_t move_tile(const Tile& tile, Sink& sink, const WriteHints& hints) {
+  if (tile.placements.front().memory != nullptr) return read_tile(tile, {});
+  if (const auto bytes = hints.aligned ? std::nullopt : view_tile(tile)) {
+    sink.write(tile.range.offset, bytes->span);
+    return tile.range.size;
+  }
+  const Scratch staging(tile.range.size);
+  const std::uint64_t placed = read_tile(tile, staging.span());
+  sink.write(tile.range.offset, staging.span());
+  return placed;
+}
+
+}  // namespace
+
+Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& options) {
+  SinkPlan plan = sink.begin(checkpoint);
+  const std::uint64_t total = normalise(plan.placements);
+  TileQueue tiles(plan.placements);
+  std::atomic<std::uint64_t> done{0};
+
+  const auto work = [&](unsigned worker, const std::atomic<bool>& stop) {
+    while (!stop) {
+      const auto tile = tiles.next();
+      if (!tile) return;
+      if (worker == 0 && options.progress) options.progress(done, total);
+      done += move_tile(*tile, sink, plan.hints);
+    }
+  };
+  const unsigned threads = run_workers(choose_threads(plan, total, options.threads), work);
+  if (options.progress) options.progress(total, total);
+  sink.finish();
+  return {total, threads};
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,142 @@
+#include "kernels/cast.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+#include "base/runs.hpp"
+#include "tensorkeep/transform.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::uint64_t strip_bytes = mib;
+
+class CastTensor final : public Tensor::Impl {
+ public:
+  CastTensor(Tensor input, DType dtype)
+      : Impl({dtype, input.shape()}),
+        input_(std::move(input)),
+        in_size_(dtype_bits(input_.dtype()) / 8) {}
+
+  void read(const Box& box, std::span<std::byte> out) const override {
+    const auto read_strip = [&](std::uint64_t first, std::span<std::byte> strip) {
+      for_each_box(box.size, first, strip.size() / in_size_, [&](Box part) {
+        for (std::size_t d = 0; d < part.start.size(); ++d) part.start[d] += box.start[d];
+        const std::uint64_t size = element_count(part.size) * in_size_;
+        input_.read(part, strip.first(size));
+        strip = strip.subspan(size);
+      });
+    };
+    convert_in_strips(element_count(box.size), read_strip, out);
+  }
+
+  void read_run(std::uint64_t first, std::uint64_t count, std::span<std::byte> out) const override {
+    if (const auto extent = input_.extent()) {
+      // Fused with the read: each piece is converted wherever the source has it.
+      extent->source->scan({extent->range.offset + first * in_size_, count * in_size_},
+                           [&](std::span<const std::byte> piece) { convert(piece, out); });
+      return;
+    }
+    const auto read_strip = [&](std::uint64_t done, std::span<std::byte> strip) {
+      input_.read_bytes((first + done) * in_size_, strip);
+    };
+    convert_in_strips(count, read_strip, out);
+  }
+
+  unsigned depth() const override { return input_.depth(); }
+
+ private:
+  /// Converts `in` to the front of `out`, and moves `out` past it.
+  void convert(std::span<const std::byte> in, std::span<std::byte>& out) const {
+    const std::size_t count = in.size() / in_size_;
+    cast_elements(input_.dtype(), in.data(), type().dtype, out.data(), count);
+    out = out.subspan(count * dtype_bits(type().dtype) / 8);
+  }
+
+  template <class ReadStrip>
+  void convert_in_strips(std::uint64_t count, const ReadStrip& read_strip,
+                         std::span<std::byte> out) const {
+    const std::uint64_t step = std::min(count, strip_bytes / in_size_);
+    const Scratch scratch(step * in_size_);
+    for (std::uint64_t done = 0; done < count; done += step) {
+      const auto strip = scratch.span().first(std::min(step, count - done) * in_size_);
+      read_strip(done, strip);
+      convert(strip, out);
+    }
+  }
+
+  Tensor input_;
+  std::uint64_t in_size_;
+};
+
+void check_castable(DType dtype) {
+  if (!is_castable(dtype)) {
+    fail(ErrorCode::invalid_argument,
+         "casts are among F64, F32, F16, BF16 and the FP8 types, and {} is none of them",
+         dtype_name(dtype));
+  }
+}
+
+/// "a.b.weight" is "weight" in the module "a.b".
+std::pair<std::string_view, std::string_view> split_module(std::string_view name) {
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string_view::npos) return {{}, name};
+  return {name.substr(0, dot), name.substr(dot + 1)};
+}
+
+/// Finds the scales of FP8 and FP4 weights. The format does not mark them, so names decide.
+class ScaleFinder {
+ public:
+  explicit ScaleFinder(const TensorMap& tensors) {
+    for (const auto& [name, tensor] : tensors) {
+      if (!is_float8(tensor.dtype()) && dtype_bits(tensor.dtype()) >= 8) continue;
+      quantized_.insert(name);
+      quantized_.insert(split_module(name).first);
+    }
+  }
+
+  bool is_scale(std::string_view name) const {
+    const auto [module, leaf] = split_module(name);
+    if (quantized_.empty() || leaf.find("scale") == std::string_view::npos) return false;
+    // These belong to an FP8 attention cache, and sit one level above the weights.
+    const bool of_attention = leaf == "k_scale" || leaf == "v_scale" || leaf == "q_scale" ||
+                              leaf == "kv_scale" || leaf == "prob_scale";
+    return of_attention || quantized_.contains(module);
+  }
+
+ private:
+  /// The narrow weights, and their modules.
+  std::set<std::string_view> quantized_;
+};
+
+}  // namespace
+
+Tensor cast(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  check_castable(tensor.dtype());
+  check_castable(dtype);
+  return Tensor(std::make_shared<CastTensor>(tensor, dtype));
+}
+
+Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selector) {
+  check_castable(dtype);
+  Checkpoint result{.metadata = checkpoint.metadata};
+  for (const NamedTensor& entry : checkpoint.tensors) {
+    result.tensors.add(entry.name, with_tensor(entry.name, [&] {
+                         return selector(entry) ? cast(entry.tensor, dtype) : entry.tensor;
+                       }));
+  }
+  return result;
+}
+
+Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
+  const ScaleFinder scales(checkpoint.tensors);
+  return cast(checkpoint, dtype, [&](const NamedTensor& entry) {
+    return is_wide_float(entry.tensor.dtype()) && !scales.is_scale(entry.name);
+  });
+}
+
+}  // namespace tensorkeep
