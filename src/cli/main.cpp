@@ -41,8 +41,9 @@ class Program {
                         int (*command)(const Arguments&), const Arguments& arguments) {
     CLI::App& parser = *app_.add_subcommand(name, summary);
     parser.footer(std::string("Example: tensorkeep ") + name + " " + example);
-    parser.callback(
-        [this, command, &arguments] { chosen_ = [command, &arguments] { return command(arguments); }; });
+    parser.callback([this, command, &arguments] {
+      chosen_ = [command, &arguments] { return command(arguments); };
+    });
     return parser;
   }
 
@@ -59,8 +60,9 @@ class Program {
   }
 
   void add_verify() {
-    CLI::App& parser = add_command("verify", "Check that files are valid and can be read to the end",
-                                   "*.safetensors", verify, verify_);
+    CLI::App& parser =
+        add_command("verify", "Check that files are valid and can be read to the end",
+                    "*.safetensors", verify, verify_);
     parser.add_option("FILE", verify_.files, "Safetensors files")->required();
     add_threads(parser);
   }

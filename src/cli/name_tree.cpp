@@ -165,7 +165,8 @@ std::vector<TableRow> flat_list(const TensorMap& tensors) {
   std::ranges::sort(sorted, natural_less, &NamedTensor::name);
   std::vector<TableRow> rows;
   rows.reserve(sorted.size());
-  for (const auto* entry : sorted) rows.push_back(tensor_row(printable(entry->name), entry->tensor));
+  for (const auto* entry : sorted)
+    rows.push_back(tensor_row(printable(entry->name), entry->tensor));
   return rows;
 }
 

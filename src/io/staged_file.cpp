@@ -35,8 +35,8 @@ Descriptor create_named(const fs::path& path, mode_t mode) {
 Descriptor try_create_unnamed(const fs::path& folder, mode_t mode) {
   Descriptor file = Descriptor::try_open(folder, O_WRONLY | O_TMPFILE, mode);
   // It can only be named later through /proc, and not every FUSE server has links.
-  const bool nameable =
-      file && file.mount_kind() == MountKind::local && ::access(file.proc_path().c_str(), F_OK) == 0;
+  const bool nameable = file && file.mount_kind() == MountKind::local &&
+                        ::access(file.proc_path().c_str(), F_OK) == 0;
   return nameable ? std::move(file) : Descriptor();
 }
 

@@ -19,8 +19,10 @@ SystemCalls& sys() {
       .fallocate = ::fallocate,
       .fchmod = ::fchmod,
       .set_flags = [](int fd, int flags) { return ::fcntl(fd, F_SETFL, flags); },
-      .link = [](const char* from,
-                 const char* to) { return ::linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW); },
+      .link =
+          [](const char* from, const char* to) {
+            return ::linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW);
+          },
       .rename = ::rename,
       .unlink = ::unlink,
       .fstatfs = ::fstatfs,

@@ -41,8 +41,8 @@ HWY_INLINE Vector all(std::uint32_t value) { return hn::Set(Words(), value); }
 
 /// For lanes below 2^31, where the signed comparison that every CPU has is right.
 HWY_INLINE auto above(Vector lanes, std::uint32_t limit) {
-  return hn::RebindMask(Words(),
-                        hn::Gt(hn::BitCast(Integers(), lanes), hn::BitCast(Integers(), all(limit))));
+  return hn::RebindMask(
+      Words(), hn::Gt(hn::BitCast(Integers(), lanes), hn::BitCast(Integers(), all(limit))));
 }
 
 template <int Shift>

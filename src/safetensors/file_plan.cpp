@@ -47,7 +47,8 @@ void append_entry(std::string& json, const NamedTensor& entry, std::uint64_t beg
         .in_tensor(entry.name);
   }
   append_key(json, entry.name);
-  fmt::format_to(std::back_inserter(json), R"({{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+  fmt::format_to(std::back_inserter(json),
+                 R"({{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                  dtype_name(entry.tensor.dtype()), fmt::join(entry.tensor.shape(), ","), begin,
                  checked_add(begin, entry.tensor.bytes()));
 }

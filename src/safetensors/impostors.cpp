@@ -40,7 +40,8 @@ std::optional<std::string> describe_impostor(std::string_view start) {
   // A real length can begin like anything, but it is small and a JSON object follows it.
   if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return std::nullopt;
   if (start.size() >= 16 && start.find_first_not_of('\0') == std::string_view::npos) {
-    return "it starts with zeros, as an unfinished download or save does. Download or save it again";
+    return "it starts with zeros, as an unfinished download or save does. Download or save it "
+           "again";
   }
   for (const auto& [magic, kind] : weight_formats) {
     if (start.starts_with(magic)) {

@@ -33,7 +33,8 @@ class UnpackedTensor final : public RunTensor {
 
 Tensor unpack_f4(const Tensor& tensor) {
   if (tensor.dtype() != DType::f4) {
-    fail(ErrorCode::invalid_argument, "only F4 can be unpacked, not {}", dtype_name(tensor.dtype()));
+    fail(ErrorCode::invalid_argument, "only F4 can be unpacked, not {}",
+         dtype_name(tensor.dtype()));
   }
   return Tensor(std::make_shared<UnpackedTensor>(tensor));
 }
