@@ -1,0 +1,79 @@
+# make run     load, save and check a real model (MODEL=a Hub name or a path)
+# make test    the C++ and Python tests
+# make lint    formatters, linters, types and the layer check
+# make format  rewrite the code as the formatters want it
+# make bench   the benchmark (BENCH_ARGS=--help for its options)
+#
+# Each sets up what it needs. VENV=path uses an environment of your own, and keeps its torch.
+
+VENV ?= .venv
+PYTHON ?= python3
+BUILD := build/release
+CLANG := 19
+
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL_PACKAGES := scripts/install_system_packages.sh
+CXX_FILES = $(shell find $(wildcard include src python tests examples) -name '*.[ch]pp' -o -name '*.[ch]')
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run test lint format bench build build-tests system-packages lint-tools clean
+.NOTPARALLEL:
+
+run: build
+	$(BIN)/python scripts/demo.py $(if $(MODEL),"$(MODEL)")
+
+test: build-tests
+	$(INSTALL_PACKAGES) bindfs
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+bench: build
+	$(BIN)/python bench/run.py $(BENCH_ARGS)
+
+lint: build-tests lint-tools
+	clang-format-$(CLANG) --dry-run --Werror $(CXX_FILES)
+	ruff format --check --quiet
+	ruff check --quiet
+	mypy
+	$(BIN)/python scripts/check_layers.py
+	printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) | \
+	  xargs -P "$$(nproc)" -n 1 clang-tidy-$(CLANG) --quiet -p $(BUILD)
+
+format: $(VENV)/.tensorkeep-dev lint-tools
+	clang-format-$(CLANG) -i $(CXX_FILES)
+	ruff check --quiet --fix --exit-zero
+	ruff format --quiet
+
+# The package is installed as users get it, and the build folder makes that incremental.
+INSTALL_PROJECT = $(PIP) --no-build-isolation --no-deps --force-reinstall . \
+  --config-settings=build-dir=$(BUILD) --config-settings=cmake.define.TENSORKEEP_TESTS=
+
+build: $(VENV)/.tensorkeep-run
+	@echo "Building tensorkeep; the first time takes a minute or two."
+	@$(INSTALL_PROJECT)OFF
+
+build-tests: $(VENV)/.tensorkeep-dev
+	$(INSTALL_PACKAGES) libgtest-dev libgmock-dev
+	@echo "Building tensorkeep and its tests; the first time takes a few minutes."
+	@$(INSTALL_PROJECT)ON
+
+system-packages:
+	@$(INSTALL_PACKAGES) g++ ca-certificates python3-dev python3-venv \
+	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev
+
+lint-tools:
+	@$(INSTALL_PACKAGES) clang-format-$(CLANG) clang-tidy-$(CLANG)
+
+$(VENV)/.tensorkeep-run: requirements/run.txt | system-packages
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(PIP) torch==2.13.0
+	$(PIP) -r $<
+	@touch $@
+
+$(VENV)/.tensorkeep-dev: requirements/dev.txt $(VENV)/.tensorkeep-run
+	$(PIP) -r $<
+	@touch $@
+
+clean:
+	rm -rf build dist

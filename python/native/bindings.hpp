@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tensorkeep::python {
+
+namespace nb = nanobind;
+
+void bind_errors(nb::module_& module);
+void bind_adapter(nb::module_& module);
+void bind_reader(nb::module_& module);
+void bind_writer(nb::module_& module);
+
+}  // namespace tensorkeep::python

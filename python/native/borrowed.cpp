@@ -1,0 +1,59 @@
+#include "borrowed.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "interpreter.hpp"
+#include "tensor/gather.hpp"
+
+namespace tensorkeep::python {
+namespace {
+
+Bytes memory_at(Range addresses) {
+  if (addresses.offset == 0 && addresses.size > 0) {
+    fail(ErrorCode::invalid_argument, "it has no data: its address is null");
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give addresses as integers
+  return {{reinterpret_cast<const std::byte*>(addresses.offset), addresses.size}, nullptr};
+}
+
+}  // namespace
+
+Tensor borrowed_tensor(nb::handle view) {
+  TensorType type{dtype_named(view.attr("dtype")), nb::cast<Shape>(view.attr("shape"))};
+  const auto address = nb::cast<std::uint64_t>(view.attr("address"));
+  auto strides = nb::cast<std::optional<std::vector<std::int64_t>>>(view.attr("strides"));
+  if (!strides || type.elements() == 0) {
+    const auto size = nb::cast<std::uint64_t>(view.attr("nbytes"));
+    return memory_tensor(std::move(type), memory_at({address, size}));
+  }
+  // A pair of F4 values is one element to the framework's strides.
+  TensorType unit = type;
+  if (type.dtype == DType::f4) {
+    unit.dtype = DType::u8;
+    unit.shape.back() /= 2;
+  }
+  const Range addresses =
+      footprint(plan_gather(unit.shape, *strides, dtype_bits(unit.dtype) / 8), address);
+  const auto order =
+      nb::cast<bool>(view.attr("big_endian")) ? std::endian::big : std::endian::little;
+  return reinterpret(
+      strided_tensor(std::move(unit), {memory_source(memory_at(addresses)),
+                                       address - addresses.offset, std::move(*strides), order}),
+      std::move(type));
+}
+
+Checkpoint borrowed_checkpoint(const nb::dict& views, nb::handle metadata) {
+  Checkpoint checkpoint{.metadata = metadata_of(metadata)};
+  for (const auto item : views) {
+    const std::string_view name = text_of(item.first, "a tensor's name");
+    checkpoint.tensors.add(std::string(name),
+                           with_tensor(name, [&] { return borrowed_tensor(item.second); }));
+  }
+  return checkpoint;
+}
+
+}  // namespace tensorkeep::python

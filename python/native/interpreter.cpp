@@ -1,0 +1,91 @@
+#include "interpreter.hpp"
+
+#include <chrono>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace tensorkeep::python {
+
+void check_signals() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+TransferOptions interruptible() {
+  using Clock = std::chrono::steady_clock;
+  // Taking the GIL can cost a switch interval, so it is not done for every tile.
+  static constexpr std::chrono::milliseconds period{40};
+  return {.progress = [due = Clock::now() + period](std::uint64_t, std::uint64_t) mutable {
+    if (Clock::now() < due) return;
+    const nb::gil_scoped_acquire held;
+    check_signals();
+    due = Clock::now() + period;
+  }};
+}
+
+std::string_view text_of(nb::handle object, const char* role) {
+  if (!nb::isinstance<nb::str>(object)) {
+    throw nb::type_error(
+        fmt::format("{} must be a str, and {} is not", role, abbreviate(nb::repr(object).c_str()))
+            .c_str());
+  }
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();
+  return {text, static_cast<std::size_t>(size)};
+}
+
+std::filesystem::path path_of(nb::handle object) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(object.ptr(), static_cast<void*>(&encoded)) == 0) {
+    throw nb::python_error();
+  }
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
+
+DType dtype_named(nb::handle name) {
+  const std::string_view text = text_of(name, "a dtype");
+  const auto dtype = parse_dtype(text);
+  if (!dtype) fail(ErrorCode::invalid_argument, "there is no dtype {}", quote(text));
+  return *dtype;
+}
+
+nb::list to_list(std::span<const std::uint64_t> shape) {
+  nb::list list;
+  for (const std::uint64_t size : shape) list.append(size);
+  return list;
+}
+
+nb::object to_python(const std::optional<Metadata>& metadata) {
+  if (!metadata) return nb::none();
+  const nb::dict dict;
+  for (const auto& [key, value] : *metadata) dict[to_str(key)] = to_str(value);
+  return dict;
+}
+
+std::optional<Metadata> metadata_of(nb::handle object) {
+  if (object.is_none()) return std::nullopt;
+  if (!nb::hasattr(object, "items")) {
+    throw nb::type_error("metadata must be a dict of str to str, or None");
+  }
+  Metadata metadata;
+  for (const nb::handle item : object.attr("items")()) {
+    const std::string key(text_of(item[0], "a metadata key"));
+    metadata[key] = text_of(item[1], fmt::format("the metadata value of {}", quote(key)).c_str());
+  }
+  return metadata;
+}
+
+Bytes bytes_of(nb::handle object) {
+  auto view = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const std::span span(static_cast<const std::byte*>(view->buf),
+                       static_cast<std::size_t>(view->len));
+  return {span, std::shared_ptr<Py_buffer>(view.release(), [](Py_buffer* held) {
+            const nb::gil_scoped_acquire gil;
+            PyBuffer_Release(held);
+            delete held;
+          })};
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <utility>
+
+#include "bindings.hpp"
+#include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/transfer.hpp"
+
+// Living with the interpreter: its lock, its signals and its basic types.
+namespace tensorkeep::python {
+
+/// Runs Python's signal handlers, and throws what they raise. Needs the GIL.
+void check_signals();
+
+/// Options that let Ctrl-C cancel a transfer that runs without the GIL.
+TransferOptions interruptible();
+
+template <class Work>
+decltype(auto) without_gil(Work&& work) {
+  const nb::gil_scoped_release released;
+  return std::forward<Work>(work)();
+}
+
+/// For making very many objects that all stay alive, which collections would only walk again.
+class CollectorPause {
+ public:
+  CollectorPause() = default;
+  CollectorPause(const CollectorPause&) = delete;
+  CollectorPause& operator=(const CollectorPause&) = delete;
+  ~CollectorPause() {
+    if (was_enabled_) PyGC_Enable();
+  }
+
+ private:
+  bool was_enabled_ = PyGC_Disable() != 0;
+};
+
+/// A `str` as UTF-8, valid while it lives. Anything else raises a `TypeError` about `role`.
+std::string_view text_of(nb::handle object, const char* role);
+inline nb::str to_str(std::string_view text) { return nb::str(text.data(), text.size()); }
+/// From `str`, `bytes` or `os.PathLike`.
+std::filesystem::path path_of(nb::handle object);
+DType dtype_named(nb::handle name);
+
+nb::list to_list(std::span<const std::uint64_t> shape);
+/// A dict, or None.
+nb::object to_python(const std::optional<Metadata>& metadata);
+std::optional<Metadata> metadata_of(nb::handle object);
+
+/// The memory of a contiguous bytes-like object, which stays locked while it is in use.
+Bytes bytes_of(nb::handle object);
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,16 @@
+#include "bindings.hpp"
+#include "tensorkeep/threads.hpp"
+#include "tensorkeep/version.hpp"
+
+NB_MODULE(_native, module) {
+  namespace tk = tensorkeep;
+  // Tensors that are still alive at exit are no leak.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = tk::version;
+  module.def("num_threads", tk::num_threads);
+  module.def("set_num_threads", tk::set_num_threads);
+  tk::python::bind_errors(module);
+  tk::python::bind_adapter(module);
+  tk::python::bind_reader(module);
+  tk::python::bind_writer(module);
+}

@@ -1,0 +1,52 @@
+"""The exceptions, and their translation from the native library's."""
+
+import os
+
+
+class SafetensorError(Exception):
+    """A file or an argument that cannot be used."""
+
+    __module__ = "tensorkeep"
+
+
+class SliceError(SafetensorError, IndexError, ValueError):
+    """A bad index. The reference raises any of the three, depending on framework and back end."""
+
+
+class FileError(SafetensorError, OSError):
+    """A failed read or write. Each is also the `OSError` subclass of its `errno`."""
+
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
+        return _file_error, (self.errno, self.strerror, self.filename)
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+def _file_error(number: int, message: str, filename: str | None) -> FileError:
+    specific = type(OSError(number, ""))
+    kind = FileError if specific is OSError else type(specific.__name__, (FileError, specific), {})
+    error = kind(number, message, filename)
+    error.errno, error.strerror, error.filename = number, message, filename
+    return error
+
+
+_PREFIXES = {
+    "open": "Error while deserializing header",
+    "deserialize": "Error while deserializing",
+    "serialize": "Error while serializing",
+    "read": "",
+}
+
+
+def from_native(stage: str, message: str, phrase: str, number: int, file: bytes) -> Exception:
+    """Make the exception for a native error. Its text starts as the reference's would."""
+    filename = os.fsdecode(file) or None
+    if number and stage == "open":
+        return OSError(number, os.strerror(number), filename)
+    if number:
+        phrase = f"I/O error: {os.strerror(number)} (os error {number})"
+    text = ": ".join(part for part in (_PREFIXES[stage], phrase, message) if part)
+    if number:
+        return _file_error(number, text, filename)
+    return SliceError(text) if phrase == "Error during slicing" else SafetensorError(text)

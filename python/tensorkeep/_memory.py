@@ -1,0 +1,43 @@
+"""How tensors to be saved are described to the native library."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
+
+
+class View:
+    """A tensor in host memory, which `owner` keeps alive.
+
+    `shape` is the header's. `strides` are in bytes; with none, the `nbytes` at `address` are
+    row-major and little-endian.
+    """
+
+    __slots__ = ("address", "big_endian", "dtype", "nbytes", "owner", "shape", "strides")
+
+    def __init__(
+        self,
+        owner: object,
+        dtype: str,
+        shape: Sequence[int],
+        address: int,
+        nbytes: int,
+        strides: Sequence[int] | None = None,
+        big_endian: bool = False,
+    ) -> None:
+        self.owner = owner
+        self.dtype = dtype
+        self.shape = shape
+        self.address = address
+        self.nbytes = nbytes
+        self.strides = strides
+        self.big_endian = big_endian
+
+
+def views_of(tensors: Mapping[str, Any], view_of: Callable[[str, Any], View]) -> dict[str, View]:
+    """Describe every tensor of a mapping."""
+    if not hasattr(tensors, "items"):
+        raise TypeError(f"expected a dict of tensors by name, not {type(tensors).__name__}")
+    return {name: view_of(name, tensor) for name, tensor in tensors.items()}

@@ -1,0 +1,69 @@
+"""Save and load NumPy arrays. This module stands in for `safetensors.numpy`."""
+
+from collections.abc import Mapping
+
+import numpy.typing as npt
+
+from tensorkeep import (
+    TensorSpec,
+    _arrays,
+    _native,
+    deserialize,
+    safe_open,
+    serialize,
+    serialize_file,
+)
+from tensorkeep._arrays import Array
+from tensorkeep._frameworks import require_cpu
+from tensorkeep._memory import views_of
+from tensorkeep._safe_open import open_reader
+from tensorkeep._typing import Backend, BytesLike, Metadata, Path
+
+__all__ = [
+    "TensorSpec",
+    "deserialize",
+    "load",
+    "load_file",
+    "safe_open",
+    "save",
+    "save_file",
+    "serialize",
+    "serialize_file",
+]
+
+
+def save(tensor_dict: Mapping[str, Array], metadata: Metadata = None) -> bytes:
+    """Return the bytes of a safetensors file. Arrays may have any layout and byte order."""
+    return _native.serialize(views_of(tensor_dict, _arrays.view_of), metadata)
+
+
+def save_file(
+    tensor_dict: Mapping[str, Array],
+    filename: Path,
+    metadata: Metadata = None,
+    *,
+    durable: bool = True,
+) -> None:
+    """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
+    _native.save(views_of(tensor_dict, _arrays.view_of), filename, metadata, bool(durable))
+
+
+def load(data: BytesLike) -> dict[str, Array]:
+    """Return copies of the arrays in the bytes of a safetensors file."""
+    return _native.Reader.from_bytes(data).tensors(_arrays.ADAPTER, None)
+
+
+def load_file(
+    filename: Path, *, backend: Backend = None, dtype: npt.DTypeLike | None = None
+) -> dict[str, Array]:
+    """Return every array of a file; `safe_open` describes `backend`.
+
+    `dtype` casts the F64, F32, F16 and BF16 arrays as they are read, except FP8 weights' scales.
+    """
+    cast_to = _arrays.cast_target(dtype)
+    return open_reader(filename, backend).tensors(_arrays.ADAPTER, cast_to)
+
+
+def _adapter_for(device: str | int) -> _native.Adapter:
+    require_cpu(device, "numpy")
+    return _arrays.ADAPTER

@@ -1,0 +1,23 @@
+"""Save and load PyTorch tensors. This module stands in for `safetensors.torch`."""
+
+from tensorkeep import TensorSpec, deserialize, safe_open, serialize, serialize_file
+from tensorkeep.torch._files import load, load_file, save, save_file
+from tensorkeep.torch._model import load_model, save_model
+from tensorkeep.torch._sharing import storage_ptr, storage_size
+from tensorkeep.torch._tensors import adapter_for as _adapter_for  # noqa: F401
+
+__all__ = [
+    "TensorSpec",
+    "deserialize",
+    "load",
+    "load_file",
+    "load_model",
+    "safe_open",
+    "save",
+    "save_file",
+    "save_model",
+    "serialize",
+    "serialize_file",
+    "storage_ptr",
+    "storage_size",
+]

@@ -1,0 +1,70 @@
+"""Dicts of tensors to and from files and bytes."""
+
+from collections.abc import Mapping
+
+import torch
+
+from tensorkeep import _native
+from tensorkeep._frameworks import parse_device
+from tensorkeep._memory import View, views_of
+from tensorkeep._safe_open import open_reader
+from tensorkeep._typing import Backend, BytesLike, Metadata, Path
+from tensorkeep.torch._sharing import find_shared
+from tensorkeep.torch._tensors import adapter_for, cast_target, check_savable, view_of
+
+
+def check_all_savable(tensors: Mapping[str, torch.Tensor]) -> None:
+    if not isinstance(tensors, Mapping):
+        raise ValueError(f"Expected a dict of [str, torch.Tensor] but received {type(tensors)}")
+    for name, tensor in tensors.items():
+        check_savable(name, tensor)
+
+
+def unshared_views(tensors: Mapping[str, torch.Tensor]) -> dict[str, View]:
+    check_all_savable(tensors)
+    shared = [group for group in find_shared(tensors) if len(group) > 1]
+    if shared:
+        raise RuntimeError(
+            f"Some tensors share memory, and would be separate once loaded: {shared}. "
+            "Use `save_model`, which stores tied weights once, or clone them."
+        )
+    return views_of(tensors, view_of)
+
+
+def save(tensors: Mapping[str, torch.Tensor], metadata: Metadata = None) -> bytes:
+    """Return the bytes of a safetensors file. Tensors may have any strides."""
+    return _native.serialize(unshared_views(tensors), metadata)
+
+
+def save_file(
+    tensors: Mapping[str, torch.Tensor],
+    filename: Path,
+    metadata: Metadata = None,
+    *,
+    durable: bool = True,
+) -> None:
+    """Write a safetensors file atomically. `durable=False` skips the flush to the device.
+
+    The tensors are written from where they are, so they must not change during the call.
+    """
+    _native.save(unshared_views(tensors), filename, metadata, bool(durable))
+
+
+def load(data: BytesLike) -> dict[str, torch.Tensor]:
+    """Return copies of the tensors in the bytes of a safetensors file."""
+    return _native.Reader.from_bytes(data).tensors(adapter_for("cpu"), None)
+
+
+def load_file(
+    filename: Path,
+    device: str | int | torch.device = "cpu",
+    *,
+    backend: Backend = None,
+    dtype: torch.dtype | str | None = None,
+) -> dict[str, torch.Tensor]:
+    """Return every tensor of a file; `safe_open` describes `backend`.
+
+    `dtype` casts the F64, F32, F16 and BF16 tensors as they are read, except FP8 weights' scales.
+    """
+    adapter, cast_to = adapter_for(parse_device(device)), cast_target(dtype)
+    return open_reader(filename, backend).tensors(adapter, cast_to)

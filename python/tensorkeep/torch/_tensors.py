@@ -1,0 +1,103 @@
+"""Conversions between torch tensors and the native library."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tensorkeep import _dtypes, _native
+from tensorkeep._errors import SafetensorError
+from tensorkeep._memory import View
+from tensorkeep.torch._sharing import end_address
+
+# Older releases of torch lack some.
+DTYPES: dict[str, torch.dtype] = {
+    code: getattr(torch, name) for code, name in _dtypes.NAMES.items() if hasattr(torch, name)
+}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+# The public function only looks at its argument and then calls this one.
+_from_capsule: Callable[[Any], torch.Tensor] = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
+
+
+class MetaTensorError(ValueError, NotImplementedError):
+    """The reference raises torch's `NotImplementedError` here."""
+
+
+class UnknownDtypeError(SafetensorError, KeyError):
+    """The reference raises a `KeyError` here."""
+
+    __str__ = Exception.__str__
+
+
+def _converter_for(device: str | int, code: str) -> Callable[[Any], torch.Tensor] | None:
+    if code not in DTYPES:
+        return None
+    dtype = DTYPES[code]
+    if device != "cpu":
+        return lambda capsule: _from_capsule(capsule).to(device).view(dtype)
+    if code == "F4" or code.startswith("F8_"):
+        return lambda capsule: _from_capsule(capsule).view(dtype)
+    return _from_capsule
+
+
+@functools.cache
+def adapter_for(device: str | int) -> _native.Adapter:
+    return _native.Adapter(
+        functools.partial(_converter_for, device),
+        dlpack=True,
+        max_rank=1 << 16,
+        copies=device != "cpu",
+    )
+
+
+def _name_of(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def cast_target(dtype: torch.dtype | str | None) -> str | None:
+    return None if dtype is None else _dtypes.cast_target(_name_of(dtype))
+
+
+def check_savable(name: str, tensor: object) -> None:
+    """Raise unless `tensor` is a dense tensor with data, of a dtype that the format has."""
+    if not isinstance(tensor, torch.Tensor):
+        raise ValueError(
+            f"Key `{name}` is invalid, expected torch.Tensor but received {type(tensor)}"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise ValueError(
+            f"You are trying to save a sparse tensors: `{[name]}`, but the format holds only dense "
+            "ones. Call `.to_dense()` on a sparse tensor, or `.unbind()` on a nested one."
+        )
+    if tensor.is_meta:
+        raise MetaTensorError(
+            f"Cannot copy out of meta tensor; no data! Give `{name}` its values before saving it."
+        )
+    if tensor.dtype not in CODES:
+        raise UnknownDtypeError(*_dtypes.unknown(_name_of(tensor.dtype), name).args)
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise ValueError(
+            f"Key `{name}` is a {type(tensor).__name__}, whose values are not plain memory. "
+            "Save a plain tensor, such as a DTensor's `.full_tensor()`."
+        )
+
+
+def view_of(name: str, tensor: torch.Tensor) -> View:
+    """Describe a tensor that passed `check_savable`. Only lazy or device tensors are copied."""
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    code = CODES[tensor.dtype]
+    shape = list(tensor.shape)
+    if code == "F4":
+        if not shape:
+            raise ValueError(f"Key `{name}` is a pair of F4 values with no dimension to hold them")
+        shape[-1] *= 2
+    size = tensor.element_size()
+    strides = None if tensor.is_contiguous() else [step * size for step in tensor.stride()]
+    storage = tensor.untyped_storage()
+    # FSDP frees a parameter's storage and leaves its shape.
+    if tensor.numel() and end_address(tensor) > storage.data_ptr() + storage.nbytes():
+        raise ValueError(f"Key `{name}` has no data: its storage was freed or shrunk")
+    return View(storage, code, shape, tensor.data_ptr(), tensor.numel() * size, strides)
