@@ -49,7 +49,7 @@ std::string Descriptor::proc_path() const { return "/proc/self/fd/" + std::to_st
 
 MountKind Descriptor::mount_kind() const {
   struct statfs info{};
-  if (sys().fstatfs(fd_, &info) != 0) return MountKind::local;
+  if (retry_interrupted([&] { return sys().fstatfs(fd_, &info); }) != 0) return MountKind::local;
   const auto magic = static_cast<std::uint32_t>(info.f_type);
   if (magic == fuse_magic) return MountKind::fuse;
   return std::ranges::count(network_magics, magic) > 0 ? MountKind::network : MountKind::local;

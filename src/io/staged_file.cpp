@@ -40,6 +40,38 @@ Descriptor try_create_unnamed(const fs::path& folder, mode_t mode) {
   return nameable ? std::move(file) : Descriptor();
 }
 
+void take_over_permissions(const Descriptor& file, const SaveTarget& target) {
+  if (!target.existing) return;
+  // Best effort: bucket mounts have neither call, and only root may give a file away.
+  const struct stat& old = *target.existing;
+  const auto give_to = [&](uid_t user) {
+    return retry_interrupted([&] { return ::fchown(file.get(), user, old.st_gid); }) == 0;
+  };
+  if (!give_to(old.st_uid)) give_to(static_cast<uid_t>(-1));
+  retry_interrupted([&] { return sys().fchmod(file.get(), creation_mode(target)); });
+}
+
+/// Front to back, so that a copy cut short is invalid by its length.
+void write_copy(const Source& staged, const fs::path& path, const SaveTarget& target,
+                bool durable) {
+  Descriptor copy = create_named(path, creation_mode(target));
+  take_over_permissions(copy, target);
+  std::uint64_t offset = 0;
+  staged.scan({0, staged.size()}, [&](std::span<const std::byte> bytes) {
+    copy.write_at(offset, bytes);
+    offset += bytes.size();
+  });
+  if (durable) copy.flush();
+  copy.close();
+}
+
+bool remove_file(const fs::path& path) {
+  return retry_interrupted([&] { return sys().unlink(path.c_str()); }) == 0;
+}
+
+/// How mounts without `link` or `rename` answer them.
+bool is_refused(int number) { return is_unsupported(number) || number == EPERM || number == EXDEV; }
+
 }  // namespace
 
 StagedFile::StagedFile(SaveTarget target)
@@ -50,42 +82,35 @@ StagedFile::StagedFile(SaveTarget target)
     file_ = create_named(name, creation_mode(target_));
     name_ = std::move(name);
   }
-  take_over_permissions();
+  take_over_permissions(file_, target_);
 }
 
 StagedFile::~StagedFile() {
   file_ = Descriptor();
-  if (has_name()) sys().unlink(name_.c_str());
+  if (has_name()) remove_file(name_);
 }
 
-void StagedFile::take_over_permissions() const {
-  if (!target_.existing) return;
-  // Best effort: bucket mounts have neither call, and only root may give a file away.
-  const struct stat& old = *target_.existing;
-  if (::fchown(file_.get(), old.st_uid, old.st_gid) != 0) {
-    [[maybe_unused]] const int ignored = ::fchown(file_.get(), static_cast<uid_t>(-1), old.st_gid);
-  }
-  sys().fchmod(file_.get(), creation_mode(target_));
-}
-
-bool StagedFile::link_into_folder() {
+bool StagedFile::link_into_folder(bool durable) {
   const std::string self = file_.proc_path();
-  if (!target_.existing && sys().link(self.c_str(), target_.path.c_str()) == 0) return true;
-  fs::path name = temporary_name_beside(target_.path);
-  if (sys().link(self.c_str(), name.c_str()) != 0) {
-    throw Error::from_errno(errno, "add the new file to its folder");
-  }
-  name_ = std::move(name);
+  const auto link_as = [&](const fs::path& name) {
+    return retry_interrupted([&] { return sys().link(self.c_str(), name.c_str()); }) == 0;
+  };
+  if (!target_.existing && link_as(target_.path)) return true;
+  name_ = temporary_name_beside(target_.path);
+  if (link_as(name_)) return false;
+  if (!is_refused(errno)) throw Error::from_errno(errno, "add the new file to its folder");
+  // Sandboxes can allow unnamed files and still forbid links.
+  write_copy(*open_file(self), name_, target_, durable);
   return false;
 }
 
 void StagedFile::publish(bool durable) {
-  const bool in_place = !has_name() && link_into_folder();
+  const bool in_place = !has_name() && link_into_folder(durable);
   file_.close();
   if (!in_place) {
     if (retry_interrupted([&] { return sys().rename(name_.c_str(), target_.path.c_str()); }) == 0) {
       name_.clear();
-    } else if (is_unsupported(errno) || errno == EPERM || errno == EXDEV) {
+    } else if (is_refused(errno)) {
       replace_by_copy(durable);
     } else {
       throw Error::from_errno(errno, "move the new file into place");
@@ -98,23 +123,18 @@ void StagedFile::publish(bool durable) {
 void StagedFile::replace_by_copy(bool durable) {
   const auto staged = open_file(name_);
   // Removed rather than overwritten, which would change tensors mapped from it.
-  if (sys().unlink(target_.path.c_str()) != 0 && errno != ENOENT) {
+  if (!remove_file(target_.path) && errno != ENOENT) {
     throw Error::from_errno(errno, "replace the old file");
   }
   fs::path kept = std::exchange(name_, {});
   try {
-    Descriptor copy = create_named(target_.path, creation_mode(target_));
-    std::uint64_t offset = 0;
-    staged->scan({0, staged->size()}, [&](std::span<const std::byte> bytes) {
-      copy.write_at(offset, bytes);
-      offset += bytes.size();
-    });
-    if (durable) copy.flush();
-    copy.close();
+    write_copy(*staged, target_.path, target_, durable);
   } catch (const Error& error) {
-    sys().unlink(target_.path.c_str());
-    fail(ErrorCode::io, "{}. This mount cannot rename; the new file is whole at {}", error.cause(),
-         printable(kept.native()));
+    remove_file(target_.path);
+    throw Error::from_errno(
+        error.system_error() != 0 ? error.system_error() : EIO,
+        fmt::format("copy the new file, which is whole at {}, into place on a mount with no rename",
+                    printable(kept.native())));
   }
   name_ = std::move(kept);
 }

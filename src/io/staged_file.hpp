@@ -23,9 +23,8 @@ class StagedFile {
   void publish(bool durable);
 
  private:
-  void take_over_permissions() const;
   /// Gives the unnamed file a name. Returns whether that is already the target's.
-  bool link_into_folder();
+  bool link_into_folder(bool durable);
   void replace_by_copy(bool durable);
 
   SaveTarget target_;
