@@ -92,9 +92,10 @@ unsigned num_threads() {
 void set_num_threads(unsigned count) noexcept { configured_threads = count; }
 
 unsigned worker_count(unsigned requested, unsigned depth) {
+  const unsigned cap = explicit_threads();
+  if (cap > 0) return requested > 0 ? std::min(requested, cap) : cap;
   if (requested > 0) return requested;
   const unsigned computing = num_threads();
-  if (explicit_threads() > 0) return computing;
   return std::max(computing, std::min(depth, computing * waiting_threads_per_cpu));
 }
 
