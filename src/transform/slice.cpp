@@ -106,15 +106,17 @@ class SlicedTensor final : public Tensor::Impl {
 
 /// F4 and F6 are sliced as the bytes that hold them.
 Tensor slice_packed(const Tensor& tensor, std::vector<Slice> slices, TensorType type) {
-  // Trailing dimensions that stay whole fold into one row, so only its ends need be on bytes.
+  // Trailing dimensions that are one run fold into one row, so only its ends need be on bytes.
   Shape shape = tensor.shape();
-  while (shape.size() > 1 && slices.back().count == shape.back() && slices.back().step == 1 &&
-         slices[slices.size() - 2].step == 1) {
+  while (shape.size() > 1) {
     const std::uint64_t row = shape.back();
+    const Slice inner = slices.back();
+    const Slice outer = slices[slices.size() - 2];
+    if (inner.step != 1 || outer.step != 1 || (inner.count != row && outer.count != 1)) break;
     shape.pop_back();
     slices.pop_back();
     shape.back() *= row;
-    slices.back() = {slices.back().start * row, slices.back().count * row};
+    slices.back() = {outer.start * row + inner.start, (outer.count - 1) * row + inner.count};
   }
   const unsigned bits = dtype_bits(type.dtype);
   Slice& last = slices.back();
