@@ -85,7 +85,7 @@ std::string abbreviate(std::string_view text, std::size_t limit) {
   if (text.size() <= limit) return printable(text);
   std::size_t cut = 0;
   while (cut < limit) cut += first_code_point(text.substr(cut)).length;
-  return printable(text.substr(0, cut)) + "...";
+  return printable(text.substr(0, cut)) + (cut < text.size() ? "..." : "");
 }
 
 std::string quote(std::string_view text) { return "'" + abbreviate(text) + "'"; }

@@ -108,7 +108,10 @@ Header parse_header(std::span<const std::byte> start, std::uint64_t file_size) {
 std::size_t Header::size() const { return tables_->tensors.size(); }
 
 Header::Entry Header::operator[](std::size_t index) const {
-  const auto& row = tables_->tensors.at(index);
+  if (index >= size()) {
+    fail(ErrorCode::invalid_argument, "there is no tensor {} in a header of {}", index, size());
+  }
+  const auto& row = tables_->tensors[index];
   return {tables_->text(row.name),
           row.dtype,
           tables_->shape(row),

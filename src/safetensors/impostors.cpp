@@ -38,7 +38,7 @@ std::string lower_case_text(std::string_view start) {
 std::optional<std::string> describe_impostor(std::string_view start) {
   if (start.empty()) return "the file is empty. Download or save it again";
   // A real length can begin like anything, but it is small and a JSON object follows it.
-  if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return std::nullopt;
+  if (start.size() <= 8 || start.substr(4, 5) == "\0\0\0\0{"sv) return std::nullopt;
   if (start.size() >= 16 && start.find_first_not_of('\0') == std::string_view::npos) {
     return "it starts with zeros, as an unfinished download or save does. Download or save it "
            "again";
