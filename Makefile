@@ -28,7 +28,7 @@ test: build-tests
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
-bench: build
+bench: $(VENV)/.tensorkeep-dev build
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
 
 lint: build-tests lint-tools

@@ -1,0 +1,62 @@
+"""What a row of the benchmark is made of."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from meter import Meter
+
+# Does its set-up, times its work with the meter, and returns a function that digests the result.
+Contender = Callable[[Meter], Callable[[], str]]
+
+
+@dataclass(frozen=True)
+class Case:
+    key: str
+    title: str
+    # Makes the input in the data folder, unless it is there.
+    source: Callable[[Path], Path]
+    ours: Contender
+    # The ratio is to the fastest of these.
+    peers: Mapping[str, Contender]
+    target: str
+    # Shown, and checked, but not part of the ratio.
+    others: Mapping[str, Contender] = field(default_factory=dict)
+    cold: bool = False
+    large: bool = True
+
+    @property
+    def contenders(self) -> dict[str, Contender]:
+        return {"tensorkeep": self.ours, **self.peers, **self.others}
+
+
+def touch_pages(tensors: Mapping[str, Any]) -> None:
+    for tensor in tensors.values():
+        tensor.view(-1)[:: 4096 // tensor.element_size()].clone()
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def digest_tensors(tensors: Mapping[str, Any]) -> str:
+    import torch
+
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

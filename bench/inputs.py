@@ -1,0 +1,87 @@
+"""The files that the benchmark reads. The peers write them, with seeded values."""
+
+import functools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Make = Callable[[Path], None]
+
+
+def kept_as(name: str) -> Callable[[Make], Callable[[Path], Path]]:
+    """Turn a function that writes a file into one that finds or makes it in a folder."""
+
+    def decorate(make: Make) -> Callable[[Path], Path]:
+        @functools.wraps(make)
+        def find_or_make(folder: Path) -> Path:
+            path = folder / name
+            if not path.exists():
+                unfinished = folder / f"unfinished-{name}"
+                make(unfinished)
+                unfinished.rename(path)
+            return path
+
+        return find_or_make
+
+    return decorate
+
+
+def llama_shapes(layers: int = 20) -> dict[str, tuple[int, ...]]:
+    """Twenty layers make 2.02 GB of bf16."""
+    hidden, inner, key_value, vocabulary = 2048, 5632, 256, 32000
+    layer: dict[str, tuple[int, ...]] = {
+        "input_layernorm": (hidden,),
+        "post_attention_layernorm": (hidden,),
+        "self_attn.q_proj": (hidden, hidden),
+        "self_attn.k_proj": (key_value, hidden),
+        "self_attn.v_proj": (key_value, hidden),
+        "self_attn.o_proj": (hidden, hidden),
+        "mlp.gate_proj": (inner, hidden),
+        "mlp.up_proj": (inner, hidden),
+        "mlp.down_proj": (hidden, inner),
+    }
+    return {
+        "model.embed_tokens.weight": (vocabulary, hidden),
+        **{
+            f"model.layers.{index}.{name}.weight": shape
+            for index in range(layers)
+            for name, shape in layer.items()
+        },
+        "model.norm.weight": (hidden,),
+        "lm_head.weight": (vocabulary, hidden),
+    }
+
+
+def random_weights(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+    import torch
+
+    torch.manual_seed(0)
+    return {name: (torch.randn(shape) * 0.02).bfloat16() for name, shape in shapes.items()}
+
+
+@kept_as("llama.safetensors")
+def llama(path: Path) -> None:
+    from safetensors.torch import save_file
+
+    save_file(random_weights(llama_shapes()), path)
+
+
+@kept_as("experts.safetensors")
+def experts(path: Path) -> None:
+    from safetensors.torch import save_file
+
+    names = [
+        f"model.layers.{layer}.mlp.experts.{expert}.{part}_proj.weight"
+        for layer in range(60)
+        for expert in range(512)
+        for part in ("gate", "up", "down")
+    ]
+    save_file(random_weights(dict.fromkeys(names, (16, 16))), path)
+
+
+@kept_as("gpt2.safetensors")
+def gpt2(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download("openai-community/gpt2", "model.safetensors"), path)

@@ -1,0 +1,72 @@
+"""Timing, peak memory and the state of the page cache, inside one contender's process."""
+
+import contextlib
+import mmap
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_SETTLED_BYTES = 5 << 30
+
+
+def _status_bytes(field: str) -> int:
+    for line in Path("/proc/self/status").read_text().splitlines():
+        if line.startswith(field):
+            return int(line.split()[1]) * 1024
+    raise LookupError(field)
+
+
+def _files_in(path: Path) -> list[Path]:
+    return sorted(path.iterdir()) if path.is_dir() else [path]
+
+
+def evict(path: Path) -> None:
+    for file in _files_in(path):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cache(path: Path) -> None:
+    block = bytearray(1 << 20)
+    for file in _files_in(path):
+        with file.open("rb", buffering=0) as opened:
+            while opened.readinto(block):
+                pass
+
+
+def settle_memory() -> None:
+    """Touch and free memory: a hypervisor takes idle pages away, and is slow to give them back."""
+    size = min(_SETTLED_BYTES, os.sysconf("SC_AVPHYS_PAGES") * mmap.PAGESIZE // 2)
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))
+
+
+class Meter:
+    """Takes the one measurement of a process."""
+
+    def __init__(self, source: Path, output: Path, *, cold: bool, large: bool) -> None:
+        self.source = source
+        self.output = output
+        self.seconds: float | None = None
+        self.peak_bytes: int | None = None
+        self._cold = cold
+        self._large = large
+
+    def prepare(self) -> None:
+        (evict if self._cold else cache)(self.source)
+        if self._large:
+            settle_memory()
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        """Measure the block's time, and how far it raises the resident set."""
+        self.prepare()
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        resident = _status_bytes("VmRSS")
+        start = time.perf_counter()
+        yield
+        self.seconds = time.perf_counter() - start
+        self.peak_bytes = max(0, _status_bytes("VmHWM") - resident)

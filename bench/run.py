@@ -1,0 +1,70 @@
+"""Run tensorkeep and its peers in turn, each run in a fresh process, and print a table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from case import Case
+from cases import CASES
+from meter import Meter
+from report import HEADING, Result, Runs, draw_chart, table_rows
+
+
+def measure_here(key: str, name: str, source: str, output: str, check: str) -> None:
+    case = CASES[key]
+    meter = Meter(Path(source), Path(output), cold=case.cold, large=case.large)
+    digest = case.contenders[name](meter)
+    print(json.dumps([meter.seconds, meter.peak_bytes, digest() if check else None]))
+
+
+def run_case(case: Case, folder: Path, rounds: int) -> Result:
+    source = case.source(folder)
+    runs = {name: Runs() for name in case.contenders}
+    digests = {}
+    for turn in range(rounds):
+        for name in case.contenders:
+            os.sync()
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                job = [case.key, name, source, f"{scratch}/output", "" if turn else "check"]
+                printed = subprocess.check_output([sys.executable, __file__, "--worker", *job])
+            seconds, peak_bytes, digest = json.loads(printed.splitlines()[-1])
+            runs[name].seconds.append(seconds)
+            if peak_bytes is not None:
+                runs[name].peak_bytes.append(peak_bytes)
+            if digest is not None:
+                digests[name] = digest
+        if len(set(digests.values())) != 1:
+            sys.exit(f"{case.title}: the results differ: {digests}")
+    return Result(case, runs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each contender")
+    parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="for the data")
+    parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
+    parser.add_argument("--worker", nargs=5, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.worker:
+        measure_here(*arguments.worker)
+        return
+    if unknown := set(arguments.rows) - set(CASES):
+        parser.error(f"there is no row {', '.join(sorted(unknown))}")
+
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    print(HEADING)
+    results = []
+    for key in arguments.rows or CASES:
+        results.append(run_case(CASES[key], arguments.folder, arguments.rounds))
+        print(table_rows(results[-1]), flush=True)
+    if arguments.chart:
+        draw_chart(results, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
