@@ -51,8 +51,8 @@ struct HeaderTables {
 /// How many readable bytes must follow the text given to `parse_header_json`.
 inline constexpr std::size_t json_padding = 64;
 
-/// Checks that `json` is strict JSON of a header's form, and lists what it says, as it says it.
-HeaderTables parse_header_json(std::string_view json);
+/// Checks that `text` is strict JSON of a header's form, and lists what it says, as it says it.
+HeaderTables parse_header_json(std::string_view text);
 
 /// Checks the tables against each other and the file. Afterwards names are unique, `tensors` is
 /// in the order of the data, and `by_name` is filled.
