@@ -29,7 +29,7 @@ def run_case(case: Case, folder: Path, rounds: int) -> Result:
         for name in case.contenders:
             os.sync()
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                job = [case.key, name, source, f"{scratch}/output", "" if turn else "check"]
+                job = [case.key, name, str(source), f"{scratch}/output", "" if turn else "check"]
                 printed = subprocess.check_output([sys.executable, __file__, "--worker", *job])
             seconds, peak_bytes, digest = json.loads(printed.splitlines()[-1])
             runs[name].seconds.append(seconds)
