@@ -36,7 +36,7 @@ Adapter::Adapter(nb::callable converter_for, Traits traits)
 
 void Adapter::check(DType dtype, std::span<const std::uint64_t> shape) {
   nb::object& converter = converters_[static_cast<std::size_t>(dtype)];
-  if (!converter.is_valid()) converter = converter_for_(to_str(dtype_name(dtype)));
+  if (!converter.is_valid()) converter = call(converter_for_, to_str(dtype_name(dtype)));
   if (converter.is_none()) {
     throw make_error(ErrorCode::unsupported,
                      "this framework has no type for {}. `deserialize` gives the raw bytes",
@@ -66,8 +66,8 @@ Tensor Adapter::prepare(const Tensor& tensor) const {
 
 nb::object Adapter::wrap(Buffer buffer, DType dtype, std::span<const std::uint64_t> shape) {
   const nb::object& converter = converters_[static_cast<std::size_t>(dtype)];
-  if (traits_.dlpack) return converter(dlpack_capsule(std::move(buffer), dtype, shape));
-  return converter(to_list(shape), nb::cast(std::move(buffer)));
+  if (traits_.dlpack) return call(converter, dlpack_capsule(std::move(buffer), dtype, shape));
+  return call(converter, to_list(shape), nb::cast(std::move(buffer)));
 }
 
 nb::object Adapter::load(std::string_view name, const Tensor& prepared, const TensorType& type) {

@@ -17,7 +17,7 @@ TransferOptions interruptible() {
   static constexpr std::chrono::milliseconds period{40};
   return {.progress = [due = Clock::now() + period](std::uint64_t, std::uint64_t) mutable {
     if (Clock::now() < due) return;
-    const nb::gil_scoped_acquire held;
+    const HeldGil held;
     check_signals();
     due = Clock::now() + period;
   }};
@@ -82,7 +82,7 @@ Bytes bytes_of(nb::handle object) {
   const std::span span(static_cast<const std::byte*>(view->buf),
                        static_cast<std::size_t>(view->len));
   return {span, std::shared_ptr<Py_buffer>(view.release(), [](Py_buffer* held) {
-            const nb::gil_scoped_acquire gil;
+            const HeldGil gil;
             PyBuffer_Release(held);
             delete held;
           })};

@@ -2,13 +2,13 @@
 
 #include <filesystem>
 #include <string_view>
-#include <utility>
 
 #include "bindings.hpp"
+#include "gil.hpp"
 #include "tensorkeep/checkpoint.hpp"
 #include "tensorkeep/transfer.hpp"
 
-// Living with the interpreter: its lock, its signals and its basic types.
+// Living with the interpreter: its signals, its collector and its basic types.
 namespace tensorkeep::python {
 
 /// Runs Python's signal handlers, and throws what they raise. Needs the GIL.
@@ -16,12 +16,6 @@ void check_signals();
 
 /// Options that let Ctrl-C cancel a transfer that runs without the GIL.
 TransferOptions interruptible();
-
-template <class Work>
-decltype(auto) without_gil(Work&& work) {
-  const nb::gil_scoped_release released;
-  return std::forward<Work>(work)();
-}
 
 /// For making very many objects that all stay alive, which collections would only walk again.
 class CollectorPause {

@@ -4,6 +4,7 @@
 
 #include "adapter.hpp"
 #include "base/fail.hpp"
+#include "base/memory.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 #include "mappings.hpp"
@@ -52,11 +53,17 @@ class Reader {
   nb::list shape(std::size_t index) const { return to_list(header()[index].shape); }
 
   nb::bytearray raw(std::size_t index) const {
-    const Range range = header()[index].range;
+    const Header::Entry entry = header()[index];
     nb::bytearray bytes;
-    bytes.resize(range.size);
-    const std::span out(static_cast<std::byte*>(bytes.data()), range.size);
-    without_gil([&] { file_.source()->read_at(range.offset, out); });
+    bytes.resize(entry.range.size);
+    const std::span out(static_cast<std::byte*>(bytes.data()), entry.range.size);
+    without_gil([&] {
+      if (out.size() <= tile_bytes) return file_.source()->read_at(entry.range.offset, out);
+      advise_huge_pages(out);
+      Checkpoint single;
+      single.tensors.add(std::string(entry.name), file_.tensor_at(index));
+      load_into(single, {&out, 1}, interruptible());
+    });
     check_signals();
     return bytes;
   }

@@ -29,7 +29,7 @@ Kind kind_of(nb::handle item) {
     return Kind::advanced;
   }
   if (PyIndex_Check(object) != 0) return Kind::integer;
-  reject("{} is not an index; use integers, slices, `...` or None",
+  reject("Unsupported slice index {}; use integers, slices, `...` or None",
          abbreviate(nb::repr(item).c_str()));
 }
 
@@ -68,7 +68,7 @@ std::optional<Selection> parse_selection(nb::handle index, std::span<const std::
     return static_cast<std::size_t>(std::ranges::count(kinds, kind));
   };
   if (count(Kind::advanced) > 0) return std::nullopt;
-  if (count(Kind::ellipsis) > 1) reject("an index can only have a single ellipsis");
+  if (count(Kind::ellipsis) > 1) reject("Only one ellipsis (...) is allowed in slice index");
   const std::size_t consumed = count(Kind::integer) + count(Kind::slice);
   if (consumed > shape.size()) reject("too many indices for the shape {}", format_shape(shape));
 

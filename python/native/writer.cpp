@@ -20,7 +20,7 @@ void save_views(const nb::dict& views, nb::handle filename, nb::handle metadata,
 nb::object serialize_views(const nb::dict& views, nb::handle metadata) {
   nb::object bytes;
   const auto reserve = [&](std::uint64_t size) {
-    const nb::gil_scoped_acquire held;
+    const HeldGil held;
     bytes = nb::steal(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
     if (!bytes.is_valid()) throw nb::python_error();
     auto* start = reinterpret_cast<std::byte*>(PyBytes_AsString(bytes.ptr()));
