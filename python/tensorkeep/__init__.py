@@ -3,7 +3,7 @@
 from tensorkeep._errors import SafetensorError
 from tensorkeep._native import version as __version__
 from tensorkeep._raw import TensorSpec, deserialize, serialize, serialize_file
-from tensorkeep._safe_open import safe_open
+from tensorkeep._safe_open import _safe_open_handle, safe_open  # noqa: F401
 from tensorkeep._threads import num_threads, set_num_threads
 
 __all__ = [

@@ -25,7 +25,8 @@ def dtype_of(code: str) -> np.dtype[Any] | None:
     if code in ("BF16", "F4") or code.startswith("F8_"):
         import ml_dtypes  # noqa: PLC0415  # slow to load, and most files do without
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     return np.dtype(name)
 
 
@@ -43,7 +44,10 @@ ADAPTER = _native.Adapter(converter_for, max_rank=MAX_RANK)
 def cast_target(dtype: npt.DTypeLike | None) -> str | None:
     if dtype is None:
         return None
-    return _dtypes.cast_target(dtype if isinstance(dtype, str) else np.dtype(dtype).name)
+    if isinstance(dtype, str) and (dtype in _dtypes.NAMES or dtype in _dtypes.CODES):
+        return _dtypes.cast_target(dtype)
+    resolved = np.dtype(dtype)
+    return _dtypes.cast_target(resolved.name if resolved.isnative else resolved.str)
 
 
 def _packed_f4(name: str, array: Array) -> View:

@@ -26,7 +26,7 @@ class FileError(SafetensorError, OSError):
 def _file_error(number: int, message: str, filename: str | None) -> FileError:
     specific = type(OSError(number, ""))
     kind = FileError if specific is OSError else type(specific.__name__, (FileError, specific), {})
-    error = kind(number, message, filename)
+    error: FileError = kind(number, message, filename)
     error.errno, error.strerror, error.filename = number, message, filename
     return error
 

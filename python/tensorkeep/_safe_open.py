@@ -47,9 +47,11 @@ class PySafeSlice:
             return part
         # Lists, arrays and masks are the framework's to apply.
         whole = self._reader.tensor(self._index, self._adapter)
+        if list(whole.shape) != self.get_shape():
+            raise SliceError("Error during slicing: packed F4 values take only integers and slices")
         try:
             return whole[key]
-        except IndexError as error:
+        except (IndexError, ValueError) as error:
             raise SliceError(f"Error during slicing: {error}") from error
 
 
@@ -110,3 +112,12 @@ class safe_open:  # noqa: N801
     def get_slice(self, name: str) -> PySafeSlice:
         reader = self._reader
         return PySafeSlice(reader, reader.index_of(name), self._adapter)
+
+
+class _safe_open_handle(safe_open):  # noqa: N801
+    """`safe_open` for the path that a file object was opened with."""
+
+    def __init__(
+        self, f: Any, framework: str, device: object = "cpu", *, backend: Backend = None
+    ) -> None:
+        super().__init__(f.name, framework, device, backend=backend)

@@ -1,10 +1,17 @@
 """Save and load PyTorch tensors. This module stands in for `safetensors.torch`."""
 
 from tensorkeep import TensorSpec, deserialize, safe_open, serialize, serialize_file
+from tensorkeep.torch import _sharing
 from tensorkeep.torch._files import load, load_file, save, save_file
 from tensorkeep.torch._model import load_model, save_model
 from tensorkeep.torch._sharing import storage_ptr, storage_size
 from tensorkeep.torch._tensors import adapter_for as _adapter_for  # noqa: F401
+
+# Private in the reference, but other libraries import them.
+_end_ptr = _sharing.end_address
+_find_shared_tensors = _sharing.find_shared
+_is_complete = _sharing.is_complete
+_remove_duplicate_names = _sharing.duplicate_names
 
 __all__ = [
     "TensorSpec",

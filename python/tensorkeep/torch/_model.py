@@ -30,7 +30,7 @@ def save_model(
         if not force_contiguous and not tensor.is_contiguous():
             raise ValueError(
                 f"You are trying to save a non contiguous tensor: `{name}`. "
-                "Use save_model(..., force_contiguous=True)."
+                "Make it contiguous, or use save_model(..., force_contiguous=True)."
             )
     save_file(tensors, filename, metadata, durable=durable)
 

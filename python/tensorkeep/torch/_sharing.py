@@ -13,8 +13,8 @@ _OVERLAP_WORK = 1_000_000
 
 
 def storage_ptr(tensor: torch.Tensor) -> int:
-    """Return the address of a tensor's storage."""
-    return tensor.untyped_storage().data_ptr()
+    """Return the address of a tensor's storage, or 0 for a sparse tensor, which has none."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
 def storage_size(tensor: torch.Tensor) -> int:
@@ -86,7 +86,7 @@ def find_shared(tensors: Mapping[str, torch.Tensor]) -> list[set[str]]:
     by_storage: dict[object, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
         if not tensor.is_meta and tensor.numel() and (address := storage_ptr(tensor)):
-            by_storage[tensor.device, address][name] = tensor
+            by_storage[tensor.device, address, storage_size(tensor)][name] = tensor
     groups: list[set[str]] = []
     for views in by_storage.values():
         groups.extend(_overlapping_groups(views) if len(views) > 1 else [set(views)])
@@ -96,10 +96,8 @@ def find_shared(tensors: Mapping[str, torch.Tensor]) -> list[set[str]]:
 def _covering(group: set[str], tensors: Mapping[str, torch.Tensor]) -> set[str]:
     """Return the names whose tensor holds every element of the group."""
     views = {name: tensors[name] for name in group}
-    if (
-        len({(view.data_ptr(), view.shape, view.stride(), view.dtype) for view in views.values()})
-        == 1
-    ):
+    layouts = {(view.data_ptr(), view.shape, view.stride(), view.dtype) for view in views.values()}
+    if len(layouts) == 1:
         return group
     span = min(view.data_ptr() for view in views.values()), max(map(end_address, views.values()))
     return {

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from tensorkeep import _dtypes, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View
-from tensorkeep.torch._sharing import end_address
+from tensorkeep.torch._sharing import end_address, storage_ptr
 
 # Older releases of torch lack some.
 DTYPES: dict[str, torch.dtype] = {
@@ -18,7 +19,7 @@ DTYPES: dict[str, torch.dtype] = {
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 # The public function only looks at its argument and then calls this one.
-_from_capsule: Callable[[Any], torch.Tensor] = getattr(torch._C, "_from_dlpack", torch.from_dlpack)
+_from_capsule: Callable[[Any], torch.Tensor] = getattr(torch._C, "_from_dlpack", from_dlpack)
 
 
 class MetaTensorError(ValueError, NotImplementedError):
@@ -68,8 +69,8 @@ def check_savable(name: str, tensor: object) -> None:
         )
     if tensor.layout != torch.strided or tensor.is_nested:
         raise ValueError(
-            f"You are trying to save a sparse tensors: `{[name]}`, but the format holds only dense "
-            "ones. Call `.to_dense()` on a sparse tensor, or `.unbind()` on a nested one."
+            f"You are trying to save a sparse tensors: `{[name]}` which this library does not "
+            "support. Call `.to_dense()` on a sparse tensor, or `.unbind()` on a nested one."
         )
     if tensor.is_meta:
         raise MetaTensorError(
@@ -82,6 +83,10 @@ def check_savable(name: str, tensor: object) -> None:
             f"Key `{name}` is a {type(tensor).__name__}, whose values are not plain memory. "
             "Save a plain tensor, such as a DTensor's `.full_tensor()`."
         )
+    try:
+        storage_ptr(tensor)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"Key `{name}` has no data that can be saved: {error}") from error
 
 
 def view_of(name: str, tensor: torch.Tensor) -> View:
