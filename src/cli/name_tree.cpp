@@ -30,17 +30,31 @@ struct Leaf {
   const Tensor* tensor;
 };
 
+/// Where to look for the next dot. Parts that all the names share stay joined, so that the tree has
+/// nodes only at forks, and its size follows the number of tensors.
+std::size_t end_of_shared_parts(const std::vector<Leaf>& leaves) {
+  if (leaves.size() < 2) return std::string_view::npos;
+  std::string_view shared = leaves.front().rest.value_or("");
+  for (const Leaf& leaf : leaves) {
+    shared = {shared.begin(), std::ranges::mismatch(shared, leaf.rest.value_or("")).in1};
+  }
+  const std::size_t dot = shared.rfind('.');
+  return dot == std::string_view::npos ? 0 : dot;
+}
+
 class TreeBuilder {
  public:
   Node build(std::string_view label, const std::vector<Leaf>& leaves, int level) {
     Node node{label};
     std::map<std::string_view, std::vector<Leaf>, decltype(&natural_less)> branches(natural_less);
+    const std::size_t from =
+        level < deepest_level ? end_of_shared_parts(leaves) : std::string_view::npos;
     for (const auto& [rest, tensor] : leaves) {
       if (!rest) {
         node.tensor = tensor;
         continue;
       }
-      const std::size_t dot = level < deepest_level ? rest->find('.') : std::string_view::npos;
+      const std::size_t dot = rest->find('.', from);
       Leaf below{std::nullopt, tensor};
       if (dot != std::string_view::npos) below.rest = rest->substr(dot + 1);
       branches[rest->substr(0, dot)].push_back(below);
@@ -83,7 +97,8 @@ struct Branch {
   std::vector<std::uint64_t> numbers;
 
   std::string label() const {
-    return numbers.size() > 1 ? format_numbers(numbers) : abbreviate(node->label);
+    if (numbers.size() > 1) return format_numbers(numbers);
+    return node->label.empty() ? R"("")" : abbreviate(node->label);
   }
   std::uint64_t copies() const { return std::max<std::uint64_t>(1, numbers.size()); }
 };
@@ -165,8 +180,9 @@ std::vector<TableRow> flat_list(const TensorMap& tensors) {
   std::ranges::sort(sorted, natural_less, &NamedTensor::name);
   std::vector<TableRow> rows;
   rows.reserve(sorted.size());
-  for (const auto* entry : sorted)
+  for (const auto* entry : sorted) {
     rows.push_back(tensor_row(printable(entry->name), entry->tensor));
+  }
   return rows;
 }
 
