@@ -1,0 +1,72 @@
+import contextlib
+import importlib
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+# pytest --hypothesis-profile=thorough
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), derandomize=False, max_examples=2000
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A place for one file, in a folder of its own. It is removed, as some are huge."""
+    file = tmp_path / "model.safetensors"
+    yield file
+    file.unlink(missing_ok=True)
+
+
+@pytest.fixture(params=["mmap", "pread"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def framework(request):
+    """Our module and the reference's for one framework, and `make` to turn arrays into its own."""
+    name = request.param
+    return SimpleNamespace(
+        name=name,
+        ours=importlib.import_module(f"tensorkeep.{name}"),
+        reference=importlib.import_module(f"safetensors.{name}"),
+        make=np.array if name == "numpy" else lambda values: torch.from_numpy(np.array(values)),
+    )
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """Runs a mount command on a new folder and returns it, or skips where that is not allowed."""
+
+    def run(*command):
+        folder = tmp_path / "mounted"
+        folder.mkdir()
+        if not shutil.which(command[0]):
+            pytest.skip(f"{command[0]} is not installed")
+        done = subprocess.run([*command, folder], capture_output=True, text=True, check=False)
+        if done.returncode:
+            pytest.skip(f"cannot mount here: {done.stderr.strip()}")
+        fusermount = shutil.which("fusermount3") or shutil.which("fusermount")
+        unmount = [fusermount, "-uz"] if command[0] == "bindfs" and fusermount else ["umount", "-l"]
+        mounts.callback(subprocess.run, [*unmount, folder], check=True)
+        return folder
+
+    with contextlib.ExitStack() as mounts:
+        yield run

@@ -1,0 +1,34 @@
+"""Files that other programs wrote."""
+
+import hashlib
+import json
+
+import pytest
+
+from support import SHARED, flat_bytes, run_cli
+from tensorkeep import safe_open
+
+CORPUS = SHARED / "corpus"
+if not CORPUS.exists():
+    pytest.skip(f"{CORPUS} is absent", allow_module_level=True)
+EXPECTED = json.loads((CORPUS / "expected.json").read_text())
+FILES = [name for name in EXPECTED if name.startswith("safetensors/") and (CORPUS / name).is_file()]
+
+
+def digest(tensor):
+    return hashlib.sha256(flat_bytes(tensor)).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_real_file_gives_the_expected_tensors(name, framework, backend):
+    with safe_open(CORPUS / name, framework.name, backend=backend) as file:
+        found = [
+            [key, file.get_slice(key).get_dtype(), list(tensor.shape), digest(tensor)]
+            for key, tensor in file.get_tensors().items()
+        ]
+    assert sorted(found) == sorted(EXPECTED[name]["tensors"])
+
+
+def test_every_real_file_passes_verify():
+    done = run_cli("verify", *(CORPUS / name for name in FILES))
+    assert (done.returncode, done.stdout.count(": ok")) == (0, len(FILES))
