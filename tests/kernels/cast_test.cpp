@@ -21,7 +21,7 @@ std::string run_kernel(DType from, const std::string& bytes, DType to) {
   const std::size_t count = bytes.size() * 8 / dtype_bits(from);
   std::string in = "<" + bytes;
   std::string out(count * dtype_bits(to) / 8 + 2, '#');
-  cast_elements(from, &writable(in)[1], to, &writable(out)[1], count);
+  cast_elements(from, writable(in).data() + 1, to, writable(out).data() + 1, count);
   EXPECT_TRUE(out.front() == '#' && out.back() == '#');
   return out.substr(1, out.size() - 2);
 }
