@@ -16,6 +16,7 @@ namespace {
 // Smaller files gain nothing from reserved space, early write-back or direct I/O.
 constexpr std::uint64_t large_file = 8 * mib;
 constexpr std::uint64_t large_write = mib;
+constexpr std::uint64_t flush_interval = 256 * mib;
 constexpr unsigned device_depth = 8;
 
 }  // namespace
@@ -83,6 +84,8 @@ void AtomicOutput::write_body(std::uint64_t offset, std::span<const std::byte> b
     ::sync_file_range(file.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
                       SYNC_FILE_RANGE_WRITE);
   }
+  // A virtual disk may keep direct writes in its host's cache until it is asked to flush.
+  if (direct_ && offset > 0 && offset % flush_interval == 0) file.flush();
 }
 
 void AtomicOutput::commit() {

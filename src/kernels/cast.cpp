@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "kernels/float_formats.hpp"
+#include "kernels/simd_dispatch.hpp"
 
 // Highway compiles this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -255,14 +256,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensorkeep {
 
-HWY_EXPORT(cast_on_target);
-
 void cast_elements(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count) {
   if (from == to) {
     std::copy_n(in, count * (dtype_bits(from) / 8), out);
     return;
   }
-  HWY_DYNAMIC_DISPATCH(cast_on_target)(from, in, to, out, count);
+  TENSORKEEP_DISPATCH(cast_on_target)(from, in, to, out, count);
 }
 
 }  // namespace tensorkeep

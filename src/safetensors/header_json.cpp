@@ -1,6 +1,8 @@
 #include <simdjson.h>
 
+#include <cstring>
 #include <new>
+#include <optional>
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
@@ -44,11 +46,22 @@ T expect(simdjson::simdjson_result<T> result, const char* expectation = bad_synt
   return value;
 }
 
+/// Most strings have no escape, and are used where they lie. `raw` follows an opening quote.
+std::optional<std::string_view> plain_text(const char* raw) {
+  const std::size_t length = std::strcspn(raw, "\"\\");
+  return raw[length] == '"' ? std::optional(std::string_view(raw, length)) : std::nullopt;
+}
+
+std::string_view key_of(json::field& field) {
+  const auto plain = plain_text(field.key().raw());
+  return plain ? *plain : expect(field.unescaped_key(), bad_string);
+}
+
 template <class Visit>
 void for_each_field(json::object object, const Visit& visit) {
   for (auto result : object) {
     json::field field = expect(std::move(result));
-    const std::string_view key = expect(field.unescaped_key(), bad_string);
+    const std::string_view key = key_of(field);
     visit(key, field.value());
   }
 }
@@ -173,13 +186,14 @@ class HeaderParser {
     if (!has_offsets) reject("missing field `data_offsets`");
   }
 
-  /// The usual spellings are compared in place, which spares unescaping three keys a tensor.
+  /// The usual spellings are compared in place, which spares a search for the end of three keys a
+  /// tensor.
   static std::string_view field_name(json::field& field) {
     const std::string_view raw(field.key().raw(), 13);  // within the padding
     if (raw.starts_with("dtype\"")) return "dtype";
     if (raw.starts_with("shape\"")) return "shape";
     if (raw.starts_with("data_offsets\"")) return "data_offsets";
-    return expect(field.unescaped_key(), bad_string);
+    return key_of(field);
   }
 
   void parse_positional(json::value& value, TensorRow& row) {

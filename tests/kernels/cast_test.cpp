@@ -1,10 +1,9 @@
 #include "kernels/cast.hpp"
 
-#include <hwy/targets.h>
-
 #include <array>
 #include <cmath>
 
+#include "kernels/simd_level.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
 #include "support/reference_cast.hpp"
@@ -30,16 +29,16 @@ std::string run_kernel(DType from, const std::string& bytes, DType to) {
 void expect_reference_on_every_target(DType from, const std::string& in, DType to) {
   const std::string expected = reference_cast(from, in, to);
   const std::size_t count = in.size() * 8 / dtype_bits(from);
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx2, SimdLevel::avx512}) {
+    cap_simd_level(level);
     const std::string actual = run_kernel(from, in, to);
-    hwy::SetSupportedTargetsForTest(0);
+    cap_simd_level(SimdLevel::avx512);
     for (std::size_t index = 0; index < count; ++index) {
       const std::uint64_t got = code_at(to, actual, index);
       const std::uint64_t wanted = code_at(to, expected, index);
       if (got == wanted) continue;
       ASSERT_TRUE(std::isnan(reference_decode(to, got)) && std::isnan(reference_decode(to, wanted)))
-          << hwy::TargetName(target) << std::hex << ": " << dtype_name(from) << " "
+          << "level " << static_cast<int>(level) << std::hex << ": " << dtype_name(from) << " "
           << code_at(from, in, index) << " gave " << dtype_name(to) << " " << got << ", not "
           << wanted;
     }

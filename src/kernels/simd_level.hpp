@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tensorkeep {
+
+/// The instruction sets that kernels are compiled for.
+enum class SimdLevel : std::uint8_t { baseline, avx2, avx512 };
+
+/// The widest that the CPU has, up to the cap.
+SimdLevel simd_level();
+
+/// Lets tests run the narrower kernels.
+void cap_simd_level(SimdLevel widest);
+
+}  // namespace tensorkeep
