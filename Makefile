@@ -6,6 +6,9 @@
 #
 # Each sets up what it needs. VENV=path uses an environment of your own, and keeps its torch.
 
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+
 VENV ?= .venv
 PYTHON ?= python3
 BUILD := build/release
@@ -25,7 +28,7 @@ run: build
 
 test: build-tests
 	$(INSTALL_PACKAGES) bindfs
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2 | grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 bench: $(VENV)/.tensorkeep-dev build

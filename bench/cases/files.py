@@ -1,8 +1,11 @@
 """Opening, loading and saving one safetensors file."""
 
+import mmap
+import os
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -64,6 +67,24 @@ def save_durably(package: str, meter: Meter) -> Digest:
     return partial(digest_file, meter.output)
 
 
+def write_raw(meter: Meter) -> Digest:
+    """Measure what the disk can do: the same bytes, already aligned, in direct writes."""
+    size, request = meter.source.stat().st_size, 4 << 20
+    memory = mmap.mmap(-1, size + -size % request, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    with meter.source.open("rb") as file:
+        file.readinto(memory)
+    view = memoryview(memory)
+    with meter.timed(), ThreadPoolExecutor(8) as threads:
+        output = os.open(meter.output, os.O_WRONLY | os.O_CREAT | os.O_DIRECT, 0o644)
+        os.posix_fallocate(output, 0, len(view))
+        starts = range(0, len(view), request)
+        list(threads.map(lambda at: os.pwrite(output, view[at : at + request], at), starts))
+        os.ftruncate(output, size)
+        os.fsync(output)
+    return partial(digest_file, meter.output)
+
+
 def import_package(package: str, meter: Meter) -> Digest:
     # In a bare interpreter, where no module that the package needs is loaded already.
     program = (
@@ -117,7 +138,14 @@ CASES = [
         {"safetensors and `.half()`": partial(load_owned, "safetensors", then=lambda t: t.half())},
         "2x",
     ),
-    _like_for_like("save", "Save 2 GB durably", inputs.llama, save_durably, target="2x; 128 MB"),
+    _like_for_like(
+        "save",
+        "Save 2 GB durably",
+        inputs.llama,
+        save_durably,
+        target="2x; 128 MB",
+        others={"the disk alone": write_raw},
+    ),
     _like_for_like(
         "import", "`import`", inputs.experts, import_package, target="10 ms", large=False
     ),
