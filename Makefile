@@ -35,13 +35,14 @@ bench: $(VENV)/.tensorkeep-dev build
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
 
 lint: build-tests lint-tools
-	clang-format-$(CLANG) --dry-run --Werror $(CXX_FILES)
+	@clang-format-$(CLANG) --dry-run --Werror $(CXX_FILES)
 	ruff format --check --quiet
 	ruff check --quiet
 	mypy
 	$(BIN)/python scripts/check_layers.py
-	printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) | \
-	  xargs -P "$$(nproc)" -n 1 clang-tidy-$(CLANG) --quiet -p $(BUILD)
+	@printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) | \
+	  xargs -P "$$(nproc)" -n 1 clang-tidy-$(CLANG) --quiet -p $(BUILD) 2>&1 | \
+	  sed '/warnings\? generated/d'
 
 format: $(VENV)/.tensorkeep-dev lint-tools
 	clang-format-$(CLANG) -i $(CXX_FILES)

@@ -58,7 +58,7 @@ nb::list to_list(std::span<const std::uint64_t> shape) {
 
 nb::object to_python(const std::optional<Metadata>& metadata) {
   if (!metadata) return nb::none();
-  const nb::dict dict;
+  nb::dict dict;
   for (const auto& [key, value] : *metadata) dict[to_str(key)] = to_str(value);
   return dict;
 }
