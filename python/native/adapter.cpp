@@ -32,7 +32,7 @@ bool has_signed_strides(DType dtype, std::span<const std::uint64_t> shape) {
 }  // namespace
 
 Adapter::Adapter(nb::callable converter_for, Traits traits)
-    : converter_for_(std::move(converter_for)), traits_(traits) {}
+    : converter_for_(std::move(converter_for)), traits_(std::move(traits)) {}
 
 void Adapter::check(DType dtype, std::span<const std::uint64_t> shape) {
   nb::object& converter = converters_[static_cast<std::size_t>(dtype)];
@@ -66,7 +66,11 @@ Tensor Adapter::prepare(const Tensor& tensor) const {
 
 nb::object Adapter::wrap(Buffer buffer, DType dtype, std::span<const std::uint64_t> shape) {
   const nb::object& converter = converters_[static_cast<std::size_t>(dtype)];
-  if (traits_.dlpack) return call(converter, dlpack_capsule(std::move(buffer), dtype, shape));
+  if (traits_.dlpack) {
+    const bool remake = buffer.span.empty() && !traits_.remake_empty.is_none();
+    nb::object tensor = call(converter, dlpack_capsule(std::move(buffer), dtype, shape));
+    return remake ? call(traits_.remake_empty, tensor) : tensor;
+  }
   return call(converter, to_list(shape), nb::cast(std::move(buffer)));
 }
 
@@ -119,11 +123,12 @@ void bind_adapter(nb::module_& module) {
       .def(
           "__init__",
           [](Adapter* self, nb::callable converter_for, bool dlpack, std::uint64_t alignment,
-             std::size_t max_rank, bool copies) {
-            new (self) Adapter(std::move(converter_for), {dlpack, alignment, max_rank, copies});
+             std::size_t max_rank, bool copies, nb::object remake_empty) {
+            new (self) Adapter(std::move(converter_for),
+                               {dlpack, alignment, max_rank, copies, std::move(remake_empty)});
           },
           "converter_for"_a, nb::kw_only(), "dlpack"_a = false, "alignment"_a = 1,
-          "max_rank"_a = 64, "copies"_a = false);
+          "max_rank"_a = 64, "copies"_a = false, "remake_empty"_a = nb::none());
 }
 
 }  // namespace tensorkeep::python

@@ -19,6 +19,7 @@ class Adapter {
     std::uint64_t alignment;
     std::size_t max_rank;
     bool copies;
+    nb::object remake_empty;
   };
 
   Adapter(nb::callable converter_for, Traits traits);

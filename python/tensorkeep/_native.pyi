@@ -18,7 +18,8 @@ class Adapter:
     `converter_for("BF16")` gives None if the framework has no such type, or else a function that
     makes a tensor: from a DLPack capsule if `dlpack`, otherwise from a shape and a `Buffer`.
     Mapped bytes are used only at a multiple of `alignment`. `copies` says that the tensor will
-    not keep the memory, so large loads go in batches.
+    not keep the memory, so large loads go in batches. With `dlpack`, `remake_empty` replaces a
+    tensor that has no elements.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Adapter:
         alignment: int = 1,
         max_rank: int = 64,
         copies: bool = False,
+        remake_empty: Callable[[Any], Any] | None = None,
     ) -> None: ...
 
 class Reader:

@@ -53,6 +53,12 @@ SaveTarget resolve_save_target(const fs::path& path) {
   for (int links = 0; !target.is_stream && fs::is_symlink(current, status); ++links) {
     if (links == most_links) throw Error::from_errno(ELOOP, "save");
     if (is_descriptor_link(current)) {
+      // Writing through would destroy it first, and with it any tensors mapped from it.
+      if (target.existing && target.existing->st_size > 0) {
+        throw Error(ErrorCode::invalid_argument,
+                    "this descriptor leads to a file that is not empty, which cannot be replaced "
+                    "safely through it. Name the file itself");
+      }
       target.is_stream = true;
       break;
     }

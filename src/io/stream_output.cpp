@@ -15,7 +15,7 @@ StreamOutput::StreamOutput(const SaveTarget& target, FileOutputOptions options)
   const bool is_fifo = target.existing && S_ISFIFO(target.existing->st_mode);
   // Non-blocking throughout, so that a reader that never comes cannot hold off Ctrl-C.
   while (true) {
-    file_ = Descriptor::try_open(target.path, O_WRONLY | O_TRUNC | O_NONBLOCK | O_NOCTTY);
+    file_ = Descriptor::try_open(target.path, O_WRONLY | O_NONBLOCK | O_NOCTTY);
     if (file_) return;
     if (errno != ENXIO || !is_fifo) throw Error::from_errno(errno, "open for writing");
     wait();

@@ -1,6 +1,7 @@
 #include "kernels/cast.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <utility>
 
@@ -100,14 +101,19 @@ class ScaleFinder {
 
   bool is_scale(std::string_view name) const {
     const auto [module, leaf] = split_module(name);
-    if (quantized_.empty() || leaf.find("scale") == std::string_view::npos) return false;
-    // These belong to an FP8 attention cache, and sit one level above the weights.
-    const bool of_attention = leaf == "k_scale" || leaf == "v_scale" || leaf == "q_scale" ||
-                              leaf == "kv_scale" || leaf == "prob_scale";
-    return of_attention || quantized_.contains(module);
+    if (leaf.find("scale") == std::string_view::npos) return false;
+    // The weight itself may be in another shard.
+    const auto begins = [part = leaf](std::string_view start) { return part.starts_with(start); };
+    if (leaf.ends_with("scale_inv") || std::ranges::any_of(sure_names, begins)) return true;
+    const std::string_view parent = split_module(module).first;
+    return quantized_.contains(module) || (!parent.empty() && quantized_.contains(parent));
   }
 
  private:
+  static constexpr auto sure_names = std::to_array<std::string_view>(
+      {"weight_scale", "input_scale", "activation_scale", "scale_weight", "scale_input", "k_scale",
+       "v_scale", "q_scale", "kv_scale", "prob_scale"});
+
   /// The narrow weights, and their modules.
   std::set<std::string_view> quantized_;
 };

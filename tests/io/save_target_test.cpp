@@ -70,7 +70,7 @@ TEST_F(SaveTargets, WaitingForAFifosReaderCanBeCancelled) {
 }
 
 TEST_F(SaveTargets, ADescriptorsPathReachesTheOpenFile) {
-  const Descriptor file = Descriptor::try_open(folder.write("model", "old"), O_RDWR);
+  const Descriptor file = Descriptor::try_open(folder.write("model", ""), O_RDWR);
   save(checkpoint, "/dev/fd/" + std::to_string(file.get()));
   EXPECT_TRUE(same_bytes(read_file(file.proc_path()), expected));
 }

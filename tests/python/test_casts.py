@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tensorkeep.numpy
+import tensorkeep.torch
 from support import MIB, ML_DTYPES, assert_same, entry, file_bytes, flat_bytes, mapped_file
 from tensorkeep.torch import load_file, save_file
 
@@ -91,3 +92,11 @@ def test_a_dtype_that_is_no_native_float_is_refused(dtype, framework, path):
     save_file({}, path)
     with pytest.raises(ValueError, match="dtype must be"):
         framework.ours.load_file(path, dtype=dtype)
+
+
+def test_scales_stay_when_their_weight_is_in_another_shard_or_module(path):
+    names = ["a.weight_scale_inv", "b.input_scale", "c.quantizer.scale", "d.norm.scale"]
+    tensors = {name: torch.tensor([1.2e-8]) for name in names}
+    tensorkeep.torch.save_file(tensors | {"c.weight": torch.ones(1).to(torch.float8_e4m3fn)}, path)
+    loaded = tensorkeep.torch.load_file(path, dtype=torch.float16)
+    assert [loaded[name].itemsize for name in names] == [4, 4, 4, 2]

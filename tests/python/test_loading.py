@@ -155,3 +155,8 @@ def test_loading_leaves_the_garbage_collector_as_it_was(enabled, framework, back
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+def test_an_empty_torch_tensor_can_be_resized(path, backend):
+    tensorkeep.torch.save_file({"empty": torch.zeros(0)}, path)
+    assert tensorkeep.torch.load_file(path, backend=backend)["empty"].resize_(3).shape == (3,)

@@ -11,7 +11,7 @@ import pytest
 
 from support import MIB, assert_same, python_command
 from tensorkeep import SafetensorError
-from tensorkeep.numpy import save, save_file
+from tensorkeep.numpy import load_file, save, save_file
 
 TENSORS = {"a": np.arange(3 * MIB, dtype="i4")}
 
@@ -121,3 +121,11 @@ def test_a_bad_target_is_both_kinds_of_error_even_after_pickling(name, kind, tmp
         assert isinstance(error, kind)
         assert error.filename == str(tmp_path / name)
         assert str(error) == str(raised.value)
+
+
+def test_a_descriptor_of_a_file_with_content_is_refused_and_the_file_kept(path):
+    save_file({"a": np.arange(3)}, path)
+    before = path.read_bytes()
+    with path.open("r+b") as file, pytest.raises(SafetensorError, match="not empty"):
+        save_file(load_file(path), f"/dev/fd/{file.fileno()}")
+    assert path.read_bytes() == before

@@ -50,6 +50,8 @@ def adapter_for(device: str | int) -> _native.Adapter:
         dlpack=True,
         max_rank=1 << 16,
         copies=device != "cpu",
+        # Observers and caches start empty and are resized, which borrowed memory cannot be.
+        remake_empty=lambda tensor: tensor.new_empty(tensor.shape),
     )
 
 
