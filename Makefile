@@ -1,5 +1,6 @@
 # make run     load, save and check a real model (MODEL=a Hub name or a path)
 # make test    the C++ and Python tests
+# make test-all  those, and the slow ones with other frameworks and the packages
 # make lint    formatters, linters, types and the layer check
 # make format  rewrite the code as the formatters want it
 # make bench   the benchmark (BENCH_ARGS=--help for its options)
@@ -20,7 +21,7 @@ INSTALL_PACKAGES := scripts/install_system_packages.sh
 CXX_FILES = $(shell find $(wildcard include src python tests examples) -name '*.[ch]pp' -o -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test lint format bench build build-tests system-packages lint-tools clean
+.PHONY: run test test-all lint format bench build build-tests system-packages lint-tools clean
 .NOTPARALLEL:
 
 run: build
@@ -30,6 +31,8 @@ test: build-tests
 	$(INSTALL_PACKAGES) bindfs
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2 | grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-all: test
 
 bench: $(VENV)/.tensorkeep-dev build
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
@@ -81,3 +84,5 @@ $(VENV)/.tensorkeep-dev: requirements/dev.txt $(VENV)/.tensorkeep-run
 
 clean:
 	rm -rf build dist
+
+include $(wildcard make/*.mk)

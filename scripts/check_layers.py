@@ -11,6 +11,8 @@ LAYERS = {
     "tensor": 2,
     "safetensors": 3,
     "transform": 4,
+    "app": 6,
+    "capi": 7,
     "cli": 7,
 }
 # The folder that implements each public header.
@@ -18,7 +20,8 @@ PUBLIC_HEADERS = {
     "base": ["bytes", "dtype", "error", "shape", "threads", "version"],
     "io": ["output", "source"],
     "tensor": ["checkpoint", "tensor", "transfer"],
-    "safetensors": ["header", "safetensors"],
+    "safetensors": ["header", "safetensors", "shards", "stream_writer"],
+    "app": ["open"],
     "transform": ["transform"],
     "cli": ["tensorkeep"],
 }

@@ -17,6 +17,7 @@ tensorkeep_layer(kernels hwy::hwy)
 tensorkeep_layer(tensor)
 tensorkeep_layer(safetensors simdjson::simdjson)
 tensorkeep_layer(transform)
+tensorkeep_layer(app)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tensorkeep_cli ${cli_sources})

@@ -1,5 +1,13 @@
-"""Every row of the benchmark, in the order of the table."""
+"""Every row of the benchmark. Each module here has a list, `CASES`."""
 
-from cases import files
+import pkgutil
+from importlib import import_module
 
-CASES = {case.key: case for case in files.CASES}
+from case import Case
+
+_MODULES = sorted(
+    (each.name for each in pkgutil.iter_modules(__path__)), key=lambda name: name != "files"
+)
+CASES: dict[str, Case] = {
+    case.key: case for name in _MODULES for case in import_module(f"{__name__}.{name}").CASES
+}

@@ -41,11 +41,18 @@ class TensorMap {
   std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
+/// Something in a file that is not among its tensors.
+struct Skipped {
+  std::string name;
+  std::string reason;
+};
+
 /// A catalog of lazy tensors. Readers list them in storage order, which is the fastest to read.
 struct Checkpoint {
   TensorMap tensors;
   /// A file with no metadata differs from one whose metadata has no keys.
   std::optional<Metadata> metadata;
+  std::vector<Skipped> skipped;
 };
 
 }  // namespace tensorkeep

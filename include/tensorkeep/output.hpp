@@ -13,6 +13,8 @@ struct WriteHints {
   bool aligned = false;
   /// How many writes are worth keeping in flight; 0 if only the CPU limits them.
   unsigned depth = 0;
+  /// With `in_order`: a writer that cannot keep the order may try another.
+  bool can_seek = false;
 };
 
 /// Where the bytes of one file go. Destroying it before `commit` abandons the file.

@@ -47,7 +47,8 @@ class Source {
   /// The bytes with no copy, if they are in memory.
   virtual std::optional<Bytes> view(Range /*range*/) const { return std::nullopt; }
   virtual ReadHints hints() const { return {}; }
-  /// How many reads of `range` are worth keeping in flight; 0 if only the CPU limits them.
+  /// How many reads of `range` are worth keeping in flight; 0 if only the CPU limits them, and 1
+  /// if they should come from one thread, in order.
   virtual unsigned depth(Range /*range*/) const { return 0; }
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const;

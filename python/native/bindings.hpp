@@ -9,6 +9,8 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_adapter(nb::module_& module);
 void bind_reader(nb::module_& module);
+void bind_catalog(nb::module_& module);
 void bind_writer(nb::module_& module);
+void bind_stream_writer(nb::module_& module);
 
 }  // namespace tensorkeep::python

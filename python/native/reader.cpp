@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/memory.hpp"
 #include "errors.hpp"
+#include "file_objects.hpp"
 #include "interpreter.hpp"
 #include "mappings.hpp"
 #include "selection.hpp"
@@ -19,6 +20,7 @@ class Reader {
  public:
   /// With no `mapped`, local files are mapped.
   static Reader open(nb::handle filename, std::optional<bool> mapped) {
+    if (is_file_object(filename)) return from_source(file_object_source(filename), "open");
     const std::filesystem::path path = path_of(filename);
     std::shared_ptr<const FileSource> file;
     Reader reader(in_stage("open", [&] {
@@ -30,9 +32,7 @@ class Reader {
   }
 
   static Reader from_bytes(nb::handle data) {
-    const Bytes bytes = bytes_of(data);
-    return Reader(in_stage("deserialize",
-                           [&] { return without_gil([&] { return SafetensorsFile(bytes); }); }));
+    return from_source(memory_source(bytes_of(data)), "deserialize");
   }
 
   bool is_mapped() const { return mappings_.has_value(); }
@@ -129,6 +129,11 @@ class Reader {
 
  private:
   explicit Reader(SafetensorsFile file) : file_(std::move(file)), name_(file_.source()->name()) {}
+
+  static Reader from_source(const std::shared_ptr<const Source>& source, const char* stage) {
+    return Reader(
+        in_stage(stage, [&] { return without_gil([&] { return SafetensorsFile(source); }); }));
+  }
 
   const Header& header() const { return file_.header(); }
 

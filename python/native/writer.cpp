@@ -1,19 +1,31 @@
+#include "writer.hpp"
+
 #include "base/fail.hpp"
 #include "base/memory.hpp"
 #include "borrowed.hpp"
 #include "errors.hpp"
+#include "file_objects.hpp"
 #include "interpreter.hpp"
 #include "tensorkeep/safetensors.hpp"
+#include "tensorkeep/shards.hpp"
 
 namespace tensorkeep::python {
 namespace {
 
-void save_views(const nb::dict& views, nb::handle filename, nb::handle metadata, bool durable) {
-  const std::filesystem::path path = path_of(filename);
+void save_views(const nb::dict& views, nb::handle target, nb::handle metadata, bool durable) {
+  const std::string name = is_file_object(target) ? "" : path_of(target).native();
   in_stage("serialize", [&] {
-    const Checkpoint checkpoint =
-        with_file(path.native(), [&] { return borrowed_checkpoint(views, metadata); });
-    without_gil([&] { save(checkpoint, path, {.durable = durable, .transfer = interruptible()}); });
+    save_to(with_file(name, [&] { return borrowed_checkpoint(views, metadata); }), target, durable);
+  });
+}
+
+void save_shards(const nb::dict& views, nb::handle folder, nb::handle max_size, nb::handle metadata,
+                 bool durable) {
+  const std::filesystem::path path = path_of(folder);
+  in_stage("serialize", [&] {
+    const ShardOptions options{parse_size(text_of(max_size, "a size")), durable, interruptible()};
+    const Checkpoint checkpoint = borrowed_checkpoint(views, metadata);
+    without_gil([&] { save_sharded(checkpoint, path, options); });
   });
 }
 
@@ -36,9 +48,21 @@ nb::object serialize_views(const nb::dict& views, nb::handle metadata) {
 
 }  // namespace
 
+void save_to(const Checkpoint& checkpoint, nb::handle target, bool durable) {
+  if (is_file_object(target)) {
+    const auto output = file_object_output(target);
+    without_gil([&] { save(checkpoint, *output, interruptible()); });
+    return;
+  }
+  const std::filesystem::path path = path_of(target);
+  without_gil([&] { save(checkpoint, path, {.durable = durable, .transfer = interruptible()}); });
+}
+
 void bind_writer(nb::module_& module) {
   using namespace nb::literals;
   module.def("save", save_views, "views"_a, "filename"_a.none(), "metadata"_a.none(), "durable"_a);
+  module.def("save_sharded", save_shards, "views"_a, "folder"_a.none(), "max_size"_a,
+             "metadata"_a.none(), "durable"_a);
   module.def("serialize", serialize_views, "views"_a, "metadata"_a.none());
 }
 

@@ -5,10 +5,23 @@ from tensorkeep._native import version as __version__
 from tensorkeep._raw import TensorSpec, deserialize, serialize, serialize_file
 from tensorkeep._safe_open import _safe_open_handle, safe_open  # noqa: F401
 from tensorkeep._threads import num_threads, set_num_threads
+from tensorkeep._writer import Writer
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tensorkeep._checkpoint import Checkpoint, LazyTensor
+    from tensorkeep._checkpoint import open as open
+
+# Loaded at first use, which keeps the import quick.
+_LAZY = {"Checkpoint": "_checkpoint", "LazyTensor": "_checkpoint", "open": "_checkpoint"}
+
+# Without `open`, which would hide the built-in after `import *`.
 __all__ = [
+    "Checkpoint",
+    "LazyTensor",
     "SafetensorError",
     "TensorSpec",
+    "Writer",
     "__version__",
     "deserialize",
     "num_threads",
@@ -17,3 +30,13 @@ __all__ = [
     "serialize_file",
     "set_num_threads",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(__import__(f"{__name__}.{_LAZY[name]}", fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -34,6 +34,20 @@ def unknown(name: str, key: str | None = None) -> SafetensorError:
     return SafetensorError(f'Unknown dtype "{name}"{where}. Supported dtypes: {", ".join(CODES)}')
 
 
+def name_of(dtype: object) -> str:
+    """Return a name such as "float32" for a name, or for any framework's dtype."""
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or dtype
+    text = str(name).rpartition(".")[2]
+    return text if text in NAMES else text.lower().removesuffix("_")
+
+
+def code_of(name: str) -> str | None:
+    """Return the header's name for a dtype, given that or a framework's name."""
+    if name in NAMES or name.upper() in ("F6_E2M3", "F6_E3M2"):
+        return name.upper()
+    return "F4" if name == "float4_e2m1fn" else CODES.get(name)
+
+
 def cast_target(name: str) -> str:
     """Return the code of a dtype that tensors can be cast to."""
     code = CODES.get(name, name)

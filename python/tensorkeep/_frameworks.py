@@ -8,15 +8,22 @@ from tensorkeep._errors import SafetensorError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tensorkeep._memory import View
     from tensorkeep._native import Adapter
 
-# Each module has `_adapter_for(device)`.
+# Each module has `_adapter_for(device)` and `_view_of(name, tensor)`.
 _MODULES = {
     "pt": "tensorkeep.torch",
     "torch": "tensorkeep.torch",
     "pytorch": "tensorkeep.torch",
     "np": "tensorkeep.numpy",
     "numpy": "tensorkeep.numpy",
+}
+# By the package that defines a tensor's class.
+_MODULES_BY_PACKAGE = {
+    "torch": "tensorkeep.torch",
+    "numpy": "tensorkeep.numpy",
+    "tensorkeep": "tensorkeep._raw",
 }
 _ACCELERATORS = ("cuda", "musa", "mps", "npu", "xpu", "xla", "mlu", "hpu")
 
@@ -30,6 +37,16 @@ def adapter_for(framework: str, device: object) -> Adapter:
     __import__(name)
     adapter: Adapter = sys.modules[name]._adapter_for(parse_device(device))
     return adapter
+
+
+def view_of_any(name: str, tensor: object) -> View:
+    """Describe a tensor of any framework."""
+    for kind in type(tensor).__mro__:
+        if module := _MODULES_BY_PACKAGE.get(kind.__module__.partition(".")[0]):
+            __import__(module)
+            view: View = sys.modules[module]._view_of(name, tensor)
+            return view
+    raise ValueError(f"Key `{name}` is invalid, expected a tensor but received {type(tensor)}")
 
 
 def parse_device(device: object) -> str | int:

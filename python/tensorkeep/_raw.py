@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from tensorkeep._typing import BytesLike, Metadata, Path
+    from tensorkeep._typing import BytesLike, Metadata, Target
 
 
 def _unsigned(value: int, role: str) -> int:
@@ -86,7 +86,7 @@ def serialize(tensor_dict: Mapping[str, TensorSpec], metadata: Metadata = None) 
 
 def serialize_file(
     tensor_dict: Mapping[str, TensorSpec],
-    filename: Path,
+    filename: Target,
     metadata: Metadata = None,
     *,
     durable: bool = True,

@@ -8,20 +8,35 @@ from tensorkeep._native import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from typing_extensions import Self
 
     from tensorkeep._native import Adapter
-    from tensorkeep._typing import Backend, Path
+    from tensorkeep._typing import Backend, Target
 
 
-def open_reader(filename: Path, backend: Backend) -> Reader:
+def check_backend(backend: Backend) -> None:
     if backend is not None and not isinstance(backend, str):
         raise TypeError(f"backend must be 'mmap', 'pread' or None, not {backend!r}")
     if backend not in (None, "mmap", "pread"):
         raise SafetensorError(f'backend "{backend}" is invalid (expected one of: "mmap", "pread")')
+
+
+def open_reader(filename: Target, backend: Backend) -> Reader:
+    check_backend(backend)
     return Reader.open(filename, None if backend is None else backend == "mmap")
+
+
+def apply_advanced_index(whole: Any, stored_shape: Sequence[int], key: object) -> Any:
+    """Apply lists, arrays and masks, which is the framework's job."""
+    if list(whole.shape) != list(stored_shape):
+        raise SliceError("Error during slicing: packed F4 values take only integers and slices")
+    try:
+        return whole[key]
+    except (IndexError, ValueError) as error:
+        raise SliceError(f"Error during slicing: {error}") from error
 
 
 class PySafeSlice:
@@ -45,14 +60,8 @@ class PySafeSlice:
         part = self._reader.slice(self._index, key, self._adapter)
         if part is not None:
             return part
-        # Lists, arrays and masks are the framework's to apply.
         whole = self._reader.tensor(self._index, self._adapter)
-        if list(whole.shape) != self.get_shape():
-            raise SliceError("Error during slicing: packed F4 values take only integers and slices")
-        try:
-            return whole[key]
-        except (IndexError, ValueError) as error:
-            raise SliceError(f"Error during slicing: {error}") from error
+        return apply_advanced_index(whole, self.get_shape(), key)
 
 
 class safe_open:  # noqa: N801
@@ -67,7 +76,7 @@ class safe_open:  # noqa: N801
 
     def __init__(
         self,
-        filename: Path,
+        filename: Target,
         framework: str,
         device: object = "cpu",
         *,

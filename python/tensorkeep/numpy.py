@@ -17,7 +17,7 @@ from tensorkeep._arrays import Array
 from tensorkeep._frameworks import require_cpu
 from tensorkeep._memory import views_of
 from tensorkeep._safe_open import open_reader
-from tensorkeep._typing import Backend, BytesLike, Metadata, Path
+from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = [
     "TensorSpec",
@@ -39,7 +39,7 @@ def save(tensor_dict: Mapping[str, Array], metadata: Metadata = None) -> bytes:
 
 def save_file(
     tensor_dict: Mapping[str, Array],
-    filename: Path,
+    filename: Target,
     metadata: Metadata = None,
     *,
     durable: bool = True,
@@ -54,7 +54,7 @@ def load(data: BytesLike) -> dict[str, Array]:
 
 
 def load_file(
-    filename: Path, *, backend: Backend = None, dtype: npt.DTypeLike | None = None
+    filename: Target, *, backend: Backend = None, dtype: npt.DTypeLike | None = None
 ) -> dict[str, Array]:
     """Return every array of a file; `safe_open` describes `backend`.
 
@@ -62,6 +62,9 @@ def load_file(
     """
     cast_to = _arrays.cast_target(dtype)
     return open_reader(filename, backend).tensors(_arrays.ADAPTER, cast_to)
+
+
+_view_of = _arrays.view_of
 
 
 def _adapter_for(device: str | int) -> _native.Adapter:

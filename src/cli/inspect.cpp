@@ -7,7 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/name_tree.hpp"
-#include "tensorkeep/safetensors.hpp"
+#include "tensorkeep/open.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -31,15 +31,18 @@ struct Totals {
 
 struct Summary {
   std::string file;
-  std::uint64_t file_bytes = 0;
+  std::string format;
+  std::vector<ModelFile> files;
   Checkpoint checkpoint;
+  std::uint64_t file_bytes = 0;
   Totals totals;
   std::map<DType, Totals, std::greater<>> by_dtype;
 };
 
 Summary summarise(const std::string& path) {
-  const SafetensorsFile file(path);
-  Summary summary{path, file.source()->size(), file.checkpoint()};
+  Model model = open_model(path);
+  Summary summary{path, model.format, model.files, std::move(model.checkpoint)};
+  for (const ModelFile& file : summary.files) summary.file_bytes += file.bytes;
   for (const auto& [name, tensor] : summary.checkpoint.tensors) {
     summary.totals.add(tensor);
     summary.by_dtype[tensor.dtype()].add(tensor);
@@ -58,10 +61,16 @@ std::string section(std::string_view title, std::vector<TableRow> rows, std::str
   return fmt::format("\n{}\n{}{}", title, format_table(rows, alignment), rest);
 }
 
+std::string where(const Summary& summary) {
+  if (summary.files.size() > 1) return ", in " + count_of(summary.files.size(), "shard");
+  const std::string& file = summary.files.front().name;
+  return file == summary.file ? "" : ", in " + printable(file);
+}
+
 std::string as_text_report(const Summary& summary, bool all) {
   const auto unless_all = [&](std::size_t limit) { return all ? std::string::npos : limit; };
   std::string text = printable(summary.file) + "\n";
-  text += format_table({{"format", "safetensors"},
+  text += format_table({{"format", summary.format + where(summary)},
                         {"size", fmt::format("{} ({} bytes)", format_bytes(summary.file_bytes),
                                              with_commas(summary.file_bytes))},
                         {"tensors", with_commas(summary.totals.tensors)},
@@ -82,6 +91,13 @@ std::string as_text_report(const Summary& summary, bool all) {
     metadata.push_back({abbreviate(key, width), abbreviate(value, width)});
   }
   text += section("metadata", std::move(metadata), "<<", unless_all(shown_metadata_keys));
+
+  std::vector<TableRow> skipped;
+  skipped.reserve(summary.checkpoint.skipped.size());
+  for (const auto& [name, reason] : summary.checkpoint.skipped) {
+    skipped.push_back({abbreviate(name, width), reason});
+  }
+  text += section("left out", std::move(skipped), "<<", unless_all(shown_metadata_keys));
 
   const TensorMap& tensors = summary.checkpoint.tensors;
   return text + section("tensors", all ? flat_list(tensors) : folded_tree(tensors), "<<<>",
@@ -116,19 +132,31 @@ std::string as_json_report(const Summary& summary) {
                                   printable_json_string(name), dtype_name(tensor.dtype()),
                                   fmt::join(tensor.shape(), ", "), tensor.bytes()));
   }
+  std::vector<std::string> files;
+  files.reserve(summary.files.size());
+  for (const ModelFile& file : summary.files) files.push_back(printable_json_string(file.name));
+  std::vector<std::string> skipped;
+  skipped.reserve(summary.checkpoint.skipped.size());
+  for (const auto& [name, reason] : summary.checkpoint.skipped) {
+    skipped.push_back(fmt::format(R"({{"name": {}, "reason": {}}})", printable_json_string(name),
+                                  printable_json_string(reason)));
+  }
   return fmt::format(R"({{
   "file": {},
-  "format": "safetensors",
+  "format": "{}",
+  "files": {},
   "bytes": {},
   "parameters": {},
   "dtypes": {},
   "metadata": {},
+  "skipped": {},
   "tensors": {}
 }}
 )",
-                     printable_json_string(summary.file), summary.file_bytes,
-                     summary.totals.parameters, json_block("{}", dtypes),
-                     metadata_json(summary.checkpoint.metadata), json_block("[]", tensors));
+                     printable_json_string(summary.file), summary.format, json_block("[]", files),
+                     summary.file_bytes, summary.totals.parameters, json_block("{}", dtypes),
+                     metadata_json(summary.checkpoint.metadata), json_block("[]", skipped),
+                     json_block("[]", tensors));
 }
 
 }  // namespace

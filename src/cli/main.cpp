@@ -54,7 +54,8 @@ class Program {
   void add_inspect() {
     CLI::App& parser = add_command("inspect", "Show what a file holds, from its header alone",
                                    "model.safetensors --json", inspect, inspect_);
-    parser.add_option("FILE", inspect_.file, "A safetensors file")->required();
+    parser.add_option("FILE", inspect_.file, "A file, a shard index or a model's folder")
+        ->required();
     parser.add_flag("--all", inspect_.all, "List every tensor, and metadata in full");
     parser.add_flag("--json", inspect_.json, "Print everything as JSON");
   }
@@ -63,7 +64,7 @@ class Program {
     CLI::App& parser =
         add_command("verify", "Check that files are valid and can be read to the end",
                     "*.safetensors", verify, verify_);
-    parser.add_option("FILE", verify_.files, "Safetensors files")->required();
+    parser.add_option("FILE", verify_.files, "Files, shard indexes or models' folders")->required();
     add_threads(parser);
   }
 

@@ -3,7 +3,8 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
-#include "tensorkeep/safetensors.hpp"
+#include "tensorkeep/open.hpp"
+#include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -22,7 +23,7 @@ class DiscardingSink final : public Sink {
 };
 
 int verify_one(const std::string& path) {
-  const Checkpoint checkpoint = SafetensorsFile(path).checkpoint();
+  const Checkpoint checkpoint = tensorkeep::open(path);
   DiscardingSink sink;
   const Stats stats = transfer(checkpoint, sink);
   print(fmt::format("{}: ok ({}, {})\n", printable(path),

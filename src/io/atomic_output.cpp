@@ -38,8 +38,12 @@ bool AtomicOutput::try_reserve(std::uint64_t size) const {
 WriteHints AtomicOutput::prepare(std::uint64_t size) {
   const MountKind mount = file_.descriptor().mount_kind();
   tail_offset_ = size;
-  // Bucket mounts can only append. A file cut short there is invalid by its length.
-  if (mount == MountKind::fuse) return {.in_order = true};
+  if (mount == MountKind::fuse) {
+    // Bucket mounts can only append. Until its last byte comes, the file is invalid by its length.
+    tail_.resize(std::min<std::uint64_t>(size, 1));
+    tail_offset_ = size - tail_.size();
+    return {.in_order = true, .can_seek = true};
+  }
 
   const bool reserved = size >= large_file && try_reserve(size);
   // Without reserved space, direct writes extend the file one at a time.

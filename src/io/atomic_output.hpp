@@ -25,7 +25,7 @@ class AtomicOutput final : public Output {
   bool direct_ = false;
   /// The first page is written last, so a file that a kill leaves behind never looks valid.
   std::vector<std::byte> head_;
-  /// The last, partial page, which direct I/O cannot write.
+  /// The end, written at the commit: direct I/O cannot write a partial page.
   std::vector<std::byte> tail_;
   std::uint64_t tail_offset_ = 0;
 };

@@ -85,6 +85,13 @@ FileSource::FileSource(const std::filesystem::path& path) : name_(path.native())
 
 FileSource::~FileSource() { delete direct_.load(); }
 
+bool FileSource::is_still_at(const std::filesystem::path& path) const {
+  struct stat opened{};
+  struct stat named{};
+  return ::fstat(file_.get(), &opened) == 0 && ::stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
 const DirectReader* FileSource::direct_reader_for(Range range) const {
   if (!local_ || range.size < direct_from || switched_off("TENSORKEEP_DIRECT_IO")) return nullptr;
   const DirectReader* reader = direct_.load();

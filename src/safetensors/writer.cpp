@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "io/file_output.hpp"
 #include "safetensors/file_plan.hpp"
+#include "safetensors/repeating_progress.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
@@ -48,21 +49,12 @@ class SerializingSink final : public Sink {
 
 Stats save(const Checkpoint& checkpoint, const std::filesystem::path& path,
            const SaveOptions& options) {
-  // While a pipe's reader is slow, progress is repeated so that the caller can still cancel.
-  TransferOptions transfer_options = options.transfer;
-  FileOutputOptions file_options{.durable = options.durable, .whole_pages = true};
-  std::pair<std::uint64_t, std::uint64_t> last_progress;
-  if (const auto& progress = options.transfer.progress) {
-    transfer_options.progress = [&](std::uint64_t done, std::uint64_t total) {
-      last_progress = {done, total};
-      progress(done, total);
-    };
-    file_options.on_wait = [&] { progress(last_progress.first, last_progress.second); };
-  }
-
+  RepeatingProgress progress(options.transfer);
+  const FileOutputOptions file_options{
+      .durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()};
   std::unique_ptr<Output> output;
   OutputSink sink([&]() -> Output& { return *(output = create_file_output(path, file_options)); });
-  return with_file(path.native(), [&] { return transfer(checkpoint, sink, transfer_options); });
+  return with_file(path.native(), [&] { return transfer(checkpoint, sink, progress.options()); });
 }
 
 Stats save(const Checkpoint& checkpoint, Output& output, const TransferOptions& options) {

@@ -46,7 +46,9 @@ unsigned sample_read_depth(std::span<const Placement> placements, std::uint64_t 
 
 unsigned choose_threads(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
   if (plan.hints.in_order || total <= tile_bytes) return 1;
-  const unsigned depth = std::max(plan.hints.depth, sample_read_depth(plan.placements, total));
+  const unsigned read_depth = sample_read_depth(plan.placements, total);
+  if (read_depth == 1) return 1;
+  const unsigned depth = std::max(plan.hints.depth, read_depth);
   return static_cast<unsigned>(
       std::min<std::uint64_t>(worker_count(requested, depth), divide_up(total, tile_bytes)));
 }

@@ -129,7 +129,7 @@ Tensor cast(const Tensor& tensor, DType dtype) {
 
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selector) {
   check_castable(dtype);
-  Checkpoint result{.metadata = checkpoint.metadata};
+  Checkpoint result{.metadata = checkpoint.metadata, .skipped = checkpoint.skipped};
   for (const NamedTensor& entry : checkpoint.tensors) {
     result.tensors.add(entry.name, with_tensor(entry.name, [&] {
                          return selector(entry) ? cast(entry.tensor, dtype) : entry.tensor;

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import tensorkeep
 from support import SHARED, flat_bytes, run_cli
 from tensorkeep import safe_open
 
@@ -26,6 +27,15 @@ def test_a_real_file_gives_the_expected_tensors(name, framework, backend):
             [key, file.get_slice(key).get_dtype(), list(tensor.shape), digest(tensor)]
             for key, tensor in file.get_tensors().items()
         ]
+    assert sorted(found) == sorted(EXPECTED[name]["tensors"])
+
+
+def test_a_real_sharded_model_gives_the_expected_tensors():
+    (name,) = (name for name in EXPECTED if name.startswith("safetensors/") and name not in FILES)
+    model = tensorkeep.open(CORPUS / name)
+    found = [
+        [key, each.dtype, list(each.shape), digest(each.load())] for key, each in model.items()
+    ]
     assert sorted(found) == sorted(EXPECTED[name]["tensors"])
 
 

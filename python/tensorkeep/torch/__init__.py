@@ -3,9 +3,12 @@
 from tensorkeep import TensorSpec, deserialize, safe_open, serialize, serialize_file
 from tensorkeep.torch import _sharing
 from tensorkeep.torch._files import load, load_file, save, save_file
-from tensorkeep.torch._model import load_model, save_model
+from tensorkeep.torch._load_model import load_model
+from tensorkeep.torch._save_model import save_model
+from tensorkeep.torch._shards import save_sharded
 from tensorkeep.torch._sharing import storage_ptr, storage_size
 from tensorkeep.torch._tensors import adapter_for as _adapter_for  # noqa: F401
+from tensorkeep.torch._tensors import checked_view_of as _view_of  # noqa: F401
 
 # Private in the reference, but other libraries import them.
 _end_ptr = _sharing.end_address
@@ -23,6 +26,7 @@ __all__ = [
     "save",
     "save_file",
     "save_model",
+    "save_sharded",
     "serialize",
     "serialize_file",
     "storage_ptr",

@@ -8,7 +8,7 @@ from tensorkeep import _native
 from tensorkeep._frameworks import parse_device
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import open_reader
-from tensorkeep._typing import Backend, BytesLike, Metadata, Path
+from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.torch._sharing import find_shared
 from tensorkeep.torch._tensors import adapter_for, cast_target, check_savable, view_of
 
@@ -38,7 +38,7 @@ def save(tensors: Mapping[str, torch.Tensor], metadata: Metadata = None) -> byte
 
 def save_file(
     tensors: Mapping[str, torch.Tensor],
-    filename: Path,
+    filename: Target,
     metadata: Metadata = None,
     *,
     durable: bool = True,
@@ -56,7 +56,7 @@ def load(data: BytesLike) -> dict[str, torch.Tensor]:
 
 
 def load_file(
-    filename: Path,
+    filename: Target,
     device: str | int | torch.device = "cpu",
     *,
     backend: Backend = None,

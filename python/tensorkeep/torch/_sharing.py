@@ -30,6 +30,14 @@ def end_address(tensor: torch.Tensor) -> int:
     return tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 
+def view_identity(tensor: torch.Tensor) -> object:
+    """Return a key that tensors share if they are the same view of one storage, even on meta."""
+    storage = tensor.untyped_storage()
+    place = storage._cdata if tensor.is_meta else storage.data_ptr()
+    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return tensor.device, place, layout, tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Return whether the elements fill one stretch of memory, each once, in any order."""
     expected = 1

@@ -91,6 +91,11 @@ def check_savable(name: str, tensor: object) -> None:
         raise ValueError(f"Key `{name}` has no data that can be saved: {error}") from error
 
 
+def checked_view_of(name: str, tensor: torch.Tensor) -> View:
+    check_savable(name, tensor)
+    return view_of(name, tensor)
+
+
 def view_of(name: str, tensor: torch.Tensor) -> View:
     """Describe a tensor that passed `check_savable`. Only lazy or device tensors are copied."""
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "bindings.hpp"
+#include "tensorkeep/output.hpp"
+#include "tensorkeep/source.hpp"
+
+// Python's file objects, as `tensorkeep._file_objects` wraps them. These calls need the GIL; what
+// they return takes it when it needs it.
+namespace tensorkeep::python {
+
+/// False for a path, and for anything that should get a path's `TypeError`.
+bool is_file_object(nb::handle object);
+
+std::shared_ptr<const Source> file_object_source(nb::handle file);
+std::unique_ptr<Output> file_object_output(nb::handle file);
+
+}  // namespace tensorkeep::python

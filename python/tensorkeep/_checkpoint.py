@@ -1,0 +1,129 @@
+"""Any checkpoint as a mapping of lazy tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tensorkeep import _dtypes
+from tensorkeep._errors import SafetensorError
+from tensorkeep._frameworks import adapter_for
+from tensorkeep._native import Catalog
+from tensorkeep._safe_open import apply_advanced_index
+from tensorkeep._typing import Target
+
+
+class LazyTensor:
+    """A tensor that is not read yet. Index it as a NumPy array to read a part."""
+
+    __module__ = "tensorkeep"
+    __slots__ = ("_catalog", "_device", "_framework", "dtype", "name", "nbytes", "shape")
+
+    def __init__(self, catalog: Catalog, name: str, framework: str, device: object) -> None:
+        self._catalog, self._framework, self._device = catalog, framework, device
+        dtype, shape, nbytes = catalog.describe(name)
+        self.name = name
+        #: The format's name for it, such as "BF16".
+        self.dtype = dtype
+        self.shape = tuple(shape)
+        self.nbytes = nbytes
+
+    def load(self, framework: str | None = None, device: object = None) -> Any:
+        """Read the whole tensor, by default as `open` was asked to."""
+        if device is None and framework in (None, self._framework):
+            device = self._device
+        adapter = adapter_for(framework or self._framework, device)
+        return self._catalog.tensors(adapter, None, [self.name])[self.name]
+
+    def numpy(self) -> Any:
+        return self.load("np", "cpu")
+
+    def torch(self) -> Any:
+        return self.load("pt")
+
+    def __getitem__(self, key: object) -> Any:
+        part = self._catalog.slice(self.name, key, adapter_for(self._framework, self._device))
+        return apply_advanced_index(self.load(), self.shape, key) if part is None else part
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"LazyTensor({self.name!r}, dtype={self.dtype!r}, shape={self.shape})"
+
+
+class Checkpoint(Mapping[str, LazyTensor]):
+    """What `open` returns. Names are in storage order, and tensors outlive `close`."""
+
+    __module__ = "tensorkeep"
+
+    def __init__(self, catalog: Catalog, framework: str, device: object) -> None:
+        self._open_catalog: Catalog | None = catalog
+        self._framework, self._device = framework, device
+        #: Such as "safetensors".
+        self.format = catalog.format()
+        #: The files that hold the tensors.
+        self.files = [os.fsdecode(name) for name in catalog.files()]
+        #: What the files hold that is not among the tensors, and why.
+        self.skipped = dict(catalog.skipped())
+
+    @property
+    def _catalog(self) -> Catalog:
+        catalog = self._open_catalog
+        if catalog is None:
+            raise SafetensorError("File is closed")
+        return catalog
+
+    def metadata(self) -> dict[str, str] | None:
+        """Return the metadata. Where shards differ, the first has the say."""
+        return self._catalog.metadata()
+
+    def load(
+        self,
+        framework: str | None = None,
+        device: object = None,
+        *,
+        dtype: object = None,
+        names: Iterable[str] | None = None,
+    ) -> dict[str, Any]:
+        """Read every tensor, or those in `names`, in parallel. `dtype` casts as in `load_file`."""
+        if device is None and framework in (None, self._framework):
+            device = self._device
+        adapter = adapter_for(framework or self._framework, device)
+        cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
+        chosen = None if names is None else list(dict.fromkeys(names))
+        return self._catalog.tensors(adapter, cast_to, chosen)
+
+    def close(self) -> None:
+        """Let go of the files. Each closes once no `LazyTensor` needs it."""
+        self._open_catalog = None
+
+    def __enter__(self) -> Checkpoint:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> LazyTensor:
+        if name not in self:
+            raise KeyError(name)
+        return LazyTensor(self._catalog, name, self._framework, self._device)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._catalog
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._catalog.keys())
+
+    def __len__(self) -> int:
+        return len(self._catalog)
+
+
+def open(path: Target, framework: str = "np", device: object = "cpu") -> Checkpoint:
+    """Open a file, a shard index, a model's folder or a file object, and read only its catalog.
+
+    `framework` and `device` say what its tensors become when they are read.
+    """
+    adapter_for(framework, device)
+    return Checkpoint(Catalog.open(path), framework, device)

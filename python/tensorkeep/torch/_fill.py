@@ -1,0 +1,67 @@
+"""Reading stored tensors into memory that torch owns."""
+
+from collections.abc import Mapping
+
+import torch
+
+from tensorkeep._native import Catalog
+from tensorkeep.torch._sharing import end_address
+from tensorkeep.torch._tensors import CODES, DTYPES, adapter_for
+
+_PIECE_BYTES = 16 << 20
+_CASTABLE = {code for code in DTYPES if code.startswith(("F8_", "F16", "BF16", "F32", "F64"))}
+
+
+def stored_shape(catalog: Catalog, name: str) -> torch.Size:
+    """Return a stored tensor's shape as torch has it, where F4 values are pairs."""
+    code, shape, _ = catalog.describe(name)
+    return torch.Size([*shape[:-1], shape[-1] // 2] if code == "F4" and shape else shape)
+
+
+def _takes_direct_read(target: torch.Tensor, stored: str) -> bool:
+    code = CODES.get(target.dtype)
+    plain = target.is_cpu and target.is_contiguous() and not (target.is_conj() or target.is_neg())
+    return plain and (code == stored or {code, stored} <= _CASTABLE)
+
+
+def _copy_in_pieces(
+    catalog: Catalog, name: str, target: torch.Tensor, index: tuple[int, ...] = ()
+) -> None:
+    """Fill `target`, which is the part `index` of the tensor, through a small buffer."""
+    code, shape, nbytes = catalog.describe(name)
+    element_bytes = max(target.element_size(), nbytes // stored_shape(catalog, name).numel())
+    piece = _PIECE_BYTES // element_bytes
+    adapter = adapter_for("cpu")
+    if target.numel() <= piece or (code == "F4" and len(index) == len(shape) - 1):
+        target.copy_(catalog.slice(name, index, adapter))
+    elif (rows := piece // target[0].numel()) == 0:
+        for row in range(len(target)):
+            _copy_in_pieces(catalog, name, target[row], (*index, row))
+    else:
+        for start in range(0, len(target), rows):
+            part = slice(start, start + rows)
+            target[part].copy_(catalog.slice(name, (*index, part), adapter))
+
+
+def check_has_memory(name: str, target: torch.Tensor) -> None:
+    storage = target.untyped_storage()
+    if target.numel() and end_address(target) > storage.data_ptr() + storage.nbytes():
+        raise RuntimeError(f"`{name}` cannot be loaded into: its storage was freed or shrunk")
+
+
+def fill(catalog: Catalog, targets: Mapping[str, torch.Tensor]) -> None:
+    """Give each dense tensor the values stored under its name, cast as `copy_` would."""
+    direct = []
+    for name in catalog.keys():
+        if name not in targets or not targets[name].numel():
+            continue
+        target = targets[name].detach()
+        if _takes_direct_read(target, catalog.describe(name)[0]):
+            size = target.numel() * target.element_size()
+            direct.append((name, CODES[target.dtype], target.data_ptr(), size))
+            # So that autograd refuses a backward pass that saved the old values.
+            torch.autograd.graph.increment_version(target)
+        else:
+            with torch.inference_mode(target.is_inference()):
+                _copy_in_pieces(catalog, name, target)
+    catalog.fill(direct)

@@ -1,0 +1,39 @@
+"""Saving in the Hugging Face Hub's sharded layout."""
+
+from collections.abc import Mapping
+
+import torch
+
+from tensorkeep import _native
+from tensorkeep._memory import views_of
+from tensorkeep._typing import Metadata, Path
+from tensorkeep.torch._files import check_all_savable
+from tensorkeep.torch._sharing import view_identity
+from tensorkeep.torch._tensors import view_of
+
+
+def save_sharded(
+    tensors: Mapping[str, torch.Tensor],
+    folder: Path,
+    max_shard_size: int | str = "5GB",
+    metadata: Metadata = None,
+    *,
+    durable: bool = True,
+) -> None:
+    """Replace the model in `folder` with shards and their index, atomically.
+
+    If one shard holds everything, it is `model.safetensors` and there is no index. A tied weight
+    is stored under its first name, and the metadata maps its other names to that one.
+    """
+    check_all_savable(tensors)
+    first_names: dict[object, str] = {}
+    aliases = {}
+    for name, tensor in tensors.items():
+        first = first_names.setdefault(view_identity(tensor), name)
+        if first != name and tensor.numel():
+            aliases[name] = first
+    stored = {name: tensor for name, tensor in tensors.items() if name not in aliases}
+    # Transformers wants to be told the framework.
+    metadata = {**aliases, "format": "pt", **(metadata or {})}
+    views = views_of(stored, view_of)
+    _native.save_sharded(views, folder, str(max_shard_size), metadata, bool(durable))

@@ -1,0 +1,97 @@
+#include "tensorkeep/open.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "app/model_folder.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "base/workers.hpp"
+#include "io/file_source.hpp"
+#include "io/folder.hpp"
+#include "safetensors/shard_index.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr unsigned headers_in_flight = 16;
+constexpr int attempts_beside_a_save = 5;
+
+Model open_shard(const Folder& folder, const std::string& name) {
+  std::shared_ptr<const Source> source;
+  try {
+    source = folder.open(name);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
+    fail(ErrorCode::not_found, "its shard {} is missing. Download or copy it into the same folder",
+         quote(name));
+  }
+  return open_model(std::move(source));
+}
+
+Model open_shards(const ShardIndex& index, const Folder& folder) {
+  const std::vector<std::string> names = index.shards();
+  if (names.empty())
+    fail(ErrorCode::corrupt, "the index lists no tensors. Download or save it again");
+  std::vector<Model> shards(names.size());
+  std::atomic<std::size_t> next{0};
+  const auto threads = std::min<std::size_t>(worker_count(0, headers_in_flight), names.size());
+  run_workers(static_cast<unsigned>(threads), [&](unsigned, const std::atomic<bool>& stop) {
+    for (std::size_t at = next++; at < names.size() && !stop; at = next++) {
+      shards[at] = open_shard(folder, names[at]);
+    }
+  });
+
+  Model model{.format = shards.front().format};
+  std::vector<Checkpoint> parts;
+  parts.reserve(shards.size());
+  for (Model& shard : shards) {
+    model.files.push_back(shard.files.front());
+    parts.push_back(std::move(shard.checkpoint));
+  }
+  model.checkpoint = join_shards(index, parts);
+  return model;
+}
+
+/// Empty if a save replaced the index meanwhile: the shards might then be of two models.
+std::optional<Model> open_indexed(const FileSource& index, const fs::path& path) {
+  try {
+    Model model = open_shards(read_shard_index(index), *local_folder(path.parent_path()));
+    if (index.is_still_at(path)) return model;
+  } catch (const Error&) {
+    if (index.is_still_at(path)) throw;
+  }
+  return std::nullopt;
+}
+
+/// A damaged index is best explained as an index.
+bool is_named_as_index(const fs::path& path) { return path.native().ends_with(".index.json"); }
+
+}  // namespace
+
+Model open_model(std::shared_ptr<const Source> source) {
+  ModelFile file{source->name(), source->size()};
+  return {SafetensorsFile(std::move(source)).checkpoint(), "safetensors", {std::move(file)}};
+}
+
+Model open_model(const fs::path& path) {
+  check_path(path);
+  for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
+    std::error_code ignored;
+    const fs::path chosen = fs::is_directory(path, ignored) ? find_model_in(path) : path;
+    auto file = std::make_shared<FileSource>(chosen);
+    if (!is_named_as_index(chosen) && !looks_like_json(*file)) return open_model(std::move(file));
+    if (auto model = with_file(chosen.native(), [&] { return open_indexed(*file, chosen); })) {
+      return std::move(*model);
+    }
+  }
+  throw Error(ErrorCode::unavailable,
+              "it keeps being replaced. Open it once the saves have finished")
+      .in_file(path.native());
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// The file names of the Hugging Face Hub's layout.
+namespace tensorkeep {
+
+inline constexpr const char* single_file_name = "model.safetensors";
+inline constexpr const char* index_file_name = "model.safetensors.index.json";
+
+/// "model-00001-of-00003.safetensors" for the stem "model" and the `position` 0.
+std::string shard_name(std::string_view stem, std::size_t position, std::size_t count);
+/// The stem of such a name, with any extension; empty for any other name.
+std::optional<std::string_view> shard_stem(std::string_view name);
+
+}  // namespace tensorkeep

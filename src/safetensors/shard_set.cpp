@@ -1,0 +1,129 @@
+#include "safetensors/shard_set.hpp"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "safetensors/shard_names.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::string_view final_stem = "model";
+constexpr std::string_view interim_prefix = "model-set";
+constexpr std::size_t interim_digits = 8;
+
+std::string interim_stem() {
+  return fmt::format("{}{:0{}x}", interim_prefix, std::random_device()(), interim_digits);
+}
+
+bool is_our_shard(std::string_view name) {
+  const auto stem = shard_stem(name);
+  if (!stem || name.substr(name.find('.')) != ".safetensors") return false;
+  return *stem == final_stem || (stem->starts_with(interim_prefix) &&
+                                 stem->size() == interim_prefix.size() + interim_digits);
+}
+
+}  // namespace
+
+ShardSet::ShardSet(const std::filesystem::path& folder, const std::vector<Checkpoint>& shards,
+                   FileOutputOptions options)
+    : folder_(folder, std::move(options)),
+      shards_(shards),
+      old_names_(indexed_shards().value_or(std::set<std::string>())),
+      final_names_(names_with_stem(final_stem)),
+      first_names_(final_names_) {
+  const auto taken = [&](const std::string& name) {
+    return old_names_.contains(name) || folder_.has(name);
+  };
+  while (shards.size() > 1 && std::ranges::any_of(first_names_, taken)) {
+    first_names_ = names_with_stem(interim_stem());
+  }
+  for (std::size_t position = 0; position < shards.size(); ++position) {
+    outputs_.push_back(folder_.create(first_names_[position], final_names_[position]));
+  }
+}
+
+std::vector<std::string> ShardSet::names_with_stem(std::string_view stem) const {
+  if (shards_.size() == 1) return {single_file_name};
+  std::vector<std::string> names;
+  names.reserve(shards_.size());
+  while (names.size() < shards_.size())
+    names.push_back(shard_name(stem, names.size(), shards_.size()));
+  return names;
+}
+
+std::optional<std::set<std::string>> ShardSet::indexed_shards() const {
+  try {
+    const auto names = read_shard_index(*open_file(folder_.path() / index_file_name)).shards();
+    return std::set(names.begin(), names.end());
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::io) return std::nullopt;
+    return std::set<std::string>();
+  }
+}
+
+void ShardSet::write_index(const std::vector<std::string>& names) const {
+  ShardIndex index;
+  std::uint64_t total_bytes = 0;
+  for (std::size_t position = 0; position < shards_.size(); ++position) {
+    for (const auto& [name, tensor] : shards_[position].tensors) {
+      index.weight_map.emplace(name, names[position]);
+      total_bytes += tensor.bytes();
+    }
+  }
+  folder_.write(index_file_name, shard_index_json(index, total_bytes));
+}
+
+void ShardSet::commit() {
+  // Readers take the single file if both it and an index are there.
+  if (shards_.size() == 1) {
+    outputs_.front()->commit();
+    folder_.remove(index_file_name);
+  } else {
+    publish();
+    folder_.remove(single_file_name);
+    if (first_names_ != final_names_) try_final_names();
+  }
+  folder_.flush();
+  remove_unused_shards();
+}
+
+void ShardSet::publish() {
+  try {
+    for (const auto& output : outputs_) output->commit();
+    write_index(first_names_);
+  } catch (...) {
+    outputs_.clear();  // frees descriptors, whose lack may be the fault
+    // The index may be in place even though writing it failed.
+    const auto live = indexed_shards();
+    for (const std::string& name : first_names_) {
+      if (live && !live->contains(name)) folder_.try_remove(name);
+    }
+    throw;
+  }
+}
+
+// The new model is live by now, and stays whole under its first names if this fails.
+void ShardSet::try_final_names() const {
+  for (std::size_t position = 0; position < shards_.size(); ++position) {
+    const std::string& name = final_names_[position];
+    if (!folder_.try_remove(name) || !folder_.try_link(first_names_[position], name)) return;
+  }
+  folder_.flush();
+  write_index(final_names_);
+}
+
+void ShardSet::remove_unused_shards() const {
+  const auto live = indexed_shards();
+  if (!live || (shards_.size() > 1 && live->empty())) return;
+  for (const std::string& name : list_folder(folder_.path())) {
+    const bool was_indexed = old_names_.contains(name) && name.ends_with(".safetensors");
+    if ((was_indexed || is_our_shard(name)) && !live->contains(name) && name != single_file_name) {
+      folder_.try_remove(name);
+    }
+  }
+}
+
+}  // namespace tensorkeep
