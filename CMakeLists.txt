@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensorkeep VERSION ${version} LANGUAGES CXX)
 
 option(TENSORKEEP_PYTHON "Build the Python module" OFF)
+option(TENSORKEEP_LAUNCHER "In a wheel, keep the CLI in the package and install a launcher" OFF)
 option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
 option(TENSORKEEP_WERROR "Treat warnings as errors" OFF)
 
@@ -17,9 +18,12 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Libraries that were found outside the system's folders are still found once installed.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/exports.cmake)
 
 # What every file of the project compiles with.
 add_library(tensorkeep_settings INTERFACE)
@@ -30,8 +34,13 @@ target_compile_options(tensorkeep_settings INTERFACE
   -fno-semantic-interposition
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>  # GCC 12 raises it inside std::string
   $<$<BOOL:${TENSORKEEP_WERROR}>:-Werror>)
+# Only Highway's headers are used, and loading its library would slow every start.
+target_link_options(tensorkeep_settings INTERFACE LINKER:--as-needed)
 
 add_subdirectory(src)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
 if(TENSORKEEP_PYTHON)
   add_subdirectory(python/native)
 endif()

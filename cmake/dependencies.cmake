@@ -1,7 +1,13 @@
 set(tensorkeep_missing "")
+set(tensorkeep_required "")
 
 macro(tensorkeep_require package minimum debian_package)
   find_package(${package} CONFIG QUIET)
+  if(NOT ${package}_FOUND)
+    # Some, such as ZLIB, are found by a module of CMake's own.
+    find_package(${package} MODULE QUIET)
+  endif()
+  list(APPEND tensorkeep_required ${debian_package})
   if(NOT ${package}_FOUND)
     list(APPEND tensorkeep_missing ${debian_package})
   elseif(${package}_VERSION AND ${package}_VERSION VERSION_LESS ${minimum})
@@ -15,6 +21,8 @@ tensorkeep_require(fmt 9.0 libfmt-dev)
 tensorkeep_require(simdjson 3.0 libsimdjson-dev)
 tensorkeep_require(hwy 1.0.3 libhwy-dev)
 tensorkeep_require(CLI11 2.1 libcli11-dev)
+# The wheel carries the licences of these: see scripts/wheel_licences.py.
+file(WRITE ${PROJECT_BINARY_DIR}/debian_packages.txt "${tensorkeep_required}")
 if(TENSORKEEP_TESTS)
   tensorkeep_require(GTest 1.11 "libgtest-dev;libgmock-dev")
 endif()

@@ -23,6 +23,7 @@ PUBLIC_HEADERS = {
     "safetensors": ["header", "safetensors", "shards", "stream_writer"],
     "app": ["open"],
     "transform": ["transform"],
+    "capi": ["tensorkeep.h"],
     "cli": ["tensorkeep"],
 }
 _OWNERS = {name: folder for folder, names in PUBLIC_HEADERS.items() for name in names}
@@ -31,7 +32,8 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s+(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE
 
 def folder_of(include_path: str) -> str | None:
     first = include_path.partition("/")[0]
-    folder = _OWNERS.get(Path(include_path).stem) if first == "tensorkeep" else first
+    name = Path(include_path).name.removesuffix(".hpp")
+    folder = _OWNERS.get(name) if first == "tensorkeep" else first
     return folder if folder in LAYERS else None
 
 

@@ -1,14 +1,28 @@
+# The same objects make two libraries. The CLI, the Python module, the tests and projects that use
+# add_subdirectory link the static one. The shared one is installed.
 add_library(tensorkeep STATIC)
 add_library(tensorkeep::tensorkeep ALIAS tensorkeep)
-target_include_directories(tensorkeep PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_compile_features(tensorkeep PUBLIC cxx_std_20)
+add_library(tensorkeep_shared SHARED)
+foreach(library tensorkeep tensorkeep_shared)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+endforeach()
 
-# Makes one folder a target, and part of the library. Further arguments are what it links.
+set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+tensorkeep_write_exports(${exports})
+target_link_options(tensorkeep_shared PRIVATE LINKER:--as-needed LINKER:--version-script=${exports})
+# The soname is that of the C ABI, which never breaks.
+set_target_properties(tensorkeep_shared PROPERTIES
+  OUTPUT_NAME tensorkeep EXPORT_NAME tensorkeep SOVERSION 1 VERSION 1.${PROJECT_VERSION}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
+
+# Makes one folder a target, and part of both libraries. Further arguments are what it links.
 function(tensorkeep_layer folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(tensorkeep_${folder} OBJECT ${sources})
   target_link_libraries(tensorkeep_${folder} PRIVATE tensorkeep_settings ${ARGN})
   target_link_libraries(tensorkeep PRIVATE tensorkeep_${folder})
+  target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_${folder})
 endfunction()
 
 tensorkeep_layer(base)
@@ -18,14 +32,10 @@ tensorkeep_layer(tensor)
 tensorkeep_layer(safetensors simdjson::simdjson)
 tensorkeep_layer(transform)
 tensorkeep_layer(app)
+tensorkeep_layer(capi)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tensorkeep_cli ${cli_sources})
 set_target_properties(tensorkeep_cli PROPERTIES
   OUTPUT_NAME tensorkeep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)
-if(SKBUILD)
-  install(TARGETS tensorkeep_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
-  install(TARGETS tensorkeep_cli)
-endif()

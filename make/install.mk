@@ -1,0 +1,7 @@
+# Installs what build/release holds into a temporary folder, and builds the examples against it.
+.PHONY: test-install
+test: test-install
+
+test-install: build-tests
+	$(INSTALL_PACKAGES) pkg-config
+	TENSORKEEP_BUILD=$(BUILD) $(BIN)/python -m pytest --quiet tests/packages/test_installed.py

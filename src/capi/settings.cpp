@@ -1,0 +1,50 @@
+#include "capi/handles.hpp"
+#include "capi/status.hpp"
+#include "tensorkeep/threads.hpp"
+#include "tensorkeep/version.hpp"
+
+using namespace tensorkeep;
+using namespace tensorkeep::capi;
+
+const SaveOptions& tensorkeep::capi::or_defaults(const tensorkeep_options* options) {
+  static const SaveOptions defaults;
+  return options == nullptr ? defaults : options->value;
+}
+
+const char* tensorkeep_version() { return version; }
+
+uint32_t tensorkeep_num_threads() {
+  uint32_t count = 1;
+  guarded([&] { count = num_threads(); });
+  return count;
+}
+
+void tensorkeep_set_num_threads(uint32_t count) { set_num_threads(count); }
+
+tensorkeep_status tensorkeep_options_new(tensorkeep_options** result) {
+  return create(result, [] { return tensorkeep_options{}; });
+}
+
+void tensorkeep_options_free(tensorkeep_options* options) { delete options; }
+
+void tensorkeep_options_set_threads(tensorkeep_options* options, uint32_t count) {
+  if (options != nullptr) options->value.transfer.threads = count;
+}
+
+void tensorkeep_options_set_durable(tensorkeep_options* options, int durable) {
+  if (options != nullptr) options->value.durable = durable != 0;
+}
+
+void tensorkeep_options_set_progress(tensorkeep_options* options, tensorkeep_progress progress,
+                                     void* context) {
+  if (options == nullptr) return;
+  auto& callback = options->value.transfer.progress;
+  callback = nullptr;
+  if (progress == nullptr) return;
+  // Two pointers fit inside a std::function, so this cannot throw.
+  callback = [progress, context](uint64_t done, uint64_t total) {
+    if (progress(context, done, total) != 0) {
+      throw Error(ErrorCode::cancelled, "the progress callback cancelled the call");
+    }
+  };
+}

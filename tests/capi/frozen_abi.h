@@ -1,0 +1,74 @@
+// Everything that the C ABI has promised. Append to this file, and never change a line: it is
+// compiled after the header, so a signature that differs is an error.
+#include <tensorkeep/tensorkeep.h>
+
+// clang-format off
+_Static_assert(TENSORKEEP_OK == 0, "");
+_Static_assert(TENSORKEEP_INVALID_ARGUMENT == 1, "");
+_Static_assert(TENSORKEEP_NOT_FOUND == 2, "");
+_Static_assert(TENSORKEEP_CORRUPT == 3, "");
+_Static_assert(TENSORKEEP_UNSUPPORTED == 4, "");
+_Static_assert(TENSORKEEP_LIMIT_EXCEEDED == 5, "");
+_Static_assert(TENSORKEEP_UNSAFE_CONTENT == 6, "");
+_Static_assert(TENSORKEEP_IO == 7, "");
+_Static_assert(TENSORKEEP_UNAVAILABLE == 8, "");
+_Static_assert(TENSORKEEP_CANCELLED == 9, "");
+_Static_assert(TENSORKEEP_OUT_OF_MEMORY == 10, "");
+_Static_assert(TENSORKEEP_INTERNAL == 11, "");
+
+typedef int32_t tensorkeep_status;
+const char* tensorkeep_error_message(void);
+int tensorkeep_error_errno(void);
+const char* tensorkeep_version(void);
+uint32_t tensorkeep_num_threads(void);
+void tensorkeep_set_num_threads(uint32_t);
+typedef struct tensorkeep_options tensorkeep_options;
+typedef int (*tensorkeep_progress)(void*, uint64_t, uint64_t);
+tensorkeep_status tensorkeep_options_new(tensorkeep_options**);
+void tensorkeep_options_free(tensorkeep_options*);
+void tensorkeep_options_set_threads(tensorkeep_options*, uint32_t);
+void tensorkeep_options_set_durable(tensorkeep_options*, int);
+void tensorkeep_options_set_progress(tensorkeep_options*, tensorkeep_progress, void*);
+typedef struct tensorkeep_tensor tensorkeep_tensor;
+typedef void (*tensorkeep_release)(void*);
+tensorkeep_status tensorkeep_tensor_borrow(const char*, const uint64_t*, size_t, const void*, size_t, tensorkeep_release, void*, tensorkeep_tensor**);
+void tensorkeep_tensor_free(tensorkeep_tensor*);
+const char* tensorkeep_tensor_dtype(const tensorkeep_tensor*);
+size_t tensorkeep_tensor_rank(const tensorkeep_tensor*);
+const uint64_t* tensorkeep_tensor_shape(const tensorkeep_tensor*);
+uint64_t tensorkeep_tensor_bytes(const tensorkeep_tensor*);
+tensorkeep_status tensorkeep_tensor_slice(const tensorkeep_tensor*, const uint64_t*, const uint64_t*, const int64_t*, size_t, tensorkeep_tensor**);
+tensorkeep_status tensorkeep_tensor_cast(const tensorkeep_tensor*, const char*, tensorkeep_tensor**);
+tensorkeep_status tensorkeep_tensor_read(const tensorkeep_tensor*, void*, size_t, const tensorkeep_options*);
+typedef struct tensorkeep_checkpoint tensorkeep_checkpoint;
+tensorkeep_status tensorkeep_open(const char*, tensorkeep_checkpoint**);
+tensorkeep_status tensorkeep_open_memory(const void*, size_t, tensorkeep_release, void*, tensorkeep_checkpoint**);
+tensorkeep_status tensorkeep_checkpoint_new(tensorkeep_checkpoint**);
+void tensorkeep_checkpoint_free(tensorkeep_checkpoint*);
+size_t tensorkeep_checkpoint_count(const tensorkeep_checkpoint*);
+const char* tensorkeep_checkpoint_name(const tensorkeep_checkpoint*, size_t, size_t*);
+tensorkeep_status tensorkeep_checkpoint_at(const tensorkeep_checkpoint*, size_t, tensorkeep_tensor**);
+tensorkeep_status tensorkeep_checkpoint_find(const tensorkeep_checkpoint*, const char*, tensorkeep_tensor**);
+tensorkeep_status tensorkeep_checkpoint_add(tensorkeep_checkpoint*, const char*, const tensorkeep_tensor*);
+tensorkeep_status tensorkeep_checkpoint_cast(const tensorkeep_checkpoint*, const char*, tensorkeep_checkpoint**);
+tensorkeep_status tensorkeep_checkpoint_read(const tensorkeep_checkpoint*, void* const*, const size_t*, size_t, const tensorkeep_options*);
+const char* tensorkeep_metadata_key(const tensorkeep_checkpoint*, size_t, size_t*);
+const char* tensorkeep_metadata_value(const tensorkeep_checkpoint*, size_t, size_t*);
+const char* tensorkeep_metadata_find(const tensorkeep_checkpoint*, const char*, size_t*);
+tensorkeep_status tensorkeep_metadata_set(tensorkeep_checkpoint*, const char*, const char*);
+const char* tensorkeep_skipped_name(const tensorkeep_checkpoint*, size_t, size_t*);
+const char* tensorkeep_skipped_reason(const tensorkeep_checkpoint*, size_t, size_t*);
+tensorkeep_status tensorkeep_save(const tensorkeep_checkpoint*, const char*, const tensorkeep_options*);
+tensorkeep_status tensorkeep_save_sharded(const tensorkeep_checkpoint*, const char*, uint64_t, const tensorkeep_options*);
+tensorkeep_status tensorkeep_save_memory(const tensorkeep_checkpoint*, const tensorkeep_options*, void**, size_t*);
+typedef struct tensorkeep_declaration tensorkeep_declaration;
+tensorkeep_status tensorkeep_declaration_new(tensorkeep_declaration**);
+void tensorkeep_declaration_free(tensorkeep_declaration*);
+tensorkeep_status tensorkeep_declaration_add(tensorkeep_declaration*, const char*, const char*, const uint64_t*, size_t);
+tensorkeep_status tensorkeep_declaration_set_metadata(tensorkeep_declaration*, const char*, const char*);
+typedef struct tensorkeep_writer tensorkeep_writer;
+tensorkeep_status tensorkeep_writer_new(const tensorkeep_declaration*, const char*, const tensorkeep_options*, tensorkeep_writer**);
+void tensorkeep_writer_free(tensorkeep_writer*);
+const char* tensorkeep_writer_name(const tensorkeep_writer*, size_t);
+tensorkeep_status tensorkeep_writer_write(tensorkeep_writer*, const char*, const tensorkeep_tensor*);
+tensorkeep_status tensorkeep_writer_commit(tensorkeep_writer*);
