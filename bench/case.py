@@ -27,6 +27,8 @@ class Case:
     others: Mapping[str, Contender] = field(default_factory=dict)
     cold: bool = False
     large: bool = True
+    # The interpreter of another environment.
+    python: str | None = None
 
     @property
     def contenders(self) -> dict[str, Contender]:

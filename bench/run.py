@@ -30,7 +30,8 @@ def run_case(case: Case, folder: Path, rounds: int) -> Result:
             os.sync()
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 job = [case.key, name, str(source), f"{scratch}/output", "" if turn else "check"]
-                printed = subprocess.check_output([sys.executable, __file__, "--worker", *job])
+                python = case.python or sys.executable
+                printed = subprocess.check_output([python, __file__, "--worker", *job])
             seconds, peak_bytes, digest = json.loads(printed.splitlines()[-1])
             runs[name].seconds.append(seconds)
             if peak_bytes is not None:

@@ -11,19 +11,29 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorkeep._checkpoint import Checkpoint, LazyTensor
     from tensorkeep._checkpoint import open as open
+    from tensorkeep._install import install
+    from tensorkeep._state.background import PendingSave
 
 # Loaded at first use, which keeps the import quick.
-_LAZY = {"Checkpoint": "_checkpoint", "LazyTensor": "_checkpoint", "open": "_checkpoint"}
+_LAZY = {
+    "Checkpoint": "_checkpoint",
+    "LazyTensor": "_checkpoint",
+    "PendingSave": "_state.background",
+    "install": "_install",
+    "open": "_checkpoint",
+}
 
 # Without `open`, which would hide the built-in after `import *`.
 __all__ = [
     "Checkpoint",
     "LazyTensor",
+    "PendingSave",
     "SafetensorError",
     "TensorSpec",
     "Writer",
     "__version__",
     "deserialize",
+    "install",
     "num_threads",
     "safe_open",
     "serialize",

@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorkeep._memory import View
     from tensorkeep._native import Adapter
+    from tensorkeep._typing import Backend
 
 # Each module has `_adapter_for(device)` and `_view_of(name, tensor)`.
 _MODULES = {
@@ -18,14 +19,41 @@ _MODULES = {
     "pytorch": "tensorkeep.torch",
     "np": "tensorkeep.numpy",
     "numpy": "tensorkeep.numpy",
+    "tf": "tensorkeep.tensorflow",
+    "tensorflow": "tensorkeep.tensorflow",
+    "jax": "tensorkeep.flax",
+    "flax": "tensorkeep.flax",
+    "mlx": "tensorkeep.mlx",
+    "paddle": "tensorkeep.paddle",
 }
+# The reference copies for these, so programs count on tensors that do not follow the file.
+_READ_BY_DEFAULT = ("tensorkeep.tensorflow", "tensorkeep.flax")
 # By the package that defines a tensor's class.
 _MODULES_BY_PACKAGE = {
     "torch": "tensorkeep.torch",
     "numpy": "tensorkeep.numpy",
+    "tensorflow": "tensorkeep.tensorflow",
+    "jax": "tensorkeep.flax",
+    "mlx": "tensorkeep.mlx",
+    "paddle": "tensorkeep.paddle",
     "tensorkeep": "tensorkeep._raw",
 }
-_ACCELERATORS = ("cuda", "musa", "mps", "npu", "xpu", "xla", "mlu", "hpu")
+_ACCELERATORS = ("cuda", "gpu", "musa", "mps", "npu", "xpu", "xla", "mlu", "hpu")
+
+
+def require(module: str, package: str) -> None:
+    """Import a framework, or say what to install."""
+    try:
+        __import__(module)
+    except ModuleNotFoundError as error:
+        if error.name not in (module, module.partition(".")[0]):
+            raise
+        message = f"No module named {error.name!r}. Install it with `pip install {package}`"
+        raise ModuleNotFoundError(message, name=error.name) from None
+
+
+def backend_for(framework: str, backend: Backend) -> Backend:
+    return "pread" if backend is None and _MODULES[framework] in _READ_BY_DEFAULT else backend
 
 
 def adapter_for(framework: str, device: object) -> Adapter:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError, SliceError
-from tensorkeep._frameworks import adapter_for
+from tensorkeep._frameworks import adapter_for, backend_for
 from tensorkeep._native import Reader
 
 TYPE_CHECKING = False
@@ -27,6 +28,15 @@ def check_backend(backend: Backend) -> None:
 def open_reader(filename: Target, backend: Backend) -> Reader:
     check_backend(backend)
     return Reader.open(filename, None if backend is None else backend == "mmap")
+
+
+def load_all(
+    filename: Target, framework: str, device: object, backend: Backend, dtype: object
+) -> dict[str, Any]:
+    """`load_file`, for any framework."""
+    adapter = adapter_for(framework, device)
+    cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
+    return open_reader(filename, backend_for(framework, backend)).tensors(adapter, cast_to)
 
 
 def apply_advanced_index(whole: Any, stored_shape: Sequence[int], key: object) -> Any:
@@ -67,9 +77,10 @@ class PySafeSlice:
 class safe_open:  # noqa: N801
     """Open a safetensors file, validate its header, and give tensors on request.
 
-    `framework` is "pt" or "np". `backend="mmap"` gives views of the file with no copy, and
-    `backend="pread"` gives memory of their own. With neither, local files are mapped and those on
-    network or FUSE mounts are read. Tensors and slices stay valid after the file is closed.
+    `framework` is "pt", "np", "tf", "flax", "mlx" or "paddle". `backend="mmap"` gives views of the
+    file with no copy, and `backend="pread"` gives memory of their own. With neither, files are
+    mapped, but read for TensorFlow and JAX and on network or FUSE mounts. Tensors and slices stay
+    valid after the file is closed.
     """
 
     __module__ = "tensorkeep"
@@ -83,7 +94,7 @@ class safe_open:  # noqa: N801
         backend: Backend = None,
     ) -> None:
         self._adapter = adapter_for(framework, device)
-        self._open_reader: Reader | None = open_reader(filename, backend)
+        self._open_reader: Reader | None = open_reader(filename, backend_for(framework, backend))
 
     @property
     def _reader(self) -> Reader:

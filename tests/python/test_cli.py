@@ -102,6 +102,8 @@ def test_json_holds_everything(model):
             "F32": {"tensors": 24, "parameters": 144, "bytes": 576},
         },
         "metadata": {"format": "pt"},
+        "files": [str(model)],
+        "skipped": [],
     }
 
 

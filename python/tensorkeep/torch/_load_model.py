@@ -146,7 +146,7 @@ def load_model(
     tied = _tied_names(state, stored)
     hooked = _hooked_prefixes(model)
     own = {name: holder[key] for name, holder, key in _slots(model)}
-    targets = {
+    targets: dict[str, Any] = {
         name: tensor
         for name, tensor in own.items()
         if name in stored

@@ -1,0 +1,85 @@
+"""Save and load JAX arrays. This module stands in for `safetensors.flax`."""
+
+from tensorkeep._frameworks import require, require_cpu
+
+require("jax", "jax")
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from tensorkeep import _arrays, _native, safe_open
+from tensorkeep._memory import View, views_of
+from tensorkeep._safe_open import load_all
+from tensorkeep._typing import Backend, BytesLike, Metadata, Target
+from tensorkeep.flax._state import load_state, save_state
+
+__all__ = ["load", "load_file", "load_state", "safe_open", "save", "save_file", "save_state"]
+
+
+def _converter_for(code: str) -> Callable[[list[int], Any], jax.Array] | None:
+    dtype = _arrays.dtype_of(code)
+    if dtype is None:
+        return None
+
+    def convert(shape: list[int], buffer: Any) -> jax.Array:
+        array: jax.Array = jax.device_put(np.ndarray(shape, dtype, buffer))
+        if array.dtype != dtype:
+            warnings.warn(
+                f"JAX narrows {dtype} tensors to {array.dtype}, which can change their values. "
+                'To keep them, call `jax.config.update("jax_enable_x64", True)` first',
+                stacklevel=4,
+            )
+        return array
+
+    return convert
+
+
+# On the CPU, JAX keeps memory that is aligned so, and copies any other.
+_ADAPTER = _native.Adapter(_converter_for, alignment=64, max_rank=_arrays.MAX_RANK, copies=True)
+
+
+def _adapter_for(device: str | int) -> _native.Adapter:
+    require_cpu(device, "flax")
+    return _ADAPTER
+
+
+def _view_of(name: str, array: jax.Array) -> View:
+    if not isinstance(array, jax.Array | np.ndarray | np.generic):
+        raise ValueError(f"Key `{name}` is invalid, expected jax.Array but received {type(array)}")
+    try:
+        on_host = np.asarray(array)
+    except (TypeError, RuntimeError) as error:  # traced, donated, or a typed random key
+        raise ValueError(f"Key `{name}` has no data that can be saved: {error}") from error
+    return _arrays.view_of(name, on_host)
+
+
+def save(tensors: Mapping[str, jax.Array], metadata: Metadata = None) -> bytes:
+    """Return the bytes of a safetensors file."""
+    return _native.serialize(views_of(tensors, _view_of), metadata)
+
+
+def save_file(
+    tensors: Mapping[str, jax.Array],
+    filename: Target,
+    metadata: Metadata = None,
+    *,
+    durable: bool = True,
+) -> None:
+    """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
+    _native.save(views_of(tensors, _view_of), filename, metadata, bool(durable))
+
+
+def load(data: BytesLike) -> dict[str, jax.Array]:
+    """Return copies of the arrays in the bytes of a safetensors file."""
+    return _native.Reader.from_bytes(data).tensors(_ADAPTER, None)
+
+
+def load_file(
+    filename: Target, *, backend: Backend = None, dtype: object = None
+) -> dict[str, jax.Array]:
+    """Return all the arrays of a file. `dtype` casts the wide floats as they are read."""
+    return load_all(filename, "flax", "cpu", backend, dtype)
