@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
 #include <utility>
 
 #include "adapter.hpp"
@@ -133,6 +134,21 @@ class Catalog {
     });
   }
 
+  bool same_values(nb::handle first, nb::handle second) const {
+    const Tensor& left = all().at(name_of(first));
+    const Tensor& right = all().at(name_of(second));
+    return left.type() == right.type() && without_gil([&] {
+             const Scratch scratch(2 * tile_bytes);
+             for (std::uint64_t done = 0; done < left.bytes(); done += tile_bytes) {
+               const std::uint64_t size = std::min(tile_bytes, left.bytes() - done);
+               left.read_bytes(done, scratch.span().first(size));
+               right.read_bytes(done, scratch.span().subspan(size, size));
+               if (std::memcmp(scratch.data(), scratch.data() + size, size) != 0) return false;
+             }
+             return true;
+           });
+  }
+
   void save(nb::handle target, bool durable) const {
     in_stage("serialize", [&] { save_to(model_.checkpoint, target, durable); });
   }
@@ -165,6 +181,7 @@ void bind_catalog(nb::module_& module) {
       .def("slice", &Catalog::slice, "name"_a, "key"_a.none(), "adapter"_a)
       .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())
       .def("fill", &Catalog::fill)
+      .def("same_values", &Catalog::same_values)
       .def("save", &Catalog::save, "target"_a.none(), "durable"_a);
 }
 

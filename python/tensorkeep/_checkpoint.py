@@ -92,6 +92,7 @@ class Checkpoint(Mapping[str, LazyTensor]):
             device = self._device
         adapter = adapter_for(framework or self._framework, device)
         cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
+        names = [names] if isinstance(names, str) else names
         chosen = None if names is None else list(dict.fromkeys(names))
         return self._catalog.tensors(adapter, cast_to, chosen)
 

@@ -31,6 +31,8 @@ class Input:
         self._start = self._file.tell()
         self._file.seek(0, os.SEEK_END)
         self.size = max(0, self._file.tell() - self._start)
+        if self._start and not self.size:
+            raise SafetensorError(f"{self.name!r} is at its end. Call `seek(0)` on it first")
 
     def read_at(self, offset: int, size: int) -> bytes:
         parts, missing = [], size
@@ -56,6 +58,8 @@ class Output:
         self.can_seek = _is_seekable(file) and not self._appends()
         self._start = file.tell() if self.can_seek else 0
         self._position = 0
+        self._length_field = b""
+        self._has_gaps = False
 
     def _appends(self) -> bool:
         if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
@@ -65,10 +69,25 @@ class Output:
         return "a" in str(getattr(self._file, "mode", ""))
 
     def _move_to(self, offset: int) -> None:
-        if offset != self._position:
+        if offset == self._position:
+            return
+        try:
             self._file.seek(self._start + offset)
+        except OSError as error:  # such as a gzip file, which says that it can seek
+            raise SafetensorError(
+                f"the file object cannot seek ({error}). Write in the order of `remaining()`"
+            ) from error
 
     def write_at(self, offset: int, data: bytes) -> None:
+        if offset == 0:
+            self._length_field = data[:8]
+        elif offset != self._position and not self._has_gaps:
+            # Abandoned now, the file would load with zeros in its gaps. So it is kept invalid.
+            self._has_gaps = True
+            self._put(0, bytes(8))
+        self._put(offset, data)
+
+    def _put(self, offset: int, data: bytes) -> None:
         self._move_to(offset)
         self._position = offset + len(data)
         while data:
@@ -80,6 +99,8 @@ class Output:
             data = data[written:]
 
     def finish(self, size: int) -> None:
+        if self._has_gaps:
+            self._put(0, self._length_field)
         self._move_to(size)
         if hasattr(self._file, "flush"):
             self._file.flush()

@@ -12,9 +12,8 @@
 namespace tensorkeep {
 namespace {
 
-/// Variants put their name in the middle: "model.safetensors.index.fp16.json".
 bool is_index(std::string_view name) {
-  return name.ends_with(".json") && name.find(".safetensors.index.") != std::string_view::npos;
+  return is_index_name(name) && name.find(".safetensors.index.") != std::string_view::npos;
 }
 
 std::string listed(const std::vector<std::string>& names) {

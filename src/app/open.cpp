@@ -11,6 +11,7 @@
 #include "io/file_source.hpp"
 #include "io/folder.hpp"
 #include "safetensors/shard_index.hpp"
+#include "safetensors/shard_names.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
@@ -69,7 +70,18 @@ std::optional<Model> open_indexed(const FileSource& index, const fs::path& path)
 }
 
 /// A damaged index is best explained as an index.
-bool is_named_as_index(const fs::path& path) { return path.native().ends_with(".index.json"); }
+bool is_named_as_index(const fs::path& path) { return is_index_name(path.filename().native()); }
+
+/// Null if a save into the folder removed the file after the folder was listed.
+std::shared_ptr<FileSource> open_listed(const fs::path& file) {
+  try {
+    return std::make_shared<FileSource>(file);
+  } catch (const Error& error) {
+    std::error_code ignored;
+    if (error.code() != ErrorCode::not_found || fs::is_symlink(file, ignored)) throw;
+    return nullptr;
+  }
+}
 
 }  // namespace
 
@@ -83,7 +95,8 @@ Model open_model(const fs::path& path) {
   for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
     std::error_code ignored;
     const fs::path chosen = fs::is_directory(path, ignored) ? find_model_in(path) : path;
-    auto file = std::make_shared<FileSource>(chosen);
+    auto file = chosen == path ? std::make_shared<FileSource>(path) : open_listed(chosen);
+    if (!file) continue;
     if (!is_named_as_index(chosen) && !looks_like_json(*file)) return open_model(std::move(file));
     if (auto model = with_file(chosen.native(), [&] { return open_indexed(*file, chosen); })) {
       return std::move(*model);

@@ -11,6 +11,11 @@ namespace tensorkeep {
 inline constexpr const char* single_file_name = "model.safetensors";
 inline constexpr const char* index_file_name = "model.safetensors.index.json";
 
+/// Variants put their name in the middle: "model.safetensors.index.fp16.json".
+inline bool is_index_name(std::string_view name) {
+  return name.ends_with(".json") && name.find(".index.") != std::string_view::npos;
+}
+
 /// "model-00001-of-00003.safetensors" for the stem "model" and the `position` 0.
 std::string shard_name(std::string_view stem, std::size_t position, std::size_t count);
 /// The stem of such a name, with any extension; empty for any other name.

@@ -40,8 +40,12 @@ ShardSet::ShardSet(const std::filesystem::path& folder, const std::vector<Checkp
   while (shards.size() > 1 && std::ranges::any_of(first_names_, taken)) {
     first_names_ = names_with_stem(interim_stem());
   }
+  // A private model stays private, though its files' names change.
+  std::string old_file = old_names_.empty() ? single_file_name : *old_names_.begin();
+  if (!folder_.has(old_file)) old_file = index_file_name;
   for (std::size_t position = 0; position < shards.size(); ++position) {
-    outputs_.push_back(folder_.create(first_names_[position], final_names_[position]));
+    const std::string& name = final_names_[position];
+    outputs_.push_back(folder_.create(first_names_[position], folder_.has(name) ? name : old_file));
   }
 }
 
@@ -54,9 +58,9 @@ std::vector<std::string> ShardSet::names_with_stem(std::string_view stem) const 
   return names;
 }
 
-std::optional<std::set<std::string>> ShardSet::indexed_shards() const {
+std::optional<std::set<std::string>> ShardSet::indexed_shards(const std::string& index) const {
   try {
-    const auto names = read_shard_index(*open_file(folder_.path() / index_file_name)).shards();
+    const auto names = read_shard_index(*open_file(folder_.path() / index)).shards();
     return std::set(names.begin(), names.end());
   } catch (const Error& error) {
     if (error.code() == ErrorCode::io) return std::nullopt;
@@ -116,9 +120,16 @@ void ShardSet::try_final_names() const {
 }
 
 void ShardSet::remove_unused_shards() const {
-  const auto live = indexed_shards();
+  auto live = indexed_shards();
   if (!live || (shards_.size() > 1 && live->empty())) return;
-  for (const std::string& name : list_folder(folder_.path())) {
+  const std::vector<std::string> names = list_folder(folder_.path());
+  for (const std::string& name : names) {
+    if (name == index_file_name || !is_index_name(name)) continue;
+    auto of_another_model = indexed_shards(name);
+    if (!of_another_model) return;
+    live->merge(*of_another_model);
+  }
+  for (const std::string& name : names) {
     const bool was_indexed = old_names_.contains(name) && name.ends_with(".safetensors");
     if ((was_indexed || is_our_shard(name)) && !live->contains(name) && name != single_file_name) {
       folder_.try_remove(name);

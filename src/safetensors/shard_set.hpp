@@ -8,6 +8,7 @@
 
 #include "io/output_folder.hpp"
 #include "safetensors/shard_index.hpp"
+#include "safetensors/shard_names.hpp"
 
 namespace tensorkeep {
 
@@ -26,7 +27,8 @@ class ShardSet {
  private:
   std::vector<std::string> names_with_stem(std::string_view stem) const;
   /// The shards that the index on the disk lists; empty if that cannot be known.
-  std::optional<std::set<std::string>> indexed_shards() const;
+  std::optional<std::set<std::string>> indexed_shards(
+      const std::string& index = index_file_name) const;
   void write_index(const std::vector<std::string>& names) const;
   void publish();
   void try_final_names() const;

@@ -94,7 +94,9 @@ def with_accelerate(folder):
     accelerator.load_state(folder / "state")
     results["restored"] = logits(model)
 
-    places = {"lm_head": "cpu", "transformer": "cpu", "transformer.h.1": "disk"}
+    parts = ["wte", "wpe", "drop", "h.0", "ln_f"]
+    places = {f"transformer.{part}": "cpu" for part in parts}
+    places |= {"lm_head": "cpu", "transformer.h.1": "disk"}
     dispatched = accelerate.load_checkpoint_and_dispatch(
         small_gpt2(2), str(folder / "shards"), places, offload_folder=folder / "offload"
     )

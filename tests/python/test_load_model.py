@@ -128,3 +128,97 @@ def test_extra_memory_does_not_grow_with_the_model(path, dtype):
         assert model.table.max() == 0
     """
     assert int(run_python(code, path, dtype)) < 128e6
+
+
+def tied_pair():
+    model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+    model[1].weight = model[0].weight
+    return model
+
+
+def test_both_names_of_a_tied_weight_load_if_they_agree(path):
+    save_file({"0.weight": torch.ones(2, 2), "1.weight": torch.ones(2, 2)}, path)
+    model = tied_pair()
+    assert load_model(model, path) == (set(), [])
+    assert model[0].weight.sum() == 4
+
+
+def test_names_of_a_tied_weight_that_disagree_load_as_in_the_reference(path):
+    save_file({"0.weight": torch.zeros(2, 2), "1.weight": torch.ones(2, 2)}, path)
+    ours, theirs = tied_pair(), tied_pair()
+    with pytest.raises(RuntimeError, match=r'ties "1\.weight" to "0\.weight"'):
+        load_model(ours, path)
+    expected = safetensors.torch.load_model(theirs, path, strict=False)
+    assert load_model(ours, path, strict=False) == expected
+    assert_same(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_view_of_another_weight_loads(path):
+    def make(value):
+        model = nn.Module()
+        model.register_buffer("whole", torch.full((4, 2), value))
+        model.register_buffer("part", model.whole[:2])
+        return model
+
+    save_sharded(make(3.0).state_dict(), path.parent)
+    model = make(0.0)
+    assert load_model(model, path) == (set(), [])
+    assert model.whole.sum() == 24
+    save_file({"part": torch.ones(2, 2)}, path)
+    load_model(model, path, strict=False)
+    assert model.whole.sum() == 16
+
+
+class Doubling(nn.Linear):
+    def _load_from_state_dict(self, state, prefix, *rest):
+        state[prefix + "weight"].mul_(2)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+class Adopting(nn.Linear):
+    def _load_from_state_dict(self, state, prefix, *rest):
+        self.weight = nn.Parameter(state[prefix + "weight"])
+        self.bias.data = state[prefix + "bias"]
+
+
+class Assigning(nn.Linear):
+    def _load_from_state_dict(self, state, prefix, *rest):
+        self.weight.data = state[prefix + "weight"]
+        self.bias.data.copy_(state[prefix + "bias"])
+
+
+@pytest.mark.parametrize("kind", [Doubling, Adopting, Assigning])
+def test_loading_code_sees_the_values_of_large_tensors(kind, path):
+    save_model(nn.Linear(256, 256), path)
+    ours, theirs = kind(256, 256), kind(256, 256)
+    assert load_model(ours, path) == safetensors.torch.load_model(theirs, path)
+    assert_same(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_meta_model_with_loading_code_gets_values_or_stays_on_meta(path):
+    kernel = torch.randn(2, 3)
+    save_file({"kernel": kernel}, path)
+    model = Transposing(2, 3, device="meta")
+    with pytest.warns(UserWarning, match="meta device.*: bias"):
+        assert load_model(model, path, strict=False) == ({"bias"}, [])
+    assert torch.equal(model.weight, kernel.T)
+
+
+@pytest.mark.parametrize("hook", ["pre", "post"])
+def test_hooks_cost_no_memory(path, hook):
+    write_sparse(path, {"table" if hook == "post" else "old_name": [256, MIB]})
+    code = """
+        import sys, torch, tensorkeep.torch
+        model = torch.nn.Module()
+        model.register_buffer("table", torch.ones(256, 1 << 20, dtype=torch.uint8))
+        def pre(module, state, *rest):
+            state["table"] = state.pop("old_name")
+        def post(module, keys):
+            assert module.table[0, 0] == 0
+        getattr(model, f"register_load_state_dict_{sys.argv[2]}_hook")(globals()[sys.argv[2]])
+        before = peak_memory()
+        tensorkeep.torch.load_model(model, sys.argv[1])
+        print(peak_memory() - before)
+        assert model.table.max() == 0
+    """
+    assert int(run_python(code, path, hook)) < 128e6

@@ -208,3 +208,19 @@ def test_a_set_is_replaced_on_a_fuse_mount(tmp_path, mount):
     for offset in range(3):
         save_sharded(weights(offset), mounted, 800)
         assert_same(load(mounted), weights(offset))
+
+
+def test_a_private_model_stays_private_when_its_shards_change_in_number(tmp_path):
+    save_sharded({name: torch.ones(4) for name in "ab"}, tmp_path, 16)
+    for file in tmp_path.iterdir():
+        file.chmod(0o600)
+    save_sharded({name: torch.ones(4) for name in "abc"}, tmp_path, 16)
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+def test_shards_that_another_index_lists_are_kept(tmp_path):
+    save_sharded({name: torch.ones(4) for name in "ab"}, tmp_path, 16)
+    other = tmp_path / "model.safetensors.index.fp16.json"
+    other.write_bytes((tmp_path / "model.safetensors.index.json").read_bytes())
+    save_sharded({name: torch.zeros(4) for name in "abc"}, tmp_path, 16)
+    assert tensorkeep.open(other)["b"].load().sum() == 4

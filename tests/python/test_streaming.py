@@ -153,3 +153,26 @@ def test_a_file_objects_own_errors_reach_the_caller(path):
             opened.get_tensor("large")
     with pytest.raises(ValueError, match="closed"):
         opened.get_tensor("small")
+
+
+def test_a_writer_abandoned_on_a_file_object_leaves_nothing_that_loads():
+    file = io.BytesIO()
+    writer = tensorkeep.Writer(file, {"a": ("U8", [2]), "b": ("U8", [2])})
+    writer.write("b", np.ones(2, "u1"))
+    writer.abort()
+    with pytest.raises(tensorkeep.SafetensorError):
+        tensorkeep.deserialize(file.getvalue())
+
+
+def test_a_writer_takes_lazy_tensors(path):
+    data = tensorkeep.numpy.save({"a": np.arange(3)})
+    with tensorkeep.Writer(path, {"a": ("I64", [3])}) as writer:
+        writer.write("a", tensorkeep.open(io.BytesIO(data))["a"])
+    assert path.read_bytes() == data
+
+
+def test_a_file_object_at_its_end_is_told_to_rewind():
+    file = io.BytesIO()
+    tensorkeep.numpy.save_file({"a": np.arange(3)}, file)
+    with pytest.raises(tensorkeep.SafetensorError, match=r"seek\(0\)"):
+        tensorkeep.open(file)

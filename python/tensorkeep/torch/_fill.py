@@ -52,7 +52,7 @@ def check_has_memory(name: str, target: torch.Tensor) -> None:
 def fill(catalog: Catalog, targets: Mapping[str, torch.Tensor]) -> None:
     """Give each dense tensor the values stored under its name, cast as `copy_` would."""
     direct = []
-    for name in catalog.keys():
+    for name in catalog.keys() if len(targets) > 1 else targets:  # in storage order
         if name not in targets or not targets[name].numel():
             continue
         target = targets[name].detach()

@@ -1,8 +1,7 @@
 """Loading a checkpoint into a model, in place."""
 
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,14 +11,17 @@ from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._safe_open import check_backend
 from tensorkeep._typing import Backend, Target
-from tensorkeep.torch._fill import check_has_memory, fill, stored_shape
-from tensorkeep.torch._sharing import duplicate_names, view_identity
+from tensorkeep.torch._deferred import Deferred
+from tensorkeep.torch._fill import check_has_memory, stored_shape
+from tensorkeep.torch._sharing import view_identity
 from tensorkeep.torch._tensors import adapter_for
+from tensorkeep.torch._ties import Ties
 
 # The norm layers only add a counter that old checkpoints lack.
 _PLAIN_LOADERS = {
     kind._load_from_state_dict for kind in (nn.Module, nn.BatchNorm1d, nn.InstanceNorm1d)
 }
+_DEFERRED_FROM_BYTES = 64 << 10
 
 
 def _is_plain(tensor: object) -> bool:
@@ -49,23 +51,8 @@ def _hooked_prefixes(model: nn.Module) -> tuple[str, ...]:
         f"{path}." if path else ""
         for path, module in model.named_modules(remove_duplicate=False)
         if module._load_state_dict_pre_hooks
-        or module._load_state_dict_post_hooks
         or type(module)._load_from_state_dict not in _PLAIN_LOADERS
     )
-
-
-def _tied_names(state: Mapping[str, Any], stored: Catalog) -> list[str]:
-    """Return the names that get their values through another name."""
-    plain = {name: tensor for name, tensor in state.items() if _is_plain(tensor)}
-    groups = duplicate_names(plain, preferred_names=stored.keys())
-    tied = [name for group in groups.values() for name in group]
-    on_meta = defaultdict(list)
-    for name, tensor in plain.items():
-        if tensor.is_meta:
-            on_meta[view_identity(tensor)].append(name)
-    for names in on_meta.values():
-        tied += sorted(names, key=lambda name: (name not in stored, name))[1:]
-    return tied
 
 
 def _give_memory(model: nn.Module, wanted: set[object], device: str | int) -> None:
@@ -107,11 +94,15 @@ def _check_fit(model: nn.Module, stored: Catalog, targets: Mapping[str, torch.Te
         raise _load_error(model, faults)
 
 
-def _check_names(model: nn.Module, missing: set[str], unexpected: list[str]) -> None:
+def _check_names(model: nn.Module, missing: set[str], unexpected: list[str], ties: Ties) -> None:
     faults = [
         f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in sorted(set(names)))
         for kind, names in (("Missing", missing), ("Unexpected", unexpected))
         if names
+    ]
+    faults += [
+        f'The model ties "{name}" to "{ties.through[name]}", and the checkpoint\'s values differ.'
+        for name in ties.conflicts
     ]
     if faults:
         raise _load_error(model, faults)
@@ -124,6 +115,32 @@ def _warn_of_meta(model: nn.Module) -> None:
             f"for them: {', '.join(names[:8])}. Initialise them before using the model",
             stacklevel=3,
         )
+
+
+def _load_through_torch(
+    model: nn.Module, stored: Catalog, filled: Mapping[str, object], needed: list[str]
+) -> Any:
+    """Run `load_state_dict` on the `needed` tensors. It also says which names are wrong."""
+    own = {name: holder[key] for name, holder, key in _slots(model)}
+    # Of a name that no module takes, it needs only the name. Given the model's own tensors, it
+    # copies nothing.
+    given = dict.fromkeys(stored.keys(), torch.empty(0)) | {name: own[name] for name in filled}
+    large = {name for name in needed if stored.describe(name)[2] >= _DEFERRED_FROM_BYTES}
+    small = [name for name in needed if name not in large]
+    given |= stored.tensors(adapter_for("cpu"), None, small)
+    try:
+        deferred = {name: Deferred.of(stored, name) for name in large}
+        result = model.load_state_dict(given | deferred, strict=False)
+    except RuntimeError:
+        if not large:
+            raise
+        # Such as `Parameter(tensor)` and `weight.data = tensor`, which take no subclass.
+        given |= stored.tensors(adapter_for("cpu"), None, list(large))
+        result = model.load_state_dict(given, strict=False)
+    for _, holder, key in _slots(model):
+        if isinstance(holder[key], Deferred):
+            holder[key] = holder[key].read()
+    return result
 
 
 def load_model(
@@ -143,7 +160,7 @@ def load_model(
     device = parse_device(device)
     stored = Catalog.open(filename)
     state = model.state_dict(keep_vars=True)
-    tied = _tied_names(state, stored)
+    ties = Ties({name: each for name, each in state.items() if _is_plain(each)}, stored)
     hooked = _hooked_prefixes(model)
     own = {name: holder[key] for name, holder, key in _slots(model)}
     targets: dict[str, Any] = {
@@ -156,29 +173,39 @@ def load_model(
     }
     _check_fit(model, stored, targets)
 
-    # The rest goes through torch. Of a name that no module takes, it needs only the name.
+    def give_memory(names: Iterable[str]) -> None:
+        plain = [own[name] for name in names if _is_plain(own.get(name))]
+        _give_memory(model, {view_identity(each) for each in plain if each.is_meta}, device)
+
+    def fill_targets() -> None:
+        give_memory(targets)
+        ties.fill({name: holder[key] for name, holder, key in _slots(model) if name in targets})
+
+    # A hook that runs after the load must find the values there.
+    fill_first = any(module._load_state_dict_post_hooks for module in model.modules())
+    if fill_first:
+        fill_targets()
     rest = [name for name in stored.keys() if name not in targets]
     needed = [name for name in rest if name in state or name.startswith(hooked)]
+    # A module's own code may load any of its tensors, under any stored name.
+    through_torch = [name for name in state if name.startswith(hooked)] + needed
+    give_memory(through_torch)
+    result = _load_through_torch(model, stored, targets, needed)
 
-    def meta_among(names: list[str]) -> set[object]:
-        plain = [own[name] for name in names if _is_plain(own.get(name))]
-        return {view_identity(tensor) for tensor in plain if tensor.is_meta}
-
-    _give_memory(model, meta_among(needed), device)
-    # Given the model's own tensors, torch copies nothing, and still says which names are wrong.
-    given = dict.fromkeys(rest, torch.empty(0))
-    given |= {name: holder[key] for name, holder, key in _slots(model) if name in targets}
-    given |= stored.tensors(adapter_for("cpu"), None, needed)
-    result = model.load_state_dict(given, strict=False)
-    del given
     missing = set(result.missing_keys)
-    unexpected = [*result.unexpected_keys, *(name for name in tied if name not in missing)]
-    missing.difference_update(tied)
+    reached = {ties.through.get(name, name) for name in state if name not in missing}
+    for name, holder, key in _slots(model):
+        # Memory that nothing was loaded into would pass for weights.
+        was_meta = name in own and own[name].is_meta
+        if name in missing and was_meta and ties.through.get(name, name) not in reached:
+            holder[key] = own[name]
+    missing.difference_update(ties.through)
+    # The reference lists every second name of a weight. Only one that disagrees is a fault.
+    repeated = ties.conflicts if strict else [name for name in ties.through if name in stored]
+    unexpected = [*result.unexpected_keys, *repeated]
     if strict:
-        _check_names(model, missing, unexpected)
-
-    _give_memory(model, meta_among(list(targets)), device)
-    filled = targets.keys() - set(tied)
-    fill(stored, {name: holder[key] for name, holder, key in _slots(model) if name in filled})
+        _check_names(model, missing, unexpected, ties)
+    if not fill_first:
+        fill_targets()
     _warn_of_meta(model)
     return missing, unexpected
