@@ -58,11 +58,13 @@ def load_folders(_folder, class_name, *folders):
     return results
 
 
-def small_gpt2(seed):
+def small_gpt2(seed, tied=True):
     from transformers import GPT2Config, GPT2LMHeadModel
 
     torch.manual_seed(seed)
-    return GPT2LMHeadModel(GPT2Config(n_layer=2, n_embd=32, n_head=2, n_positions=8))
+    return GPT2LMHeadModel(
+        GPT2Config(n_layer=2, n_embd=32, n_head=2, n_positions=8, tie_word_embeddings=tied)
+    )
 
 
 def with_trainer(folder):
@@ -85,12 +87,13 @@ def with_trainer(folder):
 def with_accelerate(folder):
     import accelerate
 
+    # Accelerate loses one of two tied weights when it dispatches, whatever reads the files.
     accelerator = accelerate.Accelerator(cpu=True)
-    model = accelerator.prepare(small_gpt2(0))
+    model = accelerator.prepare(small_gpt2(0, tied=False))
     results = {"first": logits(model)}
     accelerator.save_state(folder / "state")
     accelerator.save_model(model, folder / "shards", max_shard_size="50KB")
-    model.load_state_dict(small_gpt2(1).state_dict())
+    model.load_state_dict(small_gpt2(1, tied=False).state_dict())
     accelerator.load_state(folder / "state")
     results["restored"] = logits(model)
 
@@ -98,7 +101,7 @@ def with_accelerate(folder):
     places = {f"transformer.{part}": "cpu" for part in parts}
     places |= {"lm_head": "cpu", "transformer.h.1": "disk"}
     dispatched = accelerate.load_checkpoint_and_dispatch(
-        small_gpt2(2), str(folder / "shards"), places, offload_folder=folder / "offload"
+        small_gpt2(2, tied=False), str(folder / "shards"), places, offload_folder=folder / "offload"
     )
     return results | {"dispatched": logits(dispatched)}
 

@@ -94,7 +94,7 @@ def _check_fit(model: nn.Module, stored: Catalog, targets: Mapping[str, torch.Te
         raise _load_error(model, faults)
 
 
-def _check_names(model: nn.Module, missing: set[str], unexpected: list[str], ties: Ties) -> None:
+def _refuse_names(model: nn.Module, missing: set[str], unexpected: list[str], ties: Ties) -> None:
     faults = [
         f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in sorted(set(names)))
         for kind, names in (("Missing", missing), ("Unexpected", unexpected))
@@ -104,8 +104,7 @@ def _check_names(model: nn.Module, missing: set[str], unexpected: list[str], tie
         f'The model ties "{name}" to "{ties.through[name]}", and the checkpoint\'s values differ.'
         for name in ties.conflicts
     ]
-    if faults:
-        raise _load_error(model, faults)
+    raise _load_error(model, faults)
 
 
 def _warn_of_meta(model: nn.Module) -> None:
@@ -201,10 +200,11 @@ def load_model(
             holder[key] = own[name]
     missing.difference_update(ties.through)
     # The reference lists every second name of a weight. Only one that disagrees is a fault.
-    repeated = ties.conflicts if strict else [name for name in ties.through if name in stored]
-    unexpected = [*result.unexpected_keys, *repeated]
+    unexpected = [*result.unexpected_keys, *(name for name in ties.through if name in stored)]
     if strict:
-        _check_names(model, missing, unexpected, ties)
+        if missing or result.unexpected_keys or ties.conflicts:
+            _refuse_names(model, missing, unexpected, ties)
+        unexpected = []
     if not fill_first:
         fill_targets()
     _warn_of_meta(model)
