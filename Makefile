@@ -67,7 +67,7 @@ build-tests: $(VENV)/.tensorkeep-dev
 
 system-packages:
 	@$(INSTALL_PACKAGES) g++ ca-certificates python3-dev python3-venv \
-	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev
+	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libdeflate-dev
 
 lint-tools:
 	@$(INSTALL_PACKAGES) clang-format-$(CLANG) clang-tidy-$(CLANG)

@@ -3,6 +3,8 @@
 import contextlib
 import mmap
 import os
+import resource
+import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -70,3 +72,16 @@ class Meter:
         yield
         self.seconds = time.perf_counter() - start
         self.peak_bytes = max(0, _status_bytes("VmHWM") - resident)
+
+    def run(self, command: list[str | Path]) -> bytes:
+        """Measure a whole process, and return what it prints.
+
+        Its peak counts this one's few megabytes, which it starts as a copy of.
+        """
+        self.prepare()
+        Path("/proc/self/clear_refs").write_text("5")  # or it would inherit this one's peak
+        start = time.perf_counter()
+        printed = subprocess.check_output(command)
+        self.seconds = time.perf_counter() - start
+        self.peak_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        return printed

@@ -20,6 +20,10 @@ find_package(Threads REQUIRED)
 tensorkeep_require(fmt 9.0 libfmt-dev)
 tensorkeep_require(simdjson 3.0 libsimdjson-dev)
 tensorkeep_require(hwy 1.0.3 libhwy-dev)
+tensorkeep_require(ZLIB 1.2.11 zlib1g-dev)
+# For its CRC, which is much faster than zlib's. zlib can inflate a stream piece by piece.
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+tensorkeep_require(Deflate 1.0 libdeflate-dev)
 tensorkeep_require(CLI11 2.1 libcli11-dev)
 # The wheel carries the licences of these: see scripts/wheel_licences.py.
 file(WRITE ${PROJECT_BINARY_DIR}/debian_packages.txt "${tensorkeep_required}")

@@ -45,6 +45,8 @@ class TensorMap {
 struct Skipped {
   std::string name;
   std::string reason;
+  /// A tensor that cannot be read, such as a sparse one.
+  bool is_tensor = false;
 };
 
 /// A catalog of lazy tensors. Readers list them in storage order, which is the fastest to read.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,18 +19,34 @@ struct ModelFile {
 /// A checkpoint, and what it was read from.
 struct Model {
   Checkpoint checkpoint;
-  /// Such as "safetensors".
+  /// One of `format_names`.
   std::string format;
   /// Those that hold tensors.
   std::vector<ModelFile> files;
+  /// What unpickling would import that is not known to be harmless. None of it was imported.
+  std::vector<std::string> unsafe_imports;
 };
 
-/// Opens a file, a shard index or a model's folder, and reads only its catalog. Each file stays
-/// open while a tensor of it lives.
-Model open_model(const std::filesystem::path& path);
-/// One file, from anywhere.
-Model open_model(std::shared_ptr<const Source> source);
+struct OpenOptions {
+  /// One of `format_names`. If empty, the content decides.
+  std::string format;
+  /// Lists tensors that cannot be read, such as sparse ones, in `skipped` instead of throwing.
+  bool skip_unsupported = false;
+  /// The most that the tensors of one file may add up to, which views and compression can make
+  /// more than the file. By default, 64 times the file's size and 1 GiB more.
+  std::optional<std::uint64_t> max_bytes;
+};
 
-inline Checkpoint open(const std::filesystem::path& path) { return open_model(path).checkpoint; }
+std::vector<std::string> format_names();
+
+/// Opens a file of any format, a shard index or a model's folder. It reads only the catalog, and
+/// runs no code. Each file stays open while a tensor of it lives.
+Model open_model(const std::filesystem::path& path, const OpenOptions& options = {});
+/// One file, from anywhere.
+Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options = {});
+
+inline Checkpoint open(const std::filesystem::path& path, const OpenOptions& options = {}) {
+  return open_model(path, options).checkpoint;
+}
 
 }  // namespace tensorkeep

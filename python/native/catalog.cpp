@@ -27,14 +27,15 @@ using Destination = std::tuple<std::string, nb::str, std::uintptr_t, std::uint64
 /// What stands behind `tensorkeep.open`: any checkpoint, whose tensors are read into owned memory.
 class Catalog {
  public:
-  static Catalog open(nb::handle path) {
+  static Catalog open(nb::handle path, const nb::dict& given) {
+    const OpenOptions options = given.size() > 0 ? open_options_of(given) : OpenOptions();
     return in_stage("open", [&] {
       if (is_file_object(path)) {
         const auto source = file_object_source(path);
-        return Catalog(without_gil([&] { return open_model(source); }), source->name());
+        return Catalog(without_gil([&] { return open_model(source, options); }), source->name());
       }
       const std::filesystem::path local = path_of(path);
-      return Catalog(without_gil([&] { return open_model(local); }), local.native());
+      return Catalog(without_gil([&] { return open_model(local, options); }), local.native());
     });
   }
 
@@ -69,13 +70,8 @@ class Catalog {
     return names;
   }
 
-  nb::list skipped() const {
-    nb::list rows;
-    for (const auto& [name, reason] : model_.checkpoint.skipped) {
-      rows.append(nb::make_tuple(name, reason));
-    }
-    return rows;
-  }
+  nb::dict skipped() const { return to_python(model_.checkpoint.skipped); }
+  nb::list unsafe_imports() const { return to_printable_list(model_.unsafe_imports); }
 
   nb::tuple describe(nb::handle name) const {
     const Tensor& tensor = all().at(name_of(name));
@@ -168,7 +164,7 @@ class Catalog {
 void bind_catalog(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Catalog>(module, "Catalog")
-      .def_static("open", &Catalog::open, "path"_a.none())
+      .def_static("open", &Catalog::open, "path"_a.none(), "options"_a = nb::dict())
       .def_static("snapshot", &Catalog::snapshot, "views"_a, "metadata"_a.none())
       .def("__len__", &Catalog::size)
       .def("__contains__", &Catalog::contains)
@@ -177,6 +173,7 @@ void bind_catalog(nb::module_& module) {
       .def("keys", &Catalog::keys)
       .def("files", &Catalog::files)
       .def("skipped", &Catalog::skipped)
+      .def("unsafe_imports", &Catalog::unsafe_imports)
       .def("describe", &Catalog::describe)
       .def("slice", &Catalog::slice, "name"_a, "key"_a.none(), "adapter"_a)
       .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensorkeep/shards.hpp"
 
 namespace tensorkeep::python {
 
@@ -74,6 +75,29 @@ std::optional<Metadata> metadata_of(nb::handle object) {
     metadata[key] = text_of(item[1], fmt::format("the metadata value of {}", quote(key)).c_str());
   }
   return metadata;
+}
+
+nb::dict to_python(const std::vector<Skipped>& skipped) {
+  nb::dict reasons;
+  for (const Skipped& entry : skipped) {
+    reasons[to_str(is_utf8(entry.name) ? entry.name : printable(entry.name))] =
+        to_str(entry.reason);
+  }
+  return reasons;
+}
+
+nb::list to_printable_list(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(to_str(printable(text)));
+  return list;
+}
+
+OpenOptions open_options_of(const nb::dict& given) {
+  OpenOptions options{std::string(text_of(given["format"], "the format")),
+                      nb::cast<bool>(given["skip_unsupported"])};
+  if (!given["max_bytes"].is_none())
+    options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));
+  return options;
 }
 
 Bytes bytes_of(nb::handle object) {

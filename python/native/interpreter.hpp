@@ -5,7 +5,7 @@
 
 #include "bindings.hpp"
 #include "gil.hpp"
-#include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/open.hpp"
 #include "tensorkeep/transfer.hpp"
 
 // Living with the interpreter: its signals, its collector and its basic types.
@@ -42,6 +42,12 @@ nb::list to_list(std::span<const std::uint64_t> shape);
 /// A dict, or None.
 nb::object to_python(const std::optional<Metadata>& metadata);
 std::optional<Metadata> metadata_of(nb::handle object);
+/// A dict from names to reasons.
+nb::dict to_python(const std::vector<Skipped>& skipped);
+/// For text that need not be UTF-8.
+nb::list to_printable_list(const std::vector<std::string>& texts);
+/// From what `_checkpoint.open_options` returns.
+OpenOptions open_options_of(const nb::dict& given);
 
 /// The memory of a contiguous bytes-like object, which stays locked while it is in use.
 Bytes bytes_of(nb::handle object);

@@ -11,12 +11,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tensorkeep._checkpoint import Checkpoint, LazyTensor
     from tensorkeep._checkpoint import open as open
+    from tensorkeep._convert import ConvertReport, convert
     from tensorkeep._install import install
     from tensorkeep._state.background import PendingSave
 
 # Loaded at first use, which keeps the import quick.
 _LAZY = {
     "Checkpoint": "_checkpoint",
+    "ConvertReport": "_convert",
+    "convert": "_convert",
     "LazyTensor": "_checkpoint",
     "PendingSave": "_state.background",
     "install": "_install",
@@ -26,12 +29,14 @@ _LAZY = {
 # Without `open`, which would hide the built-in after `import *`.
 __all__ = [
     "Checkpoint",
+    "ConvertReport",
     "LazyTensor",
     "PendingSave",
     "SafetensorError",
     "TensorSpec",
     "Writer",
     "__version__",
+    "convert",
     "deserialize",
     "install",
     "num_threads",

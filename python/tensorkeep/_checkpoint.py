@@ -66,7 +66,9 @@ class Checkpoint(Mapping[str, LazyTensor]):
         #: The files that hold the tensors.
         self.files = [os.fsdecode(name) for name in catalog.files()]
         #: What the files hold that is not among the tensors, and why.
-        self.skipped = dict(catalog.skipped())
+        self.skipped = catalog.skipped()
+        #: What unpickling would import that is not known to be harmless. None of it was imported.
+        self.unsafe_imports = catalog.unsafe_imports()
 
     @property
     def _catalog(self) -> Catalog:
@@ -121,10 +123,27 @@ class Checkpoint(Mapping[str, LazyTensor]):
         return len(self._catalog)
 
 
-def open(path: Target, framework: str = "np", device: object = "cpu") -> Checkpoint:
-    """Open a file, a shard index, a model's folder or a file object, and read only its catalog.
+def open_options(
+    format: str | None, skip_unsupported: bool, max_bytes: int | str | None
+) -> dict[str, Any]:
+    size = None if max_bytes is None else str(max_bytes)
+    return {"format": format or "", "skip_unsupported": bool(skip_unsupported), "max_bytes": size}
 
-    `framework` and `device` say what its tensors become when they are read.
+
+def open(
+    path: Target,
+    framework: str = "np",
+    device: object = "cpu",
+    *,
+    format: str | None = None,
+    skip_unsupported: bool = False,
+    max_bytes: int | str | None = None,
+) -> Checkpoint:
+    """Open a file of any format, a shard index, a model's folder or a file object.
+
+    Only the catalog is read, and no code is run. `framework` and `device` say what the tensors
+    become when they are read. The other options are those of the command line.
     """
     adapter_for(framework, device)
-    return Checkpoint(Catalog.open(path), framework, device)
+    catalog = Catalog.open(path, open_options(format, skip_unsupported, max_bytes))
+    return Checkpoint(catalog, framework, device)

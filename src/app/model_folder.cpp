@@ -1,6 +1,7 @@
 #include "app/model_folder.hpp"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,8 @@
 namespace tensorkeep {
 namespace {
 
-bool is_index(std::string_view name) {
-  return is_index_name(name) && name.find(".safetensors.index.") != std::string_view::npos;
+bool is_safetensors(std::string_view name) {
+  return name.find(".safetensors") != std::string_view::npos;
 }
 
 std::string listed(const std::vector<std::string>& names) {
@@ -25,20 +26,33 @@ std::string listed(const std::vector<std::string>& names) {
   return text + (names.size() > shown ? ", ..." : "");
 }
 
+/// What Transformers' Trainer saves beside a model.
+bool is_training_state(std::string_view name) {
+  constexpr auto starts = std::to_array<std::string_view>(
+      {"training_args", "optimizer", "scheduler", "rng_state", "scaler"});
+  return std::ranges::any_of(starts,
+                             [&](std::string_view start) { return name.starts_with(start); });
+}
+
 std::string choose(const std::vector<std::string>& names) {
-  for (const char* standard : {single_file_name, index_file_name}) {
+  // In Transformers' order.
+  for (const char* standard :
+       {single_file_name, index_file_name, "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
     if (std::ranges::binary_search(names, standard)) return standard;
   }
+  const bool has_safetensors = std::ranges::any_of(
+      names, [](const std::string& name) { return is_weights_name(name) && is_safetensors(name); });
   std::vector<std::string> candidates;
   std::vector<std::string> shards;
   for (const std::string& name : names) {
-    if (name.starts_with('.')) continue;  // such as the "._" files of macOS
-    if (is_index(name)) candidates.push_back(name);
-    if (name.ends_with(".safetensors")) (shard_stem(name) ? shards : candidates).push_back(name);
+    if (!is_weights_name(name) ||
+        (has_safetensors ? !is_safetensors(name) : is_training_state(name)))
+      continue;
+    (!is_index_name(name) && shard_stem(name) ? shards : candidates).push_back(name);
   }
-  if (!shards.empty() && std::ranges::none_of(candidates, is_index)) {
+  if (!shards.empty() && std::ranges::none_of(candidates, is_index_name)) {
     fail(ErrorCode::not_found, "the folder has shards, such as {}, but no index. Get its {}",
-         quote(shards.front()), index_file_name);
+         quote(shards.front()), has_safetensors ? index_file_name : "pytorch_model.bin.index.json");
   }
   if (candidates.empty()) {
     fail(ErrorCode::not_found, "the folder holds no weights. Name a model's file or folder");
@@ -51,6 +65,17 @@ std::string choose(const std::vector<std::string>& names) {
 }
 
 }  // namespace
+
+bool is_weights_name(std::string_view name) {
+  if (name.starts_with('.')) return false;  // such as the "._" files of macOS
+  constexpr auto endings =
+      std::to_array<std::string_view>({".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl",
+                                       ".pickle", ".npy", ".npz", ".jit", ".pth.tar"});
+  const std::string_view indexed =
+      is_index_name(name) ? name.substr(0, name.find(".index.")) : name;
+  return std::ranges::any_of(endings,
+                             [&](std::string_view ending) { return indexed.ends_with(ending); });
+}
 
 std::filesystem::path find_model_in(const std::filesystem::path& folder) {
   return folder / with_file(folder.native(), [&] { return choose(list_folder(folder)); });

@@ -77,6 +77,23 @@ std::string escape_for_terminal(std::string_view text, SpellInvalid spell_invali
 
 }  // namespace
 
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const CodePoint point = first_code_point(text);
+    if (!point.valid) return false;
+    text.remove_prefix(point.length);
+  }
+  return true;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& each : lower) {
+    if (each >= 'A' && each <= 'Z') each = static_cast<char>(each - 'A' + 'a');
+  }
+  return lower;
+}
+
 std::string printable(std::string_view text) {
   return escape_for_terminal(text, [](auto byte) { return fmt::format("\\x{:02x}", byte); });
 }

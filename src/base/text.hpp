@@ -8,6 +8,10 @@
 
 namespace tensorkeep {
 
+bool is_utf8(std::string_view text);
+/// Of ASCII letters only.
+std::string lower_case(std::string_view text);
+
 /// Escapes what a terminal would act on: controls, bidirectional marks and invalid UTF-8.
 std::string printable(std::string_view text);
 /// `printable`, cut to about `limit` bytes.

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "tensorkeep/convert.hpp"
 
 // The commands, apart from parsing their arguments. Each returns its exit status.
 namespace tensorkeep::cli {
@@ -12,14 +15,51 @@ inline constexpr int exit_usage = 2;
 
 struct InspectArguments {
   std::string file;
+  OpenOptions input;
   bool all = false;
+  bool stats = false;
   bool json = false;
 };
 int inspect(const InspectArguments& arguments);
 
 struct VerifyArguments {
   std::vector<std::string> files;
+  OpenOptions input;
 };
 int verify(const VerifyArguments& arguments);
+
+struct ConvertArguments {
+  std::string input;
+  std::string output;
+  ConvertOptions options;
+  bool json = false;
+};
+int convert(const ConvertArguments& arguments);
+
+struct ScanArguments {
+  std::vector<std::string> files;
+  bool json = false;
+};
+int scan(const ScanArguments& arguments);
+
+struct DiffArguments {
+  std::string left;
+  std::string right;
+  OpenOptions input;
+  double atol = 0;
+  double rtol = 0;
+  bool json = false;
+};
+int diff(const DiffArguments& arguments);
+
+struct MetadataArguments {
+  std::string file;
+  OpenOptions input;
+  std::optional<std::string> get;
+  /// An empty value removes its key.
+  std::map<std::string, std::optional<std::string>> changes;
+  bool json = false;
+};
+int metadata(const MetadataArguments& arguments);
 
 }  // namespace tensorkeep::cli

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/progress.hpp"
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep::cli {
@@ -16,13 +17,32 @@ void print(std::string_view text) {
   }
 }
 
+void print_error(std::string_view message) {
+  std::fprintf(stderr, "error: %s\n", printable(message).c_str());
+}
+
+void warn(std::string_view text) { std::fprintf(stderr, "warning: %s", std::string(text).c_str()); }
+
+void warn_of_imports(std::string_view file, const std::vector<std::string>& unsafe_imports) {
+  if (unsafe_imports.empty()) return;
+  constexpr std::size_t shown = 5;
+  std::string names;
+  for (std::size_t index = 0; index < std::min(shown, unsafe_imports.size()); ++index) {
+    names += (index > 0 ? ", " : "") + abbreviate(unsafe_imports[index]);
+  }
+  warn("unpickling " + printable(file) + " would import code that is not known to be harmless: " +
+       names + (unsafe_imports.size() > shown ? ", ..." : "") +
+       ". None of it was run; `scan` lists it all\n");
+}
+
 int report_errors(const std::function<int()>& command) {
   try {
     return command();
   } catch (const std::bad_alloc&) {
     std::fputs("error: out of memory\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "error: %s\n", printable(error.what()).c_str());
+    end_if_interrupted();
+    print_error(error.what());
   }
   return exit_failure;
 }

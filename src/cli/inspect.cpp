@@ -1,12 +1,14 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <map>
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/json.hpp"
 #include "cli/name_tree.hpp"
+#include "cli/progress.hpp"
+#include "cli/value_report.hpp"
 #include "tensorkeep/open.hpp"
 
 namespace tensorkeep::cli {
@@ -37,10 +39,11 @@ struct Summary {
   std::uint64_t file_bytes = 0;
   Totals totals;
   std::map<DType, Totals, std::greater<>> by_dtype;
+  /// For each tensor, if they were asked for.
+  std::vector<ValueStatistics> values;
 };
 
-Summary summarise(const std::string& path) {
-  Model model = open_model(path);
+Summary summarise(const std::string& path, Model model) {
   Summary summary{path, model.format, model.files, std::move(model.checkpoint)};
   for (const ModelFile& file : summary.files) summary.file_bytes += file.bytes;
   for (const auto& [name, tensor] : summary.checkpoint.tensors) {
@@ -48,17 +51,6 @@ Summary summarise(const std::string& path) {
     summary.by_dtype[tensor.dtype()].add(tensor);
   }
   return summary;
-}
-
-std::string section(std::string_view title, std::vector<TableRow> rows, std::string_view alignment,
-                    std::size_t shown) {
-  if (rows.empty()) return "";
-  std::string rest;
-  if (rows.size() > shown) {
-    rest = fmt::format("  ... and {} more; --all lists them\n", with_commas(rows.size() - shown));
-    rows.resize(shown);
-  }
-  return fmt::format("\n{}\n{}{}", title, format_table(rows, alignment), rest);
 }
 
 std::string where(const Summary& summary) {
@@ -92,77 +84,54 @@ std::string as_text_report(const Summary& summary, bool all) {
   }
   text += section("metadata", std::move(metadata), "<<", unless_all(shown_metadata_keys));
 
-  std::vector<TableRow> skipped;
-  skipped.reserve(summary.checkpoint.skipped.size());
-  for (const auto& [name, reason] : summary.checkpoint.skipped) {
-    skipped.push_back({abbreviate(name, width), reason});
-  }
-  text += section("left out", std::move(skipped), "<<", unless_all(shown_metadata_keys));
+  text += skipped_section(summary.checkpoint.skipped, unless_all(shown_metadata_keys), "--all");
 
   const TensorMap& tensors = summary.checkpoint.tensors;
-  return text + section("tensors", all ? flat_list(tensors) : folded_tree(tensors), "<<<>",
-                        unless_all(shown_tree_rows));
-}
-
-std::string json_block(std::string_view brackets, const std::vector<std::string>& items) {
-  if (items.empty()) return std::string(brackets);
-  return fmt::format("{}\n    {}\n  {}", brackets[0], fmt::join(items, ",\n    "), brackets[1]);
-}
-
-std::string metadata_json(const std::optional<Metadata>& metadata) {
-  if (!metadata) return "null";
-  std::vector<std::string> pairs;
-  for (const auto& [key, value] : *metadata) {
-    pairs.push_back(printable_json_string(key) + ": " + printable_json_string(value));
-  }
-  return json_block("{}", pairs);
+  text += section("tensors", all ? flat_list(tensors) : folded_tree(tensors), "<<<>",
+                  unless_all(shown_tree_rows));
+  return summary.values.empty() ? text : text + statistics_section(tensors, summary.values);
 }
 
 std::string as_json_report(const Summary& summary) {
-  std::vector<std::string> dtypes;
-  dtypes.reserve(summary.by_dtype.size());
+  json::Fields dtypes;
   for (const auto& [dtype, totals] : summary.by_dtype) {
-    dtypes.push_back(fmt::format(R"("{}": {{"tensors": {}, "parameters": {}, "bytes": {}}})",
-                                 dtype_name(dtype), totals.tensors, totals.parameters,
-                                 totals.bytes));
+    dtypes.emplace_back(dtype_name(dtype),
+                        json::row({{"tensors", json::count(totals.tensors)},
+                                   {"parameters", json::count(totals.parameters)},
+                                   {"bytes", json::count(totals.bytes)}}));
   }
   std::vector<std::string> tensors;
   for (const auto& [name, tensor] : summary.checkpoint.tensors) {
-    tensors.push_back(fmt::format(R"({{"name": {}, "dtype": "{}", "shape": [{}], "bytes": {}}})",
-                                  printable_json_string(name), dtype_name(tensor.dtype()),
-                                  fmt::join(tensor.shape(), ", "), tensor.bytes()));
+    json::Fields fields{{"name", json::text(name)},
+                        {"dtype", json::text(dtype_name(tensor.dtype()))},
+                        {"shape", json::counts(tensor.shape())},
+                        {"bytes", json::count(tensor.bytes())}};
+    if (!summary.values.empty())
+      fields.emplace_back("stats", statistics_json(summary.values[tensors.size()]));
+    tensors.push_back(json::row(fields));
   }
-  std::vector<std::string> files;
-  files.reserve(summary.files.size());
-  for (const ModelFile& file : summary.files) files.push_back(printable_json_string(file.name));
-  std::vector<std::string> skipped;
-  skipped.reserve(summary.checkpoint.skipped.size());
-  for (const auto& [name, reason] : summary.checkpoint.skipped) {
-    skipped.push_back(fmt::format(R"({{"name": {}, "reason": {}}})", printable_json_string(name),
-                                  printable_json_string(reason)));
-  }
-  return fmt::format(R"({{
-  "file": {},
-  "format": "{}",
-  "files": {},
-  "bytes": {},
-  "parameters": {},
-  "dtypes": {},
-  "metadata": {},
-  "skipped": {},
-  "tensors": {}
-}}
-)",
-                     printable_json_string(summary.file), summary.format, json_block("[]", files),
-                     summary.file_bytes, summary.totals.parameters, json_block("{}", dtypes),
-                     metadata_json(summary.checkpoint.metadata), json_block("[]", skipped),
-                     json_block("[]", tensors));
+  const auto name_of = [](const ModelFile& file) { return json::text(file.name); };
+  return json::object({{"file", json::text(summary.file)},
+                       {"format", json::text(summary.format)},
+                       {"files", json::list_of(summary.files, name_of)},
+                       {"bytes", json::count(summary.file_bytes)},
+                       {"parameters", json::count(summary.totals.parameters)},
+                       {"dtypes", json::object(dtypes)},
+                       {"metadata", json::metadata(summary.checkpoint.metadata)},
+                       {"skipped", json::skipped(summary.checkpoint.skipped)},
+                       {"tensors", json::list(tensors)}}) +
+         "\n";
 }
 
 }  // namespace
 
 int inspect(const InspectArguments& arguments) {
-  const Summary summary = summarise(arguments.file);
+  OpenOptions options = arguments.input;
+  options.skip_unsupported = true;
+  Model model = open_model(arguments.file, options);
+  warn_of_imports(arguments.file, model.unsafe_imports);
+  Summary summary = summarise(arguments.file, std::move(model));
+  if (arguments.stats) summary.values = statistics(summary.checkpoint, Progress().options());
   print(arguments.json ? as_json_report(summary) : as_text_report(summary, arguments.all));
   return exit_success;
 }

@@ -1,14 +1,65 @@
 #include <CLI/CLI.hpp>
 #include <string>
 
+#include "base/dtype_names.hpp"
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "tensorkeep/shards.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
 
 namespace tensorkeep::cli {
 namespace {
+
+using Texts = std::vector<std::string>;
+
+/// A repeatable option with one value each time, so that it cannot swallow the files after it.
+CLI::Option* add_each(CLI::App& parser, const char* name, const char* value, const char* help,
+                      const std::function<void(const std::string&)>& take) {
+  const auto take_all = [=](const Texts& values) {
+    try {
+      for (const std::string& each : values) take(each);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+    return true;
+  };
+  return parser.add_option(name, take_all, help)->type_name(value)->take_all();
+}
+
+std::pair<std::string, std::string> split_pair(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos)
+    fail(ErrorCode::invalid_argument, "{} needs an '='", quote(text));
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+DType cast_target(const std::string& text) {
+  std::string name = lower_case(text);
+  if (name.starts_with("fp")) name.erase(1, 1);
+  for (std::size_t index = 0; index < dtype_count; ++index) {
+    const auto dtype = static_cast<DType>(index);
+    const bool is_named = name == lower_case(dtype_name(dtype)) || name == framework_name(dtype);
+    if (is_named && (is_wide_float(dtype) || is_float8(dtype))) return dtype;
+  }
+  fail(ErrorCode::invalid_argument,
+       "{} is none of f64, f32, f16, bf16, f8_e4m3 and the other FP8 types", quote(text));
+}
+
+void add_input_options(CLI::App& parser, OpenOptions& input) {
+  parser
+      .add_option("--format", input.format, "The input's format, if its content should not decide")
+      ->check(CLI::IsMember(format_names()));
+  add_each(parser, "--max-bytes", "SIZE", "The most that the tensors of one file may add up to",
+           [&input](const std::string& size) { input.max_bytes = parse_size(size); });
+}
+
+void add_skip_unsupported(CLI::App& parser, OpenOptions& input) {
+  parser.add_flag("--skip-unsupported", input.skip_unsupported,
+                  "Go on without tensors that cannot be read, such as sparse ones");
+}
 
 /// The command line, and the command that parsing it chose.
 class Program {
@@ -22,6 +73,10 @@ class Program {
     });
     add_inspect();
     add_verify();
+    add_convert();
+    add_scan();
+    add_diff();
+    add_metadata();
   }
 
   int run(int argc, char** argv) {
@@ -52,12 +107,15 @@ class Program {
   }
 
   void add_inspect() {
-    CLI::App& parser = add_command("inspect", "Show what a file holds, from its header alone",
+    CLI::App& parser = add_command("inspect", "Show what a file holds, without reading the weights",
                                    "model.safetensors --json", inspect, inspect_);
     parser.add_option("FILE", inspect_.file, "A file, a shard index or a model's folder")
         ->required();
     parser.add_flag("--all", inspect_.all, "List every tensor, and metadata in full");
+    parser.add_flag("--stats", inspect_.stats, "Read each tensor, and describe its values");
     parser.add_flag("--json", inspect_.json, "Print everything as JSON");
+    add_input_options(parser, inspect_.input);
+    add_threads(parser);
   }
 
   void add_verify() {
@@ -65,14 +123,105 @@ class Program {
         add_command("verify", "Check that files are valid and can be read to the end",
                     "*.safetensors", verify, verify_);
     parser.add_option("FILE", verify_.files, "Files, shard indexes or models' folders")->required();
+    add_input_options(parser, verify_.input);
+    add_skip_unsupported(parser, verify_.input);
     add_threads(parser);
   }
 
-  CLI::App app_{"Store, load and check model weights.", "tensorkeep"};
+  void add_convert() {
+    CLI::App& parser = add_command(
+        "convert", "Write any checkpoint as safetensors, running none of its code",
+        "last.ckpt model.safetensors --root state_dict --dtype bf16", convert, convert_);
+    ConvertOptions& options = convert_.options;
+    parser.add_option("IN", convert_.input, "A file, a shard index or a model's folder")
+        ->required();
+    parser.add_option("OUT", convert_.output, "A .safetensors file, or a folder")->required();
+    parser.add_option("--root", options.root,
+                      "Keep only what is below this name, and drop the prefix");
+    add_each(parser, "--include", "GLOB", "Keep only names that match; may be repeated",
+             [&](const std::string& glob) { options.include.push_back(glob); });
+    add_each(parser, "--exclude", "GLOB", "Leave out names that match; may be repeated",
+             [&](const std::string& glob) { options.exclude.push_back(glob); });
+    add_each(parser, "--rename", "OLD=NEW",
+             "Replace text in names; ^OLD only at the start, OLD$ only at the end",
+             [&](const std::string& rule) {
+               auto [from, to] = split_pair(rule);
+               options.rename.push_back({std::move(from), std::move(to)});
+             });
+    add_each(
+        parser, "--tied", "", "Store each name of a tied weight (the default), or only the first",
+        [&](const std::string& way) { options.tied = way == "drop" ? Tied::drop : Tied::keep; })
+        ->check(CLI::IsMember({"keep", "drop"}));
+    add_each(parser, "--dtype", "DTYPE", "Cast the floats, to such as f32, f16 or bf16",
+             [&](const std::string& name) { options.dtype = cast_target(name); });
+    add_each(parser, "--max-shard-size", "SIZE", "Write a folder of shards of at most such as 5GB",
+             [&](const std::string& size) { options.max_shard_bytes = parse_size(size); });
+    add_each(parser, "--metadata", "KEY=VALUE", "Add to the metadata; may be repeated",
+             [&](const std::string& pair) {
+               auto [key, value] = split_pair(pair);
+               options.metadata[key] = std::move(value);
+             });
+    parser.add_flag("--dry-run", options.dry_run, "Say what would be written, and write nothing");
+    parser.add_flag("--force", options.force, "Replace an existing output");
+    parser.add_flag("--json", convert_.json, "Print the report as JSON");
+    add_input_options(parser, options.input);
+    add_skip_unsupported(parser, options.input);
+    add_threads(parser);
+  }
+
+  void add_scan() {
+    CLI::App& parser =
+        add_command("scan", "List what unpickling would import, and fail unless it is harmless",
+                    "*.ckpt", scan, scan_);
+    parser.add_option("FILE", scan_.files, "Files, shard indexes or folders")->required();
+    parser.add_flag("--json", scan_.json, "Print the reports as JSON");
+  }
+
+  void add_diff() {
+    CLI::App& parser =
+        add_command("diff", "Compare the tensors of two checkpoints, and fail if they differ",
+                    "pytorch_model.bin model.safetensors --atol 1e-3", diff, diff_);
+    parser.add_option("A", diff_.left, "A file, a shard index or a model's folder")->required();
+    parser.add_option("B", diff_.right, "Another, of any format")->required();
+    parser.add_option("--atol", diff_.atol, "The absolute error to allow")
+        ->check(CLI::NonNegativeNumber);
+    parser.add_option("--rtol", diff_.rtol, "The error to allow, as a share of B's value")
+        ->check(CLI::NonNegativeNumber);
+    parser.add_flag("--json", diff_.json, "Print every tensor's result as JSON");
+    add_input_options(parser, diff_.input);
+    add_skip_unsupported(parser, diff_.input);
+    add_threads(parser);
+  }
+
+  void add_metadata() {
+    CLI::App& parser =
+        add_command("metadata", "Show or change the metadata of a safetensors file",
+                    "model.safetensors --set format=pt --remove draft", metadata, metadata_);
+    parser.add_option("FILE", metadata_.file, "A file or a model's folder")->required();
+    add_each(parser, "--get", "KEY", "Print only this key's value", [&](const std::string& key) {
+      if (std::exchange(metadata_.get, key))
+        fail(ErrorCode::invalid_argument, "give one key, or none for all");
+    });
+    add_each(parser, "--remove", "KEY", "Remove a key; may be repeated",
+             [&](const std::string& key) { metadata_.changes[key].reset(); });
+    add_each(parser, "--set", "KEY=VALUE", "Set a key; may be repeated",
+             [&](const std::string& pair) {
+               auto [key, value] = split_pair(pair);
+               metadata_.changes[key] = std::move(value);
+             });
+    parser.add_flag("--json", metadata_.json, "Print as JSON");
+    add_input_options(parser, metadata_.input);
+  }
+
+  CLI::App app_{"Store, load, convert and check model weights.", "tensorkeep"};
   std::function<int()> chosen_;
   unsigned threads_ = 0;
   InspectArguments inspect_;
   VerifyArguments verify_;
+  ConvertArguments convert_;
+  ScanArguments scan_;
+  DiffArguments diff_;
+  MetadataArguments metadata_;
 };
 
 }  // namespace

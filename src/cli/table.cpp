@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+
 namespace tensorkeep::cli {
 namespace {
 
@@ -34,6 +38,31 @@ std::string format_table(const std::vector<TableRow>& rows, std::string_view ali
     text += '\n';
   }
   return text;
+}
+
+std::string section(std::string_view title, std::vector<TableRow> rows, std::string_view alignment,
+                    std::size_t shown, std::string_view option) {
+  if (rows.empty()) return "";
+  std::string rest;
+  if (rows.size() > shown) {
+    rest =
+        fmt::format("  ... and {} more; {} lists them\n", with_commas(rows.size() - shown), option);
+    rows.resize(shown);
+  }
+  return fmt::format("\n{}\n{}{}", title, format_table(rows, alignment), rest);
+}
+
+std::string skipped_section(const std::vector<Skipped>& skipped, std::size_t shown,
+                            std::string_view option) {
+  std::vector<TableRow> rows;
+  rows.reserve(skipped.size());
+  // Tensors come first, so that a long list cannot hide them.
+  for (const bool is_tensor : {true, false}) {
+    for (const Skipped& entry : skipped) {
+      if (entry.is_tensor == is_tensor) rows.push_back({abbreviate(entry.name), entry.reason});
+    }
+  }
+  return section("left out", std::move(rows), "<<", shown, option);
 }
 
 }  // namespace tensorkeep::cli

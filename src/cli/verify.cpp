@@ -22,8 +22,8 @@ class DiscardingSink final : public Sink {
   }
 };
 
-int verify_one(const std::string& path) {
-  const Checkpoint checkpoint = tensorkeep::open(path);
+int verify_one(const std::string& path, const OpenOptions& options) {
+  const Checkpoint checkpoint = tensorkeep::open(path, options);
   DiscardingSink sink;
   const Stats stats = transfer(checkpoint, sink);
   print(fmt::format("{}: ok ({}, {})\n", printable(path),
@@ -36,7 +36,8 @@ int verify_one(const std::string& path) {
 int verify(const VerifyArguments& arguments) {
   int status = exit_success;
   for (const std::string& path : arguments.files) {
-    if (report_errors([&] { return verify_one(path); }) != exit_success) status = exit_failure;
+    if (report_errors([&] { return verify_one(path, arguments.input); }) != exit_success)
+      status = exit_failure;
   }
   return status;
 }

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
+
+#include "base/text.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -12,6 +13,7 @@ using namespace std::string_view_literals;
 struct Signature {
   std::string_view magic;
   std::string_view kind;
+  bool can_convert = true;
 };
 
 constexpr auto weight_formats = std::to_array<Signature>({
@@ -20,17 +22,15 @@ constexpr auto weight_formats = std::to_array<Signature>({
     {"\x80\x03", "a Python pickle"},
     {"\x80\x04", "a Python pickle"},
     {"\x80\x05", "a Python pickle"},
-    {"GGUF", "a GGUF file"},
+    {"GGUF", "a GGUF file", false},
     {"\x93NUMPY", "a NumPy .npy file"},
-    {"\x89HDF", "an HDF5 file"},
+    {"\x89HDF", "an HDF5 file", false},
 });
 
 std::string lower_case_text(std::string_view start) {
   if (start.starts_with("\xEF\xBB\xBF")) start.remove_prefix(3);
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(" \t\r\n")));
-  std::string text(start);
-  for (char& each : text) each = static_cast<char>(std::tolower(static_cast<unsigned char>(each)));
-  return text;
+  return lower_case(start);
 }
 
 }  // namespace
@@ -43,10 +43,12 @@ std::optional<std::string> describe_impostor(std::string_view start) {
     return "it starts with zeros, as an unfinished download or save does. Download or save it "
            "again";
   }
-  for (const auto& [magic, kind] : weight_formats) {
+  for (const auto& [magic, kind, can_convert] : weight_formats) {
     if (start.starts_with(magic)) {
-      return "this is " + std::string(kind) +
-             ", not safetensors. Convert it, or get the model's safetensors file";
+      return "this is " + std::string(kind) + ", not safetensors. " +
+             (can_convert
+                  ? "Convert it with `tensorkeep convert`, or read it with `tensorkeep.open`"
+                  : "Get the model's safetensors file");
     }
   }
   if (start.starts_with("\x1F\x8B")) return "this is a gzip archive. Decompress it first";

@@ -135,8 +135,11 @@ Checkpoint join_shards(const ShardIndex& index, const std::vector<Checkpoint>& s
     if (!joined.metadata) joined.metadata.emplace();
     joined.metadata->insert(shard.metadata->begin(), shard.metadata->end());
   }
+  // A pickled shard may hold other values than tensors, and its index then lists them.
+  std::set<std::string_view> explained;
+  for (const Skipped& entry : joined.skipped) explained.insert(entry.name);
   for (const auto& [name, shard] : index.weight_map) {
-    if (joined.tensors.find(name) != nullptr) continue;
+    if (joined.tensors.find(name) != nullptr || explained.contains(name)) continue;
     throw make_error(ErrorCode::corrupt,
                      "the index puts it in {}, which does not hold it. The files are from "
                      "different saves; download them again",

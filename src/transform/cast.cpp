@@ -9,6 +9,7 @@
 #include "base/memory.hpp"
 #include "base/runs.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transform/cast_losses.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -17,10 +18,11 @@ constexpr std::uint64_t strip_bytes = mib;
 
 class CastTensor final : public Tensor::Impl {
  public:
-  CastTensor(Tensor input, DType dtype)
+  CastTensor(Tensor input, DType dtype, std::shared_ptr<CastLosses> losses)
       : Impl({dtype, input.shape()}),
         input_(std::move(input)),
-        in_size_(dtype_bits(input_.dtype()) / 8) {}
+        in_size_(dtype_bits(input_.dtype()) / 8),
+        losses_(std::move(losses)) {}
 
   void read(const Box& box, std::span<std::byte> out) const override {
     const auto read_strip = [&](std::uint64_t first, std::span<std::byte> strip) {
@@ -54,6 +56,7 @@ class CastTensor final : public Tensor::Impl {
   void convert(std::span<const std::byte> in, std::span<std::byte>& out) const {
     const std::size_t count = in.size() / in_size_;
     cast_elements(input_.dtype(), in.data(), type().dtype, out.data(), count);
+    if (losses_) count_losses(input_.dtype(), in.data(), type().dtype, count, *losses_);
     out = out.subspan(count * dtype_bits(type().dtype) / 8);
   }
 
@@ -71,6 +74,7 @@ class CastTensor final : public Tensor::Impl {
 
   Tensor input_;
   std::uint64_t in_size_;
+  std::shared_ptr<CastLosses> losses_;
 };
 
 void check_castable(DType dtype) {
@@ -120,11 +124,13 @@ class ScaleFinder {
 
 }  // namespace
 
-Tensor cast(const Tensor& tensor, DType dtype) {
+Tensor cast(const Tensor& tensor, DType dtype) { return counting_cast(tensor, dtype, nullptr); }
+
+Tensor counting_cast(const Tensor& tensor, DType dtype, std::shared_ptr<CastLosses> losses) {
   if (tensor.dtype() == dtype) return tensor;
   check_castable(tensor.dtype());
   check_castable(dtype);
-  return Tensor(std::make_shared<CastTensor>(tensor, dtype));
+  return Tensor(std::make_shared<CastTensor>(tensor, dtype, std::move(losses)));
 }
 
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selector) {

@@ -4,6 +4,7 @@ import hashlib
 import json
 
 import pytest
+import safetensors
 
 import tensorkeep
 from support import SHARED, flat_bytes, run_cli
@@ -42,3 +43,18 @@ def test_a_real_sharded_model_gives_the_expected_tensors():
 def test_every_real_file_passes_verify():
     done = run_cli("verify", *(CORPUS / name for name in FILES))
     assert (done.returncode, done.stdout.count(": ok")) == (0, len(FILES))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in EXPECTED if name.startswith(("torch/", "numpy/"))]
+)
+def test_a_real_file_of_another_format_converts(name, path):
+    assert run_cli("convert", CORPUS / name, path).returncode == 0
+    with safetensors.safe_open(path, "pt") as file:
+        found = [
+            [key, file.get_slice(key).get_dtype(), list(tensor.shape), digest(tensor)]
+            for key, tensor in file.get_tensors().items()
+        ]
+    # A bare tensor has no name. Every other hint at one is kept to.
+    expected = [[key or "tensor", *rest] for key, *rest in EXPECTED[name]["tensors"]]
+    assert [row for row in expected if row not in found] == []

@@ -1,0 +1,70 @@
+#include "tensorkeep/convert.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/text.hpp"
+#include "errors.hpp"
+#include "interpreter.hpp"
+#include "tensorkeep/shards.hpp"
+
+namespace tensorkeep::python {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+ConvertOptions options_of(const nb::dict& given) {
+  ConvertOptions options{.input = open_options_of(given),
+                         .root = nb::cast<std::string>(given["root"]),
+                         .include = nb::cast<Texts>(given["include"]),
+                         .exclude = nb::cast<Texts>(given["exclude"]),
+                         .tied = nb::cast<bool>(given["drop_tied"]) ? Tied::drop : Tied::keep,
+                         .metadata = metadata_of(given["metadata"]).value_or(Metadata()),
+                         .dry_run = nb::cast<bool>(given["dry_run"]),
+                         .force = nb::cast<bool>(given["force"]),
+                         .durable = nb::cast<bool>(given["durable"]),
+                         .transfer = interruptible()};
+  for (auto& [from, to] :
+       nb::cast<std::vector<std::pair<std::string, std::string>>>(given["rename"])) {
+    options.rename.push_back({std::move(from), std::move(to)});
+  }
+  if (!given["dtype"].is_none()) options.dtype = dtype_named(given["dtype"]);
+  if (const auto size = nb::cast<std::optional<std::string>>(given["max_shard_size"])) {
+    options.max_shard_bytes = parse_size(*size);
+  }
+  return options;
+}
+
+nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& given) {
+  const ConvertOptions options = options_of(given);
+  const std::filesystem::path from = path_of(input);
+  const std::filesystem::path to = path_of(output);
+  const ConvertReport report = without_gil([&] { return convert(from, to, options); });
+
+  nb::list tensors;
+  for (const ConvertedTensor& each : report.tensors) {
+    tensors.append(nb::make_tuple(each.name, each.input_name, to_str(dtype_name(each.type.dtype)),
+                                  nb::tuple(to_list(each.type.shape)), each.overflowed,
+                                  each.underflowed));
+  }
+  nb::dict result;
+  result["format"] = report.format;
+  result["tensors"] = tensors;
+  result["nbytes"] = report.bytes;
+  result["skipped"] = to_python(report.skipped);
+  result["deselected"] = report.deselected;
+  result["copied"] = to_printable_list(report.copied);
+  result["unsafe_imports"] = to_printable_list(report.unsafe_imports);
+  return result;
+}
+
+}  // namespace
+
+void bind_convert(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("convert", convert_files, "input"_a.none(), "output"_a.none(), "options"_a);
+}
+
+}  // namespace tensorkeep::python

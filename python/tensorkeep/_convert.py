@@ -1,0 +1,102 @@
+"""Converting any checkpoint to safetensors."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tensorkeep import _dtypes, _native
+from tensorkeep._checkpoint import open_options
+from tensorkeep._typing import Metadata, Path
+
+
+class ConvertedTensor(NamedTuple):
+    name: str
+    input_name: str
+    dtype: str
+    shape: tuple[int, ...]
+    #: Finite values that the cast found too large for the dtype.
+    overflowed: int
+    #: Values that the cast turned into zero.
+    underflowed: int
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    #: Of the input.
+    format: str
+    tensors: list[ConvertedTensor]
+    nbytes: int
+    #: What the input holds and the output does not, and why.
+    skipped: dict[str, str]
+    #: How many tensors the options left out.
+    deselected: int
+    #: The files that were copied beside the weights.
+    copied: list[str]
+    #: What unpickling the input would import that is not known to be harmless.
+    unsafe_imports: list[str]
+
+
+def _globs(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _warn(input: Path, report: ConvertReport) -> None:
+    if report.unsafe_imports:
+        warnings.warn(
+            f"Unpickling {os.fsdecode(input)!r} would import code that is not known to be "
+            f"harmless: {', '.join(report.unsafe_imports[:8])}. None of it was run",
+            stacklevel=3,
+        )
+    if lossy := [each for each in report.tensors if each.overflowed]:
+        warnings.warn(
+            f"The cast pushed {sum(each.overflowed for each in lossy)} values out of range, in "
+            f"{len(lossy)} tensors such as {lossy[0].name!r}",
+            stacklevel=3,
+        )
+
+
+def convert(
+    input: Path,
+    output: Path,
+    *,
+    dtype: object = None,
+    root: str | None = None,
+    include: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    rename: Mapping[str, str] | None = None,
+    tied: Literal["keep", "drop"] = "keep",
+    max_shard_size: int | str | None = None,
+    metadata: Metadata = None,
+    format: str | None = None,
+    skip_unsupported: bool = False,
+    max_bytes: int | str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    durable: bool = True,
+) -> ConvertReport:
+    """Write anything that `open` takes as a safetensors file or folder, in fixed memory.
+
+    No code in the input is run. The options are those of `tensorkeep convert`.
+    """
+    if tied not in ("keep", "drop"):
+        raise ValueError(f"tied must be 'keep' or 'drop', not {tied!r}")
+    options = open_options(format, skip_unsupported, max_bytes) | {
+        "dtype": None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype)),
+        "root": root or "",
+        "include": _globs(include),
+        "exclude": _globs(exclude),
+        "rename": list(dict(rename or {}).items()),
+        "drop_tied": tied == "drop",
+        "max_shard_size": None if max_shard_size is None else str(max_shard_size),
+        "metadata": metadata,
+        "dry_run": bool(dry_run),
+        "force": bool(force),
+        "durable": bool(durable),
+    }
+    fields = _native.convert(input, output, options)
+    fields["tensors"] = [ConvertedTensor(*row) for row in fields["tensors"]]
+    report = ConvertReport(**fields)
+    _warn(input, report)
+    return report

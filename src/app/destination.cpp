@@ -1,0 +1,122 @@
+#include "app/destination.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "io/output_folder.hpp"
+#include "safetensors/shard_names.hpp"
+#include "tensorkeep/safetensors.hpp"
+#include "tensorkeep/shards.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The folder that the input is, or is the index of.
+std::optional<fs::path> folder_of(const fs::path& input) {
+  std::error_code ignored;
+  if (fs::is_directory(input, ignored)) return input;
+  if (is_index_name(input.filename().native())) return input.parent_path() / ".";
+  return std::nullopt;
+}
+
+}  // namespace
+
+Destination::Destination(const fs::path& input, const Model& model, fs::path output,
+                         const ConvertOptions& options, std::vector<Skipped>& skipped)
+    : output_(std::move(output)), options_(options) {
+  check_path(output_);
+  std::error_code ignored;
+  const auto folder = folder_of(input);
+  is_folder_ = fs::is_directory(output_, ignored) || !output_.has_filename() ||
+               (output_.extension() != ".safetensors" && (folder || options.max_shard_bytes));
+  check_name();
+
+  std::vector<std::string> weight_files;
+  weight_files.reserve(model.files.size());
+  for (const ModelFile& file : model.files) weight_files.push_back(fs::path(file.name).filename());
+  for (const std::string stem : {"diffusion_pytorch_model", "adapter_model"}) {
+    if (!options.max_shard_bytes && weight_files.front().starts_with(stem))
+      special_name_ = stem + ".safetensors";
+  }
+  if (is_folder_ && folder && !fs::equivalent(*folder, output_, ignored)) {
+    side_files_ = SideFiles(*folder, weight_files, options.dtype, skipped);
+  }
+  check_free();
+}
+
+void Destination::check_name() const {
+  if (output_.empty()) fail(ErrorCode::invalid_argument, "the output needs a name");
+  if (is_folder_) return;
+  constexpr auto foreign = std::to_array<std::string_view>(
+      {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".npy", ".npz", ".gguf", ".onnx", ".h5", ".json"});
+  if (options_.max_shard_bytes) {
+    throw Error(ErrorCode::invalid_argument, "shards go into a folder. Name one, not a file")
+        .in_file(output_.native());
+  }
+  if (std::ranges::find(foreign, output_.extension().native()) != foreign.end()) {
+    throw Error(ErrorCode::invalid_argument,
+                "the output is safetensors, and this names another format. End it in .safetensors")
+        .in_file(output_.native());
+  }
+}
+
+void Destination::check_free() const {
+  if (options_.force) return;
+  std::vector<fs::path> paths{output_};
+  if (is_folder_ && special_name_.empty()) {
+    paths.insert(paths.end(), {output_ / single_file_name, output_ / index_file_name});
+  } else if (is_folder_) {
+    paths.push_back(output_ / special_name_);
+  }
+  for (const std::string& name : side_files_.names()) paths.push_back(output_ / name);
+  std::error_code ignored;
+  // Shards with no index may be all that is left of a model, and a save would remove them.
+  if (is_folder_ && special_name_.empty() && fs::is_directory(output_, ignored)) {
+    for (const std::string& name : list_folder(output_)) {
+      if (shard_stem(name) == "model" && name.ends_with(".safetensors"))
+        paths.push_back(output_ / name);
+    }
+  }
+  for (const fs::path& path : paths) {
+    if (!fs::is_regular_file(path, ignored)) continue;
+    throw Error(ErrorCode::invalid_argument,
+                "it exists. Choose another output, or replace it with --force")
+        .in_file(path.native());
+  }
+}
+
+void Destination::write_weights(const Checkpoint& checkpoint,
+                                const TransferOptions& transfer) const {
+  if (!is_folder_) {
+    save(checkpoint, output_, {options_.durable, transfer});
+  } else if (special_name_.empty()) {
+    const std::uint64_t limit = options_.max_shard_bytes.value_or(ShardOptions().max_shard_bytes);
+    save_sharded(checkpoint, output_, {limit, options_.durable, transfer});
+  } else {
+    with_file(output_.native(), [&] {
+      const OutputFolder folder(output_, {.durable = options_.durable, .whole_pages = true});
+      save(checkpoint, *folder.create(special_name_, special_name_), transfer);
+    });
+  }
+}
+
+void Destination::write(const Checkpoint& checkpoint) {
+  // The last report of progress comes when the weights are written, and before they are named.
+  bool is_staged = false;
+  const auto progress = [&](std::uint64_t done, std::uint64_t total) {
+    if (total > 0 && done == total && !std::exchange(is_staged, true)) {
+      check_free();
+      side_files_.stage(output_, options_.durable);
+    }
+    if (options_.transfer.progress) options_.transfer.progress(done, total);
+  };
+  write_weights(checkpoint, {options_.transfer.threads, progress});
+  with_file(output_.native(), [&] { side_files_.commit(); });
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+#include "app/side_files.hpp"
+#include "tensorkeep/convert.hpp"
+
+namespace tensorkeep {
+
+/// Where a conversion goes: one file, or a folder with the model's other files.
+class Destination {
+ public:
+  /// Throws if something is in the way. `options` outlives it.
+  Destination(const std::filesystem::path& input, const Model& model, std::filesystem::path output,
+              const ConvertOptions& options, std::vector<Skipped>& skipped);
+
+  bool is_folder() const { return is_folder_; }
+  const std::vector<std::string>& copied() const { return side_files_.names(); }
+  void write(const Checkpoint& checkpoint);
+
+ private:
+  void check_name() const;
+  void check_free() const;
+  void write_weights(const Checkpoint& checkpoint, const TransferOptions& transfer) const;
+
+  std::filesystem::path output_;
+  const ConvertOptions& options_;
+  bool is_folder_;
+  /// The one file of weights in a folder, for libraries that do not look for "model.safetensors".
+  std::string special_name_;
+  SideFiles side_files_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,48 @@
+#include <utility>
+
+#include "app/model_folder.hpp"
+#include "base/fail.hpp"
+#include "io/file_source.hpp"
+#include "safetensors/shard_index.hpp"
+#include "tensorkeep/convert.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep {
+
+Metadata edit_metadata(const std::filesystem::path& path,
+                       const std::map<std::string, std::optional<std::string>>& changes,
+                       const TransferOptions& options) {
+  std::error_code ignored;
+  const auto file = std::filesystem::is_directory(path, ignored) ? find_model_in(path) : path;
+  const auto source = std::make_shared<FileSource>(file);
+  if (looks_like_json(*source)) {
+    throw Error(ErrorCode::unsupported,
+                "each shard has metadata of its own. Name a shard, or rewrite the model with "
+                "`convert --metadata`")
+        .in_file(file.native());
+  }
+  Checkpoint checkpoint = SafetensorsFile(source).checkpoint();
+  const Metadata old = checkpoint.metadata.value_or(Metadata());
+  Metadata metadata = old;
+  for (const auto& [key, value] : changes) {
+    if (value) {
+      metadata[key] = *value;
+    } else {
+      metadata.erase(key);
+    }
+  }
+  if (metadata == old) return metadata;
+
+  checkpoint.metadata = metadata.empty() ? std::nullopt : std::optional(metadata);
+  const auto progress = [&](std::uint64_t done, std::uint64_t total) {
+    if (options.progress) options.progress(done, total);
+    // Otherwise the old tensors would replace a newer save.
+    if (done == total && !source->is_still_at(file)) {
+      fail(ErrorCode::unavailable, "it was replaced meanwhile, and is left so. Try again");
+    }
+  };
+  save(checkpoint, file, {.transfer = {options.threads, progress}});
+  return metadata;
+}
+
+}  // namespace tensorkeep

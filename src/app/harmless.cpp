@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <array>
+
+#include "app/formats.hpp"
+#include "base/dtype_names.hpp"
+
+namespace tensorkeep {
+namespace {
+
+// Whole names only: a module that is harmless itself still has `os` or `eval` among its attributes.
+// Not `torch.storage._load_from_bytes`, which unpickles its argument with no restriction.
+constexpr auto harmless = std::to_array<std::string_view>({
+    "_codecs.encode",
+    "argparse.Namespace",
+    "builtins.bytearray",
+    "builtins.bytes",
+    "builtins.complex",
+    "builtins.dict",
+    "builtins.float",
+    "builtins.frozenset",
+    "builtins.int",
+    "builtins.list",
+    "builtins.set",
+    "builtins.slice",
+    "builtins.tuple",
+    "collections.Counter",
+    "collections.OrderedDict",
+    "collections.defaultdict",
+    "numpy._core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy._core.numeric._frombuffer",
+    "numpy.dtype",
+    "torch.Size",
+    "torch.Tensor",
+    "torch.device",
+    "torch.nn.parameter.Parameter",
+    "torch._tensor._rebuild_from_type_v2",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+    "torch._utils._rebuild_device_tensor_from_numpy",
+    "torch._utils._rebuild_meta_tensor_no_storage",
+    "torch._utils._rebuild_nested_tensor",
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_parameter_with_state",
+    "torch._utils._rebuild_qtensor",
+    "torch._utils._rebuild_sparse_tensor",
+    "torch._utils._rebuild_tensor",
+    "torch._utils._rebuild_tensor_v2",
+    "torch._utils._rebuild_tensor_v3",
+    "torch.serialization._get_layout",
+    "torch.storage.UntypedStorage",
+    "torch.complex128",
+    "torch.float4_e2m1fn_x2",
+    "torch.per_channel_affine",
+    "torch.per_tensor_affine",
+});
+
+constexpr auto element_types = std::to_array<std::string_view>(
+    {"BFloat16", "Bool", "Byte", "Char", "ComplexDouble", "ComplexFloat", "Double", "Float", "Half",
+     "Int", "Long", "QInt32", "QInt8", "QUInt2x4", "QUInt4x2", "QUInt8", "Short"});
+
+/// Such as `torch.float32` and `torch.FloatStorage`.
+bool is_torch_type(std::string_view name) {
+  if (!name.starts_with("torch.")) return false;
+  name.remove_prefix(name.find('.') + 1);
+  return from_framework_name(name) ||
+         std::ranges::any_of(element_types, [&](std::string_view type) {
+           return name.starts_with(type) &&
+                  (name.substr(type.size()) == "Storage" || name.substr(type.size()) == "Tensor");
+         });
+}
+
+}  // namespace
+
+bool is_harmless(std::string_view name, const pickle::Import& use) {
+  if (use.changed) return false;
+  const std::string modern = pickle::modern_name(name);
+  // Called, it can lay an array of objects over bytes from the file.
+  if (modern == "numpy.ndarray") return !use.called;
+  return is_torch_type(modern) || std::ranges::find(harmless, modern) != harmless.end();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,171 @@
+#include "tensorkeep/scan.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <limits>
+
+#include "app/formats.hpp"
+#include "app/model_folder.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "containers/npy.hpp"
+#include "containers/tar.hpp"
+#include "containers/zip.hpp"
+#include "formats/numpy/arrays.hpp"
+#include "io/folder.hpp"
+#include "io/output_folder.hpp"
+#include "safetensors/shard_index.hpp"
+#include "safetensors/shard_names.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Where NumPy would start to unpickle. A type can be spelled in more ways than the header's
+/// reader knows, so any type but a plain one counts if a pickle's first bytes follow.
+std::optional<std::uint64_t> pickle_in_npy(const SourcePtr& source) {
+  const NpyHeader header = read_npy_header(source);
+  if (header.is_pickled) return header.data_offset;
+  if (numpy::holds_numbers(header.descr)) return std::nullopt;
+  const std::string start = peek(*source, header.data_offset, 2);
+  const bool has_magic = start.size() == 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+  return has_magic ? std::optional(header.data_offset) : std::nullopt;
+}
+
+/// Goes on after a fault: a loader runs whatever comes before it, and may never meet it.
+class Scanner {
+ public:
+  explicit Scanner(SourcePtr source) : source_(std::move(source)) {
+    report_.file = source_->name();
+  }
+
+  ScanReport run() {
+    attempt([&] {
+      const Format& format = find_format(source_, "");
+      report_.format = format.name;
+      format.import(source_, found_);
+    });
+    attempt([&] {
+      const std::string start = peek(*source_, 0, tar_block_bytes);
+      if (is_zip(start)) return read_members();
+      if (const auto offset = is_npy(start) ? pickle_in_npy(source_) : std::nullopt) {
+        Cursor cursor(source_, *offset);
+        pickle::read(cursor, found_.imports());
+      }
+      read_as_pickle();
+      // `torch.load` tries tar first, whatever else the file is.
+      if (is_tar(start)) import_torch(source_, found_);
+    });
+    if (!report_.error.empty() && report_.format == "safetensors") report_.format.clear();
+    for (const auto& [name, use] : found_.imports()) {
+      report_.imports.push_back({name, use.called, is_harmless(name, use), use.where});
+    }
+    return std::move(report_);
+  }
+
+ private:
+  template <class Work>
+  void attempt(const Work& work) {
+    try {
+      with_file(report_.file, work);
+    } catch (const Error& error) {
+      if (report_.error.empty()) report_.error = error.message();
+    }
+  }
+
+  /// `pickle.load` does not ask what a file is, and a file can be two things at once.
+  void read_as_pickle() {
+    if (report_.format == "pickle") return;
+    pickle::Imports imports;
+    try {
+      Cursor cursor(source_);
+      pickle::read(cursor, imports);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::io) throw;
+    }
+    // Other formats spell an import by chance, but never one that could succeed.
+    const auto is_in_name = [](unsigned char each) {
+      return std::isalnum(each) != 0 || each == '_' || each == '.';
+    };
+    std::erase_if(imports,
+                  [&](const auto& entry) { return !std::ranges::all_of(entry.first, is_in_name); });
+    found_.imports().merge(imports);
+  }
+
+  void read_members() {
+    const Zip zip(source_);
+    for (const ZipEntry& entry : zip.entries()) {
+      attempt([&] { read_member(lower_case(entry.name), zip.open(entry)); });
+    }
+  }
+
+  void read_member(const std::string& name, const std::shared_ptr<const ZipMember>& member) {
+    if (name.ends_with(".py")) {
+      found_.imports().emplace("<code in the archive>",
+                               pickle::Import{true, false, member->name()});
+    }
+    std::optional<std::uint64_t> start;
+    if (name.ends_with("pkl") || name.ends_with(".pickle")) {
+      start = 0;
+    } else if (is_npy(peek(*member, 0, 6))) {
+      start = with_file(member->name(), [&] { return pickle_in_npy(member); });
+    }
+    if (!start) return;
+    Cursor cursor(member, *start);
+    pickle::read(cursor, found_.imports());
+    member->verify();
+  }
+
+  SourcePtr source_;
+  Collector found_{std::numeric_limits<std::uint64_t>::max()};
+  ScanReport report_;
+};
+
+std::vector<SourcePtr> files_at(const fs::path& path) {
+  const SourcePtr file = open_file(path);
+  if (!is_index_name(path.filename().native())) return {file};
+  const auto folder = local_folder(path.parent_path());
+  std::vector<SourcePtr> shards;
+  for (const std::string& name : read_shard_index(*file).shards())
+    shards.push_back(folder->open(name));
+  return shards;
+}
+
+}  // namespace
+
+bool ScanReport::is_harmless() const {
+  return error.empty() && std::ranges::all_of(imports, &PickleImport::harmless);
+}
+
+ScanReport scan(const std::shared_ptr<const Source>& source) { return Scanner(source).run(); }
+
+std::vector<ScanReport> scan(const fs::path& path) {
+  std::vector<ScanReport> reports;
+  const auto add = [&](const fs::path& file) {
+    try {
+      for (const SourcePtr& source : with_file(file.native(), [&] { return files_at(file); })) {
+        const bool is_new =
+            std::ranges::find(reports, source->name(), &ScanReport::file) == reports.end();
+        if (is_new) reports.push_back(scan(source));
+      }
+    } catch (const Error& error) {
+      reports.push_back({.file = file.native(), .error = error.message()});
+    }
+  };
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) {
+    add(path);
+    return reports;
+  }
+  for (const std::string& name : list_folder(path)) {
+    if (is_weights_name(name)) add(path / name);
+  }
+  if (reports.empty()) {
+    reports.push_back({.file = path.native(),
+                       .error = printable(path.native()) + ": the folder holds no weights"});
+  }
+  return reports;
+}
+
+}  // namespace tensorkeep

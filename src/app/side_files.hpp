@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/output.hpp"
+
+namespace tensorkeep {
+
+/// The files of a model's folder that are not weights: its config, its tokenizer and so on.
+class SideFiles {
+ public:
+  SideFiles() = default;
+  /// What is not copied is added to `skipped`. With a `dtype`, the config is made to say it.
+  SideFiles(std::filesystem::path folder, const std::vector<std::string>& weight_files,
+            std::optional<DType> dtype, std::vector<Skipped>& skipped);
+
+  const std::vector<std::string>& names() const { return names_; }
+  /// Writes copies that have no names yet.
+  void stage(const std::filesystem::path& target, bool durable);
+  void commit();
+
+ private:
+  std::filesystem::path folder_;
+  std::optional<DType> dtype_;
+  std::vector<std::string> names_;
+  std::vector<std::unique_ptr<Output>> staged_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,66 @@
+#include "cli/progress.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace tensorkeep::cli {
+namespace {
+
+constexpr std::array stopping_signals{SIGINT, SIGTERM, SIGHUP};
+std::atomic<int> caught_signal{0};
+
+void note_signal(int number) { caught_signal = number; }
+
+void handle_signals(void (*handler)(int)) {
+  for (const int number : stopping_signals) {
+    struct sigaction action{};
+    // One that is ignored, as under nohup, stays so.
+    if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+    action.sa_handler = handler;
+    action.sa_flags = static_cast<int>(SA_RESETHAND);  // a second one kills at once
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+}  // namespace
+
+Progress::Progress() : on_terminal_(::isatty(STDERR_FILENO) != 0) { handle_signals(note_signal); }
+
+Progress::~Progress() {
+  handle_signals(SIG_DFL);
+  if (next_update_ != start_) std::fputs("\r\x1b[K", stderr);
+}
+
+TransferOptions Progress::options() {
+  return {.progress = [this](std::uint64_t done, std::uint64_t total) {
+    if (caught_signal != 0) fail(ErrorCode::cancelled, "interrupted");
+    if (on_terminal_ && total > 0) show(done, total);
+  }};
+}
+
+void Progress::show(std::uint64_t done, std::uint64_t total) {
+  const Clock::time_point now = Clock::now();
+  if (done == 0 || (now < next_update_ && done < total)) return;
+  next_update_ = now + std::chrono::milliseconds(100);
+  const double rate =
+      static_cast<double>(done) / std::chrono::duration<double>(now - start_).count();
+  const auto left = static_cast<std::uint64_t>(static_cast<double>(total - done) / rate + 0.99);
+  const std::string line = fmt::format(
+      "\r{:3.0f}%  {} of {}  {}/s  {}:{:02} left\x1b[K",
+      100.0 * static_cast<double>(done) / static_cast<double>(total), format_bytes(done),
+      format_bytes(total), format_bytes(static_cast<std::uint64_t>(rate)), left / 60, left % 60);
+  std::fputs(line.c_str(), stderr);
+}
+
+void end_if_interrupted() {
+  if (caught_signal != 0) std::raise(caught_signal);
+}
+
+}  // namespace tensorkeep::cli

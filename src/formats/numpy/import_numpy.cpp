@@ -1,0 +1,68 @@
+#include <map>
+
+#include "base/fail.hpp"
+#include "containers/npy.hpp"
+#include "containers/zip.hpp"
+#include "formats/importers.hpp"
+#include "formats/numpy/arrays.hpp"
+#include "formats/pickle/walk.hpp"
+#include "formats/views.hpp"
+
+namespace tensorkeep {
+namespace {
+
+void import_array(const SourcePtr& source, const std::shared_ptr<const ZipMember>& member,
+                  const std::string& name, Collector& out) {
+  const NpyHeader header = read_npy_header(source);
+  if (header.is_pickled) {
+    Cursor cursor(source, header.data_offset);
+    const pickle::Graph graph = pickle::read(cursor, out.imports());
+    if (member) member->verify();
+    collect_tensors(graph, name, {}, out);
+  } else if (numpy::holds_numbers(header.descr)) {
+    out.add(name, [&] {
+      return with_crc_check(numpy::dense_array(numpy::element_of(header.descr), header.shape,
+                                               header.fortran_order, source, header.data_offset),
+                            member, header.data_offset);
+    });
+  } else {
+    out.skip(name,
+             header.descr.empty() ? "an array of records" : "an array of text, dates or raw bytes");
+  }
+}
+
+}  // namespace
+
+void import_npy(const SourcePtr& source, Collector& out) { import_array(source, nullptr, "", out); }
+
+void import_npz(const SourcePtr& source, Collector& out) {
+  constexpr std::string_view suffix = ".npy";
+  const Zip zip(source);
+  // Where a name repeats, NumPy takes the last.
+  std::map<std::string_view, const ZipEntry*> last;
+  for (const ZipEntry& entry : zip.entries()) last[entry.name] = &entry;
+
+  bool has_arrays = zip.entries().empty();
+  for (const ZipEntry& entry : zip.entries()) {
+    if (entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/")) continue;
+    if (last[entry.name] != &entry) {
+      out.skip(entry.name, "a later member has the same name");
+    } else if (entry.name.ends_with(suffix)) {
+      has_arrays = true;
+      const std::string name = entry.name.substr(0, entry.name.size() - suffix.size());
+      with_tensor(name, [&] {
+        const auto member = zip.open(entry);
+        with_file(member->name(), [&] { import_array(member, member, name, out); });
+      });
+    } else {
+      out.skip(entry.name, "a member that is not an array");
+    }
+  }
+  if (!has_arrays) {
+    fail(ErrorCode::unsupported,
+         "this zip archive is neither a PyTorch checkpoint nor a NumPy .npz. If it holds one, "
+         "unpack it");
+  }
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "formats/pickle/values.hpp"
+#include "tensorkeep/tensor.hpp"
+
+namespace tensorkeep::numpy {
+
+/// Whether a value is an array of numbers, be they of a dtype that can be read or not.
+bool is_numeric_array(pickle::Value value);
+Tensor pickled_array(pickle::Value value, pickle::ByteStrings& strings);
+
+struct ObjectArray {
+  /// A list, in row-major order.
+  pickle::Value items;
+  bool is_scalar;
+};
+std::optional<ObjectArray> as_object_array(pickle::Value value);
+
+}  // namespace tensorkeep::numpy

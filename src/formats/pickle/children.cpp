@@ -1,0 +1,214 @@
+#include "formats/pickle/children.hpp"
+
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "formats/numpy/pickled_arrays.hpp"
+#include "formats/pickle/values.hpp"
+
+namespace tensorkeep::pickle {
+namespace {
+
+constexpr std::size_t max_key_bytes = 4 * kib;
+
+/// As Python's `str`, for the keys that people use; empty for any other.
+std::optional<std::string> scalar_text(Value key) {
+  if (key.kind() == Kind::none) return "None";
+  if (key.kind() == Kind::boolean) return key.integer() == 0 ? "False" : "True";
+  if (const auto number = key.integer()) return std::to_string(*number);
+  if (!key.is_string() && key.kind() != Kind::number) return std::nullopt;
+  if (!key.text().empty() && key.text().size() <= max_key_bytes) return std::string(key.text());
+  const std::string text = peek(*key.as_source(), 0, max_key_bytes + 1);
+  if (text.size() <= max_key_bytes) return text;
+  fail(ErrorCode::limit_exceeded, "a key has more than {} bytes", with_commas(max_key_bytes));
+}
+
+std::string key_text(Value key, std::size_t position) {
+  if (auto text = scalar_text(key)) return std::move(*text);
+  if (key.kind() != Kind::tuple || key.size() == 0 || key.size() > 8)
+    return std::to_string(position);
+  std::string joined;
+  for (std::size_t index = 0; index < key.size(); ++index) {
+    joined += (index > 0 ? "." : "") + scalar_text(key[index]).value_or(std::to_string(position));
+  }
+  return joined;
+}
+
+bool is_mapping_class(Value value) {
+  const std::string maker = maker_of(value);
+  return maker == "collections.OrderedDict" || maker == "collections.defaultdict" ||
+         maker == "collections.Counter" || maker == "builtins.dict";
+}
+
+class ChildList {
+ public:
+  std::vector<Child> take() { return std::move(children_); }
+
+  void add_unnamed(Value value) {
+    if (value.kind() != Kind::none) children_.push_back({std::nullopt, value});
+  }
+
+  void add_items(Value value) {
+    for (std::size_t index = 0; index < value.size(); ++index) {
+      children_.push_back({std::to_string(index), value[index]});
+    }
+  }
+
+  void add_pairs(Value value) {
+    // Python 2 gives an OrderedDict its pairs as an argument.
+    const Value given = value.arguments()[0];
+    for (std::size_t index = 0; is_mapping_class(value) && index < given.size(); ++index) {
+      add_pair(given[index][0], given[index][1]);
+    }
+    if (is_mapping_class(value) && given.kind() == Kind::dict) add_pairs(given);
+    for (std::size_t index = 0; index < value.pair_count(); ++index) {
+      add_pair(value.key(index), value.value(index));
+    }
+  }
+
+ private:
+  void add_pair(Value key, Value value) {
+    std::string name = key_text(key, children_.size());
+    if (key.kind() == Kind::text || key.kind() == Kind::bytes || key.kind() == Kind::integer) {
+      // As in Python, a key that is set twice keeps the later value.
+      const auto [earlier, is_new] =
+          positions_.emplace(std::pair(key.kind(), name), children_.size());
+      if (!is_new) {
+        children_[earlier->second].value = value;
+        return;
+      }
+    }
+    children_.push_back({std::move(name), value});
+  }
+
+  std::vector<Child> children_;
+  std::map<std::pair<Kind, std::string>, std::size_t> positions_;
+};
+
+std::vector<Child> pairs_of(Value value) {
+  ChildList list;
+  list.add_pairs(value);
+  return list.take();
+}
+
+std::set<std::string_view> names_in(Value set) {
+  const Value items = set.kind() == Kind::object ? set.arguments()[0] : set;
+  std::set<std::string_view> names;
+  for (std::size_t index = 0; index < items.size(); ++index) names.insert(items[index].text());
+  return names;
+}
+
+std::vector<Child> module_children(Value module) {
+  const std::vector<Child> attributes = pairs_of(module.state());
+  std::set<std::string_view> transient;
+  for (const Child& each : attributes) {
+    if (each.name == "_non_persistent_buffers_set") transient = names_in(each.value);
+  }
+  std::vector<Child> children;
+  for (const Child& each : attributes) {
+    if (each.name == "_parameters" || each.name == "_buffers" || each.name == "_modules") {
+      for (Child& inner : pairs_of(each.value)) {
+        inner.is_state = each.name != "_buffers" || !transient.contains(inner.name.value_or(""));
+        if (inner.value.kind() != Kind::none) children.push_back(std::move(inner));
+      }
+    } else {
+      // Quantized modules put their packed weights into the state dict themselves.
+      children.push_back({each.name, each.value, each.name == "_packed_params"});
+    }
+  }
+  return children;
+}
+
+void add_object(Value object, ChildList& list) {
+  const std::string maker = maker_of(object);
+  const Value arguments = object.arguments();
+  if (maker == "copyreg._reconstructor") {
+    list.add_unnamed(arguments[2]);
+  } else if (maker.starts_with("torch.jit._pickle.")) {
+    list.add_unnamed(arguments[0]);
+  } else if (!is_mapping_class(object)) {
+    list.add_items(arguments);
+  }
+  list.add_pairs(object.keywords());
+  list.add_items(object);
+  list.add_pairs(object);
+
+  const Value state = object.state();
+  const bool has_slots = state.kind() == Kind::tuple && state.size() == 2 &&
+                         state[1].kind() == Kind::dict &&
+                         (state[0].kind() == Kind::dict || state[0].kind() == Kind::none);
+  if (has_slots) list.add_unnamed(state[1]);
+  list.add_unnamed(has_slots ? state[0] : state);
+}
+
+}  // namespace
+
+bool is_container(Value value) {
+  return value.is_sequence() || value.kind() == Kind::dict || value.kind() == Kind::set ||
+         is_mapping_class(value);
+}
+
+bool is_module(Value value) {
+  const Value state = value.state();
+  // A module sets these before any attribute of its own.
+  unsigned found = 0;
+  for (std::size_t index = 0; index < std::min<std::size_t>(state.pair_count(), 4096); ++index) {
+    const std::string_view key = state.key(index).text();
+    found += key == "_parameters" || key == "_buffers" || key == "_modules" ? 1 : 0;
+  }
+  return found == 3;
+}
+
+std::vector<Child> children_of(Value value) {
+  if (is_module(value)) return module_children(value);
+  ChildList list;
+  if (const auto array = numpy::as_object_array(value)) {
+    list.add_unnamed(array->is_scalar ? array->items[0] : array->items);
+  } else if (value.kind() == Kind::object) {
+    add_object(value, list);
+  } else {
+    list.add_items(value);
+    list.add_pairs(value);
+  }
+  return list.take();
+}
+
+std::string describe(Value value) {
+  const auto of = [](std::string_view kind, std::size_t count) {
+    return fmt::format("a {} of {} item{}", kind, with_commas(count), count == 1 ? "" : "s");
+  };
+  switch (value.kind()) {
+    case Kind::none:
+    case Kind::boolean:
+    case Kind::integer:
+      return "the value " + scalar_text(value).value_or("");
+    case Kind::number:
+      return "the value " + abbreviate(value.text(), 40);
+    case Kind::text:
+      return "a string";
+    case Kind::bytes:
+      return "a string of bytes";
+    case Kind::tuple:
+      return of("tuple", value.size());
+    case Kind::list:
+      return of("list", value.size());
+    case Kind::set:
+      return of("set", value.size());
+    case Kind::dict:
+      return of("dict", value.pair_count());
+    case Kind::global:
+      return "a reference to " + abbreviate(value.text(), 80);
+    default:
+      break;
+  }
+  const std::string maker = maker_of(value);
+  if (maker == "numpy._core.multiarray.scalar") return "a NumPy scalar";
+  if (maker == "numpy._core.multiarray._reconstruct") return "an array of text or objects";
+  if (maker == "_codecs.encode") return "a string of bytes";
+  return maker.empty() ? "an object" : "an object made by " + abbreviate(maker, 80);
+}
+
+}  // namespace tensorkeep::pickle

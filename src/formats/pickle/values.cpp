@@ -1,0 +1,53 @@
+#include "formats/pickle/values.hpp"
+
+#include "base/fail.hpp"
+#include "containers/pickle/literals.hpp"
+
+namespace tensorkeep::pickle {
+
+void fail_field(std::string_view field) {
+  fail(ErrorCode::corrupt, "the pickle gives it no valid {}. Download or save it again", field);
+}
+
+std::uint64_t size_from(Value value, std::string_view field) {
+  const std::int64_t size = value.integer().value_or(-1);
+  if (size < 0) fail_field(field);
+  return static_cast<std::uint64_t>(size);
+}
+
+Shape sizes_from(Value value, std::string_view field) {
+  constexpr std::size_t max_rank = 64;
+  if (maker_of(value) == "torch.Size") value = value.arguments()[0];
+  if (!value.is_sequence()) fail_field(field);
+  if (value.size() > max_rank) {
+    fail(ErrorCode::limit_exceeded, "it has {} dimensions, and the limit is {}", value.size(),
+         max_rank);
+  }
+  Shape sizes(value.size());
+  for (std::size_t d = 0; d < sizes.size(); ++d) sizes[d] = size_from(value[d], field);
+  return sizes;
+}
+
+std::shared_ptr<const Source> ByteStrings::of(Value value) {
+  const auto is_bytes_type = [](Value each) {
+    return maker_of(each) == "builtins.bytearray" || maker_of(each) == "builtins.bytes";
+  };
+  if (is_bytes_type(value) && value.arguments().size() == 1) value = value.arguments()[0];
+  if (is_bytes_type(value) && value.arguments().size() == 0) return memory_source({});
+  if (is_bytes_type(value) || maker_of(value) == "_codecs.encode") {
+    const std::string_view codec = value.arguments()[1].text();
+    if (codec != "latin1" && codec != "latin-1") fail_field("data");
+    value = value.arguments()[0];
+  }
+  if (value.kind() == Kind::persistent) {
+    fail(ErrorCode::unsupported,
+         "its data is outside the pickle. Save it without `buffer_callback`");
+  }
+  if (!value.is_string()) fail_field("data");
+  auto& made = made_[value.id()];
+  if (!made)
+    made = value.kind() == Kind::text ? latin1_bytes(value.as_source()) : value.as_source();
+  return made;
+}
+
+}  // namespace tensorkeep::pickle

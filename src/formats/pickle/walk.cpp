@@ -1,0 +1,108 @@
+#include "formats/pickle/walk.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/importers.hpp"
+#include "formats/pickle/children.hpp"
+#include "formats/pickle/structure.hpp"
+#include "formats/pickle/tensors.hpp"
+
+namespace tensorkeep {
+namespace {
+
+using pickle::Value;
+
+class Walker {
+ public:
+  Walker(const pickle::Graph& graph, std::string prefix, const torch::FindStorage& find_storage,
+         Collector& out)
+      : out_(out),
+        reader_(find_storage, out.imports()),
+        holds_tensors_(find_tensor_holders(graph)),
+        entered_(graph.nodes.size()),
+        path_(std::move(prefix)),
+        // What is shared gets a name on every path to it, and paths can multiply without end.
+        steps_left_(100'000 + 4 * graph.nodes.size()) {}
+
+  void visit(Value value, std::size_t depth) {
+    if (is_tensor(value)) {
+      out_.add(path_, [&] { return reader_.read(value); });
+    } else if (!holds_tensors_[value.id()]) {
+      out_.skip(path_, describe(value));
+    } else if (entered_[value.id()]) {
+      out_.skip(path_, "an object that is listed under another name");
+    } else {
+      enter(value, depth);
+    }
+  }
+
+ private:
+  void enter(Value value, std::size_t depth) {
+    if (depth > pickle::max_depth) pickle::fail_too_deep(path_);
+    entered_[value.id()] = true;
+    const std::vector<pickle::Child> children = children_of(value);
+    spend(children.size());
+    const std::size_t length = path_.size();
+    for (const pickle::Child& child : children) {
+      // Unnamed parts without tensors, such as a state dict's versions, are no news.
+      const bool has_tensors = holds_tensors_[child.value.id()];
+      if (!has_tensors && (!child.name || !child.is_state)) continue;
+      if (child.name) path_ += (length > 0 ? "." : "") + *child.name;
+      if (child.is_state) {
+        visit(child.value, depth + 1);
+      } else {
+        out_.skip(path_, "its module holds it outside the state dict");
+      }
+      path_.resize(length);
+    }
+    // Shared containers and modules have each of their names, as in a state dict. Other objects
+    // refer to each other freely, so they are entered once.
+    entered_[value.id()] = !is_container(value) && !is_module(value);
+  }
+
+  void spend(std::uint64_t steps) {
+    if (steps > steps_left_) {
+      throw Error(ErrorCode::limit_exceeded,
+                  "the pickle repeats its containers so often that their names would never end. "
+                  "If you trust it, load it and save only its tensors")
+          .in_tensor(path_);
+    }
+    steps_left_ -= steps;
+  }
+
+  Collector& out_;
+  pickle::TensorReader reader_;
+  std::vector<bool> holds_tensors_;
+  std::vector<bool> entered_;
+  std::string path_;
+  std::uint64_t steps_left_;
+};
+
+}  // namespace
+
+void collect_tensors(const pickle::Graph& graph, std::string prefix,
+                     const torch::FindStorage& find_storage, Collector& out) {
+  check_containers(graph, prefix);
+  Walker(graph, std::move(prefix), find_storage, out).visit({graph, graph.root}, 0);
+}
+
+void import_pickle(const SourcePtr& source, Collector& out) {
+  Cursor cursor(source);
+  collect_tensors(pickle::read(cursor, out.imports()), "", {}, out);
+  // A program may dump several objects into one file.
+  for (std::uint64_t count = 2; cursor.remaining() > 0; ++count) {
+    const std::uint64_t left = cursor.remaining();
+    std::optional<pickle::Graph> graph;
+    try {
+      graph = pickle::read(cursor, out.imports());
+    } catch (const Error& error) {
+      fail(error.code(), "{} bytes follow its pickle, and are not another. {}", with_commas(left),
+           "It is damaged, or its writer mixes pickles with other data");
+    }
+    collect_tensors(*graph, fmt::format("pickle{}", count), {}, out);
+  }
+}
+
+}  // namespace tensorkeep
