@@ -27,6 +27,8 @@ class Case:
     others: Mapping[str, Contender] = field(default_factory=dict)
     cold: bool = False
     large: bool = True
+    # Runs only when it is named.
+    on_request: bool = False
     # The interpreter of another environment.
     python: str | None = None
 

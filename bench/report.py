@@ -49,7 +49,7 @@ def table_rows(result: Result) -> str:
             _milliseconds(runs.median),
             f"{_milliseconds(min(runs.seconds))} to {_milliseconds(max(runs.seconds))}",
             f"{max(runs.peak_bytes) / 1e6:,.0f}" if runs.peak_bytes else "",
-            f"**{result.ratio:.1f}x**" if first else "",
+            f"**{result.ratio:.1f}x**" if first and result.case.peers else "",
             result.case.target if first else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
@@ -60,7 +60,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
     # The import row has a limit, not a ratio, as its target.
-    shown = [result for result in results if result.case.key != "import"]
+    shown = [result for result in results if result.case.peers and result.case.key != "import"]
     figure = Figure(figsize=(8, 0.8 + 0.32 * len(shown)), layout="constrained")
     axes = figure.subplots()
     titles = [result.case.title.replace("`", "") for result in shown]

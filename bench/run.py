@@ -60,7 +60,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(HEADING)
     results = []
-    for key in arguments.rows or CASES:
+    for key in arguments.rows or [key for key in CASES if not CASES[key].on_request]:
         results.append(run_case(CASES[key], arguments.folder, arguments.rounds))
         print(table_rows(results[-1]), flush=True)
     if arguments.chart:

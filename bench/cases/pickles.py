@@ -36,6 +36,15 @@ def llama_pickle(path: Path) -> None:
     torch.save(load_file(inputs.llama(path.parent)), path)
 
 
+@inputs.kept_as("llama-10x.bin")
+def ten_llamas(path: Path) -> None:
+    import torch
+    from safetensors.torch import load_file
+
+    # Each mapping of the file is a storage of its own, and takes no memory.
+    torch.save({copy: load_file(inputs.llama(path.parent)) for copy in range(10)}, path)
+
+
 def convert(command: list[str | Path], meter: Meter) -> Digest:
     meter.run([*command, meter.source, meter.output])
     return partial(digest_file, meter.output)
@@ -86,6 +95,17 @@ CASES = [
         partial(convert, [CLI, "convert"]),
         {"`torch.load`, `save_file`, `fsync`": partial(convert, [sys.executable, "-c", _CONVERT])},
         "4x; 128 MB",
+    ),
+    Case(
+        "convert-10x",
+        "Convert a 20 GB `.bin`, cold",
+        ten_llamas,
+        partial(convert, [CLI, "convert"]),
+        {},
+        "128 MB",
+        cold=True,
+        large=False,
+        on_request=True,
     ),
     Case(
         "load-bin",

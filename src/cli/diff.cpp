@@ -81,10 +81,10 @@ std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
     if (!each.agrees) rows.push_back({abbreviate(each.name), differences(each)});
   }
   const std::string summary = fmt::format(
-      "{}: {} of {} in common {}; the largest error is {:.4g} absolute and {:.4g} relative\n",
+      "{}: {} of {} in common agree; the largest error is {:.4g} absolute and {:.4g} relative\n",
       result.agrees() ? "equal" : "different", with_commas(result.tensors.size() - rows.size()),
-      count_of(result.tensors.size(), "tensor"), "agree",
-      largest(result, &TensorDiff::max_absolute), largest(result, &TensorDiff::max_relative));
+      count_of(result.tensors.size(), "tensor"), largest(result, &TensorDiff::max_absolute),
+      largest(result, &TensorDiff::max_relative));
   return summary + only_in(arguments.left, result.only_left) +
          only_in(arguments.right, result.only_right) +
          section("different", std::move(rows), "<<", shown_rows, "--json");

@@ -33,8 +33,9 @@ std::string format_table(const std::vector<TableRow>& rows, std::string_view ali
       const std::size_t padding = widths[column] - std::min(widths[column], width_of(row[column]));
       text.append(alignment[column] == '>' ? 2 + padding : 2, ' ');
       text += row[column];
-      if (alignment[column] == '<' && column + 1 < row.size()) text.append(padding, ' ');
+      if (alignment[column] == '<') text.append(padding, ' ');
     }
+    text.erase(text.find_last_not_of(' ') + 1);
     text += '\n';
   }
   return text;

@@ -13,7 +13,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t request_bytes = 2 * mib;
+constexpr std::uint64_t request_bytes = mib;
 constexpr std::uint64_t residency_samples = 4;
 
 bool is_resident(std::byte* page) {

@@ -108,6 +108,24 @@ def test_transformers_loads_what_save_sharded_writes(model_name, run, tmp_path):
         assert_equal(loaded, dict.fromkeys(sizes, original["logits"]))
 
 
+def test_transformers_loads_a_pickled_model_that_was_converted(model_name, run, tmp_path):
+    class_name = MODELS[model_name]
+    original = run("safetensors", "export", class_name, model_name)
+    (pickled := tmp_path / "pickled").mkdir()
+    torch.save(original["tensors"], pickled / "pytorch_model.bin")
+    shutil.copy(tmp_path / "safetensors" / "config.json", pickled)
+    code = """
+import sys
+sys.modules["torch"] = None
+import tensorkeep
+tensorkeep.convert("pickled", "keep")
+tensorkeep.convert("pickled", "drop", tied="drop", max_shard_size="100MB")
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    loaded = run("safetensors", "load_folders", class_name, tmp_path / "keep", tmp_path / "drop")
+    assert_equal(loaded, dict.fromkeys(("keep", "drop"), original["logits"]))
+
+
 @pytest.mark.parametrize("library", ["trainer", "accelerate", "peft", "diffusers", "hub"])
 def test_a_library_saves_and_loads_the_same(library, run, tmp_path):
     results = run("tensorkeep", f"with_{library}")

@@ -1,11 +1,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include <vector>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "base/workers.hpp"
+#include "containers/pickle/literals.hpp"
+#include "containers/window.hpp"
+#include "containers/zip_member.hpp"
 #include "io/file_source.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
@@ -37,7 +41,44 @@ SourcePointer open_cold(const fs::path& path) {
   return make_cold(path) ? open_file(path) : nullptr;
 }
 
+std::uint32_t crc_of(const std::string& bytes) {
+  return static_cast<std::uint32_t>(
+      crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+SourcePointer open_deflated(const fs::path& path, Faults& /*faults*/) {
+  const std::string bytes = read_file(path);
+  uLongf size = compressBound(bytes.size());
+  std::string packed(size, '\0');
+  compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
+            reinterpret_cast<const Bytef*>(bytes.data()), bytes.size(), 1);
+  // Without zlib's own header and checksum.
+  return deflated_member(memory_source(Bytes::of(packed.substr(2, size - 6))), bytes.size(),
+                         crc_of(bytes), std::make_shared<SpillFile>());
+}
+
+SourcePointer open_latin1(const fs::path& path, Faults& /*faults*/) {
+  std::string text;
+  for (const char each : read_file(path)) {
+    const auto byte = static_cast<std::uint8_t>(each);
+    if (byte >= 0x80) text += static_cast<char>(0xC0 | byte >> 6);
+    text += static_cast<char>(byte >= 0x80 ? byte & 0xBF : byte);
+  }
+  return pickle::latin1_bytes(memory_source(Bytes::of(text)));
+}
+
 const SourceKind source_kinds[] = {
+    {"Window",
+     [](const fs::path& path, Faults&) {
+       const std::string bytes = read_file(path);
+       return window(memory_source(Bytes::of("abc" + bytes + "def")), {3, bytes.size()}, "window");
+     }},
+    {"StoredMember",
+     [](const fs::path& path, Faults&) -> SourcePointer {
+       return stored_member(open_file(path), crc_of(read_file(path)));
+     }},
+    {"DeflatedMember", open_deflated},
+    {"Latin1Text", open_latin1},
     {"Memory",
      [](const fs::path& path, Faults&) { return memory_source(Bytes::of(read_file(path))); }},
     {"Mapped", [](const fs::path& path, Faults&) { return map_file(path); }},

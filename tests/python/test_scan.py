@@ -13,7 +13,7 @@ import torch
 
 import tensorkeep.torch
 from pickle_support import tensor_opcodes, text, torch_zip, zip_bytes
-from support import run_cli
+from support import entry, run_cli
 
 # Each calls `io.FileIO(marker, "w")`, which is a class, as some opcodes need.
 CALLS = {
@@ -135,6 +135,21 @@ HIDING_PLACES = {
 def test_a_payload_is_found_wherever_a_loader_would_meet_it(place, payload, marker, tmp_path):
     (tmp_path / "file").write_bytes(HIDING_PLACES[place](b"\x80\x02" + payload + b"."))
     assert "io.FileIO" in unsafe_names(tmp_path / "file")
+    assert not marker.exists()
+
+
+def test_a_payload_in_a_valid_safetensors_file_is_found(payload, marker, path):
+    # Read as a pickle, a length of 0xFF55 is an opcode that skips 255 bytes of the header. There,
+    # inside a name, another skips the rest.
+    gap = 0x20202020 + 262 - 8 - 0xFF55
+    size = gap + len(payload) + 1
+    header = json.dumps({" " * 247 + "B    ": entry("U8", [size], 0, size)}).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", 0xFF55) + header.ljust(0xFF55))
+        file.seek(gap, io.SEEK_CUR)
+        file.write(payload + b".")
+    assert tensorkeep.open(path).format == "safetensors"
+    assert unsafe_names(path) == ["io.FileIO"]
     assert not marker.exists()
 
 

@@ -73,7 +73,7 @@ class Machine {
         return binary_integer(in_.read<std::uint32_t>());
       case Op::int_text:
       case Op::long_text:
-        return text_integer(word());
+        return decimal_or_boolean(word());
       case Op::float_text:
         return out_.add_string(Kind::number, word());
       case Op::binfloat:
@@ -244,19 +244,22 @@ class Machine {
   Id persistent(Id id) { return out_.add_content(Kind::persistent, {.items = {id}}); }
   Id extension(std::uint32_t code) { return out_.add_global(fmt::format("<extension {}>", code)); }
 
-  Id text_integer(std::string text) {
-    if (text == "00" || text == "01")
-      return out_.add({Kind::boolean, false, text == "01" ? 1U : 0U});
-    if (text.ends_with('L')) text.pop_back();
+  Id decimal(std::string_view text) {
     const auto value = parse_decimal(text);
     return value ? integer(*value) : out_.add_string(Kind::number, text);
   }
 
+  Id decimal_or_boolean(std::string_view text) {
+    if (text == "00" || text == "01")
+      return out_.add({Kind::boolean, false, text == "01" ? 1U : 0U});
+    return decimal(text.substr(0, text.size() - (text.ends_with('L') ? 1 : 0)));
+  }
+
   Id binary_integer(std::uint64_t size) {
     const std::uint64_t read = std::min<std::uint64_t>(size, 32);
-    std::string text = decimal_of(in_.take(read));
+    const std::string text = decimal_of(in_.take(read));
     in_.skip(size - read);
-    return text_integer(std::move(text));
+    return decimal(text);
   }
 
   Id string(Kind kind, std::uint64_t size) {
