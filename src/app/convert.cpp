@@ -60,7 +60,7 @@ ConvertReport convert(const std::filesystem::path& input, const std::filesystem:
   }
   if (is_changed) drop_state_structure(result, report);
 
-  Destination destination(input, model, output, options, report.skipped);
+  Destination destination(input, model, report.bytes, output, options, report.skipped);
   report.copied = destination.copied();
   add_metadata(result, options.metadata, model.format == "torch" || destination.is_folder());
   if (options.dry_run) {

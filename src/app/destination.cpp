@@ -26,8 +26,9 @@ std::optional<fs::path> folder_of(const fs::path& input) {
 
 }  // namespace
 
-Destination::Destination(const fs::path& input, const Model& model, fs::path output,
-                         const ConvertOptions& options, std::vector<Skipped>& skipped)
+Destination::Destination(const fs::path& input, const Model& model, std::uint64_t bytes,
+                         fs::path output, const ConvertOptions& options,
+                         std::vector<Skipped>& skipped)
     : output_(std::move(output)), options_(options) {
   check_path(output_);
   std::error_code ignored;
@@ -39,12 +40,23 @@ Destination::Destination(const fs::path& input, const Model& model, fs::path out
   std::vector<std::string> weight_files;
   weight_files.reserve(model.files.size());
   for (const ModelFile& file : model.files) weight_files.push_back(fs::path(file.name).filename());
-  for (const std::string stem : {"diffusion_pytorch_model", "adapter_model"}) {
-    if (!options.max_shard_bytes && weight_files.front().starts_with(stem))
+  for (const std::string stem :
+       {"diffusion_pytorch_model", "adapter_model", "pytorch_lora_weights"}) {
+    const bool is_one_file = bytes <= options.max_shard_bytes.value_or(bytes);
+    if (is_one_file && weight_files.front().starts_with(stem))
       special_name_ = stem + ".safetensors";
   }
   if (is_folder_ && folder && !fs::equivalent(*folder, output_, ignored)) {
     side_files_ = SideFiles(*folder, weight_files, options.dtype, skipped);
+  } else if (is_folder_ && folder && options.dtype && options.force) {
+    side_files_ = SideFiles::config_of(*folder, *options.dtype);
+  }
+  const bool is_one_shard = !folder && shard_stem(input.filename().native());
+  if (is_folder_ && is_one_shard &&
+      fs::equivalent(fs::absolute(input).parent_path(), output_, ignored)) {
+    throw Error(ErrorCode::invalid_argument,
+                "it is one shard, and would replace its whole model. Convert the folder")
+        .in_file(input.native());
   }
   check_free();
 }
@@ -73,6 +85,9 @@ void Destination::check_free() const {
   } else if (is_folder_) {
     paths.push_back(output_ / special_name_);
   }
+  // Readers would take the new file for the folder's model.
+  if (output_.filename() == single_file_name)
+    paths.push_back(output_.parent_path() / index_file_name);
   for (const std::string& name : side_files_.names()) paths.push_back(output_ / name);
   std::error_code ignored;
   // Shards with no index may be all that is left of a model, and a save would remove them.

@@ -10,9 +10,10 @@ namespace tensorkeep {
 /// Where a conversion goes: one file, or a folder with the model's other files.
 class Destination {
  public:
-  /// Throws if something is in the way. `options` outlives it.
-  Destination(const std::filesystem::path& input, const Model& model, std::filesystem::path output,
-              const ConvertOptions& options, std::vector<Skipped>& skipped);
+  /// Throws if something is in the way. `bytes` are to be written. `options` outlives it.
+  Destination(const std::filesystem::path& input, const Model& model, std::uint64_t bytes,
+              std::filesystem::path output, const ConvertOptions& options,
+              std::vector<Skipped>& skipped);
 
   bool is_folder() const { return is_folder_; }
   const std::vector<std::string>& copied() const { return side_files_.names(); }

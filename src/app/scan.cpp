@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <limits>
+#include <set>
 
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
@@ -22,17 +23,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Where NumPy would start to unpickle. A type can be spelled in more ways than the header's
-/// reader knows, so any type but a plain one counts if a pickle's first bytes follow.
-std::optional<std::uint64_t> pickle_in_npy(const SourcePtr& source) {
-  const NpyHeader header = read_npy_header(source);
-  if (header.is_pickled) return header.data_offset;
-  if (numpy::holds_numbers(header.descr)) return std::nullopt;
-  const std::string start = peek(*source, header.data_offset, 2);
-  const bool has_magic = start.size() == 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-  return has_magic ? std::optional(header.data_offset) : std::nullopt;
-}
-
 /// Goes on after a fault: a loader runs whatever comes before it, and may never meet it.
 class Scanner {
  public:
@@ -49,11 +39,8 @@ class Scanner {
     attempt([&] {
       const std::string start = peek(*source_, 0, tar_block_bytes);
       if (is_zip(start)) return read_members();
-      if (const auto offset = is_npy(start) ? pickle_in_npy(source_) : std::nullopt) {
-        Cursor cursor(source_, *offset);
-        pickle::read(cursor, found_.imports());
-      }
-      read_as_pickle();
+      if (is_npy(start)) try_npy_data(source_);
+      if (report_.format != "pickle") try_as_pickle(source_, 0);
       // `torch.load` tries tar first, whatever else the file is.
       if (is_tar(start)) import_torch(source_, found_);
     });
@@ -74,16 +61,24 @@ class Scanner {
     }
   }
 
+  /// NumPy has many ways to spell a type that it unpickles, so only plain numbers are trusted.
+  void try_npy_data(const SourcePtr& source) {
+    const NpyHeader header = with_file(source->name(), [&] { return read_npy_header(source); });
+    if (!numpy::holds_numbers(header.descr)) try_as_pickle(source, header.data_offset);
+  }
+
   /// `pickle.load` does not ask what a file is, and a file can be two things at once.
-  void read_as_pickle() {
-    if (report_.format == "pickle") return;
+  void try_as_pickle(const SourcePtr& source, std::uint64_t offset) {
+    if (peek(*source, offset, 1) == "P") return;  // a persistent id, at which every loader stops
     pickle::Imports imports;
-    try {
-      Cursor cursor(source_);
-      pickle::read(cursor, imports);
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::io) throw;
-    }
+    attempt([&] {
+      try {
+        Cursor cursor(source, offset);
+        pickle::read(cursor, imports);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::corrupt) throw;
+      }
+    });
     // Other formats spell an import by chance, but never one that could succeed.
     const auto is_in_name = [](unsigned char each) {
       return std::isalnum(each) != 0 || each == '_' || each == '.';
@@ -105,15 +100,12 @@ class Scanner {
       found_.imports().emplace("<code in the archive>",
                                pickle::Import{true, false, member->name()});
     }
-    std::optional<std::uint64_t> start;
-    if (name.ends_with("pkl") || name.ends_with(".pickle")) {
-      start = 0;
-    } else if (is_npy(peek(*member, 0, 6))) {
-      start = with_file(member->name(), [&] { return pickle_in_npy(member); });
+    if (is_npy(peek(*member, 0, 6))) {
+      try_npy_data(member);
+    } else if (name.ends_with("pkl") || name.ends_with(".pickle")) {
+      Cursor cursor(member);
+      pickle::read(cursor, found_.imports());
     }
-    if (!start) return;
-    Cursor cursor(member, *start);
-    pickle::read(cursor, found_.imports());
     member->verify();
   }
 
@@ -130,6 +122,21 @@ std::vector<SourcePtr> files_at(const fs::path& path) {
   for (const std::string& name : read_shard_index(*file).shards())
     shards.push_back(folder->open(name));
   return shards;
+}
+
+std::vector<fs::path> files_below(const fs::path& folder, std::set<fs::path>& seen) {
+  std::vector<fs::path> files;
+  for (const std::string& name : list_folder(folder)) {
+    std::error_code ignored;
+    const fs::path path = folder / name;
+    if (!fs::is_directory(path, ignored)) {
+      files.push_back(path);
+    } else if (!name.starts_with('.') && seen.insert(fs::canonical(path, ignored)).second) {
+      const std::vector<fs::path> inner = files_below(path, seen);
+      files.insert(files.end(), inner.begin(), inner.end());
+    }
+  }
+  return files;
 }
 
 }  // namespace
@@ -158,8 +165,15 @@ std::vector<ScanReport> scan(const fs::path& path) {
     add(path);
     return reports;
   }
-  for (const std::string& name : list_folder(path)) {
-    if (is_weights_name(name)) add(path / name);
+  std::set<fs::path> seen{fs::canonical(path, ignored)};  // links can make a cycle
+  for (const fs::path& file : files_below(path, seen)) {
+    const std::size_t before = reports.size();
+    add(file);
+    // Such as a config. Whatever its name, a file that a loader could use is reported.
+    const bool is_other = reports.size() > before &&
+                          !is_weights_name(lower_case(file.filename().native())) &&
+                          reports.back().format.empty() && reports.back().imports.empty();
+    if (is_other) reports.resize(before);
   }
   if (reports.empty()) {
     reports.push_back({.file = path.native(),

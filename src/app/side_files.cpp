@@ -59,6 +59,15 @@ SideFiles::SideFiles(fs::path folder, const std::vector<std::string>& weight_fil
   }
 }
 
+SideFiles SideFiles::config_of(fs::path folder, DType dtype) {
+  SideFiles files;
+  std::error_code ignored;
+  if (fs::is_regular_file(folder / "config.json", ignored)) files.names_ = {"config.json"};
+  files.folder_ = std::move(folder);
+  files.dtype_ = dtype;
+  return files;
+}
+
 void SideFiles::stage(const fs::path& target, bool durable) {
   for (const std::string& name : names_) {
     auto source = open_file(folder_ / name);

@@ -19,6 +19,9 @@ class SideFiles {
   SideFiles(std::filesystem::path folder, const std::vector<std::string>& weight_files,
             std::optional<DType> dtype, std::vector<Skipped>& skipped);
 
+  /// For a conversion in place.
+  static SideFiles config_of(std::filesystem::path folder, DType dtype);
+
   const std::vector<std::string>& names() const { return names_; }
   /// Writes copies that have no names yet.
   void stage(const std::filesystem::path& target, bool durable);

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
@@ -72,6 +74,19 @@ void warn_of_losses(const ConvertReport& report) {
   warn_of(&ConvertedTensor::underflowed, "too small for the dtype, which became 0:");
 }
 
+void warn_of_clashes(const ConvertReport& report) {
+  std::set<std::string_view> names;
+  std::vector<TableRow> rows;
+  for (const ConvertedTensor& tensor : report.tensors) {
+    const std::string_view name = tensor.input_name;
+    if (names.contains(name.substr(0, name.rfind('#')))) rows.push_back({abbreviate(name)});
+    names.insert(name);
+  }
+  if (!rows.empty())
+    warn(section("paths that flatten to one name are numbered:", std::move(rows), "<", 5, "--json")
+             .substr(1));
+}
+
 }  // namespace
 
 int convert(const ConvertArguments& arguments) {
@@ -83,6 +98,7 @@ int convert(const ConvertArguments& arguments) {
   }();
   warn_of_imports(arguments.input, report.unsafe_imports);
   warn_of_losses(report);
+  warn_of_clashes(report);
   print(arguments.json ? as_json(arguments, report) : as_text_report(arguments, report));
   return exit_success;
 }

@@ -97,6 +97,10 @@ int diff(const DiffArguments& arguments) {
   const Checkpoint right = tensorkeep::open(arguments.right, arguments.input);
   const Diff result =
       tensorkeep::diff(left, right, {arguments.atol, arguments.rtol, Progress().options()});
+  if (const std::size_t others = left.skipped.size() + right.skipped.size(); others > 0) {
+    warn("only tensors are compared, and the files hold " + count_of(others, "other value") +
+         ". `inspect` lists them\n");
+  }
   print(arguments.json ? as_json(arguments, result) : as_text_report(arguments, result));
   return result.agrees() ? exit_success : exit_failure;
 }

@@ -1,7 +1,6 @@
 #include "containers/npy.hpp"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <set>
 
@@ -61,12 +60,6 @@ class HeaderText {
   std::string_view rest_;
 };
 
-bool has_object_field(std::string_view literal) {
-  return std::ranges::any_of(std::array{"|O", "'O'", "\"O\"", "'object'"}, [&](const char* type) {
-    return literal.find(type) != std::string_view::npos;
-  });
-}
-
 }  // namespace
 
 NpyHeader read_npy_header(const std::shared_ptr<const Source>& source) {
@@ -80,10 +73,7 @@ NpyHeader read_npy_header(const std::shared_ptr<const Source>& source) {
   const std::uint64_t size =
       version == 1 ? cursor.read<std::uint16_t>() : cursor.read<std::uint32_t>();
   require(size <= max_header_bytes);
-  const std::string_view literal = cursor.take(size);
-  // Escapes could spell a type in a way that this reader does not see.
-  const bool has_escapes = literal.find('\\') != std::string_view::npos;
-  HeaderText text(literal);
+  HeaderText text(cursor.take(size));
 
   NpyHeader header{.data_offset = cursor.position()};
   std::set<std::string_view> seen;
@@ -92,14 +82,8 @@ NpyHeader read_npy_header(const std::shared_ptr<const Source>& source) {
     const std::string_view key = text.string();
     require(text.accept(":") && seen.insert(key).second);
     if (key == "descr") {
-      if (text.accept("[")) {
-        header.is_pickled = has_escapes || has_object_field(literal);
-        return header;
-      }
+      if (text.accept("[")) return header;
       header.descr = text.string();
-      header.is_pickled =
-          header.descr.find('O') != std::string::npos || header.descr.starts_with("object");
-      require(!has_escapes && header.descr.find(',') == std::string::npos);
     } else if (key == "fortran_order") {
       header.fortran_order = text.accept("True");
       require(header.fortran_order || text.accept("False"));

@@ -13,8 +13,6 @@ namespace tensorkeep {
 struct NpyHeader {
   /// Such as "<f4"; empty for an array of records.
   std::string descr;
-  /// The data is a pickle, as the array or a field of its records holds objects.
-  bool is_pickled = false;
   bool fortran_order = false;
   Shape shape;
   std::uint64_t data_offset = 0;

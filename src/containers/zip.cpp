@@ -17,6 +17,7 @@ constexpr std::string_view end_magic = "PK\x05\x06";
 constexpr std::string_view end64_magic = "PK\x06\x06";
 constexpr std::string_view locator_magic = "PK\x06\x07";
 constexpr std::uint64_t end_bytes = 22;
+constexpr std::uint64_t end64_bytes = 56;
 constexpr std::uint64_t locator_bytes = 20;
 constexpr std::uint64_t in_zip64_field = 0xFFFF'FFFF;
 constexpr std::uint64_t max_entries = 4'000'000;
@@ -37,6 +38,12 @@ std::optional<std::uint64_t> find_end_record(const Source& source) {
   return at == std::string::npos ? std::nullopt : std::optional(start + at);
 }
 
+/// Python would shift every offset to fit, and so read other members than torch does.
+[[noreturn]] void fail_misplaced() {
+  fail(ErrorCode::corrupt,
+       "the zip archive's directory is not where its end record says. Download or copy it again");
+}
+
 struct Directory {
   std::uint64_t count = 0;
   Range range;
@@ -45,7 +52,10 @@ struct Directory {
 Directory read_end_record(const std::shared_ptr<const Source>& source, std::uint64_t offset) {
   Directory directory;
   if (offset >= locator_bytes && peek(*source, offset - locator_bytes, 4) == locator_magic) {
-    Cursor end(source, Cursor(source, offset - locator_bytes + 8).read<std::uint64_t>());
+    const auto listed = Cursor(source, offset - locator_bytes + 8).read<std::uint64_t>();
+    if (listed + end64_bytes + locator_bytes != offset) fail_misplaced();
+    offset = listed;
+    Cursor end(source, offset);
     expect(end, end64_magic, "end record");
     end.skip(28);
     directory.count = end.read<std::uint64_t>();
@@ -57,6 +67,7 @@ Directory read_end_record(const std::shared_ptr<const Source>& source, std::uint
     directory.range.size = end.read<std::uint32_t>();
     directory.range.offset = end.read<std::uint32_t>();
   }
+  if (directory.range.exclusive_end() != offset) fail_misplaced();
   return directory;
 }
 

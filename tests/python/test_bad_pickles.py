@@ -31,6 +31,11 @@ def file(tmp_path):
         (b"]" * 100_000 + b"a" * 99_999, "data.pkl", "nested more than 200 deep"),
         (b"cm\nC\n)R" * 500 + VECTOR + b"b" * 500, "data.pkl", "nested more than 200 deep"),
         (VECTOR + b"2\x86" * 100, "data.pkl", "would never end"),
+        (
+            b"(}q\xf0(" + text("w") + VECTOR + b"K\0N" * 30_000 + b"u" + b"h\xf0" * 30_000 + b"l",
+            "data.pkl",
+            "would never end",
+        ),
         (tensor_opcodes((5,), (1,)), "data/0", "outside its storage"),
         (tensor_opcodes((2,), (1,), offset=3), "data/0", "outside its storage"),
         (tensor_opcodes((3,), (2**63 - 1,), offset=2), "data.pkl", "64 bits"),

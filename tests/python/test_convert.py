@@ -257,3 +257,16 @@ def test_memory_does_not_grow_with_the_model_and_torch_is_not_needed(file, path)
     """
     assert int(run_python(code, file, path)) < 128e6
     file.unlink()
+
+
+def test_a_part_of_a_model_does_not_replace_or_hide_it(folder, tmp_path):
+    convert(folder, out := tmp_path / "out", "--max-shard-size", "130")
+    shard = out / "model-00001-of-00003.safetensors"
+    assert "one shard" in run_cli("convert", shard, out, "--force").stderr
+    assert "--force" in run_cli("convert", shard, out / "model.safetensors").stderr
+    assert len(tensorkeep.open(out)) == len(WEIGHTS)
+
+
+def test_a_cast_in_place_changes_the_config(folder):
+    convert(folder, folder, "--force", "--dtype", "bf16")
+    assert json.loads((folder / "config.json").read_text())["torch_dtype"] == "bfloat16"

@@ -1,6 +1,7 @@
 """Pickles whose payload would make a marker file in the test's folder."""
 
 import argparse
+import collections
 import io
 import json
 import pickle
@@ -118,6 +119,9 @@ HIDING_PLACES = {
     "tar": tar_with,
     "npy": object_npy,
     "npy records": lambda data: object_npy(data, [("a", "|O")]),
+    "npy of another spelling": lambda data: object_npy(data[2:], [("a", "<O")]),
+    "npy of strings": lambda data: object_npy(data[2:], "T"),
+    "behind operations that do nothing": lambda data: b"X\0\0\0\0](eNNb" + data,
     "npz": lambda data: zip_bytes({"a.npy": object_npy(data)}),
     "npz without a suffix": lambda data: zip_bytes({"a": object_npy(data)}),
     "another member": lambda data: torch_zip({}, **{"extra/notes.PKL": data}),
@@ -186,6 +190,7 @@ def test_ordinary_checkpoints_pass(tmp_path):
         "model": torch.nn.BatchNorm1d(2).state_dict(keep_vars=True),
         "narrow": [torch.ones(1, dtype=torch.float8_e5m2), torch.eye(2).to_sparse()],
         "other": [argparse.Namespace(lr=1), np.float32(1), np.ones(2), {1}, torch.Size([1])],
+        "more": [torch.__version__, collections.defaultdict(int), tmp_path],
     }
     torch.save(state, tmp_path / "a.pt")
     torch.save(state, tmp_path / "b.pt", _use_new_zipfile_serialization=False)
@@ -202,3 +207,34 @@ def test_scan_goes_on_after_a_missing_file(payload, tmp_path):
     assert done.returncode == 1
     assert "io.FileIO" in done.stdout
     assert "missing.pt" in done.stderr
+
+
+def test_a_folder_is_scanned_to_the_bottom_whatever_the_names(payload, tmp_path):
+    (tmp_path / "unet").mkdir()
+    (tmp_path / "unet" / "again").symlink_to(tmp_path)
+    (tmp_path / "unet" / "weights.1").write_bytes(payload + b".")
+    (tmp_path / "config.json").write_text("{}")
+    assert unsafe_names(tmp_path) == ["io.FileIO"]
+
+
+def test_an_archive_behind_another_is_not_passed_over(payload, tmp_path):
+    halves = (b"N".ljust(len(payload), b"2"), payload)
+    data = b"".join(zip_bytes({"a.npy": object_npy(half + b".")}) for half in halves)
+    (tmp_path / "a.npz").write_bytes(data)
+    assert "directory is not where" in run_cli("scan", tmp_path / "a.npz").stderr
+
+
+def test_no_ordinary_safetensors_file_is_taken_for_a_pickle(tmp_path):
+    tensors = {
+        f"model.layers.{index}.mlp.weight": torch.ones(2, dtype=torch.bfloat16)
+        for index in range(1000)
+    }
+    for step in range(300):
+        data = tensorkeep.torch.save(tensors, {"pad": "x" * (256 * step)})
+        length = struct.unpack_from("<Q", data)[0]
+        # Most often the opcode that skips into the header.
+        padding = ((0x58 if step > 51 else 5 * step) - length) % 256
+        header = struct.pack("<Q", length + padding) + data[8 : 8 + length] + b" " * padding
+        (tmp_path / f"{step}.safetensors").write_bytes(header + data[8 + length :])
+    done = run_cli("scan", tmp_path)
+    assert (done.returncode, done.stdout.count(": ok")) == (0, 300), done.stderr

@@ -294,3 +294,25 @@ def test_a_model_with_tied_weights_loads_from_a_pickle(save):
     saved, model = make(), make()
     load_model(model, save(saved.state_dict()))
     assert np.array_equal(flat_bytes(model[1].weight), flat_bytes(saved[0].weight))
+
+
+def test_a_traced_module_has_the_names_of_its_state_dict(save):
+    model = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2)))
+    assert_same(read_all(save(model)), model.state_dict())
+
+
+def test_the_packed_weights_of_a_quantized_module_are_refused(save):
+    model = torch.ao.quantization.quantize_dynamic(
+        nn.Sequential(nn.Embedding(2, 2), nn.LSTM(2, 2)), {nn.LSTM}
+    )
+    assert "quantized" in refusal(save(model))
+
+
+def test_tensors_in_odd_places_are_listed(save):
+    weight = nn.Parameter(torch.ones(1))
+    weight.scale = torch.ones(1)
+    checkpoint = tensorkeep.open(
+        save({"w": weight, "by": {torch.ones(1): torch.ones(1)}, "list": [*range(500), weight]})
+    )
+    assert list(checkpoint) == ["w", "by.0", "list.500"]
+    assert {"w.__dict__", "by.0.key", "list.*"} <= set(checkpoint.skipped)

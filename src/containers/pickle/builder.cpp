@@ -28,6 +28,11 @@ void fail_pickle(std::string_view fault) {
   fail(ErrorCode::corrupt, "its pickle is damaged: {}. Download or save it again", fault);
 }
 
+void fail_irregular(std::string_view fault) {
+  fail(ErrorCode::unsupported,
+       "its pickle is damaged or made by hand: {}. Download or save it again", fault);
+}
+
 void Builder::count_step() { check_limit(++steps_, max_steps, "values"); }
 
 Id Builder::add(Graph::Node node) {
@@ -78,7 +83,7 @@ Graph::Content& Builder::change_top(Kind kind) {
   if (target.kind() == kind || target.kind() == Kind::object) {
     return graph_.contents[graph_.nodes[target.id()].value];
   }
-  if (target.kind() != Kind::global) fail_pickle("it adds to a value that cannot take it");
+  if (target.kind() != Kind::global) fail_irregular("it adds to a value that cannot take it");
   import_named(target.text()).changed = true;
   return ignored_ = {};
 }

@@ -9,7 +9,10 @@
 
 namespace tensorkeep::pickle {
 
+/// For a fault at which Python stops too. The code is `corrupt`.
 [[noreturn]] void fail_pickle(std::string_view fault);
+/// For what no pickler writes, but Python might read past. The code is `unsupported`.
+[[noreturn]] void fail_irregular(std::string_view fault);
 
 /// The unpickler's stack and memo, over the graph that they build. Every limit is kept here.
 class Builder {
@@ -38,6 +41,7 @@ class Builder {
 
   void remember(std::uint64_t key);
   void remember_next() { remember(dense_memo_.size() + sparse_memo_.size()); }
+  bool has_memo() const { return !dense_memo_.empty() || !sparse_memo_.empty(); }
   Id recall(std::uint64_t key) const;
 
  private:

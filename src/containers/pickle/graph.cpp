@@ -42,6 +42,9 @@ std::string Value::global_name() const {
 std::string modern_name(std::string_view name) {
   using Renaming = std::pair<std::string_view, std::string_view>;
   constexpr auto renamings = std::to_array<Renaming>({
+      {"__builtin__.long", "builtins.int"},
+      {"__builtin__.unicode", "builtins.str"},
+      {"__builtin__.xrange", "builtins.range"},
       {"__builtin__.", "builtins."},
       {"copy_reg.", "copyreg."},
       {"numpy.core.", "numpy._core."},

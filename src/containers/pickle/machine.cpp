@@ -39,7 +39,8 @@ class Machine {
                                 static_cast<unsigned>(op)));
       }
       // Python's two unpicklers read such an operation differently, which could hide a call.
-      if (start < frame_end_ && in_.position() > frame_end_) fail_pickle("a frame ends too early");
+      if (start < frame_end_ && in_.position() > frame_end_)
+        fail_irregular("a frame ends too early");
     }
     fail(ErrorCode::limit_exceeded, "its pickle has more than {} operations",
          with_commas(max_operations));
@@ -143,7 +144,7 @@ class Machine {
       case Op::dup:
         return out_.top();
       case Op::get:
-        return out_.recall(text_key());
+        return out_.recall(out_.has_memo() ? text_key() : 0);
       case Op::binget:
         return out_.recall(in_.read<std::uint8_t>());
       case Op::long_binget:
@@ -191,6 +192,7 @@ class Machine {
         out_.pop_to_mark();
         break;
       case Op::put:
+        out_.top();
         out_.remember(text_key());
         break;
       case Op::binput:
@@ -235,7 +237,22 @@ class Machine {
     return true;
   }
 
-  std::string word() { return in_.line(max_word_bytes); }
+  /// A number or a name, as a line of text.
+  std::string word() {
+    std::string text;
+    for (char next = in_.read<char>(); next != '\n'; next = in_.read<char>()) {
+      // Python's C parser takes a number only up to a NUL, and goes on after its line.
+      if (next == '\0') {
+        in_.line(max_line_bytes);
+        return text + next;
+      }
+      if (next == '"') fail_pickle("a number or a name has a quotation mark");
+      if (text.size() == max_word_bytes) fail_irregular("a number or a name does not end");
+      text += next;
+    }
+    return text;
+  }
+
   Id integer(std::int64_t value) {
     return out_.add({Kind::integer, false, static_cast<std::uint64_t>(value)});
   }
@@ -271,7 +288,7 @@ class Machine {
 
   std::uint64_t text_key() {
     const auto key = parse_decimal(word());
-    if (!key || *key < 0) fail_pickle("a key of its memo is not a number");
+    if (!key || *key < 0) fail_irregular("a key of its memo is not a number");
     return static_cast<std::uint64_t>(*key);
   }
 
@@ -309,15 +326,20 @@ class Machine {
   }
 
   void extend(Kind kind, const std::vector<Id>& added) {
+    if (added.empty()) return;
     Graph::Content& content = out_.change_top(kind);
     std::vector<Id>& ids = kind == Kind::dict ? content.pairs : content.items;
     ids.insert(ids.end(), added.begin(), added.end());
   }
 
-  void set_state(Id state) { out_.change_top(Kind::object).state = state; }
+  void set_state(Id state) {
+    const Kind kind = out_.value(out_.top()).kind();
+    if (state == none_id && kind != Kind::global) return;
+    out_.change_top(Kind::object).state = state;
+  }
 
   void begin_frame() {
-    if (in_.position() <= frame_end_) fail_pickle("a frame starts inside another");
+    if (in_.position() <= frame_end_) fail_irregular("a frame starts inside another");
     const auto size = in_.read<std::uint64_t>();
     // A frame that the file is too short for fails where its data runs out.
     frame_end_ = in_.position() + std::min(size, in_.remaining());

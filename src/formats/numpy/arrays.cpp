@@ -38,7 +38,9 @@ std::string_view without_order(std::string_view descr) {
 
 bool holds_numbers(std::string_view descr) {
   const std::string_view code = without_order(descr);
-  return code == "V1" || code == "V2" || code.find_first_of("biufc") == 0;
+  return code == "V1" || code == "V2" ||
+         (code.find_first_of("biufc") == 0 &&
+          code.find_first_not_of("0123456789", 1) == std::string_view::npos);
 }
 
 Element element_of(std::string_view descr) {

@@ -14,7 +14,7 @@ namespace {
 void import_array(const SourcePtr& source, const std::shared_ptr<const ZipMember>& member,
                   const std::string& name, Collector& out) {
   const NpyHeader header = read_npy_header(source);
-  if (header.is_pickled) {
+  if (header.descr == "|O" || header.descr == "|O8" || header.descr == "|O4") {
     Cursor cursor(source, header.data_offset);
     const pickle::Graph graph = pickle::read(cursor, out.imports());
     if (member) member->verify();

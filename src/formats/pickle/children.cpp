@@ -7,12 +7,14 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "formats/numpy/pickled_arrays.hpp"
-#include "formats/pickle/values.hpp"
+#include "formats/pickle/tensors.hpp"
 
 namespace tensorkeep::pickle {
 namespace {
 
 constexpr std::size_t max_key_bytes = 4 * kib;
+constexpr std::size_t listed_items = 100;
+constexpr std::string_view not_state = "its module holds it outside the state dict";
 
 /// As Python's `str`, for the keys that people use; empty for any other.
 std::optional<std::string> scalar_text(Value key) {
@@ -21,12 +23,12 @@ std::optional<std::string> scalar_text(Value key) {
   if (const auto number = key.integer()) return std::to_string(*number);
   if (!key.is_string() && key.kind() != Kind::number) return std::nullopt;
   if (!key.text().empty() && key.text().size() <= max_key_bytes) return std::string(key.text());
-  const std::string text = peek(*key.as_source(), 0, max_key_bytes + 1);
-  if (text.size() <= max_key_bytes) return text;
-  fail(ErrorCode::limit_exceeded, "a key has more than {} bytes", with_commas(max_key_bytes));
+  std::string text = peek(*key.as_source(), 0, max_key_bytes + 1);
+  return text.size() <= max_key_bytes ? text : abbreviate(text, max_key_bytes - 4);
 }
 
 std::string key_text(Value key, std::size_t position) {
+  if (key.arguments().size() == 1) key = key.arguments()[0];  // such as an enum
   if (auto text = scalar_text(key)) return std::move(*text);
   if (key.kind() != Kind::tuple || key.size() == 0 || key.size() > 8)
     return std::to_string(position);
@@ -52,8 +54,13 @@ class ChildList {
   }
 
   void add_items(Value value) {
+    bool has_unlisted = false;
     for (std::size_t index = 0; index < value.size(); ++index) {
-      children_.push_back({std::to_string(index), value[index]});
+      if (index < listed_items || value[index].has_content()) {
+        children_.push_back({std::to_string(index), value[index]});
+      } else if (!std::exchange(has_unlisted, true)) {
+        children_.push_back({"*", value, "more numbers or strings"});
+      }
     }
   }
 
@@ -72,7 +79,10 @@ class ChildList {
  private:
   void add_pair(Value key, Value value) {
     std::string name = key_text(key, children_.size());
-    if (key.kind() == Kind::text || key.kind() == Kind::bytes || key.kind() == Kind::integer) {
+    if (is_tensor(key)) children_.push_back({name + ".key", key, "a tensor that is a dict's key"});
+    const bool is_whole_string =
+        !key.text().empty() && key.text().size() <= max_key_bytes && key.is_string();
+    if (is_whole_string || key.kind() == Kind::integer) {
       // As in Python, a key that is set twice keeps the later value.
       const auto [earlier, is_new] =
           positions_.emplace(std::pair(key.kind(), name), children_.size());
@@ -101,8 +111,13 @@ std::set<std::string_view> names_in(Value set) {
   return names;
 }
 
+Value attributes_of(Value object) {
+  return maker_of(object).starts_with("torch.fx.graph_module.reduce_") ? object.arguments()[0]
+                                                                       : object.state();
+}
+
 std::vector<Child> module_children(Value module) {
-  const std::vector<Child> attributes = pairs_of(module.state());
+  const std::vector<Child> attributes = pairs_of(attributes_of(module));
   std::set<std::string_view> transient;
   for (const Child& each : attributes) {
     if (each.name == "_non_persistent_buffers_set") transient = names_in(each.value);
@@ -111,12 +126,15 @@ std::vector<Child> module_children(Value module) {
   for (const Child& each : attributes) {
     if (each.name == "_parameters" || each.name == "_buffers" || each.name == "_modules") {
       for (Child& inner : pairs_of(each.value)) {
-        inner.is_state = each.name != "_buffers" || !transient.contains(inner.name.value_or(""));
+        if (each.name == "_buffers" && transient.contains(inner.name.value_or("")))
+          inner.left_out = not_state;
         if (inner.value.kind() != Kind::none) children.push_back(std::move(inner));
       }
     } else {
       // Quantized modules put their packed weights into the state dict themselves.
-      children.push_back({each.name, each.value, each.name == "_packed_params"});
+      const bool is_packed =
+          each.name == "_packed_params" || maker_of(each.value).ends_with(".ScriptObject");
+      children.push_back({each.name, each.value, is_packed ? "" : not_state});
     }
   }
   return children;
@@ -152,7 +170,7 @@ bool is_container(Value value) {
 }
 
 bool is_module(Value value) {
-  const Value state = value.state();
+  const Value state = attributes_of(value);
   // A module sets these before any attribute of its own.
   unsigned found = 0;
   for (std::size_t index = 0; index < std::min<std::size_t>(state.pair_count(), 4096); ++index) {
@@ -160,6 +178,22 @@ bool is_module(Value value) {
     found += key == "_parameters" || key == "_buffers" || key == "_modules" ? 1 : 0;
   }
   return found == 3;
+}
+
+std::uint64_t cost_of(Value value) {
+  const auto own = [](Value each) {
+    return each.size() + each.pair_count() + each.arguments()[0].size();
+  };
+  std::uint64_t cost = own(value) + own(value.arguments()) + own(value.keywords());
+  if (!is_module(value)) return cost;
+  const Value attributes = attributes_of(value);
+  for (std::size_t index = 0; index < attributes.pair_count(); ++index) {
+    const std::string_view key = attributes.key(index).text();
+    const bool is_opened =
+        key == "_parameters" || key == "_modules" || key.find("_buffers") != std::string_view::npos;
+    cost += 1 + (is_opened ? own(attributes.value(index)) : 0);
+  }
+  return cost;
 }
 
 std::vector<Child> children_of(Value value) {

@@ -12,9 +12,12 @@ struct Child {
   /// Empty if it adds nothing to the path.
   std::optional<std::string> name;
   Value value;
-  /// False for what a module holds, and its `state_dict` does not.
-  bool is_state = true;
+  /// Why it is listed instead of entered; empty if it is entered.
+  std::string_view left_out;
 };
+
+/// About how many steps `children_of` takes.
+std::uint64_t cost_of(Value value);
 
 /// What a value holds, under the names that its owner would use.
 std::vector<Child> children_of(Value value);

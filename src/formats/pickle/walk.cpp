@@ -24,11 +24,15 @@ class Walker {
         entered_(graph.nodes.size()),
         path_(std::move(prefix)),
         // What is shared gets a name on every path to it, and paths can multiply without end.
-        steps_left_(100'000 + 4 * graph.nodes.size()) {}
+        steps_left_(1'000'000 + 4 * graph.nodes.size()) {}
 
   void visit(Value value, std::size_t depth) {
     if (is_tensor(value)) {
       out_.add(path_, [&] { return reader_.read(value); });
+      const Value attributes = value.arguments()[3];
+      if (attributes.kind() == pickle::Kind::dict && holds_tensors_[attributes.id()]) {
+        out_.skip(path_ + ".__dict__", "other tensors, which are attributes of this one");
+      }
     } else if (!holds_tensors_[value.id()]) {
       out_.skip(path_, describe(value));
     } else if (entered_[value.id()]) {
@@ -42,18 +46,18 @@ class Walker {
   void enter(Value value, std::size_t depth) {
     if (depth > pickle::max_depth) pickle::fail_too_deep(path_);
     entered_[value.id()] = true;
+    spend(1 + cost_of(value));
     const std::vector<pickle::Child> children = children_of(value);
-    spend(children.size());
     const std::size_t length = path_.size();
     for (const pickle::Child& child : children) {
       // Unnamed parts without tensors, such as a state dict's versions, are no news.
       const bool has_tensors = holds_tensors_[child.value.id()];
-      if (!has_tensors && (!child.name || !child.is_state)) continue;
+      if (!has_tensors && (!child.name || !child.left_out.empty())) continue;
       if (child.name) path_ += (length > 0 ? "." : "") + *child.name;
-      if (child.is_state) {
+      if (child.left_out.empty()) {
         visit(child.value, depth + 1);
       } else {
-        out_.skip(path_, "its module holds it outside the state dict");
+        out_.skip(path_, std::string(child.left_out));
       }
       path_.resize(length);
     }

@@ -77,7 +77,7 @@ torch::Saved torch::read_stream_layout(const SourcePtr& source, pickle::Imports&
     }
     Stored& stored = found->second;
     if (!stored.source) stored.source = window(source, stored.range, source->name());
-    const Storage whole{stored.type, stored.source};
+    Storage whole{stored.type, stored.source};
     const Value part = id[5];
     if (!part.is_sequence()) return whole;
     return part_of(whole, size_from(part[1], "offset"), size_from(part[2], "size"));
