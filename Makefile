@@ -35,6 +35,7 @@ test: build-tests
 test-all: test
 
 bench: $(VENV)/.tensorkeep-dev build
+	@! command -v nvidia-smi >/dev/null || $(PIP) fastsafetensors
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
 
 lint: build-tests lint-tools

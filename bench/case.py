@@ -29,6 +29,9 @@ class Case:
     large: bool = True
     # Runs only when it is named.
     on_request: bool = False
+    needs_gpu: bool = False
+    # Each contender runs on this many processes, in a gloo group.
+    ranks: int = 1
     # The interpreter of another environment.
     python: str | None = None
 

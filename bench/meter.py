@@ -6,7 +6,7 @@ import os
 import resource
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _SETTLED_BYTES = 5 << 30
@@ -17,6 +17,11 @@ def _status_bytes(field: str) -> int:
         if line.startswith(field):
             return int(line.split()[1]) * 1024
     raise LookupError(field)
+
+
+def _bytes_read() -> tuple[int, int]:
+    counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(counts["rchar"]), int(counts["read_bytes"])
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -54,6 +59,10 @@ class Meter:
         self.output = output
         self.seconds: float | None = None
         self.peak_bytes: int | None = None
+        #: What the block asked the system to read, and what the disk then gave.
+        self.asked_bytes = self.disk_bytes = 0
+        #: Shown beside the contender.
+        self.note = ""
         self._cold = cold
         self._large = large
 
@@ -63,14 +72,18 @@ class Meter:
             settle_memory()
 
     @contextlib.contextmanager
-    def timed(self) -> Iterator[None]:
+    def timed(self, barrier: Callable[[], object] = lambda: None) -> Iterator[None]:
         """Measure the block's time, and how far it raises the resident set."""
         self.prepare()
+        barrier()
+        asked, disk = _bytes_read()
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         resident = _status_bytes("VmRSS")
         start = time.perf_counter()
         yield
+        barrier()
         self.seconds = time.perf_counter() - start
+        self.asked_bytes, self.disk_bytes = _bytes_read()[0] - asked, _bytes_read()[1] - disk
         self.peak_bytes = max(0, _status_bytes("VmHWM") - resident)
 
     def run(self, command: list[str | Path]) -> bytes:

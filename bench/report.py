@@ -11,6 +11,7 @@ from case import Case
 class Runs:
     seconds: list[float] = field(default_factory=list)
     peak_bytes: list[int] = field(default_factory=list)
+    note: str = ""
 
     @property
     def median(self) -> float:
@@ -45,7 +46,7 @@ def table_rows(result: Result) -> str:
         first = name == "tensorkeep"
         cells = [
             result.case.title if first else "",
-            name,
+            f"{name} ({runs.note})" if runs.note else name,
             _milliseconds(runs.median),
             f"{_milliseconds(min(runs.seconds))} to {_milliseconds(max(runs.seconds))}",
             f"{max(runs.peak_bytes) / 1e6:,.0f}" if runs.peak_bytes else "",

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,21 @@ def measure_here(key: str, name: str, source: str, output: str, check: str) -> N
     case = CASES[key]
     meter = Meter(Path(source), Path(output), cold=case.cold, large=case.large)
     digest = case.contenders[name](meter)
-    print(json.dumps([meter.seconds, meter.peak_bytes, digest() if check else None]))
+    fields = [meter.seconds, meter.peak_bytes, digest() if check else None, meter.note]
+    if os.environ.get("RANK", "0") == "0":
+        print(json.dumps(fields))
+
+
+def launcher(case: Case) -> list[str]:
+    python = case.python or sys.executable
+    if case.ranks == 1:
+        return [python]
+    on_loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return [python, "-m", "torch.distributed.run", f"--nproc-per-node={case.ranks}", *on_loopback]
+
+
+def runs_by_default(case: Case) -> bool:
+    return not case.on_request and (not case.needs_gpu or shutil.which("nvidia-smi") is not None)
 
 
 def run_case(case: Case, folder: Path, rounds: int) -> Result:
@@ -30,9 +45,8 @@ def run_case(case: Case, folder: Path, rounds: int) -> Result:
             os.sync()
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 job = [case.key, name, str(source), f"{scratch}/output", "" if turn else "check"]
-                python = case.python or sys.executable
-                printed = subprocess.check_output([python, __file__, "--worker", *job])
-            seconds, peak_bytes, digest = json.loads(printed.splitlines()[-1])
+                printed = subprocess.check_output([*launcher(case), __file__, "--worker", *job])
+            seconds, peak_bytes, digest, runs[name].note = json.loads(printed.splitlines()[-1])
             runs[name].seconds.append(seconds)
             if peak_bytes is not None:
                 runs[name].peak_bytes.append(peak_bytes)
@@ -60,7 +74,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(HEADING)
     results = []
-    for key in arguments.rows or [key for key in CASES if not CASES[key].on_request]:
+    for key in arguments.rows or [key for key in CASES if runs_by_default(CASES[key])]:
         results.append(run_case(CASES[key], arguments.folder, arguments.rounds))
         print(table_rows(results[-1]), flush=True)
     if arguments.chart:

@@ -6,7 +6,6 @@ ECOSYSTEM_SITE = $$($(ECOSYSTEM)/bin/python -c 'import site; print(site.getsitep
 
 .PHONY: test-ecosystem
 test-all: test-ecosystem
-bench: $(VENV)/.tensorkeep-transformers
 
 test-ecosystem: build-tests $(ECOSYSTEM)/.ready
 	rm -rf "$(ECOSYSTEM_SITE)/tensorkeep"
@@ -19,8 +18,4 @@ $(ECOSYSTEM)/.ready: requirements/ecosystem.txt | $(VENV)/.tensorkeep-run
 	$(ECOSYSTEM_PIP) install torch==2.13.0 -r $<
 	$(ECOSYSTEM_PIP) uninstall --yes safetensors
 	$(ECOSYSTEM_PIP) install --upgrade --no-deps --target $(ECOSYSTEM)/reference safetensors==0.8.0
-	@touch $@
-
-$(VENV)/.tensorkeep-transformers: requirements/ecosystem.txt $(VENV)/.tensorkeep-run
-	$(PIP) --constraint $< transformers
 	@touch $@

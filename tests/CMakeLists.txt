@@ -1,6 +1,7 @@
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /fake_driver/)
 add_executable(tensorkeep_tests ${sources})
 target_include_directories(tensorkeep_tests PRIVATE .)
 target_link_libraries(tensorkeep_tests PRIVATE
@@ -9,6 +10,17 @@ target_link_libraries(tensorkeep_tests PRIVATE
 target_compile_options(tensorkeep_tests PRIVATE -O0)
 target_compile_definitions(tensorkeep_tests PRIVATE
   TENSORKEEP_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
+
+foreach(driver cuda amdhip64)
+  add_library(fake_${driver} SHARED fake_driver/fake_driver.cpp)
+  target_link_libraries(fake_${driver} PRIVATE tensorkeep_settings)
+  # Out of the way of every search path.
+  set_target_properties(fake_${driver} PROPERTIES OUTPUT_NAME ${driver} LIBRARY_OUTPUT_DIRECTORY fake)
+  add_dependencies(tensorkeep_tests fake_${driver})
+endforeach()
+set_target_properties(fake_cuda PROPERTIES SOVERSION 1)
+target_compile_definitions(tensorkeep_tests PRIVATE
+  FAKE_CUDA="$<TARGET_FILE:fake_cuda>" FAKE_HIP="$<TARGET_FILE:fake_amdhip64>")
 
 gtest_discover_tests(tensorkeep_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES TIMEOUT 120)

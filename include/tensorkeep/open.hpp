@@ -35,6 +35,8 @@ struct OpenOptions {
   /// The most that the tensors of one file may add up to, which views and compression can make
   /// more than the file. By default, 64 times the file's size and 1 GiB more.
   std::optional<std::uint64_t> max_bytes;
+  /// Turn it off to read only parts of a file.
+  bool read_ahead = true;
 };
 
 std::vector<std::string> format_names();

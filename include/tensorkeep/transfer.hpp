@@ -39,6 +39,9 @@ class Sink {
 
   /// `checkpoint` outlives the transfer.
   virtual SinkPlan begin(const Checkpoint& checkpoint) = 0;
+  /// Memory of `tile_bytes` for the next tile, if the sink wants its own. It is dropped after
+  /// `write`.
+  virtual Buffer staging() { return {}; }
   /// Takes one tile: the placed bytes between two multiples of `tile_bytes`, with any gap among
   /// them zeroed. Called from many threads at once unless the plan says `in_order`.
   virtual void write(std::uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) {}

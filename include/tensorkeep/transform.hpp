@@ -19,6 +19,19 @@ struct Slice {
 /// Takes one slice for each leading dimension; the rest stay whole. The rank does not change.
 Tensor slice(const Tensor& tensor, std::span<const Slice> slices);
 
+/// The part inside `box`.
+Tensor crop(const Tensor& tensor, const Box& box);
+
+struct Piece {
+  /// Where it lies in the whole.
+  Shape start;
+  Tensor tensor;
+};
+
+/// The tensor that `pieces` are parts of. Throws unless they cover it with no overlap; of pieces
+/// with the same box, the first is taken.
+Tensor assemble(TensorType type, std::vector<Piece> pieces);
+
 /// Converts among F64, F32, F16, BF16 and the FP8 types, as torch does (docs/format.md).
 Tensor cast(const Tensor& tensor, DType dtype);
 

@@ -25,6 +25,8 @@ Bytes memory_at(Range addresses) {
 Tensor borrowed_tensor(nb::handle view) {
   TensorType type{dtype_named(view.attr("dtype")), nb::cast<Shape>(view.attr("shape"))};
   const auto address = nb::cast<std::uint64_t>(view.attr("address"));
+  if (const auto stream = device_stream_of(view.attr("device")))
+    return device_tensor(std::move(type), address, *stream);
   auto strides = nb::cast<std::optional<std::vector<std::int64_t>>>(view.attr("strides"));
   if (!strides || type.elements() == 0) {
     const auto size = nb::cast<std::uint64_t>(view.attr("nbytes"));

@@ -16,6 +16,8 @@
 #include "interpreter.hpp"
 #include "selection.hpp"
 #include "tensorkeep/open.hpp"
+#include "tensorkeep/partition.hpp"
+#include "tensorkeep/safetensors.hpp"
 #include "writer.hpp"
 
 namespace tensorkeep::python {
@@ -23,6 +25,25 @@ namespace {
 
 /// A name, a dtype, and the address and size of the memory to fill.
 using Destination = std::tuple<std::string, nb::str, std::uintptr_t, std::uint64_t>;
+
+/// A new name, and the start and size of a box in the tensor of another.
+using Part = std::tuple<std::string, std::string, Shape, Shape>;
+
+void fill_device(const Checkpoint& wanted, std::span<const std::span<std::byte>> memory,
+                 const DeviceStream& stream) {
+  std::vector<std::uint64_t> addresses;
+  addresses.reserve(memory.size());
+  for (const auto span : memory) {
+    const auto& [name, tensor] = wanted.tensors[addresses.size()];
+    if (span.size() != tensor.bytes()) {
+      throw make_error(ErrorCode::invalid_argument, "it needs {} bytes, not {}", tensor.bytes(),
+                       span.size())
+          .in_tensor(name);
+    }
+    addresses.push_back(reinterpret_cast<std::uintptr_t>(span.data()));
+  }
+  load_to_device(wanted, addresses, stream, interruptible());
+}
 
 /// What stands behind `tensorkeep.open`: any checkpoint, whose tensors are read into owned memory.
 class Catalog {
@@ -37,6 +58,10 @@ class Catalog {
       const std::filesystem::path local = path_of(path);
       return Catalog(without_gil([&] { return open_model(local, options); }), local.native());
     });
+  }
+
+  static Catalog of(const SafetensorsFile& file) {
+    return {{file.checkpoint(), "safetensors"}, file.source()->name()};
   }
 
   static Catalog snapshot(const nb::dict& views, nb::handle metadata) {
@@ -112,7 +137,8 @@ class Catalog {
     });
   }
 
-  void fill(const std::vector<Destination>& destinations) const {
+  void fill(const std::vector<Destination>& destinations, nb::handle device) const {
+    const std::optional<DeviceStream> stream = device_stream_of(device);
     with_file(name_, [&] {
       Checkpoint wanted;
       std::vector<std::span<std::byte>> memory;
@@ -123,11 +149,44 @@ class Catalog {
         memory.emplace_back(reinterpret_cast<std::byte*>(address), size);
       }
       without_gil([&] {
+        if (stream) return fill_device(wanted, memory, *stream);
         // A model made without initialising it has no pages yet.
         for (const auto span : memory) advise_huge_pages(span);
         load_into(wanted, memory, interruptible());
       });
     });
+  }
+
+  Catalog cast_to(nb::handle dtype) const {
+    return derived(cast(model_.checkpoint, dtype_named(dtype)));
+  }
+
+  Catalog parts(const std::vector<Part>& boxes) const {
+    Checkpoint cropped;
+    for (const auto& [key, name, start, size] : boxes) {
+      const Box box{start, size};
+      const Tensor& whole =
+          with_file(name_, [&, &wanted = name]() -> const Tensor& { return all().at(wanted); });
+      cropped.tensors.add(key, with_tensor(name, [&] { return crop(whole, box); }));
+    }
+    return derived(std::move(cropped));
+  }
+
+  Partition partition(nb::handle plan, unsigned world_size, unsigned stages) const {
+    Plan rules = parse_plan(text_of(plan, "the plan"));
+    return with_file(
+        name_, [&] { return Partition(model_.checkpoint, std::move(rules), world_size, stages); });
+  }
+
+  Catalog share(const Partition& partition, unsigned rank, unsigned stage) const {
+    return derived(with_file(name_, [&] { return partition.share(rank, stage); }));
+  }
+
+  nb::bytes sample(nb::handle name, std::uint64_t size) const {
+    const Tensor& tensor = all().at(name_of(name));
+    std::vector<std::byte> bytes(std::min(size, tensor.bytes()));
+    without_gil([&] { tensor.read_bytes(0, bytes); });
+    return nb::bytes(bytes.data(), bytes.size());
   }
 
   bool same_values(nb::handle first, nb::handle second) const {
@@ -152,6 +211,9 @@ class Catalog {
  private:
   Catalog(Model model, std::string name) : model_(std::move(model)), name_(std::move(name)) {}
 
+  Catalog derived(Checkpoint checkpoint) const {
+    return {{std::move(checkpoint), model_.format, model_.files}, name_};
+  }
   static std::string_view name_of(nb::handle name) { return text_of(name, "a tensor's name"); }
   const TensorMap& all() const { return model_.checkpoint.tensors; }
 
@@ -165,6 +227,7 @@ void bind_catalog(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Catalog>(module, "Catalog")
       .def_static("open", &Catalog::open, "path"_a.none(), "options"_a = nb::dict())
+      .def_static("of", &Catalog::of)
       .def_static("snapshot", &Catalog::snapshot, "views"_a, "metadata"_a.none())
       .def("__len__", &Catalog::size)
       .def("__contains__", &Catalog::contains)
@@ -177,7 +240,12 @@ void bind_catalog(nb::module_& module) {
       .def("describe", &Catalog::describe)
       .def("slice", &Catalog::slice, "name"_a, "key"_a.none(), "adapter"_a)
       .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())
-      .def("fill", &Catalog::fill)
+      .def("fill", &Catalog::fill, "destinations"_a, "device"_a = nb::none())
+      .def("cast", &Catalog::cast_to)
+      .def("parts", &Catalog::parts)
+      .def("partition", &Catalog::partition)
+      .def("share", &Catalog::share)
+      .def("sample", &Catalog::sample)
       .def("same_values", &Catalog::same_values)
       .def("save", &Catalog::save, "target"_a.none(), "durable"_a);
 }

@@ -95,9 +95,18 @@ nb::list to_printable_list(const std::vector<std::string>& texts) {
 OpenOptions open_options_of(const nb::dict& given) {
   OpenOptions options{std::string(text_of(given["format"], "the format")),
                       nb::cast<bool>(given["skip_unsupported"])};
+  options.read_ahead = nb::cast<bool>(given["read_ahead"]);
   if (!given["max_bytes"].is_none())
     options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));
   return options;
+}
+
+std::optional<DeviceStream> device_stream_of(nb::handle object) {
+  if (object.is_none()) return std::nullopt;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give streams as integers
+  void* stream = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(object[2]));
+  return DeviceStream{nb::cast<bool>(object[0]) ? DeviceKind::hip : DeviceKind::cuda,
+                      nb::cast<int>(object[1]), stream};
 }
 
 Bytes bytes_of(nb::handle object) {

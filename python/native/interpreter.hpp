@@ -5,6 +5,7 @@
 
 #include "bindings.hpp"
 #include "gil.hpp"
+#include "tensorkeep/device.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/transfer.hpp"
 
@@ -48,6 +49,9 @@ nb::dict to_python(const std::vector<Skipped>& skipped);
 nb::list to_printable_list(const std::vector<std::string>& texts);
 /// From what `_checkpoint.open_options` returns.
 OpenOptions open_options_of(const nb::dict& given);
+
+/// From None, or `(is_hip, device, stream)`.
+std::optional<DeviceStream> device_stream_of(nb::handle object);
 
 /// The memory of a contiguous bytes-like object, which stays locked while it is in use.
 Bytes bytes_of(nb::handle object);

@@ -35,6 +35,7 @@ class Reader {
     return from_source(memory_source(bytes_of(data)), "deserialize");
   }
 
+  SafetensorsFile file() const { return file_; }
   bool is_mapped() const { return mappings_.has_value(); }
   nb::object metadata() const { return to_python(header().metadata()); }
 
@@ -164,7 +165,9 @@ class Reader {
 
 void bind_reader(nb::module_& module) {
   using namespace nb::literals;
+  const nb::class_<SafetensorsFile> file(module, "File");
   nb::class_<Reader>(module, "Reader")
+      .def("file", &Reader::file)
       .def_static("open", &Reader::open, "filename"_a.none(), "mapped"_a.none())
       .def_static("from_bytes", &Reader::from_bytes, "data"_a.none())
       .def_prop_ro("is_mapped", &Reader::is_mapped)

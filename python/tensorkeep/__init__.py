@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorkeep._checkpoint import open as open
     from tensorkeep._convert import ConvertReport, convert
     from tensorkeep._install import install
+    from tensorkeep._plans import plan_for
     from tensorkeep._state.background import PendingSave
 
 # Loaded at first use, which keeps the import quick.
@@ -24,6 +25,7 @@ _LAZY = {
     "PendingSave": "_state.background",
     "install": "_install",
     "open": "_checkpoint",
+    "plan_for": "_plans",
 }
 
 # Without `open`, which would hide the built-in after `import *`.
@@ -40,6 +42,7 @@ __all__ = [
     "deserialize",
     "install",
     "num_threads",
+    "plan_for",
     "safe_open",
     "serialize",
     "serialize_file",

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
-from tensorkeep._frameworks import adapter_for
+from tensorkeep._frameworks import TORCH_NAMES, adapter_for, parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._safe_open import apply_advanced_index
 from tensorkeep._typing import Target
@@ -96,6 +96,11 @@ class Checkpoint(Mapping[str, LazyTensor]):
         cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
         names = [names] if isinstance(names, str) else names
         chosen = None if names is None else list(dict.fromkeys(names))
+        if (framework or self._framework) in TORCH_NAMES:
+            from tensorkeep.torch._loading import load_tensors  # noqa: PLC0415
+
+            catalog = self._catalog.cast(cast_to) if cast_to else self._catalog
+            return load_tensors(catalog, parse_device(device), chosen)
         return self._catalog.tensors(adapter, cast_to, chosen)
 
     def close(self) -> None:
@@ -127,7 +132,12 @@ def open_options(
     format: str | None, skip_unsupported: bool, max_bytes: int | str | None
 ) -> dict[str, Any]:
     size = None if max_bytes is None else str(max_bytes)
-    return {"format": format or "", "skip_unsupported": bool(skip_unsupported), "max_bytes": size}
+    return {
+        "format": format or "",
+        "skip_unsupported": bool(skip_unsupported),
+        "max_bytes": size,
+        "read_ahead": True,
+    }
 
 
 def open(

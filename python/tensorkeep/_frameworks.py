@@ -12,11 +12,10 @@ if TYPE_CHECKING:
     from tensorkeep._native import Adapter
     from tensorkeep._typing import Backend
 
+TORCH_NAMES = ("pt", "torch", "pytorch")
 # Each module has `_adapter_for(device)` and `_view_of(name, tensor)`.
 _MODULES = {
-    "pt": "tensorkeep.torch",
-    "torch": "tensorkeep.torch",
-    "pytorch": "tensorkeep.torch",
+    **dict.fromkeys(TORCH_NAMES, "tensorkeep.torch"),
     "np": "tensorkeep.numpy",
     "numpy": "tensorkeep.numpy",
     "tf": "tensorkeep.tensorflow",

@@ -9,13 +9,14 @@ if TYPE_CHECKING:
 
 
 class View:
-    """A tensor in host memory, which `owner` keeps alive.
+    """A tensor in memory, which `owner` keeps alive.
 
     `shape` is the header's. `strides` are in bytes; with none, the `nbytes` at `address` are
-    row-major and little-endian.
+    row-major and little-endian. Those of a GPU are so, and have a `device`: whether it is HIP, its
+    index and a stream.
     """
 
-    __slots__ = ("address", "big_endian", "dtype", "nbytes", "owner", "shape", "strides")
+    __slots__ = ("address", "big_endian", "device", "dtype", "nbytes", "owner", "shape", "strides")
 
     def __init__(
         self,
@@ -26,6 +27,7 @@ class View:
         nbytes: int,
         strides: Sequence[int] | None = None,
         big_endian: bool = False,
+        device: tuple[bool, int, int] | None = None,
     ) -> None:
         self.owner = owner
         self.dtype = dtype
@@ -34,6 +36,7 @@ class View:
         self.nbytes = nbytes
         self.strides = strides
         self.big_endian = big_endian
+        self.device = device
 
 
 def views_of(tensors: Mapping[str, Any], view_of: Callable[[str, Any], View]) -> dict[str, View]:

@@ -9,3 +9,5 @@ Target: TypeAlias = Path | IO[bytes]
 BytesLike: TypeAlias = bytes | bytearray | memoryview
 Metadata: TypeAlias = Mapping[str, str] | None
 Backend: TypeAlias = Literal["mmap", "pread"] | None
+#: The dimension or None, each range's start and size, and whether only one rank has the tensor.
+Cut: TypeAlias = tuple[int | None, list[tuple[int, int]], bool]

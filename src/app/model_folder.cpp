@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/output_folder.hpp"
+#include "partition/manifest.hpp"
 #include "safetensors/shard_names.hpp"
 
 namespace tensorkeep {
@@ -38,7 +40,24 @@ std::string choose(const std::vector<std::string>& names) {
   // In Transformers' order.
   for (const char* standard :
        {single_file_name, index_file_name, "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    if (std::ranges::binary_search(names, standard)) return standard;
+    if (!std::ranges::binary_search(names, standard)) continue;
+    if (!std::ranges::binary_search(names, manifest_name)) return standard;
+    fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
+         listed({standard, manifest_name}));
+  }
+  if (std::ranges::binary_search(names, manifest_name)) return manifest_name;
+  const auto has = [&](std::string_view start, std::string_view end) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return name.starts_with(start) && name.ends_with(end);
+    });
+  };
+  if (has("", ".distcp") && std::ranges::binary_search(names, distributed_index_name))
+    return distributed_index_name;
+  if (has("", ".distcp") || has("rank-", ".safetensors")) {
+    fail(ErrorCode::not_found,
+         "the folder has the files of ranks, but not their list: the save did not finish, or {} "
+         "was not copied",
+         has("", ".distcp") ? distributed_index_name : manifest_name);
   }
   const bool has_safetensors = std::ranges::any_of(
       names, [](const std::string& name) { return is_weights_name(name) && is_safetensors(name); });
@@ -75,6 +94,28 @@ bool is_weights_name(std::string_view name) {
       is_index_name(name) ? name.substr(0, name.find(".index.")) : name;
   return std::ranges::any_of(endings,
                              [&](std::string_view ending) { return indexed.ends_with(ending); });
+}
+
+std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {
+  std::vector<std::string> pieces;
+  std::set<std::string> ranks;
+  for (const std::string& name : list_folder(folder)) {
+    const std::size_t end = name.find("-model-");
+    if (name.starts_with("shard-") && end != std::string::npos && name.ends_with(".safetensors")) {
+      pieces.push_back(name);
+      ranks.insert(name.substr(0, end));
+    } else if (is_weights_name(name) && is_safetensors(name)) {
+      return {};
+    }
+  }
+  // Nothing else records how many there are.
+  if (!ranks.empty() && *ranks.rbegin() != fmt::format("shard-{:05}", ranks.size())) {
+    throw make_error(ErrorCode::not_found,
+                     "the files of a rank before {} are missing. Copy the whole folder",
+                     quote(*ranks.rbegin()))
+        .in_file(folder.native());
+  }
+  return pieces;
 }
 
 std::filesystem::path find_model_in(const std::filesystem::path& folder) {

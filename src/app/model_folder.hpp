@@ -1,12 +1,19 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace tensorkeep {
 
+inline constexpr const char* distributed_index_name = ".metadata";
+
 /// The one file or index that a folder stands for. Throws rather than guess among several.
 std::filesystem::path find_model_in(const std::filesystem::path& folder);
+
+/// The files of torch's `HuggingFaceStorageWriter`, if the folder holds no other model.
+std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder);
 
 /// Whether a file is named as weights of a format that can be read, or as an index of them.
 bool is_weights_name(std::string_view name);

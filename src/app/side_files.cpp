@@ -12,6 +12,7 @@
 #include "containers/cursor.hpp"
 #include "io/atomic_output.hpp"
 #include "io/output_folder.hpp"
+#include "partition/manifest.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -19,8 +20,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_other_weights(std::string_view name) {
-  constexpr auto endings = std::to_array<std::string_view>(
-      {".h5", ".msgpack", ".onnx", ".onnx_data", ".gguf", ".ot", ".tflite", ".pb", ".mlmodel"});
+  constexpr auto endings =
+      std::to_array<std::string_view>({".h5", ".msgpack", ".onnx", ".onnx_data", ".gguf", ".ot",
+                                       ".tflite", ".pb", ".mlmodel", ".distcp"});
   return is_weights_name(name) ||
          std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
 }
@@ -46,7 +48,8 @@ SideFiles::SideFiles(fs::path folder, const std::vector<std::string>& weight_fil
                      std::optional<DType> dtype, std::vector<Skipped>& skipped)
     : folder_(std::move(folder)), dtype_(dtype) {
   for (const std::string& name : list_folder(folder_)) {
-    if (name.starts_with('.') || std::ranges::find(weight_files, name) != weight_files.end())
+    if (name.starts_with('.') || name == manifest_name ||
+        std::ranges::find(weight_files, name) != weight_files.end())
       continue;
     std::error_code ignored;
     if (!fs::is_regular_file(folder_ / name, ignored)) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensorkeep/convert.hpp"
+#include "tensorkeep/ranks.hpp"
 
 // The commands, apart from parsing their arguments. Each returns its exit status.
 namespace tensorkeep::cli {
@@ -35,6 +36,16 @@ struct ConvertArguments {
   bool json = false;
 };
 int convert(const ConvertArguments& arguments);
+
+struct SplitArguments {
+  std::string input;
+  std::string output;
+  /// A JSON file; empty for the built-in plan.
+  std::string plan;
+  SplitOptions options;
+  bool json = false;
+};
+int split(const SplitArguments& arguments);
 
 struct ScanArguments {
   std::vector<std::string> files;

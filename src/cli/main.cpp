@@ -74,6 +74,7 @@ class Program {
     add_inspect();
     add_verify();
     add_convert();
+    add_split();
     add_scan();
     add_diff();
     add_metadata();
@@ -169,6 +170,27 @@ class Program {
     add_threads(parser);
   }
 
+  void add_split() {
+    CLI::App& parser = add_command("split", "Write a file for each rank; convert joins them again",
+                                   "llama/ ranks/ --tp 4 --pp 2", split, split_);
+    SplitOptions& options = split_.options;
+    parser.add_option("MODEL", split_.input, "A file, a shard index or a model's folder")
+        ->required();
+    parser.add_option("OUT", split_.output, "A folder")->required();
+    parser.add_option("--tp", options.world_size, "The ranks of tensor parallelism")
+        ->check(CLI::Range(1, 4096));
+    parser.add_option("--pp", options.stages, "The stages of the pipeline")
+        ->check(CLI::Range(1, 256));
+    parser.add_option("--plan", split_.plan,
+                      "A JSON file, instead of the built-in plan for config.json");
+    parser.add_flag("--dry-run", options.dry_run, "Print each rank's bytes, and write nothing");
+    parser.add_flag("--force", options.force, "Replace an earlier split");
+    parser.add_flag("--json", split_.json, "Print the ranks as JSON");
+    add_input_options(parser, options.input);
+    add_skip_unsupported(parser, options.input);
+    add_threads(parser);
+  }
+
   void add_scan() {
     CLI::App& parser =
         add_command("scan", "List what unpickling would import, and fail unless it is harmless",
@@ -219,6 +241,7 @@ class Program {
   InspectArguments inspect_;
   VerifyArguments verify_;
   ConvertArguments convert_;
+  SplitArguments split_;
   ScanArguments scan_;
   DiffArguments diff_;
   MetadataArguments metadata_;

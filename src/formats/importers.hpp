@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "formats/collector.hpp"
+#include "io/folder.hpp"
 
 // Each importer describes the tensors of one format, and reads none of their values.
 namespace tensorkeep {
@@ -20,5 +21,9 @@ void import_torch(const SourcePtr& source, Collector& out);
 void import_pickle(const SourcePtr& source, Collector& out);
 void import_npy(const SourcePtr& source, Collector& out);
 void import_npz(const SourcePtr& source, Collector& out);
+
+/// A PyTorch distributed checkpoint, from its `.metadata`. Returns the files that it opened.
+std::vector<SourcePtr> import_distributed(const SourcePtr& index, const Folder& folder,
+                                          Collector& out);
 
 }  // namespace tensorkeep

@@ -63,7 +63,7 @@ class RequestCursor {
 
 }  // namespace
 
-FileSource::FileSource(const std::filesystem::path& path) : name_(path.native()) {
+FileSource::FileSource(const std::filesystem::path& path, bool read_ahead) : name_(path.native()) {
   check_path(path);
   // Without O_NONBLOCK, opening a FIFO would wait for a writer.
   file_ = Descriptor::try_open(path, O_RDONLY | O_NONBLOCK);
@@ -81,6 +81,7 @@ FileSource::FileSource(const std::filesystem::path& path) : name_(path.native())
   size_ = static_cast<std::uint64_t>(info.st_size);
   local_ = file_.mount_kind() == MountKind::local;
   if (!local_) sys().set_flags(file_.get(), 0);  // a FUSE server would see O_NONBLOCK
+  if (!read_ahead) ::posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
 }
 
 FileSource::~FileSource() { delete direct_.load(); }

@@ -13,7 +13,7 @@ namespace tensorkeep {
 /// A regular file. Its path is looked up once; reads and mappings all use that one file.
 class FileSource final : public Source {
  public:
-  explicit FileSource(const std::filesystem::path& path);
+  explicit FileSource(const std::filesystem::path& path, bool read_ahead = true);
   ~FileSource() override;
 
   std::string name() const override { return name_; }

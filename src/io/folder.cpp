@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/file_source.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -13,14 +14,15 @@ namespace fs = std::filesystem;
 
 class LocalFolder final : public Folder {
  public:
-  explicit LocalFolder(fs::path path) : path_(std::move(path)) {}
+  LocalFolder(fs::path path, bool read_ahead) : path_(std::move(path)), read_ahead_(read_ahead) {}
 
  private:
   std::shared_ptr<const Source> open_checked(std::string_view name) const override {
-    return open_file(path_ / name);
+    return std::make_shared<FileSource>(path_ / name, read_ahead_);
   }
 
   fs::path path_;
+  bool read_ahead_;
 };
 
 }  // namespace
@@ -37,8 +39,8 @@ std::shared_ptr<const Source> Folder::open(std::string_view name) const {
   return open_checked(name);
 }
 
-std::shared_ptr<const Folder> local_folder(fs::path path) {
-  return std::make_shared<LocalFolder>(std::move(path));
+std::shared_ptr<const Folder> local_folder(fs::path path, bool read_ahead) {
+  return std::make_shared<LocalFolder>(std::move(path), read_ahead);
 }
 
 }  // namespace tensorkeep

@@ -24,6 +24,6 @@ class Folder {
   virtual std::shared_ptr<const Source> open_checked(std::string_view name) const = 0;
 };
 
-std::shared_ptr<const Folder> local_folder(std::filesystem::path path);
+std::shared_ptr<const Folder> local_folder(std::filesystem::path path, bool read_ahead = true);
 
 }  // namespace tensorkeep

@@ -10,14 +10,15 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::uint64_t largest_span = mib;
+// Where each read waits for a device, it costs as much as this many bytes more.
+constexpr std::uint64_t device_merge_gap = 32 * kib;
 constexpr std::size_t requests_per_batch = 1024;
 
 /// Reads along axes that are sorted by descending input stride, none of them negative.
 class Gatherer {
  public:
-  Gatherer(const Source& source, const CopyPlan& plan)
+  Gatherer(const Source& source, const CopyPlan& plan, std::uint64_t merge_gap)
       : source_(source), axes_(plan.axes), block_(plan.block), spans_(axes_.size() + 1, block_) {
-    const std::uint64_t merge_gap = source.hints().merge_gap;
     merged_from_ = axes_.size();
     for (std::size_t d = axes_.size(); d-- > 0;) {
       const std::uint64_t stride = magnitude(axes_[d].in_stride);
@@ -109,7 +110,10 @@ void gather(const Source& source, std::uint64_t origin, CopyPlan plan, std::byte
     axis = {axis.size, -axis.in_stride, -axis.out_stride};
   }
   std::ranges::sort(plan.axes, std::greater(), &CopyAxis::in_stride);
-  Gatherer(source, plan).run(range.offset, out);
+  std::uint64_t merge_gap = source.hints().merge_gap;
+  const bool is_scattered = !plan.axes.empty() && range.size >= largest_span / 2;
+  if (is_scattered && source.depth(range) > 1) merge_gap = std::max(merge_gap, device_merge_gap);
+  Gatherer(source, plan, merge_gap).run(range.offset, out);
 }
 
 }  // namespace tensorkeep

@@ -53,16 +53,20 @@ unsigned choose_threads(const SinkPlan& plan, std::uint64_t total, unsigned requ
       std::min<std::uint64_t>(worker_count(requested, depth), divide_up(total, tile_bytes)));
 }
 
+std::uint64_t stage_tile(const Tile& tile, Sink& sink, std::span<std::byte> staging) {
+  const std::uint64_t placed = read_tile(tile, staging.first(tile.range.size));
+  sink.write(tile.range.offset, staging.first(tile.range.size));
+  return placed;
+}
+
 std::uint64_t move_tile(const Tile& tile, Sink& sink, const WriteHints& hints) {
   if (tile.placements.front().memory != nullptr) return read_tile(tile, {});
+  if (const Buffer lent = sink.staging(); lent.owner) return stage_tile(tile, sink, lent.span);
   if (const auto bytes = hints.aligned ? std::nullopt : view_tile(tile)) {
     sink.write(tile.range.offset, bytes->span);
     return tile.range.size;
   }
-  const Scratch staging(tile.range.size);
-  const std::uint64_t placed = read_tile(tile, staging.span());
-  sink.write(tile.range.offset, staging.span());
-  return placed;
+  return stage_tile(tile, sink, Scratch(tile.range.size).span());
 }
 
 }  // namespace

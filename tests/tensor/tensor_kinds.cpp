@@ -111,6 +111,20 @@ Specimen unpacked(const Specimen& input) {
   return {unpack_f4(input.tensor), codes};
 }
 
+/// Cut in two along each dimension in turn, and joined again.
+Specimen reassembled(const Specimen& input) {
+  std::vector<Piece> pieces;
+  Box rest = Box::whole(input.tensor.shape());
+  for (std::size_t d = rest.size.size(); d-- > 0;) {
+    Box front = rest;
+    rest.start[d] = front.size[d] = rest.size[d] / 2;
+    rest.size[d] -= front.size[d];
+    pieces.push_back({front.start, crop(input.tensor, front)});
+  }
+  pieces.push_back({rest.start, crop(input.tensor, rest)});
+  return {assemble(input.tensor.type(), pieces), input.expected};
+}
+
 }  // namespace
 
 std::string cut(const TensorType& type, const std::string& whole, const Box& box) {
@@ -171,6 +185,9 @@ std::vector<TensorKind> tensor_kinds() {
     {"ReinterpretedStored", [] { return reinterpreted(stored({u8, {240}}), {f32, {3, 4, 5}}); }},
     {"ReinterpretedWider", [] { return reinterpreted(transposed(u8), {u64, {9, 15}}); }},
     {"ReinterpretedNarrower", [] { return reinterpreted(transposed(u64), {f6_e2m3, {90, 128}}); }},
+    {"Assembled", [] { return reassembled(transposed(u16)); }},
+    {"AssembledInStrips", [] { return reassembled(stored({u64, {3, 100'001}})); }},
+    {"AssembledF4", [] { return reassembled(stored({f4, {5, 12}})); }},
     {"UnpackedF4", [] { return unpacked(stored({f4, {4, 3, 5}})); }},
   };
   // clang-format on

@@ -7,7 +7,10 @@ _require("torch", "torch")
 from tensorkeep import TensorSpec, deserialize, safe_open, serialize, serialize_file
 from tensorkeep.torch import _compat, _sharing
 from tensorkeep.torch._files import load, load_file, save, save_file
+from tensorkeep.torch._iterate import iterate_weights
 from tensorkeep.torch._load_model import load_model
+from tensorkeep.torch._ranks.load_distributed import load_distributed
+from tensorkeep.torch._ranks.load_rank import load_rank
 from tensorkeep.torch._save_model import save_model
 from tensorkeep.torch._shards import save_sharded
 from tensorkeep.torch._sharing import storage_ptr, storage_size
@@ -28,9 +31,12 @@ _to_ndarray = _compat.to_bytes_array
 __all__ = [
     "TensorSpec",
     "deserialize",
+    "iterate_weights",
     "load",
+    "load_distributed",
     "load_file",
     "load_model",
+    "load_rank",
     "load_state",
     "safe_open",
     "save",

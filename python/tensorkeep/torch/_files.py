@@ -9,6 +9,8 @@ from tensorkeep._frameworks import parse_device
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import open_reader
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
+from tensorkeep.torch import _gpu
+from tensorkeep.torch._loading import load_tensors
 from tensorkeep.torch._sharing import find_shared
 from tensorkeep.torch._tensors import adapter_for, cast_target, check_savable, view_of
 
@@ -66,5 +68,9 @@ def load_file(
 
     `dtype` casts the F64, F32, F16 and BF16 tensors as they are read, except FP8 weights' scales.
     """
-    adapter, cast_to = adapter_for(parse_device(device)), cast_target(dtype)
-    return open_reader(filename, backend).tensors(adapter, cast_to)
+    place, cast_to = parse_device(device), cast_target(dtype)
+    reader = open_reader(filename, backend)
+    if _gpu.stream_for(place) is None:
+        return reader.tensors(adapter_for(place), cast_to)
+    catalog = _native.Catalog.of(reader.file())
+    return load_tensors(catalog.cast(cast_to) if cast_to else catalog, place)

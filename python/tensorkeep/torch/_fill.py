@@ -1,10 +1,13 @@
 """Reading stored tensors into memory that torch owns."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
 
 from tensorkeep._native import Catalog
+from tensorkeep.torch import _gpu
 from tensorkeep.torch._sharing import end_address
 from tensorkeep.torch._tensors import CODES, DTYPES, adapter_for
 
@@ -20,7 +23,7 @@ def stored_shape(catalog: Catalog, name: str) -> torch.Size:
 
 def _takes_direct_read(target: torch.Tensor, stored: str) -> bool:
     code = CODES.get(target.dtype)
-    plain = target.is_cpu and target.is_contiguous() and not (target.is_conj() or target.is_neg())
+    plain = target.is_contiguous() and not (target.is_conj() or target.is_neg())
     return plain and (code == stored or {code, stored} <= _CASTABLE)
 
 
@@ -51,17 +54,20 @@ def check_has_memory(name: str, target: torch.Tensor) -> None:
 
 def fill(catalog: Catalog, targets: Mapping[str, torch.Tensor]) -> None:
     """Give each dense tensor the values stored under its name, cast as `copy_` would."""
-    direct = []
+    direct = defaultdict(list)
+    stream_for = functools.cache(_gpu.stream_for)
     for name in catalog.keys() if len(targets) > 1 else targets:  # in storage order
         if name not in targets or not targets[name].numel():
             continue
         target = targets[name].detach()
-        if _takes_direct_read(target, catalog.describe(name)[0]):
+        stream = stream_for(target.device)
+        if (stream or target.is_cpu) and _takes_direct_read(target, catalog.describe(name)[0]):
             size = target.numel() * target.element_size()
-            direct.append((name, CODES[target.dtype], target.data_ptr(), size))
+            direct[stream].append((name, CODES[target.dtype], target.data_ptr(), size))
             # So that autograd refuses a backward pass that saved the old values.
             torch.autograd.graph.increment_version(target)
         else:
             with torch.inference_mode(target.is_inference()):
                 _copy_in_pieces(catalog, name, target)
-    catalog.fill(direct)
+    for stream, destinations in direct.items():
+        catalog.fill(destinations, stream)

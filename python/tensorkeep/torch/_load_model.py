@@ -73,7 +73,7 @@ def _give_memory(model: nn.Module, wanted: set[object], device: str | int) -> No
         holder[key] = replacements[id(old)]
 
 
-def _load_error(model: nn.Module, faults: list[str]) -> RuntimeError:
+def load_error(model: nn.Module, faults: list[str]) -> RuntimeError:
     heading = f"Error(s) in loading state_dict for {type(model).__name__}:"
     return RuntimeError("\n    ".join([heading, *faults]))
 
@@ -91,7 +91,7 @@ def _check_fit(model: nn.Module, stored: Catalog, targets: Mapping[str, torch.Te
         if not target.is_meta:
             check_has_memory(name, target)
     if faults:
-        raise _load_error(model, faults)
+        raise load_error(model, faults)
 
 
 def _refuse_names(model: nn.Module, missing: set[str], unexpected: list[str], ties: Ties) -> None:
@@ -104,7 +104,7 @@ def _refuse_names(model: nn.Module, missing: set[str], unexpected: list[str], ti
         f'The model ties "{name}" to "{ties.through[name]}", and the checkpoint\'s values differ.'
         for name in ties.conflicts
     ]
-    raise _load_error(model, faults)
+    raise load_error(model, faults)
 
 
 def _warn_of_meta(model: nn.Module) -> None:

@@ -10,6 +10,7 @@ from torch.utils.dlpack import from_dlpack
 from tensorkeep import _dtypes, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View
+from tensorkeep.torch import _gpu
 from tensorkeep.torch._sharing import end_address, storage_ptr
 
 # Older releases of torch lack some.
@@ -98,7 +99,10 @@ def checked_view_of(name: str, tensor: torch.Tensor) -> View:
 
 def view_of(name: str, tensor: torch.Tensor) -> View:
     """Describe a tensor that passed `check_savable`. Only lazy or device tensors are copied."""
-    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+    # Other views are read from a GPU by torch.
+    is_plain = not (tensor.is_conj() or tensor.is_neg())
+    stream = _gpu.stream_for(tensor.device) if is_plain and tensor.is_contiguous() else None
+    if stream is None and not (tensor.is_cpu and is_plain):
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     code = CODES[tensor.dtype]
     shape = list(tensor.shape)
@@ -112,4 +116,6 @@ def view_of(name: str, tensor: torch.Tensor) -> View:
     # FSDP frees a parameter's storage and leaves its shape.
     if tensor.numel() and end_address(tensor) > storage.data_ptr() + storage.nbytes():
         raise ValueError(f"Key `{name}` has no data: its storage was freed or shrunk")
-    return View(storage, code, shape, tensor.data_ptr(), tensor.numel() * size, strides)
+    return View(
+        storage, code, shape, tensor.data_ptr(), tensor.numel() * size, strides, device=stream
+    )

@@ -1,0 +1,51 @@
+#include "tensorkeep/ranks.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "base/fail.hpp"
+#include "interpreter.hpp"
+#include "io/file_output.hpp"
+
+namespace tensorkeep::python {
+namespace {
+
+nb::dict cuts_of(const Partition& partition, unsigned rank, unsigned stage) {
+  nb::dict cuts;
+  const TensorMap& tensors = partition.checkpoint().tensors;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const auto cut = partition.cut(index, rank, stage);
+    if (!cut) continue;
+    nb::list ranges;
+    for (const Range range : cut->ranges) ranges.append(nb::make_tuple(range.offset, range.size));
+    cuts[to_str(tensors[index].name)] = nb::make_tuple(cut->dimension, ranges, cut->is_exclusive);
+  }
+  return cuts;
+}
+
+void write_file(nb::handle path, const nb::bytes& content, bool durable) {
+  const std::filesystem::path target = path_of(path);
+  const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
+  without_gil([&] {
+    with_file(target.native(), [&] {
+      const auto output = create_file_output(target, {.durable = durable});
+      output->prepare(bytes.size());
+      output->write(0, bytes);
+      output->commit();
+    });
+  });
+}
+
+}  // namespace
+
+void bind_ranks(nb::module_& module) {
+  nb::class_<Partition>(module, "Partition").def("cuts", cuts_of);
+  module.def("builtin_plan",
+             [](nb::handle config) { return builtin_plan(text_of(config, "the config")); });
+  module.def("builtin_plan_at", [](nb::handle model) { return builtin_plan_at(path_of(model)); });
+  module.def("write_file", write_file);
+  module.def("has_driver",
+             [](bool is_hip) { return has_driver(is_hip ? DeviceKind::hip : DeviceKind::cuda); });
+}
+
+}  // namespace tensorkeep::python

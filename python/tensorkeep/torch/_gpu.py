@@ -1,0 +1,23 @@
+"""The native path to and from GPUs. It is opt-in, as it has not run on one."""
+
+import os
+from typing import TypeAlias
+
+import torch
+
+from tensorkeep import _native
+
+#: Whether it is HIP, the device's index, and the stream.
+Stream: TypeAlias = tuple[bool, int, int]
+
+
+def stream_for(device: torch.device | str | int) -> Stream | None:
+    """Return torch's current stream, or None if copies to this device go through torch."""
+    if os.environ.get("TENSORKEEP_NATIVE_GPU") != "1" or not torch.cuda.is_available():
+        return None
+    device = torch.device(device)
+    is_hip = torch.version.hip is not None
+    if device.type != "cuda" or not _native.has_driver(is_hip):
+        return None
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return is_hip, index, torch.cuda.current_stream(index).cuda_stream

@@ -1,0 +1,50 @@
+"""Reading a catalog into new tensors on any device."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from tensorkeep._errors import SafetensorError
+from tensorkeep._native import Catalog
+from tensorkeep.torch import _gpu
+from tensorkeep.torch._fill import fill, stored_shape
+from tensorkeep.torch._tensors import DTYPES, adapter_for
+
+
+@contextlib.contextmanager
+def freed_on_failure() -> Iterator[dict[str, torch.Tensor]]:
+    """Give a dict to load into. An exception's traceback would otherwise keep its memory taken."""
+    tensors: dict[str, torch.Tensor] = {}
+    try:
+        yield tensors
+    except BaseException as error:
+        tensors.clear()
+        traceback.clear_frames(error.__traceback__)
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.empty_cache()
+        raise
+
+
+def allocate(catalog: Catalog, name: str, device: str | int) -> torch.Tensor:
+    code = catalog.describe(name)[0]
+    if code not in DTYPES:
+        raise SafetensorError(f"tensor {name!r}: torch has no type for {code}")
+    try:
+        return torch.empty(stored_shape(catalog, name), dtype=DTYPES[code], device=device)
+    except torch.cuda.OutOfMemoryError as error:
+        raise type(error)(f"Out of memory on {device} at tensor {name!r}. {error}") from None
+
+
+def load_tensors(
+    catalog: Catalog, device: str | int, names: Sequence[str] | None = None
+) -> dict[str, torch.Tensor]:
+    chosen = catalog.keys() if names is None else list(names)
+    with freed_on_failure() as tensors:
+        if _gpu.stream_for(device) is None:
+            return catalog.tensors(adapter_for(device), None, None if names is None else chosen)
+        for name in chosen:
+            tensors[name] = allocate(catalog, name, device)
+        fill(catalog, tensors)
+    return tensors

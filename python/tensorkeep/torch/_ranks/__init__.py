@@ -1,0 +1,1 @@
+"""Loading each rank's share, alone or together. See docs/ranks.md."""

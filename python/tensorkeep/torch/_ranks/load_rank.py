@@ -1,0 +1,174 @@
+"""One rank's share of a checkpoint."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorkeep._checkpoint import open_options
+from tensorkeep._frameworks import parse_device
+from tensorkeep._native import Catalog
+from tensorkeep._plans import Plan, plan_text
+from tensorkeep._typing import Cut, Target
+from tensorkeep.torch._fill import stored_shape
+from tensorkeep.torch._loading import allocate, freed_on_failure, load_tensors
+from tensorkeep.torch._ranks.boxes import Box
+from tensorkeep.torch._ranks.exchange import Want, read_together
+from tensorkeep.torch._ranks.team import Team
+from tensorkeep.torch._tensors import cast_target
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.distributed.device_mesh import DeviceMesh
+
+
+def open_for_ranks(path: Target) -> Catalog:
+    return Catalog.open(path, open_options(None, False, None) | {"read_ahead": False})
+
+
+class _Share:
+    def __init__(
+        self, path: Target, plan: Plan, dtype: Any, place: tuple[Any, Any, Any, Any]
+    ) -> None:
+        for role, value in zip(("rank", "world_size", "stage", "stages"), place, strict=True):
+            if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
+                raise ValueError(f"{role} must be a whole number from 0, not {value!r}")
+        self.rank, self.world_size, self.stage, self.stages = map(int, place)
+        self.stored, self._cast_to = open_for_ranks(path), cast_target(dtype)
+        self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
+        self.own = self.cast(self.stored.share(self.partition, self.rank, self.stage))
+
+    def cast(self, catalog: Catalog) -> Catalog:
+        return catalog.cast(self._cast_to) if self._cast_to else catalog
+
+    def cuts(self) -> dict[str, Cut]:
+        """As torch counts, where F4 values are pairs."""
+        cuts = self.partition.cuts(self.rank, self.stage)
+        for name, (dimension, ranges, is_exclusive) in cuts.items():
+            code, shape, _ = self.stored.describe(name)
+            if code == "F4" and dimension == len(shape) - 1:
+                cuts[name] = (
+                    dimension,
+                    [(start // 2, size // 2) for start, size in ranges],
+                    is_exclusive,
+                )
+        return cuts
+
+    def facts(self) -> dict[str, object]:
+        """Describe the whole partition by each stage's first and last rank."""
+        facts: dict[str, list[object]] = {name: [] for name in self.stored.keys()}
+        for stage in range(self.stages):
+            for rank in sorted({0, self.world_size - 1}):
+                for name, (dimension, ranges, _) in self.partition.cuts(rank, stage).items():
+                    part = "all" if dimension is None else f"{ranges} of dimension {dimension}"
+                    facts[name].append(f"{part} on rank {rank} of stage {stage}")
+        return {name: (self._cast_to or "uncast", *listed) for name, listed in facts.items()}
+
+    def wants(self, tensors: dict[str, torch.Tensor]) -> list[Want]:
+        wants = []
+        for name, (dimension, ranges, _) in self.cuts().items():
+            whole = Box.whole(stored_shape(self.stored, name))
+            if dimension is None:
+                wants.append(Want(name, whole, tensors[name]))
+                continue
+            parts = tensors[name].split_with_sizes([size for _, size in ranges], dimension)
+            wants += [
+                Want(name, whole.along(dimension, *each), part)
+                for each, part in zip(ranges, parts, strict=True)
+            ]
+        return wants
+
+
+def _load_together(share: _Share, device: str | int, team: Team) -> dict[str, torch.Tensor]:
+    team.require_same_file(share.stored)
+    team.require_same(share.facts(), "the plan")
+    team.require_same_values(share.stored)
+    with freed_on_failure() as tensors:
+        team.attempt(
+            lambda: tensors.update(
+                (name, allocate(share.own, name, device)) for name in share.own.keys()
+            )
+        )
+        read_together(share.cast(share.stored), share.wants(tensors), team)
+    return tensors
+
+
+def _load_dtensors(
+    share: _Share, device: str | int, team: Team, mesh: DeviceMesh
+) -> dict[str, torch.Tensor]:
+    from tensorkeep.torch._ranks.dtensors import as_dtensor, placement_of  # noqa: PLC0415
+
+    shapes = {name: stored_shape(share.stored, name) for name in share.own.keys()}
+    placements = team.attempt(
+        lambda: {
+            name: placement_of(name, cut, shapes[name], share.rank, share.world_size)
+            for name, cut in share.cuts().items()
+        }
+    )
+    tensors = _load_together(share, device, team)
+    for name, placement in placements.items():
+        if placement is not None:
+            tensors[name] = as_dtensor(tensors[name], mesh, placement, shapes[name])
+    return tensors
+
+
+def load_rank(
+    path: Target,
+    plan: Plan = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    *,
+    stage: int | None = None,
+    stages: int = 1,
+    dtype: torch.dtype | str | None = None,
+    device: str | int | torch.device | None = None,
+    group: ProcessGroup | None = None,
+    mesh: DeviceMesh | None = None,
+) -> dict[str, torch.Tensor]:
+    """Return one rank's share of anything that `tensorkeep.open` takes.
+
+    `plan` is a dict such as `{"*.q_proj.weight": 0}`, JSON, a file of it, or None for the built-in
+    one. `rank` and `world_size` count within a pipeline stage. With a `group`, all its members
+    must call this: they read each byte once, and `rank`, `world_size` and `stage` default to their
+    places in it. A one-dimensional `mesh` stands for its group, and makes the results DTensors.
+    """
+    if mesh is not None:
+        if (
+            mesh.ndim != 1
+            or rank not in (None, mesh.get_local_rank())
+            or world_size not in (None, mesh.size())
+        ):
+            raise ValueError("the mesh must have one dimension, and agree with rank and world_size")
+        if group is None and stage is None and stages > 1:
+            raise ValueError("give the stage, or the group of all stages")
+        rank, world_size = mesh.get_local_rank(), mesh.size()
+        group = mesh.get_group() if group is None else group
+        if device is None and mesh.device_type != "cpu":
+            device = torch.empty(0, device=mesh.device_type).device
+    if group is None:
+        if rank is None or world_size is None or (stage is None and stages > 1):
+            raise TypeError(
+                "load_rank needs a group, or rank and world_size, and stage with stages"
+            )
+        return load_tensors(
+            _Share(path, plan, dtype, (rank, world_size, stage or 0, stages)).own,
+            parse_device(device),
+        )
+
+    team = Team(group)
+
+    def prepare() -> tuple[_Share, str | int]:
+        if world_size is None and (stages < 1 or team.size % stages):
+            raise ValueError(f"a group of {team.size} cannot be cut into {stages} stages")
+        size = team.size // stages if world_size is None else world_size
+        own_rank = team.rank % size if rank is None else rank
+        own_stage = team.rank // size % stages if stage is None else stage
+        return _Share(path, plan, dtype, (own_rank, size, own_stage, stages)), parse_device(device)
+
+    share, place = team.attempt(prepare)
+    return (
+        _load_together(share, place, team)
+        if mesh is None
+        else _load_dtensors(share, place, team, mesh)
+    )

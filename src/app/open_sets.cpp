@@ -1,0 +1,117 @@
+#include "app/open_sets.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "app/formats.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "base/workers.hpp"
+#include "partition/manifest.hpp"
+#include "safetensors/shard_index.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr unsigned headers_in_flight = 16;
+
+Model open_shard(const Folder& folder, const std::string& name, const OpenOptions& options) {
+  std::shared_ptr<const Source> source;
+  try {
+    source = folder.open(name);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
+    fail(ErrorCode::not_found, "its shard {} is missing. Download or copy it into the same folder",
+         quote(name));
+  }
+  return open_model(source, options);
+}
+
+/// Opens one or more files in parallel, and makes one checkpoint of theirs with `join`.
+template <class Join>
+Model open_joined(const std::vector<std::string>& names, const Folder& folder,
+                  const OpenOptions& options, const Join& join) {
+  std::vector<Model> shards(names.size());
+  std::atomic<std::size_t> next{0};
+  const auto threads = std::min<std::size_t>(worker_count(0, headers_in_flight), names.size());
+  run_workers(static_cast<unsigned>(threads), [&](unsigned, const std::atomic<bool>& stop) {
+    for (std::size_t at = next++; at < names.size() && !stop; at = next++)
+      shards[at] = open_shard(folder, names[at], options);
+  });
+
+  Model model{.format = shards.front().format};
+  std::vector<Checkpoint> parts;
+  parts.reserve(shards.size());
+  std::set<std::string> unsafe_imports;
+  for (Model& shard : shards) {
+    unsafe_imports.insert(shard.unsafe_imports.begin(), shard.unsafe_imports.end());
+    model.files.push_back(shard.files.front());
+    parts.push_back(std::move(shard.checkpoint));
+  }
+  model.unsafe_imports.assign(unsafe_imports.begin(), unsafe_imports.end());
+  model.checkpoint = join(parts);
+  return model;
+}
+
+}  // namespace
+
+Model model_of(Collector& found, std::string_view format, const std::vector<SourcePtr>& files,
+               const OpenOptions& options) {
+  Model model{std::move(found.checkpoint()), std::string(format)};
+  for (const SourcePtr& file : files) model.files.push_back({file->name(), file->size()});
+  for (const Skipped& entry : model.checkpoint.skipped) {
+    if (!entry.is_tensor || options.skip_unsupported) continue;
+    throw make_error(ErrorCode::unsupported, "{}, or open the rest with --skip-unsupported",
+                     entry.reason)
+        .in_tensor(entry.name);
+  }
+  for (const auto& [name, use] : found.imports()) {
+    if (!is_harmless(name, use)) model.unsafe_imports.push_back(name);
+  }
+  return model;
+}
+
+Model open_shards(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
+  const ShardIndex listed = read_shard_index(*index);
+  const std::vector<std::string> names = listed.shards();
+  if (names.empty())
+    fail(ErrorCode::corrupt, "the index lists no tensors. Download or save it again");
+  return open_joined(names, folder, options,
+                     [&](const auto& parts) { return join_shards(listed, parts); });
+}
+
+Model open_pieces(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
+  const Manifest manifest = read_manifest(*index);
+  return open_joined(manifest.files, folder, options,
+                     [&](const auto& parts) { return join_pieces(manifest, parts); });
+}
+
+Model open_placed_pieces(const std::vector<std::string>& names, const Folder& folder,
+                         const OpenOptions& options) {
+  return open_joined(names, folder, options, join_placed_pieces);
+}
+
+Model open_distributed(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
+  Collector found(std::numeric_limits<std::uint64_t>::max());
+  std::vector<SourcePtr> files = import_distributed(index, folder, found);
+  files.push_back(index);
+  Model model = model_of(found, "torch", files, options);
+  std::uint64_t stored = 0;
+  for (const ModelFile& file : model.files) stored += file.bytes;
+  std::uint64_t room = options.max_bytes.value_or(default_max_bytes(stored));
+  for (const auto& [name, tensor] : model.checkpoint.tensors) {
+    if (tensor.bytes() > room) {
+      throw Error(
+          ErrorCode::limit_exceeded,
+          "it is far larger than the files. If you trust them, raise the limit with --max-bytes")
+          .in_tensor(name);
+    }
+    room -= tensor.bytes();
+  }
+  return model;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <random>
+#include <set>
+#include <utility>
+
+#include "app/model_folder.hpp"
+#include "app/side_files.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "io/output_folder.hpp"
+#include "partition/cuts.hpp"
+#include "partition/manifest.hpp"
+#include "tensorkeep/ranks.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Holds a finished file back, so that every rank's file appears only once all are written.
+class HeldOutput final : public Output {
+ public:
+  explicit HeldOutput(Output& output) : output_(output) {}
+
+  WriteHints prepare(std::uint64_t size) override { return output_.prepare(size); }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    output_.write(offset, bytes);
+  }
+  void commit() override {}
+
+ private:
+  Output& output_;
+};
+
+std::vector<RankFile> list_files(const Partition& partition, const SplitOptions& options) {
+  std::vector<RankFile> files;
+  for (unsigned stage = 0; stage < options.stages; ++stage) {
+    for (unsigned rank = 0; rank < options.world_size; ++rank) {
+      const Checkpoint share = partition.share(rank, stage);
+      RankFile file{fmt::format("rank-{:05}.safetensors", files.size()),
+                    rank,
+                    stage,
+                    share.tensors.size(),
+                    0,
+                    partition.stretches(rank, stage)};
+      for (const NamedTensor& entry : share.tensors) file.bytes += entry.tensor.bytes();
+      files.push_back(std::move(file));
+    }
+  }
+  return files;
+}
+
+Manifest::Entry describe(const Partition& partition, std::size_t index,
+                         const std::vector<RankFile>& files) {
+  const auto& [name, tensor] = partition.checkpoint().tensors[index];
+  Manifest::Entry entry{name, tensor.type()};
+  std::set<Shape> listed;
+  for (std::size_t file = 0; file < files.size(); ++file) {
+    const auto cut = partition.cut(index, files[file].rank, files[file].stage);
+    if (!cut) continue;
+    Shape within(tensor.shape().size());
+    for (const Box& box : boxes_of(*cut, tensor.shape())) {
+      if (element_count(box.size) > 0 && listed.insert(box.start).second) {
+        entry.pieces.push_back({file, name, {within, box.size}, box.start});
+      }
+      if (cut->dimension) within[*cut->dimension] += box.size[*cut->dimension];
+    }
+  }
+  return entry;
+}
+
+Manifest describe(const Partition& partition, const std::vector<RankFile>& files) {
+  std::random_device random;
+  Manifest manifest{
+      fmt::format("{:08x}{:08x}", random(), random()), {}, partition.checkpoint().metadata};
+  for (const RankFile& file : files) manifest.files.push_back(file.name);
+  for (std::size_t index = 0; index < partition.checkpoint().tensors.size(); ++index) {
+    manifest.tensors.push_back(describe(partition, index, files));
+  }
+  return manifest;
+}
+
+bool is_rank_file(std::string_view name) {
+  return name.starts_with("rank-") && name.ends_with(".safetensors");
+}
+
+void check_free(const fs::path& folder, const Model& model, const SideFiles& side_files,
+                bool force) {
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) return;
+  if (fs::equivalent(fs::absolute(model.files.front().name).parent_path(), folder, ignored)) {
+    fail(ErrorCode::invalid_argument, "it holds the input. Choose another folder");
+  }
+  for (const std::string& name : list_folder(folder)) {
+    const bool is_replaced = name == manifest_name || is_rank_file(name) ||
+                             std::ranges::count(side_files.names(), name) > 0;
+    if (is_replaced && !force)
+      fail(ErrorCode::invalid_argument,
+           "it has a {}. Choose another folder, or replace it with --force", quote(name));
+    if (!is_replaced && is_weights_name(name))
+      fail(ErrorCode::invalid_argument, "it holds another model, {}. Choose another folder",
+           quote(name));
+  }
+}
+
+void write_files(const Partition& partition, const std::vector<RankFile>& files,
+                 SideFiles& side_files, const fs::path& path, const SplitOptions& options) {
+  const Manifest manifest = describe(partition, files);
+  std::uint64_t total = 0;
+  std::uint64_t before = 0;
+  for (const RankFile& file : files) total += file.bytes;
+  const auto progress = [&](std::uint64_t done, std::uint64_t /*of_this_file*/) {
+    if (options.transfer.progress) options.transfer.progress(std::min(before + done, total), total);
+  };
+
+  const OutputFolder folder(
+      path, {.durable = options.durable, .whole_pages = true, .on_wait = [&] { progress(0, 0); }});
+  std::vector<std::unique_ptr<Output>> outputs;
+  for (const RankFile& file : files) {
+    Checkpoint share = partition.share(file.rank, file.stage);
+    // Not the model's metadata, which describes whole tensors.
+    share.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
+    HeldOutput held(*outputs.emplace_back(folder.create(file.name, file.name)));
+    save(share, held, {options.transfer.threads, progress});
+    before += file.bytes;
+  }
+  side_files.stage(path, options.durable);
+
+  folder.remove(manifest_name);
+  for (const auto& output : outputs) output->commit();
+  side_files.commit();
+  folder.write(manifest_name, manifest_json(manifest));
+  for (const std::string& name : list_folder(path)) {
+    if (is_rank_file(name) && std::ranges::count(manifest.files, name) == 0)
+      folder.try_remove(name);
+  }
+}
+
+}  // namespace
+
+std::vector<RankFile> split(const fs::path& input, const fs::path& folder,
+                            const SplitOptions& options) {
+  const Model model = open_model(input, options.input);
+  const Partition partition = with_file(input.native(), [&] {
+    if (model.files.empty()) fail(ErrorCode::not_found, "it has no tensors");
+    return Partition(model.checkpoint,
+                     options.plan ? *options.plan : parse_plan(builtin_plan_at(input)),
+                     options.world_size, options.stages);
+  });
+  std::vector<RankFile> files =
+      with_file(input.native(), [&] { return list_files(partition, options); });
+
+  std::error_code ignored;
+  std::vector<Skipped> not_copied;
+  SideFiles side_files;
+  if (fs::is_directory(input, ignored)) side_files = SideFiles(input, {}, std::nullopt, not_copied);
+  with_file(folder.native(), [&] {
+    check_free(folder, model, side_files, options.force);
+    if (!options.dry_run) write_files(partition, files, side_files, folder, options);
+  });
+  return files;
+}
+
+}  // namespace tensorkeep

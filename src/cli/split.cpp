@@ -1,0 +1,53 @@
+#include <fmt/core.h>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/json.hpp"
+#include "cli/progress.hpp"
+#include "cli/table.hpp"
+#include "io/read_text.hpp"
+
+namespace tensorkeep::cli {
+namespace {
+
+std::string as_json(const RankFile& file) {
+  return json::row({{"file", json::text(file.name)},
+                    {"rank", json::count(file.rank)},
+                    {"stage", json::count(file.stage)},
+                    {"tensors", json::count(file.tensors)},
+                    {"bytes", json::count(file.bytes)},
+                    {"requests", json::count(file.requests)}});
+}
+
+std::string as_text_report(const SplitArguments& arguments, const std::vector<RankFile>& files) {
+  std::vector<TableRow> rows{{"file", "stage", "rank", "tensors", "size", "bytes", "requests"}};
+  for (const RankFile& file : files) {
+    rows.push_back({file.name, with_commas(file.stage), with_commas(file.rank),
+                    with_commas(file.tensors), format_bytes(file.bytes), with_commas(file.bytes),
+                    with_commas(file.requests)});
+  }
+  return fmt::format("{} {}: {}\n{}", arguments.options.dry_run ? "would write" : "wrote",
+                     printable(arguments.output), count_of(files.size(), "rank"),
+                     format_table(rows, "<>>>>>>"));
+}
+
+}  // namespace
+
+int split(const SplitArguments& arguments) {
+  const std::vector<RankFile> files = [&] {
+    SplitOptions options = arguments.options;
+    if (!arguments.plan.empty()) {
+      options.plan = with_file(arguments.plan,
+                               [&] { return parse_plan(read_text(*open_file(arguments.plan))); });
+    }
+    Progress progress;
+    options.transfer = progress.options();
+    return tensorkeep::split(arguments.input, arguments.output, options);
+  }();
+  print(arguments.json ? json::list_of(files, as_json) + "\n" : as_text_report(arguments, files));
+  return exit_success;
+}
+
+}  // namespace tensorkeep::cli

@@ -1,0 +1,117 @@
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "base/dtype_names.hpp"
+#include "base/fail.hpp"
+#include "containers/window.hpp"
+#include "formats/importers.hpp"
+#include "formats/pickle/values.hpp"
+#include "tensorkeep/transform.hpp"
+
+// What torch's FileSystemWriter saves: a pickled index, and files of `torch.save` archives end to
+// end.
+namespace tensorkeep {
+namespace {
+
+using pickle::Value;
+
+/// None if the object has no such attribute.
+Value attribute(Value object, std::string_view name) {
+  const Value state = object.state();
+  for (std::size_t index = 0; index < std::min<std::size_t>(state.pair_count(), 64); ++index) {
+    if (state.key(index).text() == name) return state.value(index);
+  }
+  return object[object.size()];
+}
+
+class DistributedReader {
+ public:
+  DistributedReader(Value root, const Folder& folder, Collector& out) : folder_(folder), out_(out) {
+    const Value places = attribute(root, "storage_data");
+    for (std::size_t index = 0; index < places.pair_count(); ++index) {
+      const Value offset = attribute(places.key(index), "offset");
+      if (offset.kind() == pickle::Kind::none) continue;
+      places_.emplace(Key{attribute(places.key(index), "fqn").text(), sizes_from(offset, "offset")},
+                      places.value(index));
+    }
+  }
+
+  Tensor tensor(std::string_view name, Value description) {
+    const Value properties = attribute(description, "properties");
+    const Value dtype =
+        properties.state().is_sequence() ? properties.state()[0] : attribute(properties, "dtype");
+    const std::string dtype_name = dtype.global_name();
+    TensorType type{dtype_called(dtype_name.substr(dtype_name.find('.') + 1)),
+                    sizes_from(attribute(description, "size"), "shape")};
+    const Value chunks = attribute(description, "chunks");
+    std::vector<Piece> pieces;
+    for (std::size_t index = 0; index < chunks.size(); ++index) {
+      if (element_count(sizes_from(attribute(chunks[index], "sizes"), "shape")) == 0) continue;
+      Shape start = sizes_from(attribute(chunks[index], "offsets"), "offset");
+      const auto place = places_.find({name, start});
+      if (place == places_.end()) pickle::fail_field("place for a piece");
+      pieces.push_back({std::move(start), stored_at(place->second)});
+    }
+    return assemble(std::move(type), std::move(pieces));
+  }
+
+  std::vector<SourcePtr> files() const {
+    std::vector<SourcePtr> all;
+    all.reserve(files_.size());
+    for (const auto& [name, source] : files_) all.push_back(source);
+    return all;
+  }
+
+ private:
+  using Key = std::pair<std::string_view, Shape>;
+
+  Tensor stored_at(Value place) {
+    if (attribute(place, "transform_descriptors").size() > 0) {
+      fail(ErrorCode::unsupported,
+           "it was saved through an extension, such as compression. Save it without");
+    }
+    const std::string_view name = attribute(place, "relative_path").text();
+    SourcePtr& file = files_[name];
+    if (!file) file = folder_.open(name);
+    const Range range{size_from(attribute(place, "offset"), "offset"),
+                      size_from(attribute(place, "length"), "length")};
+    Collector found(std::numeric_limits<std::uint64_t>::max());
+    with_file(file->name(), [&] { import_torch(window(file, range, file->name()), found); });
+    out_.imports().merge(found.imports());
+    const Checkpoint& inner = found.checkpoint();
+    if (!inner.skipped.empty() && inner.skipped.front().is_tensor)
+      fail(ErrorCode::unsupported, "{}", inner.skipped.front().reason);
+    if (inner.tensors.size() != 1) pickle::fail_field("data for a piece");
+    return inner.tensors[0].tensor;
+  }
+
+  const Folder& folder_;
+  Collector& out_;
+  std::map<Key, Value> places_;
+  std::map<std::string_view, SourcePtr> files_;
+};
+
+}  // namespace
+
+std::vector<SourcePtr> import_distributed(const SourcePtr& index, const Folder& folder,
+                                          Collector& out) {
+  Cursor cursor(index);
+  const pickle::Graph graph = pickle::read(cursor, out.imports());
+  const Value root(graph, graph.root);
+  const Value entries = attribute(root, "state_dict_metadata");
+  if (entries.kind() != pickle::Kind::dict)
+    fail(ErrorCode::corrupt, "it is not the index of a PyTorch distributed checkpoint");
+  DistributedReader reader(root, folder, out);
+  for (std::size_t at = 0; at < entries.pair_count(); ++at) {
+    const std::string_view name = entries.key(at).text();
+    if (maker_of(entries.value(at)).ends_with("BytesStorageMetadata")) {
+      out.skip(std::string(name), "a value that is not a tensor");
+    } else {
+      out.add(std::string(name), [&] { return reader.tensor(name, entries.value(at)); });
+    }
+  }
+  return reader.files();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,68 @@
+#include "partition/json.hpp"
+
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace tensorkeep {
+
+JsonDocument::JsonDocument(std::string_view text, std::string role, ErrorCode code)
+    : role_(std::move(role)), code_(code) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const auto status = parser_.parse(text.data(), text.size()).get(root_);
+  if (status == simdjson::MEMALLOC) throw std::bad_alloc();
+  if (status != simdjson::SUCCESS) {
+    fail(code_,
+         "{} is cut off, or is not JSON in UTF-8: it can have no comments, NaN or trailing commas",
+         role_);
+  }
+  if (!root_.is_object()) fail(code_, "{} must be a JSON object", role_);
+}
+
+void JsonDocument::reject(std::string_view what, std::string_view expected) const {
+  fail(code_, "in {}, {} must be {}", role_, quote(what), expected);
+}
+
+template <class T>
+T JsonDocument::get(Json value, std::string_view what, std::string_view expected) const {
+  T result{};
+  if (value.get(result) != simdjson::SUCCESS) reject(what, expected);
+  return result;
+}
+
+std::optional<Json> JsonDocument::find(Json object, std::string_view key) {
+  Json value;
+  if (object[key].get(value) != simdjson::SUCCESS || value.is_null()) return std::nullopt;
+  return value;
+}
+
+Json JsonDocument::field(Json object, std::string_view key) const {
+  const auto value = find(object, key);
+  if (!value) reject(key, "given");
+  return *value;
+}
+
+simdjson::dom::object JsonDocument::object(Json value, std::string_view what) const {
+  return get<simdjson::dom::object>(value, what, "an object");
+}
+simdjson::dom::array JsonDocument::array(Json value, std::string_view what) const {
+  return get<simdjson::dom::array>(value, what, "a list");
+}
+std::string_view JsonDocument::text(Json value, std::string_view what) const {
+  return get<std::string_view>(value, what, "a string");
+}
+std::uint64_t JsonDocument::count(Json value, std::string_view what) const {
+  return get<std::uint64_t>(value, what, "a whole number");
+}
+bool JsonDocument::flag(Json value, std::string_view what) const {
+  return get<bool>(value, what, "true or false");
+}
+
+Shape JsonDocument::shape(Json value, std::string_view what) const {
+  Shape sizes;
+  for (const Json size : array(value, what)) sizes.push_back(count(size, what));
+  return sizes;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <simdjson.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tensorkeep/error.hpp"
+#include "tensorkeep/shape.hpp"
+#include "tensorkeep/source.hpp"
+
+namespace tensorkeep {
+
+using Json = simdjson::dom::element;
+
+/// Parsed JSON whose top is an object, with checked readings that throw as `code`.
+class JsonDocument {
+ public:
+  /// `role` is what messages call it, such as "the plan".
+  JsonDocument(std::string_view text, std::string role, ErrorCode code);
+
+  Json root() const { return root_; }
+  /// Empty if `object` lacks the key, or has null there.
+  static std::optional<Json> find(Json object, std::string_view key);
+  Json field(Json object, std::string_view key) const;
+
+  // `what` names the value in messages.
+  simdjson::dom::object object(Json value, std::string_view what) const;
+  simdjson::dom::array array(Json value, std::string_view what) const;
+  std::string_view text(Json value, std::string_view what) const;
+  std::uint64_t count(Json value, std::string_view what) const;
+  bool flag(Json value, std::string_view what) const;
+  Shape shape(Json value, std::string_view what) const;
+  [[noreturn]] void reject(std::string_view what, std::string_view expected) const;
+
+ private:
+  template <class T>
+  T get(Json value, std::string_view what, std::string_view expected) const;
+
+  std::string role_;
+  ErrorCode code_;
+  simdjson::dom::parser parser_;
+  Json root_;
+};
+
+}  // namespace tensorkeep

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorkeep/checkpoint.hpp"
+
+// A folder of tensors in pieces, as `split` and distributed saves write it. See docs/ranks.md.
+namespace tensorkeep {
+
+inline constexpr const char* manifest_name = "tensorkeep.pieces.json";
+/// Each file's metadata has its manifest's `id` under this key.
+inline constexpr const char* set_id_key = "tensorkeep.pieces.id";
+
+struct Manifest {
+  struct StoredPiece {
+    std::size_t file = 0;
+    /// The tensor of that file, and the box of it, that goes to `start`.
+    std::string name;
+    Box box;
+    Shape start;
+  };
+  struct Entry {
+    std::string name;
+    TensorType type;
+    std::vector<StoredPiece> pieces;
+  };
+
+  std::string id;
+  std::vector<std::string> files;
+  std::optional<Metadata> metadata;
+  std::vector<Entry> tensors;
+  /// The names of what is not a tensor.
+  std::vector<std::string> values;
+};
+
+Manifest read_manifest(const Source& source);
+std::string manifest_json(const Manifest& manifest);
+
+/// `files` follows the manifest's.
+Checkpoint join_pieces(const Manifest& manifest, const std::vector<Checkpoint>& files);
+
+/// Joins the files of torch's `HuggingFaceStorageWriter`, whose metadata places their tensors.
+Checkpoint join_placed_pieces(const std::vector<Checkpoint>& files);
+
+}  // namespace tensorkeep

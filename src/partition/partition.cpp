@@ -1,0 +1,231 @@
+#include "tensorkeep/partition.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "partition/cuts.hpp"
+#include "tensorkeep/transform.hpp"
+
+namespace tensorkeep {
+namespace {
+
+using Split = Rule::Split;
+using Stage = Rule::Stage;
+
+constexpr unsigned max_ranks = 1U << 20;
+
+bool is_glob_match(const std::string& glob, const std::string& name) {
+  return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
+/// The number in the place of `{}`, or 0 for a pattern with none. Empty if the name does not match.
+std::optional<std::uint64_t> match_name(const std::string& pattern, const std::string& name) {
+  const std::size_t hole = pattern.find("{}");
+  if (hole == std::string::npos)
+    return is_glob_match(pattern, name) ? std::optional<std::uint64_t>(0) : std::nullopt;
+  constexpr const char* digits = "0123456789";
+  for (std::size_t at = name.find_first_of(digits); at != std::string::npos;) {
+    const std::size_t end = std::min(name.find_first_not_of(digits, at), name.size());
+    std::uint64_t number = 0;
+    if (std::from_chars(&name[at], name.data() + end, number).ec == std::errc() &&
+        is_glob_match(pattern.substr(0, hole), name.substr(0, at)) &&
+        is_glob_match(pattern.substr(hole + 2), name.substr(end))) {
+      return number;
+    }
+    at = name.find_first_of(digits, end);
+  }
+  return std::nullopt;
+}
+
+void check_rule(const Rule& rule, bool has_matched) {
+  const bool is_numbered = rule.split == Split::experts || rule.stage == Stage::layers;
+  if (is_numbered && rule.pattern.find("{}") == std::string::npos) {
+    fail(ErrorCode::invalid_argument, "the pattern {} needs {{}} in the place of the number",
+         quote(rule.pattern));
+  }
+  if (!has_matched && !rule.optional) {
+    fail(ErrorCode::not_found,
+         "the pattern {} matches no tensor. It must match a whole name, or be marked optional",
+         quote(rule.pattern));
+  }
+}
+
+Tensor cut_out(const Tensor& tensor, const Cut& cut) {
+  if (!cut.dimension) return tensor;
+  TensorType type = tensor.type();
+  std::uint64_t& joined = type.shape[*cut.dimension] = 0;
+  std::vector<Piece> pieces;
+  for (const Box& box : boxes_of(cut, tensor.shape())) {
+    pieces.push_back({Shape(box.start.size()), crop(tensor, box)});
+    pieces.back().start[*cut.dimension] = std::exchange(joined, joined + box.size[*cut.dimension]);
+  }
+  return assemble(std::move(type), std::move(pieces));
+}
+
+}  // namespace
+
+Partition::Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsigned stages)
+    : checkpoint_(std::move(checkpoint)),
+      plan_(std::move(plan)),
+      world_size_(world_size),
+      stages_(stages),
+      assignments_(checkpoint_.tensors.size()) {
+  if (world_size == 0 || stages == 0 || world_size > max_ranks / stages) {
+    fail(ErrorCode::invalid_argument, "there must be from 1 to {} ranks in all",
+         with_commas(max_ranks));
+  }
+  match();
+  // Whether a tensor can be split does not depend on the rank, nor on whether it has the tensor.
+  for (std::size_t index = 0; index < assignments_.size(); ++index) {
+    const auto& rule = assignments_[index].split_rule;
+    if (!rule || plan_[*rule].split == Split::replicate || plan_[*rule].split == Split::experts)
+      continue;
+    const auto& [name, tensor] = checkpoint_.tensors[index];
+    with_tensor(name, [&, &whole = tensor] {
+      const Cut first = cut_of(plan_[*rule], whole.shape(), 0, world_size_);
+      if (dtype_bits(whole.dtype()) < 8) cut_out(whole, first);
+    });
+  }
+}
+
+void Partition::match() {
+  std::vector<bool> has_matched(plan_.size());
+  std::map<std::size_t, Numbered> experts;
+  std::map<std::size_t, Numbered> layers;
+  std::vector<std::uint64_t> fixed(stages_);
+  for (std::size_t index = 0; index < assignments_.size(); ++index) {
+    const auto& [name, tensor] = checkpoint_.tensors[index];
+    Assignment& assignment = assignments_[index];
+    bool has_stage = false;
+    for (std::size_t at = 0; at < plan_.size(); ++at) {
+      const Rule& rule = plan_[at];
+      const auto number = match_name(rule.pattern, name);
+      if (!number) continue;
+      has_matched[at] = true;
+      if (rule.split != Split::unspecified && !assignment.split_rule) {
+        assignment.split_rule = at;
+        if (rule.split == Split::experts) experts[at][*number].push_back(index);
+      }
+      if (rule.stage != Stage::unspecified && !std::exchange(has_stage, true)) {
+        assignment.stage_kind = rule.stage;
+        if (rule.stage == Stage::layers) layers[at][*number].push_back(index);
+      }
+    }
+    for (unsigned stage = 0; stage < stages_ && assignment.stage_kind != Stage::layers; ++stage) {
+      if (is_on_stage(assignment, stage)) fixed[stage] += tensor.bytes();
+    }
+  }
+  for (std::size_t at = 0; at < plan_.size(); ++at) check_rule(plan_[at], has_matched[at]);
+  for (const auto& [rule, numbered] : experts) assign_experts(numbered);
+  if (stages_ > 1) assign_layers(layers, fixed);
+}
+
+void Partition::assign_experts(const Numbered& experts) {
+  if (experts.size() % world_size_ != 0) {
+    throw make_error(ErrorCode::invalid_argument,
+                     "{} experts cannot be shared evenly among {} ranks. Use another number of "
+                     "ranks, or split each expert",
+                     experts.size(), world_size_)
+        .in_tensor(checkpoint_.tensors[experts.begin()->second.front()].name);
+  }
+  std::size_t position = 0;
+  for (const auto& [number, tensors] : experts) {
+    const auto owner = static_cast<unsigned>(position++ / (experts.size() / world_size_));
+    for (const std::size_t index : tensors) assignments_[index].owner = owner;
+  }
+}
+
+void Partition::assign_layers(const std::map<std::size_t, Numbered>& stacks,
+                              const std::vector<std::uint64_t>& fixed) {
+  std::vector<const std::vector<std::size_t>*> layers;
+  std::vector<std::uint64_t> bytes;
+  for (const auto& [rule, numbered] : stacks) {
+    for (const auto& [number, tensors] : numbered) {
+      layers.push_back(&tensors);
+      std::uint64_t& sum = bytes.emplace_back();
+      for (const std::size_t index : tensors) sum += checkpoint_.tensors[index].tensor.bytes();
+    }
+  }
+  if (layers.size() < stages_) {
+    fail(ErrorCode::invalid_argument,
+         "the plan finds {} layers for {} stages. Use fewer stages, or a rule such as "
+         "\"*.layers.{{}}.*\": \"layers\"",
+         layers.size(), stages_);
+  }
+  const std::vector<unsigned> stages = balance_stages(bytes, fixed);
+  for (std::size_t layer = 0; layer < layers.size(); ++layer) {
+    for (const std::size_t index : *layers[layer]) assignments_[index].stage = stages[layer];
+  }
+}
+
+bool Partition::is_on_stage(const Assignment& assignment, unsigned stage) const {
+  switch (assignment.stage_kind) {
+    case Stage::first:
+      return stage == 0;
+    case Stage::last:
+      return stage == stages_ - 1;
+    case Stage::ends:
+      return stage == 0 || stage == stages_ - 1;
+    case Stage::layers:
+      return stage == assignment.stage;
+    default:
+      return true;
+  }
+}
+
+void Partition::check_rank(unsigned rank, unsigned stage) const {
+  if (rank < world_size_ && stage < stages_) return;
+  fail(ErrorCode::invalid_argument,
+       "there is no rank {} of {} in stage {} of {}. Both count from 0", rank, world_size_, stage,
+       stages_);
+}
+
+std::optional<Cut> Partition::cut(std::size_t index, unsigned rank, unsigned stage) const {
+  check_rank(rank, stage);
+  const Assignment& assignment = assignments_.at(index);
+  if (!is_on_stage(assignment, stage)) return std::nullopt;
+  if (!assignment.split_rule) return Cut();
+  const Rule& rule = plan_[*assignment.split_rule];
+  if (rule.split == Split::replicate) return Cut();
+  if (rule.split == Split::experts) {
+    return assignment.owner == rank ? std::optional(Cut{.is_exclusive = true}) : std::nullopt;
+  }
+  return cut_of(rule, checkpoint_.tensors[index].tensor.shape(), rank, world_size_);
+}
+
+Checkpoint Partition::share(unsigned rank, unsigned stage) const {
+  check_rank(rank, stage);
+  Checkpoint share{.metadata = checkpoint_.metadata};
+  for (std::size_t index = 0; index < assignments_.size(); ++index) {
+    const NamedTensor& entry = checkpoint_.tensors[index];
+    if (const auto part = cut(index, rank, stage)) {
+      share.tensors.add(entry.name,
+                        with_tensor(entry.name, [&] { return cut_out(entry.tensor, *part); }));
+    }
+  }
+  return share;
+}
+
+std::uint64_t Partition::stretches(unsigned rank, unsigned stage) const {
+  std::uint64_t count = 0;
+  for (std::size_t index = 0; index < assignments_.size(); ++index) {
+    const auto part = cut(index, rank, stage);
+    if (!part) continue;
+    const Shape& shape = checkpoint_.tensors[index].tensor.shape();
+    for (const Box& box : boxes_of(*part, shape)) {
+      if (element_count(box.size) == 0) continue;
+      count += box.size == shape
+                   ? 1
+                   : element_count(std::span(shape).first(part->dimension.value_or(0)));
+    }
+  }
+  return count;
+}
+
+}  // namespace tensorkeep

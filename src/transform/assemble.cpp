@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+#include "base/runs.hpp"
+#include "base/text.hpp"
+#include "kernels/strided_copy.hpp"
+#include "tensorkeep/transform.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr std::uint64_t strip_bytes = mib;
+
+std::optional<Box> overlap(const Box& box, const Piece& piece) {
+  Box common = box;
+  for (std::size_t d = 0; d < box.size.size(); ++d) {
+    common.start[d] = std::max(box.start[d], piece.start[d]);
+    const std::uint64_t end =
+        std::min(box.start[d] + box.size[d], piece.start[d] + piece.tensor.shape()[d]);
+    if (end <= common.start[d]) return std::nullopt;
+    common.size[d] = end - common.start[d];
+  }
+  return common;
+}
+
+/// Whether a box of `size` is one run of a row-major `shape`.
+bool is_one_run(const Shape& size, const Shape& shape) {
+  std::size_t d = 0;
+  while (d < size.size() && size[d] == 1) ++d;
+  for (++d; d < size.size(); ++d) {
+    if (size[d] != shape[d]) return false;
+  }
+  return true;
+}
+
+class AssembledTensor final : public Tensor::Impl {
+ public:
+  AssembledTensor(TensorType type, std::vector<Piece> pieces)
+      : Impl(std::move(type)), pieces_(std::move(pieces)) {}
+
+  void read(const Box& box, std::span<std::byte> out) const override {
+    for (const Piece& piece : pieces_) {
+      if (const auto common = overlap(box, piece)) read_part(piece, *common, box, out);
+    }
+  }
+  unsigned depth() const override { return pieces_.front().tensor.depth(); }
+
+ private:
+  void read_part(const Piece& piece, const Box& common, const Box& box,
+                 std::span<std::byte> out) const {
+    const std::uint64_t element = dtype_bits(type().dtype) / 8;
+    const std::vector<std::int64_t> strides = dense_strides(box.size, element);
+    const auto read_strip = [&](Box strip) {
+      std::byte* first = out.data();
+      for (std::size_t d = 0; d < strides.size(); ++d) {
+        first += (common.start[d] + strip.start[d] - box.start[d]) *
+                 static_cast<std::uint64_t>(strides[d]);
+        strip.start[d] += common.start[d] - piece.start[d];
+      }
+      const std::uint64_t size = element_count(strip.size) * element;
+      if (is_one_run(strip.size, box.size)) return piece.tensor.read(strip, {first, size});
+      const Scratch scratch(strip_bytes);
+      piece.tensor.read(strip, scratch.span().first(size));
+      // A gather from `out`, reversed.
+      CopyPlan plan = plan_gather(strip.size, strides, element);
+      for (CopyAxis& axis : plan.axes) std::swap(axis.in_stride, axis.out_stride);
+      strided_copy(scratch.data(), first, plan.axes, plan.block);
+    };
+    if (is_one_run(common.size, box.size)) return read_strip(Box::whole(common.size));
+    const std::uint64_t count = element_count(common.size);
+    for (std::uint64_t done = 0; done < count; done += strip_bytes / element) {
+      for_each_box(common.size, done, std::min(strip_bytes / element, count - done), read_strip);
+    }
+  }
+
+  std::vector<Piece> pieces_;
+};
+
+void check_inside(const TensorType& type, const Piece& piece) {
+  const Shape& size = piece.tensor.shape();
+  bool inside = piece.tensor.dtype() == type.dtype && size.size() == type.shape.size() &&
+                piece.start.size() == size.size();
+  for (std::size_t d = 0; inside && d < size.size(); ++d)
+    inside = fits(piece.start[d], size[d], type.shape[d]);
+  if (inside) return;
+  fail(ErrorCode::corrupt,
+       "a piece of {} {} at {} does not fit in {} {}. The files are from different saves",
+       dtype_name(piece.tensor.dtype()), format_shape(size), format_shape(piece.start),
+       dtype_name(type.dtype), format_shape(type.shape));
+}
+
+/// `pieces` are sorted by their starts, and none is empty.
+void check_cover(const TensorType& type, const std::vector<Piece>& pieces) {
+  std::uint64_t covered = 0;
+  for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
+    const Box box{piece->start, piece->tensor.shape()};
+    for (auto later = piece + 1; later != pieces.end(); ++later) {
+      if (!box.size.empty() && later->start[0] >= box.start[0] + box.size[0]) break;
+      if (overlap(box, *later)) {
+        fail(ErrorCode::corrupt,
+             "its pieces at {} and {} overlap. The files are from different saves",
+             format_shape(box.start), format_shape(later->start));
+      }
+    }
+    covered += piece->tensor.type().elements();
+  }
+  if (covered == type.elements()) return;
+  fail(ErrorCode::corrupt,
+       "its pieces hold {} of its {} values. A file is missing; copy the whole folder",
+       with_commas(covered), with_commas(type.elements()));
+}
+
+/// F4 and F6 are assembled as the bytes that hold their rows.
+Tensor assemble_packed(const TensorType& type, std::vector<Piece> pieces) {
+  const auto in_bytes = [&](Shape sizes) {
+    if (sizes.back() * dtype_bits(type.dtype) % 8 != 0) {
+      fail(ErrorCode::unsupported, "pieces of {} values must take whole bytes from each row",
+           dtype_name(type.dtype));
+    }
+    sizes.back() = sizes.back() * dtype_bits(type.dtype) / 8;
+    return sizes;
+  };
+  for (Piece& piece : pieces) {
+    piece = {in_bytes(piece.start),
+             reinterpret(piece.tensor, {DType::u8, in_bytes(piece.tensor.shape())})};
+  }
+  return reinterpret(assemble({DType::u8, in_bytes(type.shape)}, std::move(pieces)), type);
+}
+
+}  // namespace
+
+Tensor assemble(TensorType type, std::vector<Piece> pieces) {
+  std::erase_if(pieces, [](const Piece& piece) { return piece.tensor.bytes() == 0; });
+  for (const Piece& piece : pieces) check_inside(type, piece);
+  std::ranges::stable_sort(pieces, {}, &Piece::start);
+  const auto copies = std::ranges::unique(pieces, [](const Piece& left, const Piece& right) {
+    return left.start == right.start && left.tensor.shape() == right.tensor.shape();
+  });
+  pieces.erase(copies.begin(), copies.end());
+  check_cover(type, pieces);
+  if (pieces.empty()) return memory_tensor(std::move(type), {});
+  if (pieces.size() == 1) return pieces.front().tensor;
+  if (dtype_bits(type.dtype) < 8) return assemble_packed(type, std::move(pieces));
+  return Tensor(std::make_shared<AssembledTensor>(std::move(type), std::move(pieces)));
+}
+
+Tensor crop(const Tensor& tensor, const Box& box) {
+  if (box.start.size() != tensor.shape().size() || box.size.size() != box.start.size()) {
+    fail(ErrorCode::invalid_argument, "a box of size {} at {} does not fit the shape {}",
+         format_shape(box.size), format_shape(box.start), format_shape(tensor.shape()));
+  }
+  if (box.size == tensor.shape() && box.start == Shape(box.size.size())) return tensor;
+  std::vector<Slice> slices(box.size.size());
+  for (std::size_t d = 0; d < slices.size(); ++d) slices[d] = {box.start[d], box.size[d]};
+  return slice(tensor, slices);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,301 @@
+"""What each process runs under torchrun: `rank_programs.py FOLDER PROGRAM ...`."""
+
+import os
+import pickle
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import load_file
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+import tensorkeep
+import tensorkeep.torch.dcp as ours
+from support import assert_same
+from tensorkeep import SafetensorError
+from tensorkeep.torch import load_distributed, load_rank
+
+MIXED_PLAN = {
+    "layers.{}.*": "layers",
+    "*.experts.{}": "experts",
+    "*.rows": 0,
+    "*.columns": 1,
+    "*.fused": {"dim": -1, "sections": 3},
+    "*.kv": {"dim": 0, "kv_heads": 1},
+    "*.packed": 1,
+    "vocabulary": {"dim": 0, "split": "chunk", "stage": "ends"},
+}
+
+
+def world():
+    return dist.group.WORLD
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def llama_logits(folder):
+    import transformers
+
+    for name in ("llama", "qwen2"):
+        whole = transformers.AutoModelForCausalLM.from_pretrained(folder / name)
+        share = load_rank(folder / name, group=world())
+        halves = {
+            key: getattr(whole.config, key) // 2
+            for key in (
+                "num_attention_heads",
+                "num_key_value_heads",
+                "intermediate_size",
+                "vocab_size",
+            )
+        }
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.from_pretrained(folder / name, **halves)
+        )
+        model.load_state_dict(share)
+        for layer in model.model.layers:
+            for module in (layer.self_attn.o_proj, layer.mlp.down_proj):
+                module.register_forward_hook(
+                    lambda _module, _inputs, output: dist.all_reduce(output)
+                )
+
+        tokens, rows = torch.tensor([[1, 40, 7, 63, 22]]), halves["vocab_size"]
+        with torch.no_grad():
+            embedded = (
+                model.model.embed_tokens(tokens % rows)
+                * (tokens // rows == dist.get_rank())[..., None]
+            )
+            dist.all_reduce(embedded)
+            logits = model(inputs_embeds=embedded).logits
+            torch.testing.assert_close(logits, whole(tokens).logits.chunk(2, -1)[dist.get_rank()])
+
+
+def shares_equal_those_read_alone(folder):
+    path, size = folder / "mixed.safetensors", dist.get_world_size()
+    for stages, options in ((1, {}), (2, {"dtype": torch.float16})):
+        ranks = size // stages
+        alone = load_rank(
+            path,
+            MIXED_PLAN,
+            dist.get_rank() % ranks,
+            ranks,
+            stage=dist.get_rank() // ranks,
+            stages=stages,
+            **options,
+        )
+        load_rank(folder / "small.safetensors", {}, group=world())  # imports read files too
+        before = bytes_read()
+        together = load_rank(path, MIXED_PLAN, stages=stages, group=world(), **options)
+        dist.all_reduce(read := torch.tensor(bytes_read() - before))
+        assert_same(together, alone)
+        assert 0.99 < read / path.stat().st_size < 1.1
+
+
+def dtensors(folder):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    path, plan = (
+        folder / "mixed.safetensors",
+        {key: rule for key, rule in MIXED_PLAN.items() if key not in ("*.kv", "*.packed")},
+    )
+    whole = load_file(path)
+    for name, tensor in load_rank(path, plan, mesh=mesh).items():
+        assert isinstance(tensor, DTensor) != (".experts." in name)
+        assert_same(
+            {name: tensor.full_tensor() if isinstance(tensor, DTensor) else tensor},
+            {name: whole[name]},
+        )
+    with pytest.raises(SafetensorError, match=r"\.kv'.*no DTensor placement"):
+        load_rank(path, MIXED_PLAN, mesh=mesh)
+
+
+def network(seed):
+    torch.manual_seed(seed)
+    model = nn.Sequential(
+        nn.Linear(7, 16),
+        nn.ReLU(),
+        nn.Linear(16, 7),
+        nn.Linear(7, 7),
+        nn.Linear(7, 7),
+        nn.Linear(7, 1),
+    )
+    model[4].weight = model[3].weight
+    model.register_buffer("count", torch.tensor(seed))
+    return model
+
+
+def whole_of(tensors):
+    return {
+        name: each.full_tensor() if isinstance(each, DTensor) else each
+        for name, each in tensors.items()
+    }
+
+
+def parallel_models_are_filled_in_place(folder):
+    size = dist.get_world_size()
+    for data, tensor in ((size, 1), (1, size), (size // 2, 2)):
+        mesh = init_device_mesh("cpu", (data, tensor), mesh_dim_names=("data", "tensor"))
+        model = network(1).double()
+        if tensor > 1:
+            parallelize_module(
+                model, mesh["tensor"], {"0": ColwiseParallel(), "2": RowwiseParallel()}
+            )
+        if data > 1:
+            fully_shard(model, mesh=mesh["data"])
+        parameters = list(model.parameters())
+        assert load_distributed(model, folder / "network.safetensors") == (set(), [])
+        assert all(old is new for old, new in zip(parameters, model.parameters(), strict=True))
+        assert_same(whole_of(model.state_dict()), network(0).double().state_dict())
+    with pytest.raises(RuntimeError, match="Missing"):
+        load_distributed(network(0), folder / "small.safetensors")
+
+
+def disagreements_and_failures_reach_every_rank(folder):
+    is_first, small = dist.get_rank() == 0, folder / "small.safetensors"
+    with pytest.raises(SafetensorError, match=r"disagree on the plan. For tensor 'w'"):
+        load_rank(small, {"w": 0 if is_first else 1}, group=world())
+    with pytest.raises(SafetensorError, match=r"disagree on the checkpoint. For tensor '0.bias'"):
+        load_rank(small if is_first else folder / "network.safetensors", {}, group=world())
+    with pytest.raises(
+        SafetensorError, match=r"disagree on the checkpoint. For tensor 'w'.*values"
+    ):
+        load_rank(small if is_first else folder / "other.safetensors", {}, group=world())
+    with pytest.raises((OSError, SafetensorError), match="absent"):
+        load_rank(folder / "absent" if is_first else small, {}, group=world())
+
+    exchange, calls = tensorkeep.torch._ranks.exchange, []
+    read_alone = exchange.read_alone
+
+    def failing_part_way(*arguments):
+        calls.append(None)
+        if not is_first and len(calls) == 2:
+            raise OSError("the disk broke")
+        read_alone(*arguments)
+
+    exchange.read_alone = failing_part_way
+    with pytest.raises((OSError, SafetensorError), match="the disk broke"):
+        load_rank(folder / "mixed.safetensors", MIXED_PLAN, group=world())
+    exchange.read_alone = read_alone
+
+
+def a_death_is_noticed(folder):
+    if dist.get_rank() == 1:
+        tensorkeep.torch._ranks.exchange.read_alone = lambda *_: os._exit(0)
+    with pytest.raises(RuntimeError):
+        load_rank(folder / "mixed.safetensors", MIXED_PLAN, group=world())
+    (folder / "noticed").touch()
+    os._exit(0)
+
+
+def training(seed, steps):
+    model = fully_shard(network(seed))
+    optimizer = torch.optim.Adam(model.parameters(), 0.1 + seed, betas=(0.8, 0.9 + seed / 100))
+    for _ in range(steps):
+        model(torch.ones(2, 7)).sum().backward()
+        optimizer.step()
+    weights, moments = get_state_dict(model, optimizer)
+    return (
+        model,
+        optimizer,
+        {
+            "model": weights,
+            "optimizer": moments,
+            "progress": {"step": seed, "seen": (seed, "x", None)},
+        },
+    )
+
+
+def tensors_of(state):
+    moments = {
+        f"optimizer.state.{name}.{key}": value
+        for name, entry in state["optimizer"]["state"].items()
+        for key, value in entry.items()
+    }
+    return whole_of({f"model.{name}": each for name, each in state["model"].items()} | moments)
+
+
+def forbid_unpickling():
+    """Collectives pickle what they send, with a class that they have imported already."""
+
+    def refuse(*_arguments, **_options):
+        raise AssertionError("something was pickled or unpickled")
+
+    torch.load = torch.save = pickle.load = pickle.loads = pickle.dump = refuse
+
+
+def save_with_torchs_writers(folder):
+    *_, state = training(0, 2)
+    dcp.save(state, checkpoint_id=folder / "distcp")
+    dcp.save(
+        {"model": {name: tensor.clone() for name, tensor in state["model"].items()}},
+        storage_writer=dcp.HuggingFaceStorageWriter(str(folder / "hf"), save_distributed=True),
+    )
+    with pytest.raises(dcp.CheckpointException, match=r"dcp.SavePlanner\(\)"):
+        dcp.save(state, storage_writer=ours.StorageWriter(folder / "never"))
+    expected = tensors_of(state)
+    if dist.get_rank() == 0:
+        tensorkeep.torch.save_file(
+            {name: each.clone() for name, each in expected.items()}, folder / "expected.safetensors"
+        )
+
+
+def save_without_pickle(folder):
+    forbid_unpickling()
+
+    def options(name):
+        return {"storage_writer": ours.StorageWriter(folder / name), "planner": ours.SavePlanner()}
+
+    dcp.save(training(5, 1)[2], **options("ours"))
+    *_, state = training(0, 2)
+    dcp.save(state, **options("ours"))
+    pending = dcp.async_save(state, **options("async"))
+    for tensor in state["model"].values():
+        tensor.zero_()
+    pending.result()
+
+    # Neither replaces the checkpoint nor makes one.
+    state[f"of rank {dist.get_rank()}"] = types.SimpleNamespace() if dist.get_rank() == 2 else 0
+    for name in ("ours", "never"):
+        with pytest.raises(dcp.CheckpointException, match="of rank 2"):
+            dcp.save(state, **options(name))
+
+
+def load_without_pickle(folder):
+    forbid_unpickling()
+    expected = load_file(folder / "expected.safetensors")
+    for name in ("ours", "async"):
+        model, optimizer, state = training(1, 1)
+        dcp.load(
+            state, storage_reader=ours.StorageReader(folder / name), planner=ours.LoadPlanner()
+        )
+        set_state_dict(
+            model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        )
+        assert_same(tensors_of(state), expected)
+        assert state["progress"] == {"step": 0, "seen": (0, "x", None)}
+        assert optimizer.param_groups[0]["betas"] == (0.8, 0.9)
+    for name in ("hf", "distcp"):
+        state = {"model": training(1, 1)[2]["model"]}
+        dcp.load(state, storage_reader=ours.StorageReader(folder / name))
+        assert_same(
+            whole_of(state["model"]), {key: expected[f"model.{key}"] for key in state["model"]}
+        )
+    with pytest.raises(dcp.CheckpointException, match=r"dcp.LoadPlanner\(\)"):
+        dcp.load({"progress": {"step": 0}}, storage_reader=ours.StorageReader(folder / "ours"))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for program in sys.argv[2:]:
+        globals()[program](Path(sys.argv[1]))
+        dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,134 @@
+"""Real processes under torchrun, with gloo on the loopback interface."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import tensorkeep
+from rank_programs import network
+from support import assert_same, run_cli
+from tensorkeep import SafetensorError
+from tensorkeep.torch import save_file, save_model
+
+
+def torchrun(ranks, folder, *programs):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks)]
+    launcher += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    done = subprocess.run(
+        [*launcher, Path(__file__).with_name("rank_programs.py"), folder, *programs],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    torch.manual_seed(0)
+    layer = {
+        "rows": (8, 300),
+        "columns": (1100, 4000),
+        "fused": (2, 3, 24),
+        "kv": (6, 5),
+        "norm": (70_001,),
+        "scalar": (),
+        "empty": (0, 4),
+    }
+    layer |= {f"experts.{expert}": (5, 3) for expert in range(4)}
+    tensors = {
+        f"layers.{index}.{name}": torch.randn(shape)
+        for index in range(3)
+        for name, shape in layer.items()
+    }
+    tensors["layers.0.packed"] = torch.randint(256, (3, 8), dtype=torch.uint8).view(
+        torch.float4_e2m1fn_x2
+    )
+    tensors["layers.1.wide.columns"] = torch.randint(256, (2, 20_000_004), dtype=torch.uint8)
+    save_file(tensors | {"vocabulary": torch.randn(5, 3).bfloat16()}, folder / "mixed.safetensors")
+    for name in ("small", "other"):
+        save_file({"w": torch.randn(4, 4)}, folder / f"{name}.safetensors")
+    save_model(network(0), folder / "network.safetensors")
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_a_llama_on_two_ranks_gives_the_logits_of_one(folder):
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+    for name in ("llama", "qwen2"):
+        config = transformers.AutoConfig.for_model(
+            name, num_attention_heads=8, num_key_value_heads=2, head_dim=4, **sizes
+        )
+        model = transformers.AutoModelForCausalLM.from_config(config)
+        for parameter in model.parameters():
+            parameter.data.normal_(std=0.3)
+        model.save_pretrained(folder / name)
+    torchrun(2, folder, "llama_logits")
+
+
+def test_four_ranks_read_each_byte_once_into_tensors_dtensors_and_models(folder):
+    torchrun(
+        4,
+        folder,
+        "shares_equal_those_read_alone",
+        "dtensors",
+        "parallel_models_are_filled_in_place",
+    )
+
+
+def test_ranks_fail_together_and_never_hang(folder):
+    torchrun(2, folder, "disagreements_and_failures_reach_every_rank", "a_death_is_noticed")
+    assert (folder / "noticed").exists()
+
+
+@pytest.fixture(scope="module")
+def saved(folder):
+    torchrun(4, folder, "save_with_torchs_writers", "save_without_pickle")
+    return folder
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_a_checkpoint_of_four_ranks_loads_on_fewer(saved, ranks):
+    torchrun(ranks, saved, "load_without_pickle")
+
+
+@pytest.mark.parametrize("name", ["ours", "distcp", "hf"])
+def test_convert_merges_a_distributed_checkpoint(saved, name, path):
+    done = run_cli("convert", saved / name, path)
+    assert (done.returncode, done.stderr) == (0, "")
+    expected = load_file(saved / "expected.safetensors")
+    assert_same(
+        load_file(path),
+        {key: each for key, each in expected.items() if name != "hf" or key.startswith("model.")},
+    )
+
+
+def test_a_checkpoint_is_plain_safetensors_and_appears_only_whole(saved):
+    assert {file.suffix for file in (saved / "ours").iterdir()} == {".safetensors", ".json"}
+    assert len(list((saved / "async").iterdir())) == 5
+    assert all(load_file(file) for file in (saved / "async").glob("*.safetensors"))
+    with pytest.raises(SafetensorError, match="did not finish"):
+        tensorkeep.open(saved / "never")
+
+
+@pytest.mark.parametrize(("name", "lost"), [("hf", "shard-00002-*"), ("distcp", "__1_0.distcp")])
+def test_a_missing_file_is_noticed(saved, name, lost, tmp_path):
+    shutil.copytree(saved / name, tmp_path / name, ignore=shutil.ignore_patterns(lost))
+    assert run_cli("verify", tmp_path / name).returncode == 1

@@ -1,0 +1,192 @@
+"""The native path to GPUs, against the vendors' headers, a fake driver and any real GPU."""
+
+import os
+import site
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+import tensorkeep
+from support import MIB, assert_same, run_python
+from tensorkeep.torch import load_file, load_model, load_rank, save_file
+
+ROOT = Path(__file__).resolve().parents[2]
+INCLUDES = ["-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/include"]
+
+SIGNATURE_CHECK = r"""
+#include <string_view>
+#include <type_traits>
+#include "device/driver.hpp"
+
+template <class T> constexpr bool is_word = std::is_integral_v<T> || std::is_enum_v<T>;
+// A handle is a pointer to a type of the vendor's, and HIP's device addresses are pointers too.
+template <class Ours, class Theirs> constexpr bool passes_as() {
+  if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
+    using A = std::remove_pointer_t<Ours>;
+    using B = std::remove_pointer_t<Theirs>;
+    if constexpr (std::is_void_v<A>) return std::is_void_v<B> || std::is_class_v<B>;
+    else return passes_as<A, B>();
+  } else if constexpr (std::is_same_v<Ours, tensorkeep::DeviceAddress>) {
+    return std::is_same_v<Ours, Theirs> || std::is_same_v<Theirs, void*>;
+  } else {
+    return is_word<Ours> && is_word<Theirs> && sizeof(Ours) == sizeof(Theirs);
+  }
+}
+template <class... Ours> struct Parameters {
+  template <class Result, class... Theirs> static constexpr bool match(Result (*)(Theirs...)) {
+    return passes_as<int, Result>() && (passes_as<Ours, Theirs>() && ...);
+  }
+};
+#define TEXT(name) #name
+#define EXPANDED(name) TEXT(name)
+// If the header maps a name to a newer version, the table must have that one.
+#define CHECK(name, ...) static_assert(Parameters<__VA_ARGS__>::match(name), #name);
+#define CUDA(member, cuda, hip, ...) CHECK(cuda, __VA_ARGS__) \
+  static_assert(std::string_view(#cuda) == EXPANDED(cuda));
+#define HIP(member, cuda, hip, ...) CHECK(hip, __VA_ARGS__)
+"""
+
+
+def compiles(header, folder, checks, *flags):
+    source = f"#include <{header}>\n{SIGNATURE_CHECK}\n{checks}"
+    command = ["g++", *INCLUDES, f"-I{folder}", *flags, "-w", "-fsyntax-only", "-xc++", "-"]
+    return subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+
+
+def folder_with(header, *candidates):
+    found = [Path(each) for each in candidates if (Path(each) / header).exists()]
+    return found[0] if found else pytest.skip(f"{header} is not installed")
+
+
+def test_the_table_matches_cudas_header():
+    packaged = [f"{each}/nvidia/cuda_runtime/include" for each in site.getsitepackages()]
+    folder = folder_with("cuda.h", *packaged, "/usr/local/cuda/include")
+    constants = """
+        static_assert(tensorkeep::event_flags ==
+                      (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING));
+        static_assert(CUDA_SUCCESS == 0 && CUDA_ERROR_OUT_OF_MEMORY == 2);
+    """
+    done = compiles("cuda.h", folder, "TENSORKEEP_DRIVER_FUNCTIONS(CUDA)" + constants)
+    assert done.returncode == 0, done.stderr
+    for wrong in ("CUDA(, cuInit, , void*)", "CUDA(, cuCtxPopCurrent, , void**)"):
+        assert "static assertion failed" in compiles("cuda.h", folder, wrong).stderr
+
+
+def test_the_table_matches_hips_header():
+    header = "hip/hip_runtime_api.h"
+    folder = folder_with(
+        header, os.environ.get("ROCM_PATH", "/opt/rocm") + "/include", "/usr/include"
+    )
+    constants = """
+        static_assert(tensorkeep::event_flags == (hipEventBlockingSync | hipEventDisableTiming));
+        static_assert(hipSuccess == 0 && hipErrorOutOfMemory == 2);
+    """
+    flags = "-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"
+    done = compiles(header, folder, "TENSORKEEP_DRIVER_FUNCTIONS(HIP)" + constants, *flags)
+    assert done.returncode == 0, done.stderr
+
+
+def sample():
+    torch.manual_seed(0)
+    return {
+        "large": torch.randn(9, MIB),
+        "narrow": torch.randn(6, 10).to(torch.float8_e4m3fn),
+        "odd": torch.arange(7, dtype=torch.uint8),
+        "empty": torch.ones(0, 2),
+        "scalar": torch.tensor(3),
+    }
+
+
+def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_path, path):
+    driver = tmp_path / "libcuda.so.1"
+    source = ROOT / "tests/fake_driver/fake_driver.cpp"
+    subprocess.run(
+        ["g++", *INCLUDES, "-shared", "-fPIC", f"-Wl,-soname,{driver.name}", source, "-o", driver],
+        check=True,
+    )
+    save_file(sample(), path)
+    code = """
+        import ctypes, gc, sys, weakref, pytest, safetensors.torch, torch
+        fake = ctypes.CDLL(sys.argv[2])
+        import tensorkeep.torch as ours
+        # The fake device's memory is the host's.
+        ours._gpu.stream_for = lambda device: (False, 0, 77)
+
+        def through_the_driver(work):
+            fake.fake_reset(b"", 0)
+            result = work()
+            counters = [fake.fake_counter(name) for name in (b"stream", b"held", b"misuses")]
+            assert counters == [77, 0, 0], counters
+            return result
+
+        loaded = through_the_driver(lambda: ours.load_file(sys.argv[1]))
+        assert safetensors.torch.save(loaded) == open(sys.argv[1], "rb").read()
+        assert through_the_driver(lambda: ours.save(loaded)) == open(sys.argv[1], "rb").read()
+        arguments = sys.argv[1], {"large": 1}, 1, 2
+        share = through_the_driver(lambda: ours.load_rank(*arguments, dtype="float16"))
+        assert torch.equal(share["large"], loaded["large"].chunk(2, 1)[1].half())
+
+        taken, empty = [], torch.empty
+        def scarce(*arguments, **options):
+            if len(taken) == 2:
+                raise torch.cuda.OutOfMemoryError("no more")
+            taken.append(weakref.ref(tensor := empty(*arguments, **options)))
+            return tensor
+        torch.empty = scarce
+        with pytest.raises(torch.cuda.OutOfMemoryError, match="at tensor") as caught:
+            ours.load_file(sys.argv[1])
+        assert [each() for each in taken] == [None, None]
+    """
+    run_python(code, path, driver)
+
+
+@pytest.fixture(params=["framework", "native"])
+def gpu(request, monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    monkeypatch.setenv("TENSORKEEP_NATIVE_GPU", str(int(request.param == "native")))
+    assert (tensorkeep.torch._gpu.stream_for("cuda:0") is not None) == (request.param == "native")
+    return "cuda:0"
+
+
+def on_host(tensors):
+    assert all(each.is_cuda for each in tensors.values())
+    return {name: each.cpu() for name, each in tensors.items()}
+
+
+def test_a_gpu_gets_and_gives_the_same_bytes(gpu, path):
+    save_file(sample(), path)
+    loaded = load_file(path, gpu)
+    assert_same(on_host(loaded), sample())
+    assert tensorkeep.torch.save(loaded) == path.read_bytes()
+    share = load_rank(path, {"large": 1}, 1, 2, device=gpu)
+    assert torch.equal(share["large"].cpu(), sample()["large"].chunk(2, 1)[1])
+
+
+def test_copies_wait_for_the_work_on_the_current_stream(gpu, path):
+    model = torch.nn.Linear(4096, 4096, bias=False, device=gpu)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
+        torch.cuda._sleep(500_000_000)
+        model.weight.fill_(2)
+        save_file(model.state_dict(), path)
+        torch.cuda._sleep(500_000_000)
+        model.weight.fill_(3)
+        load_model(model, path)
+        assert model.weight.unique().tolist() == [2]
+
+
+def test_running_out_of_device_memory_frees_what_was_taken(gpu, path):
+    save_file({str(index): torch.ones(16 * MIB) for index in range(8)}, path)
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_allocated()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 300 * MIB) / total)
+    try:
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            load_file(path, gpu)
+        assert torch.cuda.memory_allocated() == before
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
