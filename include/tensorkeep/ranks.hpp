@@ -52,8 +52,14 @@ struct RankFile {
   std::uint64_t requests = 0;
 };
 
+struct SplitReport {
+  std::vector<RankFile> files;
+  /// What the input holds besides tensors, which no rank gets.
+  std::vector<Skipped> skipped;
+};
+
 /// Writes a safetensors file for each rank into `folder`, which `open` reads as the whole model.
-std::vector<RankFile> split(const std::filesystem::path& input, const std::filesystem::path& folder,
-                            const SplitOptions& options);
+SplitReport split(const std::filesystem::path& input, const std::filesystem::path& folder,
+                  const SplitOptions& options);
 
 }  // namespace tensorkeep

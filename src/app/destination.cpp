@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/output_folder.hpp"
+#include "partition/manifest.hpp"
 #include "safetensors/shard_names.hpp"
 #include "tensorkeep/safetensors.hpp"
 #include "tensorkeep/shards.hpp"
@@ -50,6 +51,17 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
     side_files_ = SideFiles(*folder, weight_files, options.dtype, skipped);
   } else if (is_folder_ && folder && options.dtype && options.force) {
     side_files_ = SideFiles::config_of(*folder, *options.dtype);
+  }
+  const fs::path parent = is_folder_ ? output_ : fs::absolute(output_).parent_path();
+  const bool is_piece =
+      model.files.size() > 1 && std::ranges::any_of(model.files, [&](const ModelFile& file) {
+        return fs::equivalent(file.name, output_, ignored);
+      });
+  if (is_piece || ((is_folder_ || output_.filename() == single_file_name) &&
+                   fs::exists(parent / manifest_name, ignored))) {
+    throw Error(ErrorCode::invalid_argument,
+                "writing there would break the model that is in its folder. Choose another output")
+        .in_file(output_.native());
   }
   const bool is_one_shard = !folder && shard_stem(input.filename().native());
   if (is_folder_ && is_one_shard &&

@@ -45,7 +45,11 @@ std::string choose(const std::vector<std::string>& names) {
     fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
          listed({standard, manifest_name}));
   }
-  if (std::ranges::binary_search(names, manifest_name)) return manifest_name;
+  if (std::ranges::binary_search(names, manifest_name)) {
+    if (!std::ranges::binary_search(names, distributed_index_name)) return manifest_name;
+    fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
+         listed({distributed_index_name, manifest_name}));
+  }
   const auto has = [&](std::string_view start, std::string_view end) {
     return std::ranges::any_of(names, [&](const std::string& name) {
       return name.starts_with(start) && name.ends_with(end);
@@ -99,21 +103,35 @@ bool is_weights_name(std::string_view name) {
 std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {
   std::vector<std::string> pieces;
   std::set<std::string> ranks;
+  std::set<std::string> parts;
   for (const std::string& name : list_folder(folder)) {
     const std::size_t end = name.find("-model-");
     if (name.starts_with("shard-") && end != std::string::npos && name.ends_with(".safetensors")) {
       pieces.push_back(name);
       ranks.insert(name.substr(0, end));
+      parts.insert(name.substr(end + 1));
     } else if (is_weights_name(name) && is_safetensors(name)) {
       return {};
     }
   }
-  // Nothing else records how many there are.
+  // Only the names tell how many files there should be.
+  const auto refuse = [&](const std::string& cause) {
+    throw Error(ErrorCode::not_found, cause).in_file(folder.native());
+  };
   if (!ranks.empty() && *ranks.rbegin() != fmt::format("shard-{:05}", ranks.size())) {
-    throw make_error(ErrorCode::not_found,
-                     "the files of a rank before {} are missing. Copy the whole folder",
-                     quote(*ranks.rbegin()))
-        .in_file(folder.native());
+    refuse(
+        fmt::format("a rank before {} has no file. Copy the whole folder or, if that rank saved "
+                    "nothing, number the files from 1",
+                    quote(*ranks.rbegin())));
+  }
+  std::size_t position = 0;
+  for (const std::string& part : parts) {
+    if (part != shard_name("model", position++, parts.size())) {
+      refuse(
+          fmt::format("the files named {} are of another save, or the rest of theirs are missing. "
+                      "Keep one whole save",
+                      quote("*-" + part)));
+    }
   }
   return pieces;
 }

@@ -81,19 +81,24 @@ Manifest describe(const Partition& partition, const std::vector<RankFile>& files
   return manifest;
 }
 
-bool is_rank_file(std::string_view name) {
-  return name.starts_with("rank-") && name.ends_with(".safetensors");
+/// The files of the split or the save that the folder holds.
+std::vector<std::string> earlier_files(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::exists(folder / manifest_name, ignored)) return {};
+  return read_manifest(*open_file(folder / manifest_name)).files;
 }
 
 void check_free(const fs::path& folder, const Model& model, const SideFiles& side_files,
-                bool force) {
+                const std::vector<RankFile>& files, bool force) {
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) return;
   if (fs::equivalent(fs::absolute(model.files.front().name).parent_path(), folder, ignored)) {
     fail(ErrorCode::invalid_argument, "it holds the input. Choose another folder");
   }
+  const std::vector<std::string> earlier = earlier_files(folder);
   for (const std::string& name : list_folder(folder)) {
-    const bool is_replaced = name == manifest_name || is_rank_file(name) ||
+    const bool is_replaced = name == manifest_name || std::ranges::count(earlier, name) > 0 ||
+                             std::ranges::count(files, name, &RankFile::name) > 0 ||
                              std::ranges::count(side_files.names(), name) > 0;
     if (is_replaced && !force)
       fail(ErrorCode::invalid_argument,
@@ -127,20 +132,20 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   }
   side_files.stage(path, options.durable);
 
+  const std::vector<std::string> earlier = earlier_files(path);
   folder.remove(manifest_name);
   for (const auto& output : outputs) output->commit();
   side_files.commit();
   folder.write(manifest_name, manifest_json(manifest));
   for (const std::string& name : list_folder(path)) {
-    if (is_rank_file(name) && std::ranges::count(manifest.files, name) == 0)
+    if (std::ranges::count(earlier, name) > 0 && std::ranges::count(manifest.files, name) == 0)
       folder.try_remove(name);
   }
 }
 
 }  // namespace
 
-std::vector<RankFile> split(const fs::path& input, const fs::path& folder,
-                            const SplitOptions& options) {
+SplitReport split(const fs::path& input, const fs::path& folder, const SplitOptions& options) {
   const Model model = open_model(input, options.input);
   const Partition partition = with_file(input.native(), [&] {
     if (model.files.empty()) fail(ErrorCode::not_found, "it has no tensors");
@@ -156,10 +161,10 @@ std::vector<RankFile> split(const fs::path& input, const fs::path& folder,
   SideFiles side_files;
   if (fs::is_directory(input, ignored)) side_files = SideFiles(input, {}, std::nullopt, not_copied);
   with_file(folder.native(), [&] {
-    check_free(folder, model, side_files, options.force);
+    check_free(folder, model, side_files, files, options.force);
     if (!options.dry_run) write_files(partition, files, side_files, folder, options);
   });
-  return files;
+  return {std::move(files), model.checkpoint.skipped};
 }
 
 }  // namespace tensorkeep

@@ -36,7 +36,7 @@ std::string as_text_report(const SplitArguments& arguments, const std::vector<Ra
 }  // namespace
 
 int split(const SplitArguments& arguments) {
-  const std::vector<RankFile> files = [&] {
+  const auto [files, skipped] = [&] {
     SplitOptions options = arguments.options;
     if (!arguments.plan.empty()) {
       options.plan = with_file(arguments.plan,
@@ -46,6 +46,7 @@ int split(const SplitArguments& arguments) {
     options.transfer = progress.options();
     return tensorkeep::split(arguments.input, arguments.output, options);
   }();
+  if (!skipped.empty()) warn(skipped_section(skipped, 10, "inspect").substr(1));
   print(arguments.json ? json::list_of(files, as_json) + "\n" : as_text_report(arguments, files));
   return exit_success;
 }

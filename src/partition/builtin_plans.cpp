@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view llama = R"({
   "*layers.{}.*": "layers",
   "*.experts.{}.*": {"split": "experts", "optional": true},
-  "*.experts.*": {"dim": 0, "optional": true},
+  "*.experts.[!0-9]*": {"dim": 0, "optional": true},
   "*.q_proj.*": {"dim": 0, "heads": HEADS},
   "*.[kv]_proj.*": {"dim": 0, "kv_heads": KV_HEADS},
   "*.o_proj.weight": {"dim": 1, "heads": HEADS},
@@ -23,8 +23,8 @@ constexpr std::string_view llama = R"({
   "*.up_proj.*": {"dim": 0, "optional": true},
   "*.down_proj.weight": {"dim": 1, "optional": true},
   "*embed_tokens.weight": {"dim": 0, "split": "chunk", "stage": "EMBEDDING"},
-  "lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
-  "*": {"stage": "last"}
+  "*lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
+  "*": {"stage": "last", "optional": true}
 })";
 
 // Its matrices are stored with the inputs first.
@@ -36,8 +36,8 @@ constexpr std::string_view gpt2 = R"({
   "*.mlp.c_proj.weight": 0,
   "*wte.weight": {"dim": 0, "split": "chunk", "stage": "EMBEDDING"},
   "*wpe.weight": {"stage": "first"},
-  "lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
-  "*": {"stage": "last"}
+  "*lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
+  "*": {"stage": "last", "optional": true}
 })";
 
 // Each head has its Q, K and V side by side.
@@ -49,8 +49,8 @@ constexpr std::string_view bloom = R"({
   "*.dense_4h_to_h.weight": 1,
   "*word_embeddings.weight": {"dim": 0, "split": "chunk", "stage": "EMBEDDING"},
   "*word_embeddings_layernorm.*": {"stage": "first"},
-  "lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
-  "*": {"stage": "last"}
+  "*lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
+  "*": {"stage": "last", "optional": true}
 })";
 
 struct Architecture {

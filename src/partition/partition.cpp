@@ -43,13 +43,31 @@ std::optional<std::uint64_t> match_name(const std::string& pattern, const std::s
   return std::nullopt;
 }
 
-void check_rule(const Rule& rule, bool has_matched) {
+/// A tied weight is stored under one name, and the metadata maps its others to that one.
+std::multimap<std::string, std::string> aliases_in(const Checkpoint& checkpoint) {
+  std::multimap<std::string, std::string> aliases;
+  for (const auto& [alias, name] : checkpoint.metadata.value_or(Metadata())) {
+    if (checkpoint.tensors.find(name) != nullptr && checkpoint.tensors.find(alias) == nullptr)
+      aliases.emplace(name, alias);
+  }
+  return aliases;
+}
+
+enum class Use : std::uint8_t { unmatched, shadowed, applied };
+
+void check_rule(const Rule& rule, Use use) {
   const bool is_numbered = rule.split == Split::experts || rule.stage == Stage::layers;
   if (is_numbered && rule.pattern.find("{}") == std::string::npos) {
     fail(ErrorCode::invalid_argument, "the pattern {} needs {{}} in the place of the number",
          quote(rule.pattern));
   }
-  if (!has_matched && !rule.optional) {
+  if (use == Use::shadowed && !rule.optional) {
+    fail(ErrorCode::invalid_argument,
+         "the pattern {} decides nothing, as earlier rules take all that it matches. Put it before "
+         "them",
+         quote(rule.pattern));
+  }
+  if (use == Use::unmatched && !rule.optional) {
     fail(ErrorCode::not_found,
          "the pattern {} matches no tensor. It must match a whole name, or be marked optional",
          quote(rule.pattern));
@@ -95,7 +113,8 @@ Partition::Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsi
 }
 
 void Partition::match() {
-  std::vector<bool> has_matched(plan_.size());
+  std::vector<Use> uses(plan_.size(), Use::unmatched);
+  const auto aliases = aliases_in(checkpoint_);
   std::map<std::size_t, Numbered> experts;
   std::map<std::size_t, Numbered> layers;
   std::vector<std::uint64_t> fixed(stages_);
@@ -105,15 +124,20 @@ void Partition::match() {
     bool has_stage = false;
     for (std::size_t at = 0; at < plan_.size(); ++at) {
       const Rule& rule = plan_[at];
-      const auto number = match_name(rule.pattern, name);
+      auto number = match_name(rule.pattern, name);
+      for (auto [alias, end] = aliases.equal_range(name); alias != end && !number; ++alias) {
+        number = match_name(rule.pattern, alias->second);
+      }
       if (!number) continue;
-      has_matched[at] = true;
+      uses[at] = std::max(uses[at], Use::shadowed);
       if (rule.split != Split::unspecified && !assignment.split_rule) {
         assignment.split_rule = at;
+        uses[at] = Use::applied;
         if (rule.split == Split::experts) experts[at][*number].push_back(index);
       }
       if (rule.stage != Stage::unspecified && !std::exchange(has_stage, true)) {
         assignment.stage_kind = rule.stage;
+        uses[at] = Use::applied;
         if (rule.stage == Stage::layers) layers[at][*number].push_back(index);
       }
     }
@@ -121,7 +145,7 @@ void Partition::match() {
       if (is_on_stage(assignment, stage)) fixed[stage] += tensor.bytes();
     }
   }
-  for (std::size_t at = 0; at < plan_.size(); ++at) check_rule(plan_[at], has_matched[at]);
+  for (std::size_t at = 0; at < plan_.size(); ++at) check_rule(plan_[at], uses[at]);
   for (const auto& [rule, numbered] : experts) assign_experts(numbered);
   if (stages_ > 1) assign_layers(layers, fixed);
 }

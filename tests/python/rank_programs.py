@@ -116,6 +116,13 @@ def dtensors(folder):
         )
     with pytest.raises(SafetensorError, match=r"\.kv'.*no DTensor placement"):
         load_rank(path, MIXED_PLAN, mesh=mesh)
+    with pytest.raises((ValueError, SafetensorError), match="agree with rank"):
+        load_rank(path, plan, rank=0, mesh=mesh)
+    with pytest.raises(ValueError, match="does not tell the stage"):
+        load_rank(path, plan, mesh=mesh, stages=2)
+    fused = {"layers.0.fused": load_rank(path, plan, mesh=mesh)["layers.0.fused"]}
+    with pytest.raises(dcp.CheckpointException, match="split by sections"):
+        dcp.load(fused, storage_reader=ours.StorageReader(path))
 
 
 def network(seed):

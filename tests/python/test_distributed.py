@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 import transformers
 from safetensors.torch import load_file
 
@@ -16,6 +17,7 @@ from rank_programs import network
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.torch import save_file, save_model
+from tensorkeep.torch.dcp import StorageReader, StorageWriter
 
 
 def torchrun(ranks, folder, *programs):
@@ -132,3 +134,26 @@ def test_a_checkpoint_is_plain_safetensors_and_appears_only_whole(saved):
 def test_a_missing_file_is_noticed(saved, name, lost, tmp_path):
     shutil.copytree(saved / name, tmp_path / name, ignore=shutil.ignore_patterns(lost))
     assert run_cli("verify", tmp_path / name).returncode == 1
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_saves_keep_other_files_and_no_checkpoint_hides_a_newer_one(tmp_path):
+    save_file({}, tmp_path / "rank-0.safetensors")
+    dcp.save({"w": torch.ones(1)}, storage_writer=StorageWriter(tmp_path))
+    assert (tmp_path / "rank-0.safetensors").exists()
+    dcp.save({"w": torch.zeros(1), "step": 3}, checkpoint_id=tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="several models"):
+        dcp.load({"w": torch.ones(1)}, storage_reader=StorageReader(tmp_path))
+    (tmp_path / "tensorkeep.pieces.json").unlink()
+    with pytest.raises(dcp.CheckpointException, match="'step' is stored as a pickle"):
+        dcp.load({"step": 0}, storage_reader=StorageReader(tmp_path))
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_lost_part_of_the_hugging_face_writers_folder_is_noticed(tmp_path):
+    writer = dcp.HuggingFaceStorageWriter(str(tmp_path), {"a": 1, "b": 2}, save_distributed=True)
+    dcp.save({"a": torch.ones(1), "b": torch.ones(1)}, storage_writer=writer)
+    assert list(tensorkeep.open(tmp_path)) == ["a", "b"]
+    next(tmp_path.glob("*-00002-of-*")).unlink()
+    with pytest.raises(SafetensorError, match="missing"):
+        tensorkeep.open(tmp_path)

@@ -287,3 +287,29 @@ def test_weights_come_one_at_a_time_from_a_model_or_its_files(tmp_path, monkeypa
         dict(iterate_weights(sorted(tmp_path.glob("*.safetensors")), dtype="float64")),
         {name: each.double() for name, each in tensors.items()},
     )
+
+
+def test_a_rule_that_earlier_ones_shadow_is_refused(path):
+    save_file({"q.weight": torch.ones(2)}, path)
+    with pytest.raises(SafetensorError, match=r"'q.weight' decides nothing"):
+        load_rank(path, {"*.weight": None, "q.weight": 0}, 0, 2)
+
+
+def test_the_built_in_plan_follows_a_prefix_and_a_tied_weights_other_name(tmp_path):
+    config = transformers.LlamaConfig(**GQA, tie_word_embeddings=True)
+    config.save_pretrained(tmp_path)
+    wrapped = torch.nn.ModuleDict({"module": transformers.LlamaForCausalLM(config)})
+    tensorkeep.torch.save_model(wrapped, tmp_path / "model.safetensors")
+    for stage in (0, 1):
+        share = load_rank(tmp_path, None, 0, 2, stage=stage, stages=2)
+        assert share["module.lm_head.weight"].shape == (26, 16)
+
+
+def test_no_command_breaks_a_split_or_removes_a_strangers_file(split, tmp_path):
+    split("out", "--tp", 2)
+    out = tmp_path / "out"
+    for target in (out, out / "model.safetensors", out / "rank-00000.safetensors"):
+        assert "would break" in run_cli("convert", out, target, "--force").stderr
+    save_file({}, out / "rank-16-lora.safetensors")
+    assert "another model" in split("out", "--tp", 2, "--force").stderr
+    assert len(os.listdir(out)) == 4

@@ -5,6 +5,7 @@
 #include "base/dtype_names.hpp"
 #include "base/fail.hpp"
 #include "containers/window.hpp"
+#include "containers/zip.hpp"
 #include "formats/importers.hpp"
 #include "formats/pickle/values.hpp"
 #include "tensorkeep/transform.hpp"
@@ -76,6 +77,11 @@ class DistributedReader {
     if (!file) file = folder_.open(name);
     const Range range{size_from(attribute(place, "offset"), "offset"),
                       size_from(attribute(place, "length"), "length")};
+    if (range.offset < file->size() && !is_zip(peek(*file, range.offset, 4))) {
+      fail(ErrorCode::unsupported,
+           "it is damaged, or was saved with another `serialization_format` than the default. Save "
+           "it again");
+    }
     Collector found(std::numeric_limits<std::uint64_t>::max());
     with_file(file->name(), [&] { import_torch(window(file, range, file->name()), found); });
     out_.imports().merge(found.imports());

@@ -48,6 +48,21 @@ def as_dtensor(
     return DTensor.from_local(local, mesh, [placement], shape=shape, stride=strides)
 
 
+def require_one_box(name: str, tensor: object) -> None:
+    """torch takes every local part for one box, and would scramble one that has several."""
+    placements = tensor.placements if isinstance(tensor, DTensor) else ()
+    for position, placement in enumerate(placements):
+        # FSDP over tensor parallelism is strided too, and a later split makes it one box again.
+        later = [getattr(each, "dim", None) for each in placements[position + 1 :]]
+        if (
+            getattr(placement, "split_factor", 1) > 1
+            and getattr(placement, "dim", None) not in later
+        ):
+            raise SafetensorError(
+                f"tensor {name!r} is split by sections. Load it with `load_rank` and a plan"
+            )
+
+
 def local_part(name: str, tensor: Any) -> tuple[Box, torch.Tensor] | None:
     """Return the box that this rank holds of any tensor, and its memory."""
     if not isinstance(tensor, DTensor):
@@ -56,15 +71,6 @@ def local_part(name: str, tensor: Any) -> tuple[Box, torch.Tensor] | None:
         raise SafetensorError(f"tensor {name!r} is a partial sum, which has no stored values")
     if tensor.device_mesh.get_coordinate() is None:
         return None
-    for position, placement in enumerate(tensor.placements):
-        # FSDP over tensor parallelism is strided too, and a later split makes it one box again.
-        later = [getattr(each, "dim", None) for each in tensor.placements[position + 1 :]]
-        if (
-            getattr(placement, "split_factor", 1) > 1
-            and getattr(placement, "dim", None) not in later
-        ):
-            raise SafetensorError(
-                f"tensor {name!r} is split by sections. Load it with `load_rank` and a plan"
-            )
+    require_one_box(name, tensor)
     (chunk,) = tensor.__create_chunk_list__()  # type: ignore[no-untyped-call]
     return Box(tuple(chunk.offsets), tuple(chunk.sizes)), tensor.detach().to_local()  # type: ignore[attr-defined]

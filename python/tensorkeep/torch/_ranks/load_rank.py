@@ -23,14 +23,16 @@ if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
 
+# The rank, the world's size, the stage and the number of stages.
+_Place = tuple[int, int, int, int]
+
+
 def open_for_ranks(path: Target) -> Catalog:
     return Catalog.open(path, open_options(None, False, None) | {"read_ahead": False})
 
 
 class _Share:
-    def __init__(
-        self, path: Target, plan: Plan, dtype: Any, place: tuple[Any, Any, Any, Any]
-    ) -> None:
+    def __init__(self, path: Target, plan: Plan, dtype: Any, place: _Place) -> None:
         for role, value in zip(("rank", "world_size", "stage", "stages"), place, strict=True):
             if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
                 raise ValueError(f"{role} must be a whole number from 0, not {value!r}")
@@ -90,7 +92,7 @@ def _load_together(share: _Share, device: str | int, team: Team) -> dict[str, to
                 (name, allocate(share.own, name, device)) for name in share.own.keys()
             )
         )
-        read_together(share.cast(share.stored), share.wants(tensors), team)
+        read_together(*team.attempt(lambda: (share.cast(share.stored), share.wants(tensors))), team)
     return tensors
 
 
@@ -113,6 +115,34 @@ def _load_dtensors(
     return tensors
 
 
+def _place_in_team(
+    team: Team, rank: int | None, world_size: int | None, stage: int | None, stages: int
+) -> _Place:
+    if world_size is None and (stages < 1 or team.size % stages):
+        raise ValueError(f"a group of {team.size} cannot be cut into {stages} stages")
+    size = team.size // stages if world_size is None else world_size
+    if size < 1 or stages < 1:
+        raise ValueError("world_size and stages must be 1 or more")
+    if stage is None and stages > 1 and team.size != size * stages:
+        raise ValueError("the group is not one copy of the model, so give each member's stage")
+    own_stage = team.rank // size % stages if stage is None else stage
+    return team.rank % size if rank is None else rank, size, own_stage, stages
+
+
+def _place_in_mesh(
+    mesh: DeviceMesh, rank: int | None, world_size: int | None, stage: int | None, stages: int
+) -> _Place:
+    if (
+        mesh.ndim != 1
+        or rank not in (None, mesh.get_local_rank())
+        or world_size not in (None, mesh.size())
+    ):
+        raise ValueError("the mesh must have one dimension, and agree with rank and world_size")
+    if stage is None and stages > 1:
+        raise ValueError("a mesh does not tell the stage, so give it")
+    return mesh.get_local_rank(), mesh.size(), stage or 0, stages
+
+
 def load_rank(
     path: Target,
     plan: Plan = None,
@@ -133,19 +163,8 @@ def load_rank(
     must call this: they read each byte once, and `rank`, `world_size` and `stage` default to their
     places in it. A one-dimensional `mesh` stands for its group, and makes the results DTensors.
     """
-    if mesh is not None:
-        if (
-            mesh.ndim != 1
-            or rank not in (None, mesh.get_local_rank())
-            or world_size not in (None, mesh.size())
-        ):
-            raise ValueError("the mesh must have one dimension, and agree with rank and world_size")
-        if group is None and stage is None and stages > 1:
-            raise ValueError("give the stage, or the group of all stages")
-        rank, world_size = mesh.get_local_rank(), mesh.size()
-        group = mesh.get_group() if group is None else group
-        if device is None and mesh.device_type != "cpu":
-            device = torch.empty(0, device=mesh.device_type).device
+    if mesh is not None and group is None:
+        group = mesh.get_group()
     if group is None:
         if rank is None or world_size is None or (stage is None and stages > 1):
             raise TypeError(
@@ -159,16 +178,14 @@ def load_rank(
     team = Team(group)
 
     def prepare() -> tuple[_Share, str | int]:
-        if world_size is None and (stages < 1 or team.size % stages):
-            raise ValueError(f"a group of {team.size} cannot be cut into {stages} stages")
-        size = team.size // stages if world_size is None else world_size
-        own_rank = team.rank % size if rank is None else rank
-        own_stage = team.rank // size % stages if stage is None else stage
-        return _Share(path, plan, dtype, (own_rank, size, own_stage, stages)), parse_device(device)
+        if mesh is None:
+            place = _place_in_team(team, rank, world_size, stage, stages)
+            return _Share(path, plan, dtype, place), parse_device(device)
+        place = _place_in_mesh(mesh, rank, world_size, stage, stages)
+        current = torch.empty(0, device=mesh.device_type).device
+        return _Share(path, plan, dtype, place), parse_device(current if device is None else device)
 
-    share, place = team.attempt(prepare)
-    return (
-        _load_together(share, place, team)
-        if mesh is None
-        else _load_dtensors(share, place, team, mesh)
-    )
+    share, target = team.attempt(prepare)
+    if mesh is None:
+        return _load_together(share, target, team)
+    return _load_dtensors(share, target, team, mesh)

@@ -31,7 +31,7 @@ class Team:
             raise ValueError("this process is not a member of the group")
         kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
         #: Where the group's collectives want their buffers.
-        self.device = torch.device("cpu" if "cpu" in kinds else kinds[0])
+        self.device = torch.device("cpu" if "cpu" in kinds else group.bound_device_id or kinds[0])
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size

@@ -15,7 +15,7 @@ MANIFEST = "tensorkeep.pieces.json"
 VERSION = 1
 ID_KEY = "tensorkeep.pieces.id"
 
-_RANK_FILE = re.compile(r"rank-\d+(-[0-9a-f]{16})?\.safetensors")
+_RANK_FILE = re.compile(r"rank-\d{5,}-[0-9a-f]{16}\.safetensors")
 
 
 def rank_file(rank: int, save_id: str) -> str:
@@ -31,6 +31,10 @@ def absolute(checkpoint_id: str | os.PathLike[str]) -> str:
     if not is_local(checkpoint_id):
         raise ValueError(f"a checkpoint must be a folder that every rank sees, not {checkpoint_id}")
     return os.path.join(os.getcwd(), checkpoint_id)
+
+
+def has_torchs_checkpoint(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, ".metadata"))
 
 
 def make(folder: str, durable: bool) -> None:

@@ -23,6 +23,7 @@ from tensorkeep._errors import SafetensorError
 from tensorkeep._native import Catalog
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._ranks.boxes import Box
+from tensorkeep.torch._ranks.dtensors import require_one_box
 from tensorkeep.torch._ranks.exchange import Want, read_alone
 from tensorkeep.torch._ranks.load_rank import open_for_ranks
 from tensorkeep.torch._tensors import DTYPES
@@ -82,13 +83,16 @@ class StorageReader(storage.StorageReader):
 
     def read_metadata(self) -> Metadata:
         manifest = os.path.join(self._path, _folder.MANIFEST)
-        is_ours = os.path.exists(manifest)
+        # Beside another checkpoint, the native library refuses to choose.
+        is_ours = os.path.exists(manifest) and not _folder.has_torchs_checkpoint(self._path)
         self._catalog, self._values = open_for_ranks(manifest if is_ours else self._path), {}
         paths = self._open_values(manifest) if is_ours else None
         entries: dict[str, Any] = {
             name: _describe(self._catalog, name) for name in self._catalog.keys()
         }
-        entries |= dict.fromkeys(self._values, BytesStorageMetadata())
+        entries |= dict.fromkeys(
+            self._catalog.skipped().keys() - entries.keys(), BytesStorageMetadata()
+        )
         return Metadata(entries, planner_data=paths or {name: (name,) for name in entries})
 
     def set_up_storage_reader(
@@ -106,6 +110,11 @@ class StorageReader(storage.StorageReader):
         return plans
 
     def _read_value(self, name: str, planner: LoadPlanner) -> io.BytesIO:
+        if name not in self._values:
+            raise SafetensorError(
+                f"{self._path}: {name!r} is stored as a pickle, which is not loaded. Leave it out, "
+                "or load a checkpoint that you trust with torch's own reader"
+            )
         if type(planner).load_bytes is DefaultLoadPlanner.load_bytes:
             raise SafetensorError(
                 f"{name!r} is not a tensor, and the planner would unpickle it. "
@@ -115,6 +124,8 @@ class StorageReader(storage.StorageReader):
         return io.BytesIO(catalog.tensors(_arrays.ADAPTER, None, [key])[key].tobytes())
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        for name, value in getattr(planner, "state_dict", {}).items():
+            require_one_box(name, value)
         values = [item for item in plan.items if item.type == LoadItemType.BYTE_IO]
         tensors = [item for item in plan.items if item.type != LoadItemType.BYTE_IO]
         for item in values:

@@ -65,6 +65,8 @@ class StorageWriter(storage.StorageWriter):
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        if _folder.has_torchs_checkpoint(self._folder):
+            raise SafetensorError(f"{self._folder} holds a `.distcp` checkpoint. Choose another")
         _folder.make(self._folder, self._durable)
         save_id = secrets.token_hex(8)
         return [
