@@ -37,7 +37,7 @@ _MODULES_BY_PACKAGE = {
     "paddle": "tensorkeep.paddle",
     "tensorkeep": "tensorkeep._raw",
 }
-_ACCELERATORS = ("cuda", "gpu", "musa", "mps", "npu", "xpu", "xla", "mlu", "hpu")
+_ACCELERATORS = ("cuda", "musa", "mps", "npu", "xpu", "xla", "mlu", "hpu")
 
 
 def require(module: str, package: str) -> None:
@@ -62,7 +62,7 @@ def adapter_for(framework: str, device: object) -> Adapter:
         raise SafetensorError(f"framework {framework} is invalid; use one of {', '.join(_MODULES)}")
     name = _MODULES[framework]
     __import__(name)
-    adapter: Adapter = sys.modules[name]._adapter_for(parse_device(device))
+    adapter: Adapter = sys.modules[name]._adapter_for(parse_device(device, framework))
     return adapter
 
 
@@ -78,7 +78,7 @@ def view_of_any(name: str, tensor: object) -> View:
     raise ValueError(f"Key `{name}` is invalid, expected a tensor but received {type(tensor)}")
 
 
-def parse_device(device: object) -> str | int:
+def parse_device(device: object, framework: str = "pt") -> str | int:
     """Return "cpu", an accelerator such as "cuda:1", or an accelerator's bare index."""
     if device is None:
         return "cpu"
@@ -88,7 +88,7 @@ def parse_device(device: object) -> str | int:
     if index.isdecimal() or not colon:
         if kind == "cpu":
             return kind
-        if kind in _ACCELERATORS:
+        if kind in _ACCELERATORS or (kind, framework) == ("gpu", "paddle"):
             return f"{kind}:{index or 0}"
     raise SafetensorError(f"device {device} is invalid; use 'cpu', or a name such as 'cuda:0'")
 

@@ -1,7 +1,8 @@
 """Making `import safetensors` give tensorkeep.
 
 `_stand_in/` holds a small package of that name and its distribution's metadata. With that folder
-early on the path, every way of finding a package finds it, and child processes do too.
+early on the path, every way of finding a package finds it, and child processes do too. The
+metadata is an `.egg-info`, as a wheel cannot hold a second `.dist-info`.
 """
 
 import os

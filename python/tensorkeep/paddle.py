@@ -87,7 +87,9 @@ def save_file(
 
 def load(data: BytesLike, device: object = "cpu") -> dict[str, paddle.Tensor]:
     """Return copies of the tensors in the bytes of a safetensors file."""
-    return _native.Reader.from_bytes(data).tensors(_adapter_for(parse_device(device)), None)
+    return _native.Reader.from_bytes(data).tensors(
+        _adapter_for(parse_device(device, "paddle")), None
+    )
 
 
 def load_file(

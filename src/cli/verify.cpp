@@ -22,8 +22,12 @@ class DiscardingSink final : public Sink {
   }
 };
 
-int verify_one(const std::string& path, const OpenOptions& options) {
-  const Checkpoint checkpoint = tensorkeep::open(path, options);
+int verify_one(const std::string& path, OpenOptions options) {
+  // Whatever else it may be, it is not what its name promises to other programs.
+  if (options.format.empty() && path.ends_with(".safetensors")) options.format = "safetensors";
+  const Model model = open_model(path, options);
+  const Checkpoint& checkpoint = model.checkpoint;
+  warn_of_imports(path, model.unsafe_imports);
   DiscardingSink sink;
   const Stats stats = transfer(checkpoint, sink);
   print(fmt::format("{}: ok ({}, {})\n", printable(path),

@@ -80,6 +80,12 @@ def test_the_readmes_quick_start_runs(installed, request, tmp_path):
     assert "half.safetensors" in output
 
 
+def test_the_wheel_answers_for_the_reference(from_wheel):
+    code = "import tensorkeep, importlib.metadata as m; tensorkeep.install(); "
+    code += "print(m.version('safetensors'))"
+    assert run(from_wheel / "bin/python", "-c", code, cwd="/").strip() == "0.8.0"
+
+
 def test_auditwheel_agrees_with_the_wheels_tag(wheel):
     report = run(os.environ.get("AUDITWHEEL", "auditwheel"), "show", wheel)
     (tag,) = re.findall(r'following platform tag: "(manylinux\w+)"', " ".join(report.split()))
@@ -134,7 +140,16 @@ def test_the_wheel_has_the_licences_of_what_it_bundles(wheel):
     archive = zipfile.ZipFile(wheel)
     (metadata,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
     listed = re.findall(r"(?m)^License-File: (.*)", archive.read(metadata).decode())
-    expected = {"LICENSE", "simdjson", "fmtlib", "highway", "cli11", "nanobind", "robin-map"}
+    expected = {
+        "LICENSE",
+        "simdjson",
+        "fmtlib",
+        "highway",
+        "cli11",
+        "libdeflate",
+        "nanobind",
+        "robin-map",
+    }
     assert expected <= {Path(name).name for name in listed}
     for name in listed:
         assert b"opyright" in archive.read(metadata.replace("METADATA", f"licenses/{name}"))
