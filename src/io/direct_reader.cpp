@@ -13,7 +13,8 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t request_bytes = mib;
+// A smaller buffer is not on a huge page, and reads into it took over twice as long.
+constexpr std::uint64_t request_bytes = 2 * mib;
 constexpr std::uint64_t residency_samples = 4;
 
 bool is_resident(std::byte* page) {
