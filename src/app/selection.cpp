@@ -1,21 +1,17 @@
 #include "app/selection.hpp"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <set>
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "base/glob.hpp"
 #include "base/text.hpp"
 
 namespace tensorkeep {
 namespace {
-
-bool matches(const std::string& glob, const std::string& name) {
-  return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-}
 
 std::string renamed(std::string name, const Renaming& rule) {
   std::string_view from = rule.from;
@@ -51,11 +47,11 @@ class Chooser {
     std::string name = input_name.substr(prefix_.size());
     bool included = options_.include.empty();
     for (const std::string& glob : options_.include) {
-      if (!matches(glob, name)) continue;
+      if (!is_glob_match(glob, name)) continue;
       included = true;
       used_.insert(glob);
     }
-    const auto is_match = [&](const std::string& glob) { return matches(glob, name); };
+    const auto is_match = [&](const std::string& glob) { return is_glob_match(glob, name); };
     if (!included || std::ranges::any_of(options_.exclude, is_match)) return std::nullopt;
     for (const Renaming& rule : options_.rename) name = renamed(std::move(name), rule);
     return name;

@@ -1,13 +1,12 @@
 #include "tensorkeep/partition.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <charconv>
 #include <map>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/glob.hpp"
 #include "base/text.hpp"
 #include "partition/cuts.hpp"
 #include "tensorkeep/transform.hpp"
@@ -19,10 +18,6 @@ using Split = Rule::Split;
 using Stage = Rule::Stage;
 
 constexpr unsigned max_ranks = 1U << 20;
-
-bool is_glob_match(const std::string& glob, const std::string& name) {
-  return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-}
 
 /// The number in the place of `{}`, or 0 for a pattern with none. Empty if the name does not match.
 std::optional<std::uint64_t> match_name(const std::string& pattern, const std::string& name) {

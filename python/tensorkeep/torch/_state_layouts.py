@@ -8,10 +8,7 @@ import torch
 
 from tensorkeep._state.format import Leaf, MalformedError, Node, require, sizes_of
 from tensorkeep.torch._sharing import end_address, is_dense, storage_ptr, view_identity
-from tensorkeep.torch._tensors import CODES, DTYPES
-
-# By size. torch cannot copy every dtype, but can view each as one of these.
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+from tensorkeep.torch._tensors import CODES, DTYPES, INTEGERS
 
 
 def _own_node(leaf: Leaf) -> Node:
@@ -76,7 +73,7 @@ def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     require(is_dense(layout), "its strides leave gaps or overlap")
     if layout.is_contiguous():
         return tensor.as_strided(tensor.shape, strides)
-    integers = tensor.view(_INTEGERS[tensor.element_size()])
+    integers = tensor.view(INTEGERS[tensor.element_size()])
     result = torch.empty_strided(tensor.shape, strides, dtype=integers.dtype, device="cpu")
     return result.copy_(integers).view(tensor.dtype)
 

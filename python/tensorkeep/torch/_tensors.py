@@ -18,6 +18,8 @@ DTYPES: dict[str, torch.dtype] = {
     code: getattr(torch, name) for code, name in _dtypes.NAMES.items() if hasattr(torch, name)
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
+# By size. torch cannot copy every dtype, but can view each as one of these.
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # The public function only looks at its argument and then calls this one.
 _from_capsule: Callable[[Any], torch.Tensor] = getattr(torch._C, "_from_dlpack", from_dlpack)

@@ -14,14 +14,13 @@ from tensorkeep._native import Catalog
 from tensorkeep.torch._fill import fill, stored_shape
 from tensorkeep.torch._ranks.boxes import Box, runs_of
 from tensorkeep.torch._ranks.team import Team
-from tensorkeep.torch._tensors import DTYPES
+from tensorkeep.torch._tensors import DTYPES, INTEGERS
 
 # For one round: what a rank reads, and at worst as much to and from each of the others.
 _BUFFER_BYTES = 96 << 20
 _SMALLEST_READ = 256 << 10
 # Any dtype can be viewed at such an offset.
 _ALIGNMENT = 8
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Want(NamedTuple):
@@ -70,14 +69,12 @@ def _lay_out(buffer: torch.Tensor, blocks: Sequence[_Block]) -> list[torch.Tenso
 
 def _copy(target: torch.Tensor, source: torch.Tensor) -> None:
     if target.dtype == source.dtype:  # torch cannot copy every dtype
-        target, source = (each.view(_INTEGERS[each.element_size()]) for each in (target, source))
+        target, source = (each.view(INTEGERS[each.element_size()]) for each in (target, source))
     target.copy_(source)
 
 
 def _needs_exchange(boxes: Sequence[Box], shape: Sequence[int]) -> bool:
     """Ranks that each want a stretch of their own read it themselves."""
-    if len(boxes) < 2:
-        return False
     if not all(box.is_one_run(shape) for box in boxes):
         return True
     return any(left.overlap(right) for left, right in itertools.pairwise(sorted(boxes)))
