@@ -32,6 +32,7 @@ target_link_libraries(tensorkeep_settings INTERFACE fmt::fmt Threads::Threads)
 target_compile_options(tensorkeep_settings INTERFACE
   -Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
   -fno-semantic-interposition
+  -ffp-contract=off  # decoders must round as their formats' own do, on every CPU
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>  # GCC 12 raises it inside std::string
   $<$<BOOL:${TENSORKEEP_WERROR}>:-Werror>)
 # Only Highway's headers are used, and loading its library would slow every start.

@@ -46,7 +46,8 @@ def run_case(case: Case, folder: Path, rounds: int) -> Result:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 job = [case.key, name, str(source), f"{scratch}/output", "" if turn else "check"]
                 printed = subprocess.check_output([*launcher(case), __file__, "--worker", *job])
-            seconds, peak_bytes, digest, runs[name].note = json.loads(printed.splitlines()[-1])
+            seconds, peak_bytes, digest, note = json.loads(printed.splitlines()[-1])
+            runs[name].note = note or runs[name].note
             runs[name].seconds.append(seconds)
             if peak_bytes is not None:
                 runs[name].peak_bytes.append(peak_bytes)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorkeep/error.hpp"
 #include "tensorkeep/tensor.hpp"
 
 namespace tensorkeep {
@@ -49,12 +51,43 @@ struct Skipped {
   bool is_tensor = false;
 };
 
+struct Packing;
+
+/// A weight that is stored as codes and scales. docs/quantization.md lists the schemes.
+struct QuantizedWeight {
+  /// As in the float model.
+  std::string name;
+  /// Such as "GPTQ 4-bit" or "Q4_K".
+  std::string scheme;
+  /// Its shape, and the dtype that its own library decodes it to.
+  TensorType type;
+  /// Its values in a float dtype, lazily.
+  std::function<Tensor(DType)> decode;
+  /// The tensors of the checkpoint that it is made of.
+  std::vector<std::string> parts;
+  std::uint64_t stored_bytes = 0;
+  /// Null for blocks such as GGUF's, whose one part already gives the decoded values.
+  std::shared_ptr<const Packing> packing;
+  /// The bytes of such blocks, little-endian.
+  std::optional<Tensor> blocks;
+
+  /// For each value, scales included.
+  double bits() const {
+    return 8 * static_cast<double>(stored_bytes) /
+           static_cast<double>(std::max<std::uint64_t>(1, type.elements()));
+  }
+};
+
 /// A catalog of lazy tensors. Readers list them in storage order, which is the fastest to read.
 struct Checkpoint {
   TensorMap tensors;
   /// A file with no metadata differs from one whose metadata has no keys.
   std::optional<Metadata> metadata;
   std::vector<Skipped> skipped;
+  std::vector<QuantizedWeight> quantized;
+  /// Why tensors that seem to be quantized are not all among `quantized`. They can still be read
+  /// as they are stored.
+  std::optional<Error> quantization_fault;
 };
 
 }  // namespace tensorkeep

@@ -25,7 +25,7 @@ enum class Tied : std::uint8_t {
   drop,
 };
 
-/// The steps apply in the order of these fields.
+/// The steps apply in the order of these fields, from `input.dequantize` to `quantize`.
 struct ConvertOptions {
   OpenOptions input;
   /// Keeps the names below this one, without it.
@@ -47,6 +47,11 @@ struct ConvertOptions {
   bool force = false;
   bool durable = true;
   TransferOptions transfer;
+  /// For a folder: "fp8", "fp8-block", "mxfp4" or "nf4". For GGUF: a type, such as "Q4_K_M".
+  /// Quantized inputs are dequantized first.
+  std::string quantize;
+  /// Globs of weights that `quantize` leaves alone.
+  std::vector<std::string> keep_float;
 };
 
 struct ConvertedTensor {
@@ -57,6 +62,17 @@ struct ConvertedTensor {
   std::uint64_t overflowed = 0;
   /// Values that the cast turned into zero.
   std::uint64_t underflowed = 0;
+};
+
+struct QuantizedTensor {
+  std::string name;
+  std::string scheme;
+  Shape shape;
+  /// For each value, scales included.
+  double bits = 0;
+  /// The root mean square of the error, and that as a share of the values'. 0 in a dry run.
+  double rms_error = 0;
+  double relative_error = 0;
 };
 
 struct ConvertReport {
@@ -71,11 +87,13 @@ struct ConvertReport {
   std::vector<std::string> copied;
   /// As in `Model`.
   std::vector<std::string> unsafe_imports;
+  std::vector<QuantizedTensor> quantized;
 };
 
-/// Writes anything that `open` takes as safetensors, in fixed memory. `output` is a folder if it
-/// is one already or ends in a slash, with `max_shard_bytes`, or if the input is a folder or an
-/// index and `output` does not end in ".safetensors". A failure leaves no output.
+/// Writes anything that `open` takes as safetensors or, if `output` ends in ".gguf", as GGUF, in
+/// fixed memory. `output` is a folder if it is one already or ends in a slash, with
+/// `max_shard_bytes` or `quantize`, or if the input is a folder or an index and `output` does not
+/// end in ".safetensors". A failure leaves no output.
 ConvertReport convert(const std::filesystem::path& input, const std::filesystem::path& output,
                       const ConvertOptions& options = {});
 

@@ -37,6 +37,8 @@ struct OpenOptions {
   std::optional<std::uint64_t> max_bytes;
   /// Turn it off to read only parts of a file.
   bool read_ahead = true;
+  /// Gives float weights in the place of quantized ones and their scales.
+  bool dequantize = false;
 };
 
 std::vector<std::string> format_names();

@@ -62,9 +62,16 @@ struct Cut {
   std::vector<Range> ranges;
   /// Other ranks of the stage do not have the tensor.
   bool is_exclusive = false;
+  /// For a flat part of a quantized weight: the shape of which this is a cut. The result is flat.
+  Shape view;
+  /// The rank's tensor is made anew, as the one that holds a quantized weight's shape is.
+  bool is_rewritten = false;
 };
 
-/// A plan applied to a checkpoint.
+struct PartSplit;
+
+/// A plan applied to a checkpoint. A quantized weight goes by its name and shape in the float
+/// model, and its parts follow it.
 class Partition {
  public:
   /// Throws, naming the tensor or the pattern, unless the plan fits every rank.
@@ -84,12 +91,18 @@ class Partition {
     Rule::Stage stage_kind = Rule::Stage::every;
     unsigned owner = 0;
     unsigned stage = 0;
+    /// For a part of a quantized weight: its index, and how the part follows a cut.
+    std::optional<std::size_t> weight;
+    std::shared_ptr<const PartSplit> part;
   };
 
   /// The tensors of each expert or layer, by its number.
   using Numbered = std::map<std::uint64_t, std::vector<std::size_t>>;
 
   void match();
+  void check_splits();
+  /// For a part, the cut of its weight.
+  std::optional<Cut> planned_cut(std::size_t index, unsigned rank, unsigned stage) const;
   void assign_experts(const Numbered& experts);
   void assign_layers(const std::map<std::size_t, Numbered>& stacks,
                      const std::vector<std::uint64_t>& fixed);

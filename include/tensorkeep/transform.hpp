@@ -22,6 +22,11 @@ Tensor slice(const Tensor& tensor, std::span<const Slice> slices);
 /// The part inside `box`.
 Tensor crop(const Tensor& tensor, const Box& box);
 
+/// Dimension `d` of the result is dimension `order[d]` of the tensor.
+Tensor permute(const Tensor& tensor, const std::vector<std::size_t>& order);
+/// Swaps the last two dimensions.
+Tensor transpose(const Tensor& tensor);
+
 struct Piece {
   /// Where it lies in the whole.
   Shape start;
@@ -39,8 +44,12 @@ using Selector = std::function<bool(const NamedTensor&)>;
 
 /// Casts the tensors that `selector` accepts.
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selector);
-/// Casts the F64, F32, F16 and BF16 tensors, except the scales of FP8 and FP4 weights.
+/// Casts the F64, F32, F16 and BF16 tensors, except the scales of quantized weights.
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype);
+
+/// Puts each quantized weight's floats in the place of its parts: in `dtype`, or in its own. Throws
+/// the checkpoint's `quantization_fault`.
+Checkpoint dequantize(const Checkpoint& checkpoint, std::optional<DType> dtype = std::nullopt);
 
 /// An F4 tensor as U8 of the same shape, with one 4-bit code in each byte.
 Tensor unpack_f4(const Tensor& tensor);

@@ -4,7 +4,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
 #include <utility>
 
 #include "adapter.hpp"
@@ -14,6 +13,7 @@
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
+#include "measure/same_bytes.hpp"
 #include "selection.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/partition.hpp"
@@ -97,6 +97,15 @@ class Catalog {
 
   nb::dict skipped() const { return to_python(model_.checkpoint.skipped); }
   nb::list unsafe_imports() const { return to_printable_list(model_.unsafe_imports); }
+
+  nb::dict quantized() const {
+    nb::dict weights;
+    for (const QuantizedWeight& each : model_.checkpoint.quantized) {
+      weights[to_str(each.name)] = nb::make_tuple(each.scheme, nb::tuple(to_list(each.type.shape)),
+                                                  each.bits(), nb::tuple(nb::cast(each.parts)));
+    }
+    return weights;
+  }
 
   nb::tuple describe(nb::handle name) const {
     const Tensor& tensor = all().at(name_of(name));
@@ -192,16 +201,7 @@ class Catalog {
   bool same_values(nb::handle first, nb::handle second) const {
     const Tensor& left = all().at(name_of(first));
     const Tensor& right = all().at(name_of(second));
-    return left.type() == right.type() && without_gil([&] {
-             const Scratch scratch(2 * tile_bytes);
-             for (std::uint64_t done = 0; done < left.bytes(); done += tile_bytes) {
-               const std::uint64_t size = std::min(tile_bytes, left.bytes() - done);
-               left.read_bytes(done, scratch.span().first(size));
-               right.read_bytes(done, scratch.span().subspan(size, size));
-               if (std::memcmp(scratch.data(), scratch.data() + size, size) != 0) return false;
-             }
-             return true;
-           });
+    return without_gil([&] { return have_same_bytes(left, right); });
   }
 
   void save(nb::handle target, bool durable) const {
@@ -237,6 +237,7 @@ void bind_catalog(nb::module_& module) {
       .def("files", &Catalog::files)
       .def("skipped", &Catalog::skipped)
       .def("unsafe_imports", &Catalog::unsafe_imports)
+      .def("quantized", &Catalog::quantized)
       .def("describe", &Catalog::describe)
       .def("slice", &Catalog::slice, "name"_a, "key"_a.none(), "adapter"_a)
       .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())

@@ -25,7 +25,9 @@ ConvertOptions options_of(const nb::dict& given) {
                          .dry_run = nb::cast<bool>(given["dry_run"]),
                          .force = nb::cast<bool>(given["force"]),
                          .durable = nb::cast<bool>(given["durable"]),
-                         .transfer = interruptible()};
+                         .transfer = interruptible(),
+                         .quantize = nb::cast<std::string>(given["quantize"]),
+                         .keep_float = nb::cast<Texts>(given["keep_float"])};
   for (auto& [from, to] :
        nb::cast<std::vector<std::pair<std::string, std::string>>>(given["rename"])) {
     options.rename.push_back({std::move(from), std::move(to)});
@@ -49,7 +51,13 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
                                   nb::tuple(to_list(each.type.shape)), each.overflowed,
                                   each.underflowed));
   }
+  nb::list quantized;
+  for (const QuantizedTensor& each : report.quantized) {
+    quantized.append(nb::make_tuple(each.name, each.scheme, nb::tuple(to_list(each.shape)),
+                                    each.bits, each.rms_error, each.relative_error));
+  }
   nb::dict result;
+  result["quantized"] = quantized;
   result["format"] = report.format;
   result["tensors"] = tensors;
   result["nbytes"] = report.bytes;

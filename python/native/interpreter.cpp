@@ -96,6 +96,7 @@ OpenOptions open_options_of(const nb::dict& given) {
   OpenOptions options{std::string(text_of(given["format"], "the format")),
                       nb::cast<bool>(given["skip_unsupported"])};
   options.read_ahead = nb::cast<bool>(given["read_ahead"]);
+  options.dequantize = nb::cast<bool>(given["dequantize"]);
   if (!given["max_bytes"].is_none())
     options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));
   return options;

@@ -15,7 +15,7 @@ nb::dict cuts_of(const Partition& partition, unsigned rank, unsigned stage) {
   const TensorMap& tensors = partition.checkpoint().tensors;
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const auto cut = partition.cut(index, rank, stage);
-    if (!cut) continue;
+    if (!cut || cut->is_rewritten || !cut->view.empty()) continue;
     nb::list ranges;
     for (const Range range : cut->ranges) ranges.append(nb::make_tuple(range.offset, range.size));
     cuts[to_str(tensors[index].name)] = nb::make_tuple(cut->dimension, ranges, cut->is_exclusive);

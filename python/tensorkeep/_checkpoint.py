@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
@@ -12,6 +12,17 @@ from tensorkeep._frameworks import TORCH_NAMES, adapter_for, parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._safe_open import apply_advanced_index
 from tensorkeep._typing import Target
+
+
+class QuantizedWeight(NamedTuple):
+    #: Such as "GPTQ 4-bit" or "Q4_K".
+    scheme: str
+    #: As in the float model.
+    shape: tuple[int, ...]
+    #: For each value, scales included.
+    bits: float
+    #: The names of the tensors that it is made of.
+    parts: tuple[str, ...]
 
 
 class LazyTensor:
@@ -69,6 +80,8 @@ class Checkpoint(Mapping[str, LazyTensor]):
         self.skipped = catalog.skipped()
         #: What unpickling would import that is not known to be harmless. None of it was imported.
         self.unsafe_imports = catalog.unsafe_imports()
+        #: By their names in the float model. Empty after `dequantize`.
+        self.quantized = {name: QuantizedWeight(*row) for name, row in catalog.quantized().items()}
 
     @property
     def _catalog(self) -> Catalog:
@@ -129,7 +142,10 @@ class Checkpoint(Mapping[str, LazyTensor]):
 
 
 def open_options(
-    format: str | None, skip_unsupported: bool, max_bytes: int | str | None
+    format: str | None,
+    skip_unsupported: bool,
+    max_bytes: int | str | None,
+    dequantize: bool = False,
 ) -> dict[str, Any]:
     size = None if max_bytes is None else str(max_bytes)
     return {
@@ -137,6 +153,7 @@ def open_options(
         "skip_unsupported": bool(skip_unsupported),
         "max_bytes": size,
         "read_ahead": True,
+        "dequantize": bool(dequantize),
     }
 
 
@@ -148,6 +165,7 @@ def open(
     format: str | None = None,
     skip_unsupported: bool = False,
     max_bytes: int | str | None = None,
+    dequantize: bool = False,
 ) -> Checkpoint:
     """Open a file of any format, a shard index, a model's folder or a file object.
 
@@ -155,5 +173,5 @@ def open(
     become when they are read. The other options are those of the command line.
     """
     adapter_for(framework, device)
-    catalog = Catalog.open(path, open_options(format, skip_unsupported, max_bytes))
+    catalog = Catalog.open(path, open_options(format, skip_unsupported, max_bytes, dequantize))
     return Checkpoint(catalog, framework, device)

@@ -1,4 +1,4 @@
-"""Converting any checkpoint to safetensors."""
+"""Converting any checkpoint to safetensors or GGUF."""
 
 import os
 import warnings
@@ -22,6 +22,17 @@ class ConvertedTensor(NamedTuple):
     underflowed: int
 
 
+class QuantizedTensor(NamedTuple):
+    name: str
+    scheme: str
+    shape: tuple[int, ...]
+    #: For each value, scales included.
+    bits: float
+    #: The root mean square of the error, and that as a share of the values'. 0 in a dry run.
+    rms_error: float
+    relative_error: float
+
+
 @dataclass(frozen=True)
 class ConvertReport:
     #: Of the input.
@@ -36,6 +47,7 @@ class ConvertReport:
     copied: list[str]
     #: What unpickling the input would import that is not known to be harmless.
     unsafe_imports: list[str]
+    quantized: list[QuantizedTensor]
 
 
 def _globs(given: str | Iterable[str]) -> list[str]:
@@ -62,6 +74,9 @@ def convert(
     output: Path,
     *,
     dtype: object = None,
+    dequantize: bool = False,
+    quantize: str | None = None,
+    keep_float: str | Iterable[str] = (),
     root: str | None = None,
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
@@ -76,13 +91,15 @@ def convert(
     force: bool = False,
     durable: bool = True,
 ) -> ConvertReport:
-    """Write anything that `open` takes as a safetensors file or folder, in fixed memory.
+    """Write anything that `open` takes as a safetensors file or folder, or GGUF, in fixed memory.
 
     No code in the input is run. The options are those of `tensorkeep convert`.
     """
     if tied not in ("keep", "drop"):
         raise ValueError(f"tied must be 'keep' or 'drop', not {tied!r}")
-    options = open_options(format, skip_unsupported, max_bytes) | {
+    options = open_options(format, skip_unsupported, max_bytes, dequantize) | {
+        "quantize": quantize or "",
+        "keep_float": _globs(keep_float),
         "dtype": None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype)),
         "root": root or "",
         "include": _globs(include),
@@ -97,6 +114,7 @@ def convert(
     }
     fields = _native.convert(input, output, options)
     fields["tensors"] = [ConvertedTensor(*row) for row in fields["tensors"]]
+    fields["quantized"] = [QuantizedTensor(*row) for row in fields["quantized"]]
     report = ConvertReport(**fields)
     _warn(input, report)
     return report

@@ -16,8 +16,7 @@ def plan_for(model: Mapping[str, Any] | Path) -> dict[str, Any]:
     if isinstance(model, Mapping):
         # Only plain values matter, and a config may hold others.
         plain = {key: value for key, value in model.items() if isinstance(value, str | int)}
-        quantized = {key: True for key in model if key.startswith("quantization") and model[key]}
-        text = _native.builtin_plan(json.dumps(plain | quantized))
+        text = _native.builtin_plan(json.dumps(plain))
     else:
         text = _native.builtin_plan_at(model)
     plan: dict[str, Any] = json.loads(text)

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "app/model_folder.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/output_folder.hpp"
@@ -27,16 +28,37 @@ std::optional<fs::path> folder_of(const fs::path& input) {
 
 }  // namespace
 
+void refuse_existing(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return;
+  throw Error(ErrorCode::invalid_argument,
+              "it exists. Choose another output, or replace it with --force")
+      .in_file(path.native());
+}
+
 Destination::Destination(const fs::path& input, const Model& model, std::uint64_t bytes,
-                         fs::path output, const ConvertOptions& options,
+                         fs::path output, const ConvertOptions& options, const ConfigChange& change,
                          std::vector<Skipped>& skipped)
     : output_(std::move(output)), options_(options) {
   check_path(output_);
   std::error_code ignored;
-  const auto folder = folder_of(input);
+  const bool is_quantizing = !change.quantization.empty();
+  const auto folder = is_quantizing ? path_around(input) / "." : folder_of(input);
   is_folder_ = fs::is_directory(output_, ignored) || !output_.has_filename() ||
                (output_.extension() != ".safetensors" && (folder || options.max_shard_bytes));
   check_name();
+  if (is_quantizing && !is_folder_) {
+    throw Error(ErrorCode::invalid_argument,
+                "quantized weights need their config, so name a folder")
+        .in_file(output_.native());
+  }
+  if (change.is_about_quantization() &&
+      fs::equivalent(path_around(input) / ".", output_, ignored)) {
+    throw Error(ErrorCode::invalid_argument,
+                "it holds the input, whose weights and config cannot be replaced at once. Choose "
+                "another folder")
+        .in_file(output_.native());
+  }
 
   std::vector<std::string> weight_files;
   weight_files.reserve(model.files.size());
@@ -48,9 +70,9 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
       special_name_ = stem + ".safetensors";
   }
   if (is_folder_ && folder && !fs::equivalent(*folder, output_, ignored)) {
-    side_files_ = SideFiles(*folder, weight_files, options.dtype, skipped);
+    side_files_ = SideFiles(*folder, weight_files, change, skipped);
   } else if (is_folder_ && folder && options.dtype && options.force) {
-    side_files_ = SideFiles::config_of(*folder, *options.dtype);
+    side_files_ = SideFiles::config_of(*folder, change);
   }
   const fs::path parent = is_folder_ ? output_ : fs::absolute(output_).parent_path();
   const bool is_piece =
@@ -77,7 +99,7 @@ void Destination::check_name() const {
   if (output_.empty()) fail(ErrorCode::invalid_argument, "the output needs a name");
   if (is_folder_) return;
   constexpr auto foreign = std::to_array<std::string_view>(
-      {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".npy", ".npz", ".gguf", ".onnx", ".h5", ".json"});
+      {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".npy", ".npz", ".onnx", ".h5", ".json"});
   if (options_.max_shard_bytes) {
     throw Error(ErrorCode::invalid_argument, "shards go into a folder. Name one, not a file")
         .in_file(output_.native());
@@ -109,12 +131,7 @@ void Destination::check_free() const {
         paths.push_back(output_ / name);
     }
   }
-  for (const fs::path& path : paths) {
-    if (!fs::is_regular_file(path, ignored)) continue;
-    throw Error(ErrorCode::invalid_argument,
-                "it exists. Choose another output, or replace it with --force")
-        .in_file(path.native());
-  }
+  for (const fs::path& path : paths) refuse_existing(path);
 }
 
 void Destination::write_weights(const Checkpoint& checkpoint,

@@ -7,13 +7,16 @@
 
 namespace tensorkeep {
 
+/// Throws if it is a regular file.
+void refuse_existing(const std::filesystem::path& path);
+
 /// Where a conversion goes: one file, or a folder with the model's other files.
 class Destination {
  public:
   /// Throws if something is in the way. `bytes` are to be written. `options` outlives it.
   Destination(const std::filesystem::path& input, const Model& model, std::uint64_t bytes,
               std::filesystem::path output, const ConvertOptions& options,
-              std::vector<Skipped>& skipped);
+              const ConfigChange& change, std::vector<Skipped>& skipped);
 
   bool is_folder() const { return is_folder_; }
   const std::vector<std::string>& copied() const { return side_files_.names(); }

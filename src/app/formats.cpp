@@ -54,10 +54,15 @@ constexpr auto formats = std::to_array<Format>({
      [](const SourcePtr& source, Collector& out) {
        out.checkpoint() = SafetensorsFile(source).checkpoint();
      }},
-    {"torch", probe_torch, import_torch},
-    {"npz", [](const SourcePtr&, std::string_view start) { return is_zip(start); }, import_npz},
-    {"npy", [](const SourcePtr&, std::string_view start) { return is_npy(start); }, import_npy},
-    {"pickle", probe_pickle, import_pickle},
+    {"torch", probe_torch, import_torch, true},
+    {"npz", [](const SourcePtr&, std::string_view start) { return is_zip(start); }, import_npz,
+     true},
+    {"npy", [](const SourcePtr&, std::string_view start) { return is_npy(start); }, import_npy,
+     true},
+    {"gguf", [](const SourcePtr&, std::string_view start) { return start.starts_with("GGUF"); },
+     import_gguf},
+    {"ggml", [](const SourcePtr&, std::string_view start) { return is_ggml(start); }, import_ggml},
+    {"pickle", probe_pickle, import_pickle, true},
 });
 
 }  // namespace

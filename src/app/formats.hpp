@@ -11,6 +11,7 @@ struct Format {
   /// `start` is the file's first 512 bytes.
   bool (*probe)(const SourcePtr& source, std::string_view start);
   void (*import)(const SourcePtr& source, Collector& out);
+  bool has_pickles = false;
 };
 
 /// By its name or, if that is empty, by the content. What nothing claims is left to the

@@ -71,8 +71,15 @@ std::string choose(const std::vector<std::string>& names) {
     if (!is_weights_name(name) ||
         (has_safetensors ? !is_safetensors(name) : is_training_state(name)))
       continue;
-    (!is_index_name(name) && shard_stem(name) ? shards : candidates).push_back(name);
+    // The first part of a split GGUF leads to the others.
+    const bool is_gguf = name.ends_with(".gguf");
+    if (is_gguf && shard_stem(name) && name.find("-00001-of-") == std::string::npos) continue;
+    (!is_gguf && !is_index_name(name) && shard_stem(name) ? shards : candidates).push_back(name);
   }
+  // A GGUF beside other weights was made from them.
+  const auto is_export = [](const std::string& name) { return name.ends_with(".gguf"); };
+  if (!std::ranges::all_of(candidates, is_export) || !shards.empty())
+    std::erase_if(candidates, is_export);
   if (!shards.empty() && std::ranges::none_of(candidates, is_index_name)) {
     fail(ErrorCode::not_found, "the folder has shards, such as {}, but no index. Get its {}",
          quote(shards.front()), has_safetensors ? index_file_name : "pytorch_model.bin.index.json");
@@ -93,7 +100,7 @@ bool is_weights_name(std::string_view name) {
   if (name.starts_with('.')) return false;  // such as the "._" files of macOS
   constexpr auto endings =
       std::to_array<std::string_view>({".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl",
-                                       ".pickle", ".npy", ".npz", ".jit", ".pth.tar"});
+                                       ".pickle", ".npy", ".npz", ".jit", ".pth.tar", ".gguf"});
   const std::string_view indexed =
       is_index_name(name) ? name.substr(0, name.find(".index.")) : name;
   return std::ranges::any_of(endings,
@@ -134,6 +141,11 @@ std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {
     }
   }
   return pieces;
+}
+
+std::filesystem::path path_around(const std::filesystem::path& input) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(input, ignored) ? input : input.parent_path();
 }
 
 std::filesystem::path find_model_in(const std::filesystem::path& folder) {

@@ -9,8 +9,10 @@
 #include "base/arithmetic.hpp"
 #include "io/file_source.hpp"
 #include "partition/manifest.hpp"
+#include "quant/recognise.hpp"
 #include "safetensors/shard_index.hpp"
 #include "safetensors/shard_names.hpp"
+#include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -52,18 +54,7 @@ std::shared_ptr<FileSource> open_listed(const fs::path& file, bool read_ahead) {
   }
 }
 
-}  // namespace
-
-Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
-  return with_file(source->name(), [&] {
-    const Format& format = find_format(source, options.format);
-    Collector found(options.max_bytes.value_or(default_max_bytes(source->size())));
-    format.import(source, found);
-    return model_of(found, format.name, {source}, options);
-  });
-}
-
-Model open_model(const fs::path& path, const OpenOptions& options) {
+Model open_stored(const fs::path& path, const OpenOptions& options) {
   check_path(path);
   std::error_code ignored;
   for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
@@ -79,7 +70,8 @@ Model open_model(const fs::path& path, const OpenOptions& options) {
                                 : std::make_shared<FileSource>(path, options.read_ahead);
     if (!file) continue;
     const OpenSet open_set = set_opener(chosen, *file);
-    if (open_set == nullptr) return open_model(file, options);
+    if (open_set == nullptr)
+      return open_one(file, local_folder(chosen.parent_path(), options.read_ahead).get(), options);
     if (auto model = with_file(chosen.native(),
                                [&] { return open_indexed(open_set, file, chosen, options); })) {
       return std::move(*model);
@@ -88,6 +80,28 @@ Model open_model(const fs::path& path, const OpenOptions& options) {
   throw Error(ErrorCode::unavailable,
               "it keeps being replaced. Open it once the saves have finished")
       .in_file(path.native());
+}
+
+Model with_schemes(Model model, const Folder* folder, const std::string& name,
+                   const OpenOptions& options) {
+  Checkpoint& checkpoint = model.checkpoint;
+  // The other formats say by themselves what is quantized.
+  if (model.format == "safetensors" || model.format == "torch")
+    recognise_quantized(checkpoint, folder);
+  if (checkpoint.quantization_fault) checkpoint.quantization_fault->in_file(name);
+  if (options.dequantize) checkpoint = with_file(name, [&] { return dequantize(checkpoint); });
+  return model;
+}
+
+}  // namespace
+
+Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
+  return with_schemes(open_one(source, nullptr, options), nullptr, source->name(), options);
+}
+
+Model open_model(const fs::path& path, const OpenOptions& options) {
+  Model model = open_stored(path, options);
+  return with_schemes(std::move(model), folder_around(path).get(), path.native(), options);
 }
 
 }  // namespace tensorkeep

@@ -27,7 +27,7 @@ Model open_shard(const Folder& folder, const std::string& name, const OpenOption
     fail(ErrorCode::not_found, "its shard {} is missing. Download or copy it into the same folder",
          quote(name));
   }
-  return open_model(source, options);
+  return open_one(source, nullptr, options);
 }
 
 /// Opens one or more files in parallel, and makes one checkpoint of theirs with `join`.
@@ -56,12 +56,10 @@ Model open_joined(const std::vector<std::string>& names, const Folder& folder,
   return model;
 }
 
-}  // namespace
-
-Model model_of(Collector& found, std::string_view format, const std::vector<SourcePtr>& files,
-               const OpenOptions& options) {
+/// Throws if a tensor cannot be read, unless the options allow it.
+Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
   Model model{std::move(found.checkpoint()), std::string(format)};
-  for (const SourcePtr& file : files) model.files.push_back({file->name(), file->size()});
+  for (const SourcePtr& file : found.files()) model.files.push_back({file->name(), file->size()});
   for (const Skipped& entry : model.checkpoint.skipped) {
     if (!entry.is_tensor || options.skip_unsupported) continue;
     throw make_error(ErrorCode::unsupported, "{}, or open the rest with --skip-unsupported",
@@ -72,6 +70,17 @@ Model model_of(Collector& found, std::string_view format, const std::vector<Sour
     if (!is_harmless(name, use)) model.unsafe_imports.push_back(name);
   }
   return model;
+}
+
+}  // namespace
+
+Model open_one(const SourcePtr& source, const Folder* folder, const OpenOptions& options) {
+  return with_file(source->name(), [&] {
+    const Format& format = find_format(source, options.format);
+    Collector found(source, folder, options.max_bytes);
+    format.import(source, found);
+    return model_of(found, format.name, options);
+  });
 }
 
 Model open_shards(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
@@ -95,23 +104,9 @@ Model open_placed_pieces(const std::vector<std::string>& names, const Folder& fo
 }
 
 Model open_distributed(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
-  Collector found(std::numeric_limits<std::uint64_t>::max());
-  std::vector<SourcePtr> files = import_distributed(index, folder, found);
-  files.push_back(index);
-  Model model = model_of(found, "torch", files, options);
-  std::uint64_t stored = 0;
-  for (const ModelFile& file : model.files) stored += file.bytes;
-  std::uint64_t room = options.max_bytes.value_or(default_max_bytes(stored));
-  for (const auto& [name, tensor] : model.checkpoint.tensors) {
-    if (tensor.bytes() > room) {
-      throw Error(
-          ErrorCode::limit_exceeded,
-          "it is far larger than the files. If you trust them, raise the limit with --max-bytes")
-          .in_tensor(name);
-    }
-    room -= tensor.bytes();
-  }
-  return model;
+  Collector found(index, &folder, options.max_bytes);
+  import_distributed(index, found);
+  return model_of(found, "torch", options);
 }
 
 }  // namespace tensorkeep

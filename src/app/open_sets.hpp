@@ -20,13 +20,7 @@ Model open_distributed(const SourcePtr& index, const Folder& folder, const OpenO
 Model open_placed_pieces(const std::vector<std::string>& names, const Folder& folder,
                          const OpenOptions& options);
 
-/// Tied weights and compression make tensors outweigh their files, but not by this much.
-inline std::uint64_t default_max_bytes(std::uint64_t stored) {
-  return 64 * std::min(stored, std::uint64_t{1} << 56) + (std::uint64_t{1} << 30);
-}
-
-/// What an importer found. Throws if a tensor cannot be read, unless the options allow it.
-Model model_of(Collector& found, std::string_view format, const std::vector<SourcePtr>& files,
-               const OpenOptions& options);
+/// One file of any format, and those that it names in `folder`, which may be null.
+Model open_one(const SourcePtr& source, const Folder* folder, const OpenOptions& options);
 
 }  // namespace tensorkeep

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "app/model_config.hpp"
+#include "app/model_folder.hpp"
 #include "base/fail.hpp"
 #include "io/read_text.hpp"
 #include "tensorkeep/transform.hpp"
@@ -10,8 +12,7 @@ namespace tensorkeep {
 
 std::string builtin_plan_at(const std::filesystem::path& model) {
   std::error_code ignored;
-  const auto path =
-      (std::filesystem::is_directory(model, ignored) ? model : model.parent_path()) / "config.json";
+  const auto path = path_around(model) / config_name;
   return with_file(path.native(), [&] {
     if (!std::filesystem::exists(path, ignored)) {
       fail(ErrorCode::not_found,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <limits>
 #include <set>
 
 #include "app/formats.hpp"
@@ -34,7 +33,7 @@ class Scanner {
     attempt([&] {
       const Format& format = find_format(source_, "");
       report_.format = format.name;
-      format.import(source_, found_);
+      if (format.has_pickles || format.name == "safetensors") format.import(source_, found_);
     });
     attempt([&] {
       const std::string start = peek(*source_, 0, tar_block_bytes);
@@ -110,7 +109,7 @@ class Scanner {
   }
 
   SourcePtr source_;
-  Collector found_{std::numeric_limits<std::uint64_t>::max()};
+  Collector found_;
   ScanReport report_;
 };
 

@@ -51,8 +51,7 @@ class Chooser {
       included = true;
       used_.insert(glob);
     }
-    const auto is_match = [&](const std::string& glob) { return is_glob_match(glob, name); };
-    if (!included || std::ranges::any_of(options_.exclude, is_match)) return std::nullopt;
+    if (!included || is_any_glob_match(options_.exclude, name)) return std::nullopt;
     for (const Renaming& rule : options_.rename) name = renamed(std::move(name), rule);
     return name;
   }
@@ -147,11 +146,27 @@ Selection select(const Checkpoint& input, const ConvertOptions& options) {
     }
   }
   chooser.check_used(input.tensors);
+  // So that a cast leaves their scales alone.
+  for (QuantizedWeight weight : input.quantized) {
+    for (std::string& part : weight.parts) part = chooser.choose(part).value_or("");
+    output.quantized.push_back(std::move(weight));
+  }
   if (output.tensors.empty()) {
     fail(ErrorCode::not_found, "{}. `inspect` shows what it holds",
          input.tensors.empty() ? "it has no tensors" : "the options leave out every tensor");
   }
   return result;
+}
+
+void check_globs_match(const std::vector<std::string>& globs, const ConvertReport& report) {
+  for (const std::string& glob : globs) {
+    const auto matches = [&](const ConvertedTensor& each) {
+      return is_glob_match(glob, each.name) || is_glob_match(glob, each.input_name);
+    };
+    if (std::ranges::none_of(report.tensors, matches))
+      fail(ErrorCode::not_found, "no tensor matches {}. A glob must match the whole name",
+           quote(glob));
+  }
 }
 
 }  // namespace tensorkeep

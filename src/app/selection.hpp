@@ -18,4 +18,7 @@ struct Selection {
 /// read, or if nothing is left.
 Selection select(const Checkpoint& input, const ConvertOptions& options);
 
+/// Throws if a glob matches no name of the input or the output.
+void check_globs_match(const std::vector<std::string>& globs, const ConvertReport& report);
+
 }  // namespace tensorkeep

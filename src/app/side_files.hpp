@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "app/model_config.hpp"
 #include "tensorkeep/checkpoint.hpp"
 #include "tensorkeep/output.hpp"
 
@@ -15,12 +16,12 @@ namespace tensorkeep {
 class SideFiles {
  public:
   SideFiles() = default;
-  /// What is not copied is added to `skipped`. With a `dtype`, the config is made to say it.
+  /// What is not copied is added to `skipped`. The config is made to say the `change`.
   SideFiles(std::filesystem::path folder, const std::vector<std::string>& weight_files,
-            std::optional<DType> dtype, std::vector<Skipped>& skipped);
+            ConfigChange change, std::vector<Skipped>& skipped);
 
   /// For a conversion in place.
-  static SideFiles config_of(std::filesystem::path folder, DType dtype);
+  static SideFiles config_of(std::filesystem::path folder, ConfigChange change);
 
   const std::vector<std::string>& names() const { return names_; }
   /// Writes copies that have no names yet.
@@ -29,7 +30,7 @@ class SideFiles {
 
  private:
   std::filesystem::path folder_;
-  std::optional<DType> dtype_;
+  ConfigChange change_;
   std::vector<std::string> names_;
   std::vector<std::unique_ptr<Output>> staged_;
 };

@@ -51,6 +51,22 @@ std::vector<RankFile> list_files(const Partition& partition, const SplitOptions&
   return files;
 }
 
+constexpr const char* originals_name = "originals.safetensors";
+
+/// The tensors that the ranks' files have only in another form, or not at all.
+Checkpoint originals_of(const Partition& partition, const std::vector<RankFile>& files) {
+  Checkpoint originals;
+  for (std::size_t index = 0; index < partition.checkpoint().tensors.size(); ++index) {
+    const bool is_held = std::ranges::any_of(files, [&](const RankFile& file) {
+      const auto cut = partition.cut(index, file.rank, file.stage);
+      return cut && !cut->is_rewritten;
+    });
+    const auto& [name, tensor] = partition.checkpoint().tensors[index];
+    if (!is_held) originals.tensors.add(name, tensor);
+  }
+  return originals;
+}
+
 Manifest::Entry describe(const Partition& partition, std::size_t index,
                          const std::vector<RankFile>& files) {
   const auto& [name, tensor] = partition.checkpoint().tensors[index];
@@ -59,10 +75,16 @@ Manifest::Entry describe(const Partition& partition, std::size_t index,
   for (std::size_t file = 0; file < files.size(); ++file) {
     const auto cut = partition.cut(index, files[file].rank, files[file].stage);
     if (!cut) continue;
-    Shape within(tensor.shape().size());
-    for (const Box& box : boxes_of(*cut, tensor.shape())) {
+    entry.view = cut->view;
+    const Shape& shape = cut->view.empty() ? tensor.shape() : cut->view;
+    Shape within(shape.size());
+    for (const Box& box : boxes_of(*cut, shape)) {
       if (element_count(box.size) > 0 && listed.insert(box.start).second) {
-        entry.pieces.push_back({file, name, {within, box.size}, box.start});
+        entry.pieces.push_back({file,
+                                name,
+                                {within, box.size},
+                                box.start,
+                                cut->view.empty() ? Shape() : shape_of(*cut, shape)});
       }
       if (cut->dimension) within[*cut->dimension] += box.size[*cut->dimension];
     }
@@ -70,14 +92,21 @@ Manifest::Entry describe(const Partition& partition, std::size_t index,
   return entry;
 }
 
-Manifest describe(const Partition& partition, const std::vector<RankFile>& files) {
+Manifest describe(const Partition& partition, const std::vector<RankFile>& files,
+                  const Checkpoint& originals) {
   std::random_device random;
   Manifest manifest{
       fmt::format("{:08x}{:08x}", random(), random()), {}, partition.checkpoint().metadata};
   for (const RankFile& file : files) manifest.files.push_back(file.name);
   for (std::size_t index = 0; index < partition.checkpoint().tensors.size(); ++index) {
-    manifest.tensors.push_back(describe(partition, index, files));
+    const auto& [name, tensor] = partition.checkpoint().tensors[index];
+    const Box box = Box::whole(tensor.shape());
+    manifest.tensors.push_back(
+        originals.tensors.find(name) == nullptr
+            ? describe(partition, index, files)
+            : Manifest::Entry{name, tensor.type(), {{files.size(), name, box, box.start}}});
   }
+  if (!originals.tensors.empty()) manifest.files.emplace_back(originals_name);
   return manifest;
 }
 
@@ -111,7 +140,8 @@ void check_free(const fs::path& folder, const Model& model, const SideFiles& sid
 
 void write_files(const Partition& partition, const std::vector<RankFile>& files,
                  SideFiles& side_files, const fs::path& path, const SplitOptions& options) {
-  const Manifest manifest = describe(partition, files);
+  const Checkpoint originals = originals_of(partition, files);
+  const Manifest manifest = describe(partition, files, originals);
   std::uint64_t total = 0;
   std::uint64_t before = 0;
   for (const RankFile& file : files) total += file.bytes;
@@ -122,14 +152,17 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   const OutputFolder folder(
       path, {.durable = options.durable, .whole_pages = true, .on_wait = [&] { progress(0, 0); }});
   std::vector<std::unique_ptr<Output>> outputs;
-  for (const RankFile& file : files) {
-    Checkpoint share = partition.share(file.rank, file.stage);
+  const auto write = [&](const std::string& name, Checkpoint tensors) {
     // Not the model's metadata, which describes whole tensors.
-    share.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
-    HeldOutput held(*outputs.emplace_back(folder.create(file.name, file.name)));
-    save(share, held, {options.transfer.threads, progress});
+    tensors.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
+    HeldOutput held(*outputs.emplace_back(folder.create(name, name)));
+    save(tensors, held, {options.transfer.threads, progress});
+  };
+  for (const RankFile& file : files) {
+    write(file.name, partition.share(file.rank, file.stage));
     before += file.bytes;
   }
+  if (!originals.tensors.empty()) write(originals_name, originals);
   side_files.stage(path, options.durable);
 
   const std::vector<std::string> earlier = earlier_files(path);
@@ -159,7 +192,7 @@ SplitReport split(const fs::path& input, const fs::path& folder, const SplitOpti
   std::error_code ignored;
   std::vector<Skipped> not_copied;
   SideFiles side_files;
-  if (fs::is_directory(input, ignored)) side_files = SideFiles(input, {}, std::nullopt, not_copied);
+  if (fs::is_directory(input, ignored)) side_files = SideFiles(input, {}, {}, not_copied);
   with_file(folder.native(), [&] {
     check_free(folder, model, side_files, files, options.force);
     if (!options.dry_run) write_files(partition, files, side_files, folder, options);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 
 namespace tensorkeep {
 namespace {
@@ -150,6 +151,43 @@ std::string format_shape(std::span<const std::uint64_t> shape) {
     out += std::to_string(shape[d]);
   }
   return out + (shape.size() > shown ? ", ...]" : "]");
+}
+
+std::string as_utf8(std::string_view text) {
+  return is_utf8(text) ? std::string(text) : printable(text);
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(blanks)));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::vector<std::string_view> lines_of(std::string_view text) {
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    lines.push_back(text.substr(0, text.find('\n')));
+    text.remove_prefix(std::min(text.size(), lines.back().size() + 1));
+  }
+  return lines;
+}
+
+std::optional<std::uint64_t> parse_count(std::string_view text) {
+  std::uint64_t number = 0;
+  const auto [end, status] = std::from_chars(text.begin(), text.end(), number);
+  return status == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+std::string json_string(std::string_view text) {
+  std::string json;
+  append_json_string(json, text);
+  return json;
+}
+
+std::pair<std::string_view, std::string_view> split_module(std::string_view name) {
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string_view::npos) return {{}, name};
+  return {name.substr(0, dot), name.substr(dot + 1)};
 }
 
 }  // namespace tensorkeep

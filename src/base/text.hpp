@@ -2,13 +2,27 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace tensorkeep {
 
 bool is_utf8(std::string_view text);
+/// Itself if it is UTF-8, and otherwise `printable`.
+std::string as_utf8(std::string_view text);
+/// Without white space at its ends.
+std::string_view trimmed(std::string_view text);
+inline std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+/// Without their line feeds.
+std::vector<std::string_view> lines_of(std::string_view text);
+/// Empty unless all of `text` is a whole number from 0.
+std::optional<std::uint64_t> parse_count(std::string_view text);
 /// Of ASCII letters only.
 std::string lower_case(std::string_view text);
 
@@ -21,8 +35,12 @@ std::string quote(std::string_view text);
 
 /// Appends a JSON string with only the escapes that JSON demands, as safetensors headers have it.
 void append_json_string(std::string& out, std::string_view text);
+std::string json_string(std::string_view text);
 /// A JSON string that is also safe on a terminal. Invalid UTF-8 becomes U+FFFD.
 std::string printable_json_string(std::string_view text);
+
+/// "a.b.weight" is "weight" in the module "a.b".
+std::pair<std::string_view, std::string_view> split_module(std::string_view name);
 
 /// "548,105,200"
 std::string with_commas(std::uint64_t number);

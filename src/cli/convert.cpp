@@ -23,6 +23,14 @@ std::string as_json(const ConvertArguments& arguments, const ConvertReport& repo
                       {"overflowed", json::count(tensor.overflowed)},
                       {"underflowed", json::count(tensor.underflowed)}});
   };
+  const auto describe_error = [](const QuantizedTensor& weight) {
+    return json::row({{"name", json::text(weight.name)},
+                      {"scheme", json::text(weight.scheme)},
+                      {"shape", json::counts(weight.shape)},
+                      {"bits", json::number(weight.bits)},
+                      {"rms_error", json::number(weight.rms_error)},
+                      {"relative_error", json::number(weight.relative_error)}});
+  };
   return json::object({{"input", json::text(arguments.input)},
                        {"format", json::text(report.format)},
                        {"output", json::text(arguments.output)},
@@ -32,8 +40,23 @@ std::string as_json(const ConvertArguments& arguments, const ConvertReport& repo
                        {"unsafe_imports", json::list_of(report.unsafe_imports, json::text)},
                        {"copied", json::list_of(report.copied, json::text)},
                        {"skipped", json::skipped(report.skipped)},
+                       {"quantized", json::list_of(report.quantized, describe_error)},
                        {"tensors", json::list_of(report.tensors, describe)}}) +
          "\n";
+}
+
+std::string quantized_section(const ConvertReport& report, bool dry_run) {
+  std::vector<TableRow> rows;
+  for (const QuantizedTensor& weight : report.quantized) {
+    rows.push_back(
+        {printable(weight.name), weight.scheme, fmt::format("{:.3g} bits", weight.bits)});
+    if (dry_run) continue;
+    rows.back().push_back(fmt::format("{:.2e}", weight.rms_error));
+    rows.back().push_back(fmt::format("{:.2f}%", 100 * weight.relative_error));
+  }
+  return section(
+      dry_run ? "quantized" : "quantized, with the RMS error and its share of the values",
+      std::move(rows), "<<>>>");
 }
 
 std::string as_text_report(const ConvertArguments& arguments, const ConvertReport& report) {
@@ -53,7 +76,7 @@ std::string as_text_report(const ConvertArguments& arguments, const ConvertRepor
   std::vector<TableRow> copied;
   copied.reserve(report.copied.size());
   for (const std::string& name : report.copied) copied.push_back({printable(name)});
-  return text + section("tensors", std::move(tensors), "<<<") +
+  return text + section("tensors", std::move(tensors), "<<<") + quantized_section(report, dry_run) +
          section("copied", std::move(copied), "<") +
          skipped_section(report.skipped, shown_rows, "--json");
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <set>
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
@@ -24,10 +25,10 @@ struct Totals {
   std::uint64_t parameters = 0;
   std::uint64_t bytes = 0;
 
-  void add(const Tensor& tensor) {
+  void add(const Shape& shape, std::uint64_t size) {
     ++tensors;
-    parameters += tensor.type().elements();
-    bytes += tensor.bytes();
+    parameters += element_count(shape);
+    bytes += size;
   }
 };
 
@@ -38,7 +39,9 @@ struct Summary {
   Checkpoint checkpoint;
   std::uint64_t file_bytes = 0;
   Totals totals;
+  /// A quantized weight counts once, under its scheme.
   std::map<DType, Totals, std::greater<>> by_dtype;
+  std::map<std::string, Totals> by_scheme;
   /// For each tensor, if they were asked for.
   std::vector<ValueStatistics> values;
 };
@@ -46,9 +49,16 @@ struct Summary {
 Summary summarise(const std::string& path, Model model) {
   Summary summary{path, model.format, model.files, std::move(model.checkpoint)};
   for (const ModelFile& file : summary.files) summary.file_bytes += file.bytes;
+  std::set<std::string_view> parts;
+  for (const QuantizedWeight& weight : summary.checkpoint.quantized) {
+    summary.totals.add(weight.type.shape, weight.stored_bytes);
+    summary.by_scheme[weight.scheme].add(weight.type.shape, weight.stored_bytes);
+    parts.insert(weight.parts.begin(), weight.parts.end());
+  }
   for (const auto& [name, tensor] : summary.checkpoint.tensors) {
-    summary.totals.add(tensor);
-    summary.by_dtype[tensor.dtype()].add(tensor);
+    if (parts.contains(name)) continue;
+    summary.totals.add(tensor.shape(), tensor.bytes());
+    summary.by_dtype[tensor.dtype()].add(tensor.shape(), tensor.bytes());
   }
   return summary;
 }
@@ -65,7 +75,7 @@ std::string as_text_report(const Summary& summary, bool all) {
   text += format_table({{"format", summary.format + where(summary)},
                         {"size", fmt::format("{} ({} bytes)", format_bytes(summary.file_bytes),
                                              with_commas(summary.file_bytes))},
-                        {"tensors", with_commas(summary.totals.tensors)},
+                        {"tensors", with_commas(summary.checkpoint.tensors.size())},
                         {"parameters", with_commas(summary.totals.parameters)}},
                        "<<");
 
@@ -77,6 +87,17 @@ std::string as_text_report(const Summary& summary, bool all) {
   }
   text += section("dtypes", std::move(dtypes), "<>>>", dtype_count);
 
+  std::vector<TableRow> schemes;
+  schemes.reserve(summary.by_scheme.size());
+  for (const auto& [scheme, totals] : summary.by_scheme) {
+    const double bits = 8 * static_cast<double>(totals.bytes) /
+                        static_cast<double>(std::max<std::uint64_t>(1, totals.parameters));
+    schemes.push_back({scheme, count_of(totals.tensors, "weight"),
+                       count_of(totals.parameters, "parameter"), format_bytes(totals.bytes),
+                       fmt::format("{:.3g} bits", bits)});
+  }
+  text += section("quantized", std::move(schemes), "<>>>>");
+
   std::vector<TableRow> metadata;
   const std::size_t width = unless_all(shown_metadata_bytes);
   for (const auto& [key, value] : summary.checkpoint.metadata.value_or(Metadata())) {
@@ -86,9 +107,13 @@ std::string as_text_report(const Summary& summary, bool all) {
 
   text += skipped_section(summary.checkpoint.skipped, unless_all(shown_metadata_keys), "--all");
 
-  const TensorMap& tensors = summary.checkpoint.tensors;
-  text += section("tensors", all ? flat_list(tensors) : folded_tree(tensors), "<<<>",
+  const Checkpoint& checkpoint = summary.checkpoint;
+  const TensorMap& tensors = checkpoint.tensors;
+  const std::vector<Listed> weights = listing_of(checkpoint, true);
+  text += section("tensors", all ? flat_list(weights) : folded_tree(weights), "<<<>",
                   unless_all(shown_tree_rows));
+  if (all && weights.size() != tensors.size())
+    text += section("stored as", flat_list(listing_of(checkpoint, false)), "<<<>");
   return summary.values.empty() ? text : text + statistics_section(tensors, summary.values);
 }
 
@@ -110,6 +135,16 @@ std::string as_json_report(const Summary& summary) {
       fields.emplace_back("stats", statistics_json(summary.values[tensors.size()]));
     tensors.push_back(json::row(fields));
   }
+  const auto describe = [](const QuantizedWeight& weight) {
+    std::vector<std::string> parts;
+    std::ranges::transform(weight.parts, std::back_inserter(parts), json::text);
+    return json::row({{"name", json::text(weight.name)},
+                      {"scheme", json::text(weight.scheme)},
+                      {"shape", json::counts(weight.type.shape)},
+                      {"bits", json::number(weight.bits())},
+                      {"bytes", json::count(weight.stored_bytes)},
+                      {"parts", fmt::format("[{}]", fmt::join(parts, ", "))}});
+  };
   const auto name_of = [](const ModelFile& file) { return json::text(file.name); };
   return json::object({{"file", json::text(summary.file)},
                        {"format", json::text(summary.format)},
@@ -119,6 +154,7 @@ std::string as_json_report(const Summary& summary) {
                        {"dtypes", json::object(dtypes)},
                        {"metadata", json::metadata(summary.checkpoint.metadata)},
                        {"skipped", json::skipped(summary.checkpoint.skipped)},
+                       {"quantized", json::list_of(summary.checkpoint.quantized, describe)},
                        {"tensors", json::list(tensors)}}) +
          "\n";
 }
@@ -130,6 +166,7 @@ int inspect(const InspectArguments& arguments) {
   options.skip_unsupported = true;
   Model model = open_model(arguments.file, options);
   warn_of_imports(arguments.file, model.unsafe_imports);
+  if (const auto& fault = model.checkpoint.quantization_fault) warn(fault->message() + "\n");
   Summary summary = summarise(arguments.file, std::move(model));
   if (arguments.stats) summary.values = statistics(summary.checkpoint, Progress().options());
   print(arguments.json ? as_json_report(summary) : as_text_report(summary, arguments.all));

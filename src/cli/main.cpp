@@ -61,6 +61,10 @@ void add_skip_unsupported(CLI::App& parser, OpenOptions& input) {
                   "Go on without tensors that cannot be read, such as sparse ones");
 }
 
+void add_dequantize(CLI::App& parser, OpenOptions& input) {
+  parser.add_flag("--dequantize", input.dequantize, "Take quantized weights as floats");
+}
+
 /// The command line, and the command that parsing it chose.
 class Program {
  public:
@@ -115,6 +119,7 @@ class Program {
     parser.add_flag("--all", inspect_.all, "List every tensor, and metadata in full");
     parser.add_flag("--stats", inspect_.stats, "Read each tensor, and describe its values");
     parser.add_flag("--json", inspect_.json, "Print everything as JSON");
+    add_dequantize(parser, inspect_.input);
     add_input_options(parser, inspect_.input);
     add_threads(parser);
   }
@@ -131,12 +136,13 @@ class Program {
 
   void add_convert() {
     CLI::App& parser = add_command(
-        "convert", "Write any checkpoint as safetensors, running none of its code",
+        "convert", "Write any checkpoint as safetensors or GGUF, running none of its code",
         "last.ckpt model.safetensors --root state_dict --dtype bf16", convert, convert_);
     ConvertOptions& options = convert_.options;
     parser.add_option("IN", convert_.input, "A file, a shard index or a model's folder")
         ->required();
-    parser.add_option("OUT", convert_.output, "A .safetensors file, or a folder")->required();
+    parser.add_option("OUT", convert_.output, "A .safetensors or .gguf file, or a folder")
+        ->required();
     parser.add_option("--root", options.root,
                       "Keep only what is below this name, and drop the prefix");
     add_each(parser, "--include", "GLOB", "Keep only names that match; may be repeated",
@@ -155,6 +161,13 @@ class Program {
         ->check(CLI::IsMember({"keep", "drop"}));
     add_each(parser, "--dtype", "DTYPE", "Cast the floats, to such as f32, f16 or bf16",
              [&](const std::string& name) { options.dtype = cast_target(name); });
+    add_dequantize(parser, options.input);
+    parser
+        .add_option("--quantize", options.quantize,
+                    "For a folder: fp8, fp8-block, mxfp4 or nf4. For GGUF: such as Q4_K_M or Q8_0")
+        ->type_name("TYPE");
+    add_each(parser, "--keep-float", "GLOB", "Do not quantize names that match; may be repeated",
+             [&](const std::string& glob) { options.keep_float.push_back(glob); });
     add_each(parser, "--max-shard-size", "SIZE", "Write a folder of shards of at most such as 5GB",
              [&](const std::string& size) { options.max_shard_bytes = parse_size(size); });
     add_each(parser, "--metadata", "KEY=VALUE", "Add to the metadata; may be repeated",
@@ -210,6 +223,7 @@ class Program {
     parser.add_option("--rtol", diff_.rtol, "The error to allow, as a share of B's value")
         ->check(CLI::NonNegativeNumber);
     parser.add_flag("--json", diff_.json, "Print every tensor's result as JSON");
+    add_dequantize(parser, diff_.input);
     add_input_options(parser, diff_.input);
     add_skip_unsupported(parser, diff_.input);
     add_threads(parser);

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <map>
 #include <optional>
+#include <set>
 #include <tuple>
 
 #include "base/text.hpp"
@@ -18,7 +19,7 @@ constexpr int deepest_level = 16;
 
 struct Node {
   std::string_view label;
-  const Tensor* tensor = nullptr;
+  const Listed* tensor = nullptr;
   std::vector<Node> children;
   /// Equal for two nodes exactly when everything under them has the same names and types.
   std::size_t content = 0;
@@ -27,7 +28,7 @@ struct Node {
 struct Leaf {
   /// What is left of the name; empty once the path has reached the tensor.
   std::optional<std::string_view> rest;
-  const Tensor* tensor;
+  const Listed* tensor;
 };
 
 /// Where to look for the next dot. Parts that all the names share stay joined, so that the tree has
@@ -60,7 +61,7 @@ class TreeBuilder {
       branches[rest->substr(0, dot)].push_back(below);
     }
     Content content;
-    if (node.tensor != nullptr) content.first = {node.tensor->dtype(), node.tensor->shape()};
+    if (node.tensor != nullptr) content.first = {node.tensor->type, *node.tensor->shape};
     for (const auto& [name, below] : branches) {
       node.children.push_back(build(name, below, level + 1));
       content.second.emplace_back(name, node.children.back().content);
@@ -70,7 +71,7 @@ class TreeBuilder {
   }
 
  private:
-  using Content = std::pair<std::optional<std::pair<DType, Shape>>,
+  using Content = std::pair<std::optional<std::pair<std::string_view, Shape>>,
                             std::vector<std::pair<std::string_view, std::size_t>>>;
   std::map<Content, std::size_t> contents_;
 };
@@ -117,9 +118,8 @@ std::vector<Branch> fold_children(const Node& node) {
   return branches;
 }
 
-TableRow tensor_row(std::string label, const Tensor& tensor) {
-  return {std::move(label), std::string(dtype_name(tensor.dtype())), format_shape(tensor.shape()),
-          format_bytes(tensor.bytes())};
+TableRow tensor_row(std::string label, const Listed& tensor) {
+  return {std::move(label), tensor.type, format_shape(*tensor.shape), format_bytes(tensor.bytes)};
 }
 
 void add_rows(const std::vector<Branch>& branches, const std::string& indent,
@@ -165,24 +165,38 @@ bool natural_less(std::string_view left, std::string_view right) {
   return !right.empty();
 }
 
-std::vector<TableRow> folded_tree(const TensorMap& tensors) {
+std::vector<Listed> listing_of(const Checkpoint& checkpoint, bool as_weights) {
+  std::vector<Listed> listed;
+  std::set<std::string_view> parts;
+  for (const QuantizedWeight& weight : checkpoint.quantized) {
+    if (!as_weights && weight.packing) continue;
+    listed.push_back({weight.name, fmt::format("{}, {:.3g} bits", weight.scheme, weight.bits()),
+                      &weight.type.shape, weight.stored_bytes});
+    parts.insert(weight.parts.begin(), weight.parts.end());
+  }
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (!parts.contains(name))
+      listed.push_back(
+          {name, std::string(dtype_name(tensor.dtype())), &tensor.shape(), tensor.bytes()});
+  }
+  return listed;
+}
+
+std::vector<TableRow> folded_tree(const std::vector<Listed>& tensors) {
   std::vector<Leaf> leaves;
-  for (const auto& [name, tensor] : tensors) leaves.push_back({name, &tensor});
+  leaves.reserve(tensors.size());
+  for (const Listed& tensor : tensors) leaves.push_back({tensor.name, &tensor});
   const Node root = TreeBuilder().build({}, leaves, 0);
   std::vector<TableRow> rows;
   add_rows(fold_children(root), "", rows);
   return rows;
 }
 
-std::vector<TableRow> flat_list(const TensorMap& tensors) {
-  std::vector<const NamedTensor*> sorted;
-  for (const NamedTensor& entry : tensors) sorted.push_back(&entry);
-  std::ranges::sort(sorted, natural_less, &NamedTensor::name);
+std::vector<TableRow> flat_list(std::vector<Listed> tensors) {
+  std::ranges::sort(tensors, natural_less, &Listed::name);
   std::vector<TableRow> rows;
-  rows.reserve(sorted.size());
-  for (const auto* entry : sorted) {
-    rows.push_back(tensor_row(printable(entry->name), entry->tensor));
-  }
+  rows.reserve(tensors.size());
+  for (const Listed& tensor : tensors) rows.push_back(tensor_row(printable(tensor.name), tensor));
   return rows;
 }
 

@@ -63,11 +63,15 @@ Range Cursor::skip(std::uint64_t size) {
   return {std::exchange(position_, position_ + size), size};
 }
 
-std::string peek(const Source& source, std::uint64_t offset, std::uint64_t size) {
-  if (offset >= source.size()) return {};
-  std::string bytes(std::min(size, source.size() - offset), '\0');
-  source.read_at(offset, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
+std::uint64_t Cursor::varint() {
+  std::uint64_t value = 0;
+  for (unsigned shift = 0; shift < 64; shift += 7) {
+    const auto byte = read<std::uint8_t>();
+    value |= std::uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return value;
+  }
+  fail(ErrorCode::corrupt, "the number before offset {} has no end. Download or save it again",
+       with_commas(position_));
 }
 
 }  // namespace tensorkeep

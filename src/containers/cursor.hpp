@@ -1,11 +1,15 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "io/read_text.hpp"
 #include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
@@ -19,13 +23,15 @@ class Cursor {
   std::uint64_t position() const { return position_; }
   std::uint64_t remaining() const { return size_ - position_; }
 
-  /// A little-endian number.
   template <class T>
-  T read() {
-    T value{};
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
-    return value;
+  T read(std::endian byte_order = std::endian::little) {
+    std::array<char, sizeof(T)> bytes{};
+    take(sizeof(T)).copy(bytes.data(), sizeof(T));
+    if (byte_order != std::endian::little) std::ranges::reverse(bytes);
+    return std::bit_cast<T>(bytes);
   }
+  /// Seven bits in each byte, the lowest first.
+  std::uint64_t varint();
   /// Valid until the next call.
   std::string_view take(std::uint64_t size);
   /// Up to the next line feed, which is dropped. Throws if that is further than `limit`.
@@ -43,8 +49,5 @@ class Cursor {
   std::string buffer_;
   std::uint64_t buffer_offset_ = 0;
 };
-
-/// Up to `size` bytes from `offset`.
-std::string peek(const Source& source, std::uint64_t offset, std::uint64_t size);
 
 }  // namespace tensorkeep

@@ -12,9 +12,29 @@ namespace {
 constexpr std::uint64_t max_name_bytes = 100'000'000;
 constexpr std::uint64_t bytes_beside_a_name = 50;
 
-std::string as_name(const std::string& path) { return is_utf8(path) ? path : printable(path); }
-
 }  // namespace
+
+Collector::Collector(SourcePtr source, const Folder* folder, std::optional<std::uint64_t> max_bytes)
+    : folder_(folder),
+      files_{std::move(source)},
+      stored_bytes_(files_.front()->size()),
+      max_bytes_(max_bytes) {}
+
+SourcePtr Collector::open_beside(const std::string& name) {
+  if (const auto found = opened_.find(name); found != opened_.end()) return found->second;
+  if (folder_ == nullptr)
+    fail(ErrorCode::not_found, "it needs the file {} beside it. Open it by its path", quote(name));
+  SourcePtr file = folder_->open_if_there(name);
+  if (!file)
+    fail(ErrorCode::not_found, "its file {} is missing. Download or copy it into the same folder",
+         quote(name));
+  // The first file may be named again, in its place among the others.
+  if (std::erase_if(files_, [&](const SourcePtr& each) { return each->name() == file->name(); }) ==
+      0)
+    stored_bytes_ += file->size();
+  files_.push_back(file);
+  return opened_[name] = std::move(file);
+}
 
 void Collector::count_name(const std::string& name) {
   name_bytes_ += name.size() + bytes_beside_a_name;
@@ -27,7 +47,7 @@ void Collector::count_name(const std::string& name) {
 }
 
 std::string Collector::unique_name(const std::string& path) {
-  const std::string wanted = path.empty() ? "tensor" : as_name(path);
+  const std::string wanted = path.empty() ? "tensor" : as_utf8(path);
   std::string name = wanted;
   while (!name_uses_.emplace(name, 1).second)
     name = fmt::format("{}#{}", wanted, ++name_uses_[wanted]);
@@ -35,29 +55,43 @@ std::string Collector::unique_name(const std::string& path) {
   return name;
 }
 
-void Collector::add(const std::string& path, const std::function<Tensor()>& make) {
+const NamedTensor* Collector::add(const std::string& path, const std::function<Tensor()>& make) {
   const std::string name = unique_name(path);
   try {
     Tensor tensor = make();
-    if (tensor.bytes() > max_bytes_ - bytes_) {
+    // Tied weights and compression make tensors outweigh their files, but not by this much.
+    const std::uint64_t limit =
+        max_bytes_.value_or(64 * std::min(stored_bytes_, std::uint64_t{1} << 56) + 1024 * mib);
+    if (tensor.bytes() > limit - bytes_) {
       fail(ErrorCode::limit_exceeded,
            "its {} bring the tensors past {}, far more than the file's size. If you trust the "
            "file, raise the limit with --max-bytes",
-           format_bytes(tensor.bytes()), format_bytes(max_bytes_));
+           format_bytes(tensor.bytes()), format_bytes(limit));
     }
     bytes_ += tensor.bytes();
     checkpoint_.tensors.add(name, std::move(tensor));
+    return &checkpoint_.tensors[checkpoint_.tensors.size() - 1];
   } catch (Error& error) {
     error.in_tensor(name);
     if (error.code() != ErrorCode::unsupported) throw;
     checkpoint_.skipped.push_back({name, error.cause(), true});
+    return nullptr;
   }
+}
+
+void Collector::refuse(const std::string& path, std::string reason) {
+  checkpoint_.skipped.push_back({unique_name(path), std::move(reason), true});
+}
+
+void Collector::add_metadata(std::string_view key, std::string_view value) {
+  if (!checkpoint_.metadata) checkpoint_.metadata.emplace();
+  (*checkpoint_.metadata)[as_utf8(key)] = as_utf8(value);
 }
 
 void Collector::skip(const std::string& path, std::string reason) {
   count_name(path);
   checkpoint_.skipped.push_back(
-      {path.empty() ? "(the whole file)" : as_name(path), std::move(reason)});
+      {path.empty() ? "(the whole file)" : as_utf8(path), std::move(reason)});
 }
 
 }  // namespace tensorkeep

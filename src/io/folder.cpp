@@ -39,6 +39,15 @@ std::shared_ptr<const Source> Folder::open(std::string_view name) const {
   return open_checked(name);
 }
 
+std::shared_ptr<const Source> Folder::open_if_there(std::string_view name) const {
+  try {
+    return open(name);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
+    return nullptr;
+  }
+}
+
 std::shared_ptr<const Folder> local_folder(fs::path path, bool read_ahead) {
   return std::make_shared<LocalFolder>(std::move(path), read_ahead);
 }

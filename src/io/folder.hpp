@@ -20,6 +20,9 @@ class Folder {
   /// Hub caches are made of links that lead elsewhere.
   std::shared_ptr<const Source> open(std::string_view name) const;
 
+  /// Null if there is no such file.
+  std::shared_ptr<const Source> open_if_there(std::string_view name) const;
+
  private:
   virtual std::shared_ptr<const Source> open_checked(std::string_view name) const = 0;
 };

@@ -1,9 +1,18 @@
 #include "io/read_text.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
 
 namespace tensorkeep {
+
+std::string peek(const Source& source, std::uint64_t offset, std::uint64_t size) {
+  if (offset >= source.size()) return {};
+  std::string bytes(std::min(size, source.size() - offset), '\0');
+  source.read_at(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
 
 std::string read_text(const Source& source) {
   constexpr std::uint64_t limit = 1'000'000'000;
@@ -12,9 +21,7 @@ std::string read_text(const Source& source) {
                      with_commas(source.size()), with_commas(limit))
         .in_file(source.name());
   }
-  std::string text(source.size(), '\0');
-  source.read_at(0, std::as_writable_bytes(std::span(text)));
-  return text;
+  return peek(source, 0, source.size());
 }
 
 }  // namespace tensorkeep

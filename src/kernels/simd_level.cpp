@@ -25,7 +25,10 @@ SimdLevel supported_level() {
 
 }  // namespace
 
-SimdLevel simd_level() { return std::min(supported_level(), cap.load(std::memory_order_relaxed)); }
+SimdLevel simd_level() {
+  static const SimdLevel supported = supported_level();
+  return std::min(supported, cap.load(std::memory_order_relaxed));
+}
 
 void cap_simd_level(SimdLevel widest) { cap = widest; }
 

@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "partition/json.hpp"
+#include "json/document.hpp"
 #include "tensorkeep/partition.hpp"
 
 // Megatron's scheme: the first matrix of each pair is split by outputs, the second by inputs, and
@@ -101,11 +101,6 @@ void fill_in(std::string& plan, std::string_view word, const std::string& value)
 std::string builtin_plan(std::string_view config) {
   const JsonDocument json(config, "the config", ErrorCode::invalid_argument);
   const Architecture& architecture = architecture_of(json);
-  if (JsonDocument::find(json.root(), "quantization_config") ||
-      JsonDocument::find(json.root(), "quantization")) {
-    fail(ErrorCode::unsupported,
-         "the built-in plans do not cut the scales of quantized weights. Give a plan");
-  }
   const std::uint64_t heads = head_count(json);
   const auto kv_heads = JsonDocument::find(json.root(), "num_key_value_heads");
   const auto tied = JsonDocument::find(json.root(), "tie_word_embeddings");

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -93,6 +95,29 @@ std::vector<Box> boxes_of(const Cut& cut, const Shape& shape) {
     boxes[index].size[*cut.dimension] = cut.ranges[index].size;
   }
   return boxes;
+}
+
+Shape shape_of(const Cut& cut, Shape shape) {
+  if (!cut.dimension) return shape;
+  shape[*cut.dimension] = 0;
+  for (const Range range : cut.ranges) shape[*cut.dimension] += range.size;
+  return shape;
+}
+
+Tensor cut_out(const Tensor& tensor, const Cut& cut) {
+  if (!cut.dimension) return tensor;
+  const Tensor whole = cut.view.empty() ? tensor : reinterpret(tensor, {tensor.dtype(), cut.view});
+  std::uint64_t joined = 0;
+  std::vector<Piece> pieces;
+  for (const Box& box : boxes_of(cut, whole.shape())) {
+    pieces.push_back({Shape(box.start.size()), crop(whole, box)});
+    pieces.back().start[*cut.dimension] = std::exchange(joined, joined + box.size[*cut.dimension]);
+  }
+  Tensor part = assemble({tensor.dtype(), shape_of(cut, whole.shape())}, std::move(pieces));
+  if (cut.view.empty()) return part;
+  Shape flat(tensor.shape().size(), 1);
+  flat.at(0) = part.type().elements();
+  return reinterpret(part, {tensor.dtype(), flat});
 }
 
 std::vector<unsigned> balance_stages(std::span<const std::uint64_t> layers,

@@ -9,13 +9,27 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "io/read_text.hpp"
-#include "partition/json.hpp"
+#include "json/document.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t version = 1;
+// Version 2 has views, and is written only where one is needed.
+constexpr std::uint64_t newest_version = 2;
+
+Shape view_in(const JsonDocument& json, Json object) {
+  const auto view = JsonDocument::find(object, "view");
+  return view ? json.shape(*view, "view") : Shape();
+}
+
+std::string view_json(const Shape& view) {
+  return view.empty() ? "" : fmt::format(R"(, "view": [{}])", fmt::join(view, ", "));
+}
+
+Tensor viewed(const Tensor& tensor, const Shape& view) {
+  return view.empty() ? tensor : reinterpret(tensor, {tensor.dtype(), view});
+}
 
 Manifest::Entry read_entry(const JsonDocument& json, std::string_view name, Json value,
                            std::size_t file_count) {
@@ -24,36 +38,33 @@ Manifest::Entry read_entry(const JsonDocument& json, std::string_view name, Json
   };
   const auto dtype = parse_dtype(json.text(json.field(value, "dtype"), "dtype"));
   if (!dtype) json.reject("dtype", "one of safetensors'");
-  Manifest::Entry entry{std::string(name), {*dtype, shape_at(value, "shape")}};
+  Manifest::Entry entry{
+      std::string(name), {*dtype, shape_at(value, "shape")}, {}, view_in(json, value)};
   for (const Json piece : json.array(json.field(value, "pieces"), "pieces")) {
     const std::uint64_t file = json.count(json.field(piece, "file"), "file");
     if (file >= file_count) json.reject("file", "a position in the list of files");
     entry.pieces.push_back({file,
                             std::string(json.text(json.field(piece, "name"), "name")),
                             {shape_at(piece, "from"), shape_at(piece, "size")},
-                            shape_at(piece, "to")});
+                            shape_at(piece, "to"),
+                            view_in(json, piece)});
   }
   return entry;
-}
-
-std::string json_text(std::string_view text) {
-  std::string json;
-  append_json_string(json, text);
-  return json;
 }
 
 std::string entry_json(const Manifest::Entry& entry) {
   std::vector<std::string> pieces;
   pieces.reserve(entry.pieces.size());
   for (const auto& piece : entry.pieces) {
-    pieces.push_back(
-        fmt::format(R"({{"file": {}, "name": {}, "from": [{}], "size": [{}], "to": [{}]}})",
-                    piece.file, json_text(piece.name), fmt::join(piece.box.start, ", "),
-                    fmt::join(piece.box.size, ", "), fmt::join(piece.start, ", ")));
+    pieces.push_back(fmt::format(
+        R"({{"file": {}, "name": {}, "from": [{}], "size": [{}], "to": [{}]{}}})", piece.file,
+        json_string(piece.name), fmt::join(piece.box.start, ", "), fmt::join(piece.box.size, ", "),
+        fmt::join(piece.start, ", "), view_json(piece.view)));
   }
-  return fmt::format(R"({}: {{"dtype": "{}", "shape": [{}], "pieces": [{}]}})",
-                     json_text(entry.name), dtype_name(entry.type.dtype),
-                     fmt::join(entry.type.shape, ", "), fmt::join(pieces, ", "));
+  return fmt::format(R"({}: {{"dtype": "{}", "shape": [{}], "pieces": [{}]{}}})",
+                     json_string(entry.name), dtype_name(entry.type.dtype),
+                     fmt::join(entry.type.shape, ", "), fmt::join(pieces, ", "),
+                     view_json(entry.view));
 }
 
 }  // namespace
@@ -62,10 +73,10 @@ Manifest read_manifest(const Source& source) {
   const JsonDocument json(read_text(source), "the list of pieces", ErrorCode::corrupt);
   const Json root = json.root();
   if (const std::uint64_t found = json.count(json.field(root, "version"), "version");
-      found != version) {
+      found < 1 || found > newest_version) {
     fail(ErrorCode::unsupported,
-         "it has format version {}, and this tensorkeep reads version {}. Upgrade tensorkeep",
-         found, version);
+         "it has format version {}, and this tensorkeep reads up to version {}. Upgrade tensorkeep",
+         found, newest_version);
   }
   Manifest manifest{std::string(json.text(json.field(root, "id"), "id"))};
   for (const Json file : json.array(json.field(root, "files"), "files"))
@@ -89,16 +100,18 @@ Manifest read_manifest(const Source& source) {
 
 std::string manifest_json(const Manifest& manifest) {
   std::vector<std::string> files;
-  std::ranges::transform(manifest.files, std::back_inserter(files), json_text);
+  std::ranges::transform(manifest.files, std::back_inserter(files), json_string);
   std::vector<std::string> pairs;
   for (const auto& [key, value] : manifest.metadata.value_or(Metadata()))
-    pairs.push_back(json_text(key) + ": " + json_text(value));
+    pairs.push_back(json_string(key) + ": " + json_string(value));
+  const bool has_views =
+      std::ranges::any_of(manifest.tensors, [](const auto& entry) { return !entry.view.empty(); });
   std::vector<std::string> tensors;
   std::ranges::transform(manifest.tensors, std::back_inserter(tensors), entry_json);
   return fmt::format(
       "{{\n\"version\": {},\n\"id\": {},\n\"files\": [{}],\n\"metadata\": {},\n\"tensors\": "
       "{{\n{}\n}}\n}}\n",
-      version, json_text(manifest.id), fmt::join(files, ", "),
+      has_views ? 2 : 1, json_string(manifest.id), fmt::join(files, ", "),
       manifest.metadata ? fmt::format("{{{}}}", fmt::join(pairs, ", ")) : "null",
       fmt::join(tensors, ",\n"));
 }
@@ -116,8 +129,13 @@ Checkpoint join_pieces(const Manifest& manifest, const std::vector<Checkpoint>& 
       std::vector<Piece> pieces;
       pieces.reserve(entry.pieces.size());
       for (const auto& piece : entry.pieces)
-        pieces.push_back({piece.start, crop(files[piece.file].tensors.at(piece.name), piece.box)});
-      whole.tensors.add(entry.name, assemble(entry.type, std::move(pieces)));
+        pieces.push_back(
+            {piece.start,
+             crop(viewed(files[piece.file].tensors.at(piece.name), piece.view), piece.box)});
+      const Shape& shape = entry.view.empty() ? entry.type.shape : entry.view;
+      whole.tensors.add(
+          entry.name,
+          reinterpret(assemble({entry.type.dtype, shape}, std::move(pieces)), entry.type));
     });
   }
   for (const std::string& name : manifest.values)

@@ -21,11 +21,15 @@ struct Manifest {
     std::string name;
     Box box;
     Shape start;
+    /// If not empty, the shape that that tensor is taken to have.
+    Shape view;
   };
   struct Entry {
     std::string name;
     TensorType type;
     std::vector<StoredPiece> pieces;
+    /// If not empty, the shape that the pieces make up, with the same elements.
+    Shape view;
   };
 
   std::string id;

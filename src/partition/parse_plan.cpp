@@ -5,7 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "partition/json.hpp"
+#include "json/document.hpp"
 #include "tensorkeep/partition.hpp"
 
 namespace tensorkeep {

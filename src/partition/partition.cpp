@@ -9,7 +9,7 @@
 #include "base/glob.hpp"
 #include "base/text.hpp"
 #include "partition/cuts.hpp"
-#include "tensorkeep/transform.hpp"
+#include "partition/packed_cuts.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -69,16 +69,15 @@ void check_rule(const Rule& rule, Use use) {
   }
 }
 
-Tensor cut_out(const Tensor& tensor, const Cut& cut) {
-  if (!cut.dimension) return tensor;
-  TensorType type = tensor.type();
-  std::uint64_t& joined = type.shape[*cut.dimension] = 0;
-  std::vector<Piece> pieces;
-  for (const Box& box : boxes_of(cut, tensor.shape())) {
-    pieces.push_back({Shape(box.start.size()), crop(tensor, box)});
-    pieces.back().start[*cut.dimension] = std::exchange(joined, joined + box.size[*cut.dimension]);
-  }
-  return assemble(std::move(type), std::move(pieces));
+QuantizedWeight share_of(QuantizedWeight weight, const Cut& cut) {
+  weight.type.shape = shape_of(cut, weight.type.shape);
+  weight.decode = [whole = weight.decode, cut](DType dtype) { return cut_out(whole(dtype), cut); };
+  weight.stored_bytes = 0;
+  const auto refuse = [](std::size_t /*dimension*/) -> std::vector<PartSplit> {
+    fail(ErrorCode::unsupported, "it is a share already. Split the whole model");
+  };
+  weight.packing = std::make_shared<Packing>(Packing{refuse});
+  return weight;
 }
 
 }  // namespace
@@ -93,16 +92,48 @@ Partition::Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsi
     fail(ErrorCode::invalid_argument, "there must be from 1 to {} ranks in all",
          with_commas(max_ranks));
   }
-  match();
-  // Whether a tensor can be split does not depend on the rank, nor on whether it has the tensor.
+  if (checkpoint_.quantization_fault) throw Error(*checkpoint_.quantization_fault);
+  std::map<std::string_view, std::size_t> weights;
+  for (std::size_t at = 0; at < checkpoint_.quantized.size(); ++at) {
+    if (!checkpoint_.quantized[at].packing) continue;
+    for (const std::string& part : checkpoint_.quantized[at].parts) weights.emplace(part, at);
+  }
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
-    const auto& rule = assignments_[index].split_rule;
-    if (!rule || plan_[*rule].split == Split::replicate || plan_[*rule].split == Split::experts)
+    if (const auto found = weights.find(checkpoint_.tensors[index].name); found != weights.end())
+      assignments_[index].weight = found->second;
+  }
+  match();
+  check_splits();
+}
+
+void Partition::check_splits() {
+  std::map<std::size_t, std::vector<PartSplit>> splits;
+  for (std::size_t index = 0; index < assignments_.size(); ++index) {
+    Assignment& assignment = assignments_[index];
+    const Rule* rule = assignment.split_rule ? &plan_[*assignment.split_rule] : nullptr;
+    if (rule == nullptr || rule->split == Split::replicate || rule->split == Split::experts)
       continue;
-    const auto& [name, tensor] = checkpoint_.tensors[index];
-    with_tensor(name, [&, &whole = tensor] {
-      const Cut first = cut_of(plan_[*rule], whole.shape(), 0, world_size_);
-      if (dtype_bits(whole.dtype()) < 8) cut_out(whole, first);
+    const NamedTensor& entry = checkpoint_.tensors[index];
+    // Whether a tensor can be split does not depend on whether a rank has it.
+    if (!assignment.weight) {
+      with_tensor(entry.name, [&] {
+        const Cut first = cut_of(*rule, entry.tensor.shape(), 0, world_size_);
+        if (dtype_bits(entry.tensor.dtype()) < 8) cut_out(entry.tensor, first);
+      });
+      continue;
+    }
+    const QuantizedWeight& weight = checkpoint_.quantized[*assignment.weight];
+    with_tensor(weight.name, [&] {
+      // Every other edge is a sum of those of the first rank and the last.
+      const Cut first = cut_of(*rule, weight.type.shape, 0, world_size_);
+      const Cut last = cut_of(*rule, weight.type.shape, world_size_ - 1, world_size_);
+      if (world_size_ == 1) return;
+      std::vector<PartSplit>& parts = splits[*assignment.weight];
+      if (parts.empty()) parts = weight.packing->split(*first.dimension);
+      assignment.part =
+          std::make_shared<PartSplit>(*std::ranges::find(parts, entry.name, &PartSplit::name));
+      for (const Cut& each : {first, last})
+        cut_of_part(*assignment.part, entry.tensor, weight.type.shape, each);
     });
   }
 }
@@ -114,8 +145,10 @@ void Partition::match() {
   std::map<std::size_t, Numbered> layers;
   std::vector<std::uint64_t> fixed(stages_);
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
-    const auto& [name, tensor] = checkpoint_.tensors[index];
+    const auto& [stored_name, tensor] = checkpoint_.tensors[index];
     Assignment& assignment = assignments_[index];
+    const std::string& name =
+        assignment.weight ? checkpoint_.quantized[*assignment.weight].name : stored_name;
     bool has_stage = false;
     for (std::size_t at = 0; at < plan_.size(); ++at) {
       const Rule& rule = plan_[at];
@@ -205,7 +238,7 @@ void Partition::check_rank(unsigned rank, unsigned stage) const {
        stages_);
 }
 
-std::optional<Cut> Partition::cut(std::size_t index, unsigned rank, unsigned stage) const {
+std::optional<Cut> Partition::planned_cut(std::size_t index, unsigned rank, unsigned stage) const {
   check_rank(rank, stage);
   const Assignment& assignment = assignments_.at(index);
   if (!is_on_stage(assignment, stage)) return std::nullopt;
@@ -215,7 +248,19 @@ std::optional<Cut> Partition::cut(std::size_t index, unsigned rank, unsigned sta
   if (rule.split == Split::experts) {
     return assignment.owner == rank ? std::optional(Cut{.is_exclusive = true}) : std::nullopt;
   }
-  return cut_of(rule, checkpoint_.tensors[index].tensor.shape(), rank, world_size_);
+  if (!assignment.weight)
+    return cut_of(rule, checkpoint_.tensors[index].tensor.shape(), rank, world_size_);
+  return assignment.part
+             ? cut_of(rule, checkpoint_.quantized[*assignment.weight].type.shape, rank, world_size_)
+             : Cut();
+}
+
+std::optional<Cut> Partition::cut(std::size_t index, unsigned rank, unsigned stage) const {
+  auto planned = planned_cut(index, rank, stage);
+  const Assignment& assignment = assignments_[index];
+  if (!planned || !assignment.part) return planned;
+  return cut_of_part(*assignment.part, checkpoint_.tensors[index].tensor,
+                     checkpoint_.quantized[*assignment.weight].type.shape, *planned);
 }
 
 Checkpoint Partition::share(unsigned rank, unsigned stage) const {
@@ -223,10 +268,24 @@ Checkpoint Partition::share(unsigned rank, unsigned stage) const {
   Checkpoint share{.metadata = checkpoint_.metadata};
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
     const NamedTensor& entry = checkpoint_.tensors[index];
-    if (const auto part = cut(index, rank, stage)) {
-      share.tensors.add(entry.name,
-                        with_tensor(entry.name, [&] { return cut_out(entry.tensor, *part); }));
-    }
+    const Assignment& assignment = assignments_[index];
+    const auto planned = planned_cut(index, rank, stage);
+    if (!planned || (assignment.part && assignment.part->is_dropped)) continue;
+    const QuantizedWeight* weight =
+        assignment.weight ? &checkpoint_.quantized[*assignment.weight] : nullptr;
+    share.tensors.add(entry.name, with_tensor(entry.name, [&] {
+                        return assignment.part ? share_of_part(*assignment.part, entry.tensor,
+                                                               weight->type.shape, *planned)
+                                               : cut_out(entry.tensor, *planned);
+                      }));
+    if (weight != nullptr && entry.name == weight->parts.front())
+      share.quantized.push_back(share_of(*weight, *planned));
+  }
+  for (QuantizedWeight& weight : share.quantized) {
+    std::erase_if(weight.parts,
+                  [&](const std::string& part) { return share.tensors.find(part) == nullptr; });
+    for (const std::string& part : weight.parts)
+      weight.stored_bytes += share.tensors.at(part).bytes();
   }
   return share;
 }
@@ -236,7 +295,8 @@ std::uint64_t Partition::stretches(unsigned rank, unsigned stage) const {
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
     const auto part = cut(index, rank, stage);
     if (!part) continue;
-    const Shape& shape = checkpoint_.tensors[index].tensor.shape();
+    const Shape& shape =
+        part->view.empty() ? checkpoint_.tensors[index].tensor.shape() : part->view;
     for (const Box& box : boxes_of(*part, shape)) {
       if (element_count(box.size) == 0) continue;
       count += box.size == shape

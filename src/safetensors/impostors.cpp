@@ -22,16 +22,10 @@ constexpr auto weight_formats = std::to_array<Signature>({
     {"\x80\x03", "a Python pickle"},
     {"\x80\x04", "a Python pickle"},
     {"\x80\x05", "a Python pickle"},
-    {"GGUF", "a GGUF file", false},
+    {"GGUF", "a GGUF file"},
     {"\x93NUMPY", "a NumPy .npy file"},
     {"\x89HDF", "an HDF5 file", false},
 });
-
-std::string lower_case_text(std::string_view start) {
-  if (start.starts_with("\xEF\xBB\xBF")) start.remove_prefix(3);
-  start.remove_prefix(std::min(start.size(), start.find_first_not_of(" \t\r\n")));
-  return lower_case(start);
-}
 
 }  // namespace
 
@@ -53,7 +47,7 @@ std::optional<std::string> describe_impostor(std::string_view start) {
   }
   if (start.starts_with("\x1F\x8B")) return "this is a gzip archive. Decompress it first";
 
-  const std::string text = lower_case_text(start);
+  const std::string text = lower_case(trimmed(without_byte_order_mark(start)));
   if (text.starts_with("version https://git-lfs")) {
     return "this is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository";
   }

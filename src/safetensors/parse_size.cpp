@@ -10,11 +10,6 @@
 namespace tensorkeep {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ')));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
 /// 0 if it is no unit.
 double bytes_in_unit(std::string unit) {
   for (char& each : unit) each = static_cast<char>(std::toupper(static_cast<unsigned char>(each)));

@@ -8,22 +8,13 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "io/read_text.hpp"
 
 namespace tensorkeep {
 namespace {
 
 // Room for two million tensors.
 constexpr std::uint64_t max_index_bytes = 256'000'000;
-
-std::string read_start(const Source& source, std::uint64_t limit) {
-  std::string text(std::min(limit, source.size()), '\0');
-  source.read_at(0, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-std::string_view without_byte_order_mark(std::string_view text) {
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-}
 
 [[noreturn]] void reject_text(std::string_view text, simdjson::error_code status) {
   if (status == simdjson::MEMALLOC) throw std::bad_alloc();
@@ -59,7 +50,7 @@ ShardIndex parse_index(const Source& source) {
     fail(ErrorCode::limit_exceeded, "the index has {} bytes, and the limit is {}",
          with_commas(source.size()), with_commas(max_index_bytes));
   }
-  const std::string whole = read_start(source, max_index_bytes);
+  const std::string whole = peek(source, 0, max_index_bytes);
   const std::string_view text = without_byte_order_mark(whole);
   simdjson::dom::parser parser;
   simdjson::dom::element root;
@@ -92,7 +83,7 @@ std::vector<std::string> ShardIndex::shards() const {
 }
 
 bool looks_like_json(const Source& source) {
-  const std::string start = read_start(source, 256);
+  const std::string start = peek(source, 0, 256);
   const std::string_view text = without_byte_order_mark(start);
   const std::size_t first = text.find_first_not_of(" \t\r\n");
   // The length that starts a safetensors file can begin with a brace, but it has zero bytes.

@@ -4,6 +4,7 @@
 #include "io/file_output.hpp"
 #include "safetensors/file_plan.hpp"
 #include "safetensors/repeating_progress.hpp"
+#include "safetensors/write_plan.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
@@ -12,10 +13,11 @@ namespace {
 class OutputSink final : public Sink {
  public:
   /// `open` is called only once the checkpoint is known to be writable.
-  explicit OutputSink(std::function<Output&()> open) : open_(std::move(open)) {}
+  OutputSink(std::function<FilePlan()> make_plan, std::function<Output&()> open)
+      : make_plan_(std::move(make_plan)), open_(std::move(open)) {}
 
-  SinkPlan begin(const Checkpoint& checkpoint) override {
-    FilePlan plan = plan_file(checkpoint);
+  SinkPlan begin(const Checkpoint& /*checkpoint*/) override {
+    FilePlan plan = make_plan_();
     output_ = &open_();
     return {std::move(plan.placements), output_->prepare(plan.size)};
   }
@@ -25,6 +27,7 @@ class OutputSink final : public Sink {
   void finish() override { output_->commit(); }
 
  private:
+  std::function<FilePlan()> make_plan_;
   std::function<Output&()> open_;
   Output* output_ = nullptr;
 };
@@ -49,16 +52,22 @@ class SerializingSink final : public Sink {
 
 Stats save(const Checkpoint& checkpoint, const std::filesystem::path& path,
            const SaveOptions& options) {
+  return write_plan([&] { return plan_file(checkpoint); }, path, options);
+}
+
+Stats write_plan(const std::function<FilePlan()>& make_plan, const std::filesystem::path& path,
+                 const SaveOptions& options) {
   RepeatingProgress progress(options.transfer);
   const FileOutputOptions file_options{
       .durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()};
   std::unique_ptr<Output> output;
-  OutputSink sink([&]() -> Output& { return *(output = create_file_output(path, file_options)); });
-  return with_file(path.native(), [&] { return transfer(checkpoint, sink, progress.options()); });
+  OutputSink sink(make_plan,
+                  [&]() -> Output& { return *(output = create_file_output(path, file_options)); });
+  return with_file(path.native(), [&] { return transfer({}, sink, progress.options()); });
 }
 
 Stats save(const Checkpoint& checkpoint, Output& output, const TransferOptions& options) {
-  OutputSink sink([&]() -> Output& { return output; });
+  OutputSink sink([&] { return plan_file(checkpoint); }, [&]() -> Output& { return output; });
   return transfer(checkpoint, sink, options);
 }
 

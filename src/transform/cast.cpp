@@ -8,6 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
 #include "base/runs.hpp"
+#include "base/text.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transform/cast_losses.hpp"
 
@@ -85,13 +86,6 @@ void check_castable(DType dtype) {
   }
 }
 
-/// "a.b.weight" is "weight" in the module "a.b".
-std::pair<std::string_view, std::string_view> split_module(std::string_view name) {
-  const std::size_t dot = name.rfind('.');
-  if (dot == std::string_view::npos) return {{}, name};
-  return {name.substr(0, dot), name.substr(dot + 1)};
-}
-
 /// Finds the scales of FP8 and FP4 weights. The format does not mark them, so names decide.
 class ScaleFinder {
  public:
@@ -146,8 +140,13 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selec
 
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
   const ScaleFinder scales(checkpoint.tensors);
+  std::set<std::string_view> parts;
+  for (const QuantizedWeight& weight : checkpoint.quantized) {
+    if (weight.packing) parts.insert(weight.parts.begin(), weight.parts.end());
+  }
   return cast(checkpoint, dtype, [&](const NamedTensor& entry) {
-    return is_wide_float(entry.tensor.dtype()) && !scales.is_scale(entry.name);
+    return is_wide_float(entry.tensor.dtype()) && !scales.is_scale(entry.name) &&
+           !parts.contains(entry.name);
   });
 }
 

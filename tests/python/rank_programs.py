@@ -20,6 +20,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import tensorkeep
 import tensorkeep.torch.dcp as ours
+from quantized_support import FIXTURES
 from support import assert_same
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_distributed, load_rank
@@ -99,6 +100,14 @@ def shares_equal_those_read_alone(folder):
         dist.all_reduce(read := torch.tensor(bytes_read() - before))
         assert_same(together, alone)
         assert 0.99 < read / path.stat().st_size < 1.1
+
+
+def packed_shares_equal_those_read_alone(_folder):
+    for name in ("gptq-4", "gptq-act-order", "nf4-nested", "packed-4"):
+        for dimension in (0, 1):
+            arguments = FIXTURES / name, {"layer.weight": dimension}
+            alone = load_rank(*arguments, dist.get_rank(), 2)
+            assert_same(load_rank(*arguments, group=world()), alone)
 
 
 def dtensors(folder):

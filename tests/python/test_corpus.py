@@ -46,7 +46,7 @@ def test_every_real_file_passes_verify():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in EXPECTED if name.startswith(("torch/", "numpy/"))]
+    "name", [name for name in EXPECTED if name.startswith(("torch/", "numpy/", "gguf/", "ggml/"))]
 )
 def test_a_real_file_of_another_format_converts(name, path):
     assert run_cli("convert", CORPUS / name, path).returncode == 0

@@ -82,7 +82,7 @@ def test_a_llama_on_two_ranks_gives_the_logits_of_one(folder):
         for parameter in model.parameters():
             parameter.data.normal_(std=0.3)
         model.save_pretrained(folder / name)
-    torchrun(2, folder, "llama_logits")
+    torchrun(2, folder, "llama_logits", "packed_shares_equal_those_read_alone")
 
 
 def test_four_ranks_read_each_byte_once_into_tensors_dtensors_and_models(folder):

@@ -4,10 +4,12 @@
 #include <functional>
 #include <utility>
 
+#include "blocks/block_tensor.hpp"
 #include "support/data.hpp"
 #include "support/files.hpp"
 #include "support/reference_cast.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transform/packed_tensor.hpp"
 
 namespace tensorkeep::test {
 namespace {
@@ -125,6 +127,61 @@ Specimen reassembled(const Specimen& input) {
   return {assemble(input.tensor.type(), pieces), input.expected};
 }
 
+Specimen swapped(const Specimen& input) {
+  const Tensor tensor = transpose(input.tensor);
+  const Shape& shape = tensor.shape();
+  const auto columns = static_cast<std::int64_t>(shape[1]);
+  const std::int64_t size = dtype_bits(tensor.dtype()) / 8;
+  std::string expected;
+  walk(shape, {columns * static_cast<std::int64_t>(shape[2]), 1, columns}, 0,
+       [&](std::int64_t at) { expected.append(input.expected, at * size, size); });
+  return {tensor, expected};
+}
+
+std::string bytes_of(const std::vector<float>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
+}
+
+std::vector<float> ramp(std::size_t count) {
+  std::vector<float> values(count);
+  for (std::size_t at = 0; at < count; ++at) values[at] = static_cast<float>(at * 37 % 101) - 40;
+  return values;
+}
+
+Specimen encoded() {
+  const BlockType& type = block_type(BlockId::q4_k);
+  const std::vector<float> values = ramp(std::size_t{30} * 256);
+  std::string expected(std::size_t{30} * type.bytes, '\0');
+  encode_blocks(type.id, values, reinterpret_cast<std::byte*>(expected.data()));
+  return {encoded_blocks(float_tensor(values), type, nullptr), expected};
+}
+
+Specimen blocks() {
+  const Specimen input = encoded();
+  std::vector<float> values(std::size_t{30} * 256);
+  decode_blocks(BlockId::q4_k, reinterpret_cast<const std::byte*>(input.expected.data()), 30,
+                values.data());
+  return {decoded_blocks(input.tensor, block_type(BlockId::q4_k), {5, 3, 512}), bytes_of(values)};
+}
+
+/// Three bits a code, in ragged blocks of 4 by 10.
+Specimen packed() {
+  const Specimen words = stored({DType::u32, {2, 7, 6}});
+  const std::vector<float> scales = ramp(28);
+  std::vector<float> values(std::size_t{2} * 7 * 64);
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    for (std::size_t bit = 0; bit < 3; ++bit) {
+      values[at] +=
+          static_cast<float>((words.expected[(3 * at + bit) / 8] >> (3 * at + bit) % 8 & 1) << bit);
+    }
+    values[at] *= scales[at / 448 * 14 + at / 64 % 7 / 4 * 7 + at % 64 / 10];
+  }
+  const Scaling scaling{reinterpret(float_tensor(scales), {DType::f32, {2, 2, 7}}), {1, 4, 10}};
+  return {
+      packed_tensor({DType::f32, {2, 7, 64}}, {words.tensor, Codes::Order::along_rows, 3}, scaling),
+      bytes_of(values)};
+}
+
 }  // namespace
 
 std::string cut(const TensorType& type, const std::string& whole, const Box& box) {
@@ -188,6 +245,10 @@ std::vector<TensorKind> tensor_kinds() {
     {"Assembled", [] { return reassembled(transposed(u16)); }},
     {"AssembledInStrips", [] { return reassembled(stored({u64, {3, 100'001}})); }},
     {"AssembledF4", [] { return reassembled(stored({f4, {5, 12}})); }},
+    {"TransposedCast", [] { return swapped(converted(stored({f16, {3, 9, 11}}))); }},
+    {"DecodedBlocks", blocks},
+    {"EncodedBlocks", encoded},
+    {"PackedCodes", packed},
     {"UnpackedF4", [] { return unpacked(stored({f4, {4, 3, 5}})); }},
   };
   // clang-format on

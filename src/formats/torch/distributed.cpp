@@ -1,4 +1,3 @@
-#include <limits>
 #include <map>
 #include <utility>
 
@@ -28,7 +27,7 @@ Value attribute(Value object, std::string_view name) {
 
 class DistributedReader {
  public:
-  DistributedReader(Value root, const Folder& folder, Collector& out) : folder_(folder), out_(out) {
+  DistributedReader(Value root, Collector& out) : out_(out) {
     const Value places = attribute(root, "storage_data");
     for (std::size_t index = 0; index < places.pair_count(); ++index) {
       const Value offset = attribute(places.key(index), "offset");
@@ -57,13 +56,6 @@ class DistributedReader {
     return assemble(std::move(type), std::move(pieces));
   }
 
-  std::vector<SourcePtr> files() const {
-    std::vector<SourcePtr> all;
-    all.reserve(files_.size());
-    for (const auto& [name, source] : files_) all.push_back(source);
-    return all;
-  }
-
  private:
   using Key = std::pair<std::string_view, Shape>;
 
@@ -72,9 +64,7 @@ class DistributedReader {
       fail(ErrorCode::unsupported,
            "it was saved through an extension, such as compression. Save it without");
     }
-    const std::string_view name = attribute(place, "relative_path").text();
-    SourcePtr& file = files_[name];
-    if (!file) file = folder_.open(name);
+    const SourcePtr file = out_.open_beside(std::string(attribute(place, "relative_path").text()));
     const Range range{size_from(attribute(place, "offset"), "offset"),
                       size_from(attribute(place, "length"), "length")};
     if (range.offset < file->size() && !is_zip(peek(*file, range.offset, 4))) {
@@ -82,7 +72,7 @@ class DistributedReader {
            "it is damaged, or was saved with another `serialization_format` than the default. Save "
            "it again");
     }
-    Collector found(std::numeric_limits<std::uint64_t>::max());
+    Collector found;
     with_file(file->name(), [&] { import_torch(window(file, range, file->name()), found); });
     out_.imports().merge(found.imports());
     const Checkpoint& inner = found.checkpoint();
@@ -92,23 +82,20 @@ class DistributedReader {
     return inner.tensors[0].tensor;
   }
 
-  const Folder& folder_;
   Collector& out_;
   std::map<Key, Value> places_;
-  std::map<std::string_view, SourcePtr> files_;
 };
 
 }  // namespace
 
-std::vector<SourcePtr> import_distributed(const SourcePtr& index, const Folder& folder,
-                                          Collector& out) {
+void import_distributed(const SourcePtr& index, Collector& out) {
   Cursor cursor(index);
   const pickle::Graph graph = pickle::read(cursor, out.imports());
   const Value root(graph, graph.root);
   const Value entries = attribute(root, "state_dict_metadata");
   if (entries.kind() != pickle::Kind::dict)
     fail(ErrorCode::corrupt, "it is not the index of a PyTorch distributed checkpoint");
-  DistributedReader reader(root, folder, out);
+  DistributedReader reader(root, out);
   for (std::size_t at = 0; at < entries.pair_count(); ++at) {
     const std::string_view name = entries.key(at).text();
     if (maker_of(entries.value(at)).ends_with("BytesStorageMetadata")) {
@@ -117,7 +104,6 @@ std::vector<SourcePtr> import_distributed(const SourcePtr& index, const Folder& 
       out.add(std::string(name), [&] { return reader.tensor(name, entries.value(at)); });
     }
   }
-  return reader.files();
 }
 
 }  // namespace tensorkeep

@@ -11,7 +11,7 @@ from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._plans import Plan, plan_text
 from tensorkeep._typing import Cut, Target
-from tensorkeep.torch._fill import stored_shape
+from tensorkeep.torch._fill import fill, stored_shape
 from tensorkeep.torch._loading import allocate, freed_on_failure, load_tensors
 from tensorkeep.torch._ranks.boxes import Box
 from tensorkeep.torch._ranks.exchange import Want, read_together
@@ -81,6 +81,11 @@ class _Share:
             ]
         return wants
 
+    def fill_rest(self, tensors: dict[str, torch.Tensor]) -> None:
+        """Read what is no box of a stored tensor, and so cannot be exchanged."""
+        cuts = self.cuts()
+        fill(self.own, {name: tensor for name, tensor in tensors.items() if name not in cuts})
+
 
 def _load_together(share: _Share, device: str | int, team: Team) -> dict[str, torch.Tensor]:
     team.require_same_file(share.stored)
@@ -93,6 +98,7 @@ def _load_together(share: _Share, device: str | int, team: Team) -> dict[str, to
             )
         )
         read_together(*team.attempt(lambda: (share.cast(share.stored), share.wants(tensors))), team)
+        team.attempt(lambda: share.fill_rest(tensors))
     return tensors
 
 

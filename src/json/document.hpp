@@ -32,8 +32,15 @@ class JsonDocument {
   std::string_view text(Json value, std::string_view what) const;
   std::uint64_t count(Json value, std::string_view what) const;
   bool flag(Json value, std::string_view what) const;
+  double number(Json value, std::string_view what) const;
   Shape shape(Json value, std::string_view what) const;
   [[noreturn]] void reject(std::string_view what, std::string_view expected) const;
+
+  // A member of `object`, or `absent`.
+  std::string_view text_or(Json object, std::string_view key, std::string_view absent = {}) const;
+  std::uint64_t count_or(Json object, std::string_view key, std::uint64_t absent) const;
+  double number_or(Json object, std::string_view key, double absent) const;
+  bool flag_or(Json object, std::string_view key, bool absent) const;
 
  private:
   template <class T>

@@ -1,4 +1,4 @@
-#include "partition/json.hpp"
+#include "json/document.hpp"
 
 #include <utility>
 
@@ -9,7 +9,7 @@ namespace tensorkeep {
 
 JsonDocument::JsonDocument(std::string_view text, std::string role, ErrorCode code)
     : role_(std::move(role)), code_(code) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   const auto status = parser_.parse(text.data(), text.size()).get(root_);
   if (status == simdjson::MEMALLOC) throw std::bad_alloc();
   if (status != simdjson::SUCCESS) {
@@ -57,6 +57,29 @@ std::uint64_t JsonDocument::count(Json value, std::string_view what) const {
 }
 bool JsonDocument::flag(Json value, std::string_view what) const {
   return get<bool>(value, what, "true or false");
+}
+
+double JsonDocument::number(Json value, std::string_view what) const {
+  return get<double>(value, what, "a number");
+}
+
+std::string_view JsonDocument::text_or(Json object, std::string_view key,
+                                       std::string_view absent) const {
+  const auto value = find(object, key);
+  return value ? text(*value, key) : absent;
+}
+std::uint64_t JsonDocument::count_or(Json object, std::string_view key,
+                                     std::uint64_t absent) const {
+  const auto value = find(object, key);
+  return value ? count(*value, key) : absent;
+}
+double JsonDocument::number_or(Json object, std::string_view key, double absent) const {
+  const auto value = find(object, key);
+  return value ? number(*value, key) : absent;
+}
+bool JsonDocument::flag_or(Json object, std::string_view key, bool absent) const {
+  const auto value = find(object, key);
+  return value ? flag(*value, key) : absent;
 }
 
 Shape JsonDocument::shape(Json value, std::string_view what) const {

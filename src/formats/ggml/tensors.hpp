@@ -1,0 +1,16 @@
+#pragma once
+
+#include <bit>
+#include <string>
+
+#include "blocks/block_types.hpp"
+#include "formats/importers.hpp"
+
+namespace tensorkeep::ggml {
+
+/// Adds the tensor at `offset`. One of blocks gives F32, and is listed as quantized.
+void add_tensor(Collector& out, const std::string& name, const Shape& shape, const BlockType& type,
+                const SourcePtr& source, std::uint64_t offset,
+                std::endian byte_order = std::endian::little);
+
+}  // namespace tensorkeep::ggml

@@ -1,0 +1,250 @@
+"""The GGUF that we write, as the `gguf` package reads it. tests/llama_cpp runs it."""
+
+import json
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+import torch
+
+import tensorkeep
+from quantized_support import edit_json, tiny_model, train_bpe, train_sentencepiece
+from support import MIB, run_cli, run_python
+from tensorkeep import SafetensorError
+from tensorkeep.torch import load_file, save_file
+
+# The most that each may change normally distributed values, as a share of their RMS.
+ERRORS = {
+    "Q8_0": 0.0054,
+    "Q4_0": 0.084,
+    "Q4_1": 0.074,
+    "Q5_0": 0.042,
+    "Q5_1": 0.036,
+    "Q4_K": 0.072,
+    "Q5_K": 0.037,
+    "Q6_K": 0.018,
+    "F16": 3e-4,
+    "BF16": 2e-3,
+    "F32": 0,
+}
+TYPES = [
+    "F32",
+    "F16",
+    "BF16",
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q4_K_S",
+    "Q4_K_M",
+    "Q5_K_S",
+    "Q5_K_M",
+    "Q6_K",
+]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    tiny_model(folder, hidden_size=256, intermediate_size=288)
+    train_bpe(folder)
+    return folder
+
+
+@pytest.fixture
+def llama(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "llama")
+
+
+def export(folder, name="out.gguf", **options):
+    tensorkeep.convert(folder, folder.parent / name, force=True, durable=False, **options)
+    return gguf.GGUFReader(folder.parent / name)
+
+
+def values_of(reader):
+    return {each.name: gguf.dequantize(each.data, each.tensor_type) for each in reader.tensors}
+
+
+def change_weights(folder, change):
+    weights = load_file(folder / "model.safetensors")
+    change(weights)
+    save_file(weights, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_each_type_is_close_and_its_reported_error_is_true(llama, kind):
+    exact = values_of(export(llama, "exact.gguf"))
+    report = tensorkeep.convert(llama, llama.parent / "out.gguf", quantize=kind.lower())
+    reported = {each.name: each.relative_error for each in report.quantized}
+    reader = gguf.GGUFReader(llama.parent / "out.gguf")
+    assert gguf.LlamaFileType(reader.fields["general.file_type"].contents()).name.endswith(kind)
+    for tensor, values in zip(reader.tensors, values_of(reader).values(), strict=True):
+        error = np.linalg.norm(values - exact[tensor.name]) / np.linalg.norm(values)
+        assert error <= ERRORS["F32" if "norm" in tensor.name else tensor.tensor_type.name]
+        if tensor.tensor_type.name.startswith("Q"):
+            assert reported[tensor.name] == pytest.approx(error, rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q5_1", "Q4_K_S", "Q6_K"])
+def test_awkward_rows_survive(llama, kind):
+    def change(weights):
+        rows = weights["model.layers.0.mlp.up_proj.weight"]
+        rows[0], rows[1], rows[2], rows[3] = 0, 3, -3, rows[3].abs() + 1
+        rows[4], rows[5], rows[6] = rows[4] * 1e-2, rows[5] * 1e-30, rows[6] * 1e4
+        rows[7, 100] = 50
+
+    change_weights(llama, change)
+    name = "blk.0.ffn_up.weight"
+    exact, found = (
+        values_of(export(llama, quantize=each))[name][:8].copy() for each in ("F32", kind)
+    )
+    assert (
+        np.linalg.norm(found - exact, axis=1) <= 0.11 * np.linalg.norm(exact, axis=1) + 1e-6
+    ).all()
+
+
+def test_any_checkpoint_is_an_input_and_unchanged_blocks_are_copied(llama, tmp_path):
+    direct = export(llama, "direct.gguf", quantize="Q4_K_M").data.tobytes()
+    export(llama, "float.gguf")
+    assert export(tmp_path / "float.gguf", quantize="Q4_K_M").data.tobytes() == direct
+    assert export(tmp_path / "direct.gguf").data.tobytes() == direct
+    torch.save(load_file(llama / "model.safetensors"), llama / "pytorch_model.bin")
+    assert export(llama / "pytorch_model.bin", quantize="Q4_K_M").data.tobytes() == direct
+    tensorkeep.convert(llama / "model.safetensors", tmp_path / "nf4", quantize="nf4")
+    tensorkeep.convert(tmp_path / "nf4", tmp_path / "back", dequantize=True)
+    np.testing.assert_equal(
+        values_of(export(tmp_path / "nf4", "a.gguf")),
+        values_of(export(tmp_path / "back", "b.gguf")),
+    )
+
+
+def test_a_tied_model_has_no_output_unless_its_head_differs(llama):
+    edit_json(llama / "config.json", lambda config: config.update(tie_word_embeddings=True))
+    assert "output.weight" in values_of(export(llama))
+    change_weights(
+        llama, lambda each: each["lm_head.weight"].copy_(each["model.embed_tokens.weight"])
+    )
+    assert "output.weight" not in values_of(export(llama))
+
+
+def test_special_tokens_padding_and_templates(llama):
+    templates = [{"name": "default", "template": "{{ a }}"}, {"name": "tools", "template": "é"}]
+    added = {"600": {"content": "<|end|>", "special": True}, "640": {"content": "<late>"}}
+    settings = {"eos_token": {"content": "</s>"}, "pad_token": "<pad>", "add_bos_token": True}
+    (llama / "tokenizer_config.json").write_text(
+        json.dumps(settings | {"chat_template": templates, "added_tokens_decoder": added})
+    )
+    (llama / "generation_config.json").write_text('{"eos_token_id": [2, 600]}')
+    fields = {
+        key: each.contents()
+        for key, each in export(llama, metadata={"general.name": "n"}).fields.items()
+    }
+    assert fields["tokenizer.ggml.tokens"][600:602] == ["<|end|>", "[PAD601]"]
+    assert fields["tokenizer.ggml.token_type"][599:] == [1, 3] + [5] * 39
+    assert [
+        fields[f"tokenizer.ggml.{role}_token_id"] for role in ("padding", "bos", "eos", "eot")
+    ] == [0, 1, 2, 600]
+    assert fields["tokenizer.ggml.add_bos_token"]
+    assert [fields["tokenizer.chat_template" + end] for end in ("", ".tools", "s")] == [
+        "{{ a }}",
+        "é",
+        ["tools"],
+    ]
+    assert fields["general.name"] == "n"
+    (llama / "chat_template.jinja").write_text("newer")
+    assert export(llama).fields["tokenizer.chat_template"].contents() == "newer"
+
+
+def test_merges_as_pairs_as_text_or_in_their_own_file_are_the_same(llama):
+    def merges():
+        return export(llama).fields["tokenizer.ggml.merges"].contents()
+
+    model = json.loads((llama / "tokenizer.json").read_text())["model"]
+    joined = [" ".join(pair) for pair in model["merges"]]
+    assert merges() == joined
+    edit_json(llama / "tokenizer.json", lambda each: each["model"].update(merges=joined))
+    assert merges() == joined
+    (llama / "tokenizer.json").unlink()
+    (llama / "vocab.json").write_text(json.dumps(model["vocab"]))
+    (llama / "merges.txt").write_text("\ufeff#version: 0.2\r\n" + "\r\n".join(joined))
+    (llama / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    assert merges() == joined
+
+
+def setting(file, **changes):
+    return lambda folder: edit_json(folder / file, lambda content: content.update(changes))
+
+
+def weight(name, value):
+    return lambda folder: change_weights(
+        folder, lambda weights: weights[name].view(-1)[9:10].fill_(value)
+    )
+
+
+def unigram(folder):
+    (folder / "tokenizer.json").unlink()
+    train_sentencepiece(folder, model_type="unigram")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "kind", "message"),
+    [
+        (setting("config.json", model_type="gemma"), "F16", "'gemma'.*llama, mistral, qwen2"),
+        (setting("config.json", hidden_act="gelu"), "F16", "hidden_act"),
+        (setting("config.json", rope_scaling={"type": "longrope"}), "F16", "'longrope'"),
+        (setting("config.json", num_key_value_heads=4), "F16", "k_proj.*config calls for"),
+        (setting("config.json", num_hidden_layers=1), "F16", r"layers\.1.*no place"),
+        (setting("config.json", num_hidden_layers=3), "F16", r"layers\.2.*missing"),
+        (setting("tokenizer.json", normalizer={"type": "Lowercase"}), "F16", "Lowercase.*GPT-2"),
+        (setting("tokenizer.json", model={"type": "WordPiece"}), "F16", "'WordPiece'.*BPE"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "F16", "needs the tokenizer"),
+        (lambda folder: (folder / "config.json").unlink(), "F16", "needs the model's config"),
+        (unigram, "F16", "another type than BPE"),
+        (weight("lm_head.weight", float("nan")), "Q4_K_M", "llama: .*lm_head.*NaN"),
+        (weight("lm_head.weight", float("inf")), "F32", "lm_head.*NaN"),
+        (weight("model.norm.weight", float("nan")), "Q8_0", r"model\.norm.*NaN"),
+        (weight("lm_head.weight", 1e5), "F16", "lm_head.*too large"),
+        (weight("model.embed_tokens.weight", 1e9), "Q4_0", "embed_tokens.*too large"),
+        (weight("model.embed_tokens.weight", -1e9), "Q4_K_M", "embed_tokens.*too large"),
+        (weight("lm_head.weight", 1e9), "Q6_K", "lm_head.*too large"),
+        (lambda _: None, "IQ2_XS", "takes F32, F16, BF16, Q8_0"),
+    ],
+)
+def test_a_model_that_would_talk_nonsense_is_not_written(llama, spoil, kind, message):
+    spoil(llama)
+    with pytest.raises(SafetensorError, match=message):
+        export(llama, quantize=kind)
+    assert list(llama.parent.iterdir()) == [llama]
+
+
+def test_no_file_is_replaced_by_accident(llama, tmp_path):
+    output = tmp_path / "out.gguf"
+    assert (
+        "would write" in run_cli("convert", llama, output, "--quantize", "Q8_0", "--dry-run").stdout
+    )
+    assert not output.exists()
+    assert run_cli("convert", llama, output).returncode == 0
+    assert "it exists" in run_cli("convert", llama, output).stderr
+    assert "it is the input" in run_cli("convert", output, output, "--force").stderr
+
+
+def test_memory_does_not_follow_the_model(llama):
+    rows = 300_000
+    setting("config.json", vocab_size=rows)(llama)
+    tensors = {
+        name: torch.ones(1, 256).expand(rows, 256)
+        for name in ("lm_head.weight", "model.embed_tokens.weight")
+    }
+    change_weights(
+        llama,
+        lambda weights: weights.update({name: each.contiguous() for name, each in tensors.items()}),
+    )
+    code = """
+        import sys, tensorkeep
+        tensorkeep.convert(sys.argv[1], sys.argv[1] + ".gguf", quantize="Q4_K_M", durable=False)
+        print(peak_memory())
+    """
+    assert int(run_python(code, llama, env={"TENSORKEEP_THREADS": "4"})) < 150 * MIB
+    shutil.rmtree(llama.parent)
