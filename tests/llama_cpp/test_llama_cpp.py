@@ -141,7 +141,7 @@ def test_each_architecture_gives_the_logits_of_transformers(model_type, settings
     ("model_type", "settings"),
     [
         ("llama", {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 11}),
-        ("qwen3", {"hidden_size": 288, "intermediate_size": 72, "tie_word_embeddings": True}),
+        ("qwen3", {"hidden_size": 288, "intermediate_size": 96, "tie_word_embeddings": True}),
         ("gpt2", {"hidden_size": 256, "num_hidden_layers": 9}),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import tensorkeep
+from quantized_support import FIXTURES
 from support import MIB, assert_same, run_python
 from tensorkeep.torch import load_file, load_model, load_rank, save_file
 
@@ -99,6 +100,7 @@ def sample():
     }
 
 
+@pytest.mark.skipif(torch.version.cuda is not None, reason="this torch would use the fake driver too")
 def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_path, path):
     driver = tmp_path / "libcuda.so.1"
     source = ROOT / "tests/fake_driver/fake_driver.cpp"
@@ -146,7 +148,9 @@ def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_pa
 def gpu(request, monkeypatch):
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    monkeypatch.setenv("TENSORKEEP_NATIVE_GPU", str(int(request.param == "native")))
+    monkeypatch.delenv("TENSORKEEP_NATIVE_GPU", raising=False)
+    if request.param == "framework" or torch.version.hip:
+        monkeypatch.setenv("TENSORKEEP_NATIVE_GPU", str(int(request.param == "native")))
     assert (tensorkeep.torch._gpu.stream_for("cuda:0") is not None) == (request.param == "native")
     return "cuda:0"
 
@@ -190,3 +194,38 @@ def test_running_out_of_device_memory_frees_what_was_taken(gpu, path):
         assert torch.cuda.memory_allocated() == before
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_views_casts_and_quantized_weights_reach_a_gpu(gpu, path):
+    views = {"t": torch.randn(300, 70, device=gpu).T, "part": torch.randn(9, 5, device=gpu)[2:7]}
+    save_file(views, path)
+    halves = {name: each.cpu().half() for name, each in views.items()}
+    assert_same(on_host(load_file(path, 0, dtype="float16")), halves)
+    model = tensorkeep.open(FIXTURES / "gptq-act-order", "pt", dequantize=True)
+    assert_same(on_host(model.load(device=gpu)), model.load())
+
+
+def test_a_background_save_has_the_values_of_its_start(gpu, path):
+    state = {"weight": torch.ones(32 * MIB, device=gpu), "step": 3}
+    pending = tensorkeep.torch.save_state(state, path, blocking=False)
+    state["weight"].fill_(2)
+    pending.result()
+    assert tensorkeep.torch.load_state(path, device=gpu)["weight"].unique().tolist() == [1]
+
+
+def test_a_group_of_nccl_loads_and_saves(gpu, path, tmp_path):
+    import torch.distributed as dist
+    from torch.distributed import checkpoint
+
+    from tensorkeep.torch import dcp
+
+    save_file(sample(), path)
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        loaded = load_rank(path, {"large": 1}, device=gpu, group=dist.group.WORLD)
+        checkpoint.save(loaded, storage_writer=dcp.StorageWriter(tmp_path / "saved"), planner=dcp.SavePlanner())
+        again = {name: torch.zeros_like(each) for name, each in loaded.items()}
+        checkpoint.load(again, storage_reader=dcp.StorageReader(tmp_path / "saved"), planner=dcp.LoadPlanner())
+    finally:
+        dist.destroy_process_group()
+    assert_same(on_host(again), sample())

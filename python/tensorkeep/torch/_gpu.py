@@ -1,4 +1,4 @@
-"""The native path to and from GPUs. It is opt-in, as it has not run on one."""
+"""The native path to and from GPUs. On ROCm it is opt-in, as it has not run there."""
 
 import os
 from typing import TypeAlias
@@ -13,11 +13,12 @@ Stream: TypeAlias = tuple[bool, int, int]
 
 def stream_for(device: torch.device | str | int) -> Stream | None:
     """Return torch's current stream, or None if copies to this device go through torch."""
-    if os.environ.get("TENSORKEEP_NATIVE_GPU") != "1" or not torch.cuda.is_available():
-        return None
-    device = torch.device(device)
+    device = torch.device(device) if not isinstance(device, int) else torch.device("cuda", device)
     is_hip = torch.version.hip is not None
-    if device.type != "cuda" or not _native.has_driver(is_hip):
+    is_wanted = (os.environ.get("TENSORKEEP_NATIVE_GPU") or ("0" if is_hip else "1")) == "1"
+    if device.type != "cuda" or not is_wanted or not torch.cuda.is_available():
+        return None
+    if not _native.has_driver(is_hip):
         return None
     index = torch.cuda.current_device() if device.index is None else device.index
     return is_hip, index, torch.cuda.current_stream(index).cuda_stream
