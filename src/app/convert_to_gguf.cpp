@@ -85,6 +85,9 @@ class Planner {
       model_.header.set("general.quantization_version", Value::count(2));
     }
     for (const auto& [key, value] : options_.metadata) set_text(key, value);
+    wants_floats_ =
+        options_.input.dequantize || (file_type != nullptr && block_type(file_type->base).dtype);
+    wants_f32_ = file_type != nullptr && file_type->base == BlockId::f32;
 
     FilePlan file;
     for (std::size_t index = 0; index < tensors.size(); ++index) {
@@ -98,6 +101,12 @@ class Planner {
            {find_block_type(model_.header.tensors.back().type)->dtype.value_or(DType::f32),
             tensors[index].tensor.shape()}});
       report.bytes += bytes.bytes();
+      if (is_from_gguf_ && file_type != nullptr && !wants_f32_ && chosen[index] == nullptr &&
+          tensors[index].tensor.shape().size() >= 2 && input_name.ends_with(".weight")) {
+        report.skipped.push_back(
+            {input_name, fmt::format("it is written as {}: llama.cpp may need it so",
+                                     find_block_type(model_.header.tensors.back().type)->name)});
+      }
       // As a placement, so that a pipe gets it too.
       const std::uint64_t end = file.size + bytes.bytes();
       file.size = round_up(end, model_.header.alignment());
@@ -129,6 +138,7 @@ class Planner {
     if (stored != nullptr)
       return is_kept_float ? block_type(BlockId::f32)
                            : *std::ranges::find(block_types(), stored->scheme, &BlockType::name);
+    if (wants_f32_ && is_wide_float(tensor.dtype())) return block_type(BlockId::f32);
     const BlockType* own = plain_type(tensor.dtype());
     return own != nullptr && (is_from_gguf_ || (is_kept_float && own->bytes == 2))
                ? *own
@@ -150,7 +160,7 @@ class Planner {
     const BlockType& type =
         chosen != nullptr && !is_kept_float
             ? *chosen
-            : own_type(tensor, stored, is_kept_float || options_.input.dequantize);
+            : own_type(tensor, stored, is_kept_float || (is_from_gguf_ && wants_floats_));
     model_.header.tensors.push_back(
         {name, tensor.shape(), static_cast<std::uint32_t>(type.id), offset});
     if (stored != nullptr && stored->scheme == type.name && stored->blocks) return *stored->blocks;
@@ -172,6 +182,8 @@ class Planner {
   GgufModel& model_;
   const ConvertOptions& options_;
   bool is_from_gguf_;
+  bool wants_floats_ = false;
+  bool wants_f32_ = false;
   std::map<std::string, const QuantizedWeight*> quantized_;
   std::vector<EncodedWeight> encoded_;
 };

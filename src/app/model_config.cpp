@@ -5,6 +5,7 @@
 #include "io/read_text.hpp"
 #include "json/document.hpp"
 #include "json/edit.hpp"
+#include "quant/recognise.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -24,13 +25,18 @@ std::string with_dtype(std::string json, DType dtype) {
 }
 
 std::string without_quantization(const std::string& json) {
+  const auto without_keys = [](std::string object) {
+    for (const std::string_view key : quantization_keys)
+      object = with_member(object, key, std::nullopt);
+    return object;
+  };
   const JsonDocument config(json, "the config", ErrorCode::corrupt);
-  std::string plain = with_member(with_member(json, "quantization_config", std::nullopt),
-                                  "quantization", std::nullopt);
+  std::string plain = with_member(without_keys(json), "quantization", std::nullopt);
   const auto inner = JsonDocument::find(config.root(), "text_config");
-  if (!inner || !JsonDocument::find(*inner, "quantization_config")) return plain;
-  return with_member(plain, "text_config",
-                     with_member(simdjson::minify(*inner), "quantization_config", std::nullopt));
+  if (!inner) return plain;
+  const std::string before = simdjson::minify(*inner);
+  const std::string after = inner->is_object() ? without_keys(before) : before;
+  return after == before ? plain : with_member(plain, "text_config", after);
 }
 
 }  // namespace

@@ -148,7 +148,18 @@ Selection select(const Checkpoint& input, const ConvertOptions& options) {
   chooser.check_used(input.tensors);
   // So that a cast leaves their scales alone.
   for (QuantizedWeight weight : input.quantized) {
-    for (std::string& part : weight.parts) part = chooser.choose(part).value_or("");
+    const bool has_codes = chooser.choose(weight.parts.front()).has_value();
+    for (std::string& part : weight.parts) {
+      const auto name = chooser.choose(part);
+      if (has_codes && !name) {
+        throw make_error(ErrorCode::invalid_argument,
+                         "the options keep its codes and leave out {}, without which they mean "
+                         "nothing. Keep both, or add --dequantize",
+                         quote(part))
+            .in_tensor(weight.name);
+      }
+      part = name.value_or("");
+    }
     output.quantized.push_back(std::move(weight));
   }
   if (output.tensors.empty()) {

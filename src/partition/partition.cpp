@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -69,6 +70,16 @@ void check_rule(const Rule& rule, Use use) {
   }
 }
 
+/// Cutting one tensor of such a module might part codes from their scales.
+std::set<std::string_view> modules_of_unknown_scheme(const Checkpoint& checkpoint) {
+  std::set<std::string_view> modules;
+  if (!checkpoint.quantization_fault) return modules;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (!is_wide_float(tensor.dtype())) modules.insert(split_module(name).first);
+  }
+  return modules;
+}
+
 QuantizedWeight share_of(QuantizedWeight weight, const Cut& cut) {
   weight.type.shape = shape_of(cut, weight.type.shape);
   weight.decode = [whole = weight.decode, cut](DType dtype) { return cut_out(whole(dtype), cut); };
@@ -92,7 +103,6 @@ Partition::Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsi
     fail(ErrorCode::invalid_argument, "there must be from 1 to {} ranks in all",
          with_commas(max_ranks));
   }
-  if (checkpoint_.quantization_fault) throw Error(*checkpoint_.quantization_fault);
   std::map<std::string_view, std::size_t> weights;
   for (std::size_t at = 0; at < checkpoint_.quantized.size(); ++at) {
     if (!checkpoint_.quantized[at].packing) continue;
@@ -102,11 +112,18 @@ Partition::Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsi
     if (const auto found = weights.find(checkpoint_.tensors[index].name); found != weights.end())
       assignments_[index].weight = found->second;
   }
-  match();
+  try {
+    match();
+  } catch (const Error& error) {
+    // The plan may name a weight whose parts were not recognised.
+    if (error.code() != ErrorCode::not_found || !checkpoint_.quantization_fault) throw;
+    throw Error(*checkpoint_.quantization_fault);
+  }
   check_splits();
 }
 
 void Partition::check_splits() {
+  const std::set<std::string_view> unknown = modules_of_unknown_scheme(checkpoint_);
   std::map<std::size_t, std::vector<PartSplit>> splits;
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
     Assignment& assignment = assignments_[index];
@@ -114,6 +131,8 @@ void Partition::check_splits() {
     if (rule == nullptr || rule->split == Split::replicate || rule->split == Split::experts)
       continue;
     const NamedTensor& entry = checkpoint_.tensors[index];
+    if (world_size_ > 1 && unknown.contains(split_module(entry.name).first))
+      throw Error(*checkpoint_.quantization_fault);
     // Whether a tensor can be split does not depend on whether a rank has it.
     if (!assignment.weight) {
       with_tensor(entry.name, [&] {

@@ -15,6 +15,8 @@ struct Layout {
   bool is_symmetric;
   Shape block;
   std::string unit;
+  /// Each column names its group.
+  bool is_reordered = false;
 
   bool operator==(const Layout&) const = default;
 };
@@ -42,6 +44,10 @@ Layout layout_of(const JsonDocument& json, Json weights, std::size_t rank) {
     layout.unit = " per " + std::string(strategy);
   } else if (strategy == "group") {
     layout.block = row_block(rank, group_size_of(json.number_or(weights, "group_size", 0)));
+    if (const auto order = JsonDocument::find(weights, "actorder")) {
+      const std::string name = lower_case(simdjson::minify(*order));
+      layout.is_reordered = name == "true" || name == R"("group")" || name == R"("dynamic")";
+    }
   } else if (strategy == "block") {
     layout.block = json.shape(json.field(weights, "block_structure"), "block_structure");
     if (layout.block.size() != 2 || layout.block[0] == 0 || layout.block[1] == 0)
@@ -120,6 +126,7 @@ QuantizedWeight build(const Settings& settings, const TensorMap& tensors, const 
                                                .bias = codes.bias})
                               : zeros;
   }
+  if (layout.is_reordered) builder.need(".weight_g_idx");
   if (rank == 2) scaling.groups = builder.take_groups(".weight_g_idx", layout.block.back());
   if (builder.find(".weight_shape") != nullptr) {
     builder.take_description(".weight_shape", [](const Shape& share) {

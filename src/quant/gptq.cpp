@@ -30,6 +30,16 @@ Scaling take_scaling(WeightBuilder& builder, std::uint64_t group_size, Order ord
           {.words = transpose(zeros), .order = order, .bits = bits, .is_one_less = is_one_less})};
 }
 
+/// Whether `dynamic` turns act-order off for some modules.
+bool has_modules_in_order(const JsonDocument& json, Json values) {
+  const auto dynamic = JsonDocument::find(values, "dynamic");
+  if (!dynamic) return false;
+  bool is_off = false;
+  for (const auto entry : json.object(*dynamic, "dynamic"))
+    is_off |= !json.flag_or(entry.value, "desc_act", true);
+  return is_off;
+}
+
 }  // namespace
 
 std::optional<QuantizedWeight> recognise_gptq(const Settings& settings, const TensorMap& tensors,
@@ -65,7 +75,7 @@ std::optional<QuantizedWeight> recognise_gptq(const Settings& settings, const Te
   if (is_dynamic && divide_up(shape[1], group_size) != groups)
     group_size = std::max<std::uint64_t>(1, shape[1] / groups);
   const bool is_reordered = json.flag_or(values, "desc_act", false) && groups > 1;
-  if (is_reordered && !is_dynamic) builder.need(".g_idx");
+  if (is_reordered && !has_modules_in_order(json, values)) builder.need(".g_idx");
 
   const Tensor codes =
       transpose(builder.take(".qweight", packed(crossed(block_axes({1, 1})), 1, bits)));

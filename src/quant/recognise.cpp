@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "base/dtype_names.hpp"
 #include "base/fail.hpp"
@@ -54,6 +55,7 @@ std::string method_of(const JsonDocument& json, Json values) {
   // From before methods were named.
   if (has("load_in_8bit") || has("load_in_4bit")) return "bitsandbytes";
   if (has("w_bit")) return "awq";
+  if (has("config_groups")) return "compressed-tensors";
   return has("desc_act") || has("damp_percent") ? "gptq" : "(unnamed)";
 }
 
@@ -68,15 +70,16 @@ Settings read_settings(const Folder* folder) {
     const auto mlx = JsonDocument::find(root, "quantization");
     const auto text_model = JsonDocument::find(root, "text_config").value_or(root);
     for (const Json parent : {text_model, root}) {
-      if (const auto values = JsonDocument::find(parent, "quantization_config"))
-        settings.values = *values;
+      for (const std::string_view key : quantization_keys) {
+        if (const auto values = JsonDocument::find(parent, key)) settings.values = *values;
+      }
     }
     if (mlx && JsonDocument::find(*mlx, "bits")) {
       settings.values = *mlx;
       settings.method = "mlx";
     }
   }
-  for (const std::string_view name : quantization_files) {
+  for (const std::string_view name : std::span(quantization_files).first(2)) {
     auto json = settings.values ? nullptr : read_json(folder, name);
     if (!json) continue;
     settings.values = json->root();
@@ -99,9 +102,18 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings) {
   std::set<std::string_view> parts;
   for (const QuantizedWeight& weight : checkpoint.quantized)
     parts.insert(weight.parts.begin(), weight.parts.end());
+  const bool has_scaled_fp8 = std::ranges::any_of(
+      checkpoint.quantized, [](const auto& weight) { return weight.scheme.starts_with("FP8"); });
   for (const NamedTensor& entry : checkpoint.tensors) {
-    if (!may_be_codes(entry) || parts.contains(entry.name)) continue;
+    if (parts.contains(entry.name)) continue;
     const std::string_view leaf = split_module(entry.name).second;
+    if (settings.method == "awq" && leaf == "scales") {
+      throw Error(ErrorCode::unsupported,
+                  "it is an AWQ scale of activations, which a float model has no place for and "
+                  "cannot do without. Use the library that made it")
+          .in_tensor(entry.name);
+    }
+    if (!may_be_codes(entry)) continue;
     const bool is_packed = leaf == "qweight" || leaf == "qzeros" || leaf == "weight_packed" ||
                            leaf.ends_with("_proj_blocks");
     const bool is_matrix =
@@ -111,6 +123,12 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings) {
           ErrorCode::unsupported,
           "it is {}, in a layout that is not known for the scheme {}. Use the library that made it",
           dtype_name(entry.tensor.dtype()), quote(settings.method))
+          .in_tensor(entry.name);
+    }
+    if (is_matrix && has_scaled_fp8 && is_float8(entry.tensor.dtype())) {
+      throw Error(ErrorCode::not_found,
+                  "it has no scale, and the other FP8 weights have theirs. Open the model's whole "
+                  "folder")
           .in_tensor(entry.name);
     }
     if (is_packed || (is_matrix && !is_float8(entry.tensor.dtype()))) {

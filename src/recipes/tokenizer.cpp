@@ -124,8 +124,15 @@ class Describer {
                                                    : json->text_or(*given, "content")))
         return id;
     }
-    const std::vector<std::uint64_t> ids = ids_at(config_, role + "_token_id");
-    return ids.empty() ? std::nullopt : std::optional(ids.front());
+    // A config often keeps its class's default ids, which are ordinary text in another vocabulary.
+    for (const std::uint64_t id : ids_at(config_, role + "_token_id")) {
+      const Token& token = vocabulary_.tokens[id];
+      const bool looks_special = token.text.size() > 2 && token.text.starts_with('<') &&
+                                 token.text.ends_with('>') && token.kind != TokenKind::byte;
+      if (token.kind == TokenKind::control || token.kind == TokenKind::unknown || looks_special)
+        return id;
+    }
+    return std::nullopt;
   }
 
   void put_id(const std::string& role, std::optional<std::uint64_t> id) {

@@ -33,6 +33,12 @@ Tensor pair_rotary_halves(const Tensor& tensor, std::uint64_t head) {
   return reinterpret(permute(halves, {0, 2, 1, 3}), tensor.type());
 }
 
+bool is_all_zeros(const Tensor& vector) {
+  return vector.shape().size() == 1 && is_wide_float(vector.dtype()) &&
+         std::ranges::all_of(cast(vector, DType::f64).values<double>(),
+                             [](double value) { return value == 0; });
+}
+
 class TensorTranslator {
  public:
   TensorTranslator(const TensorMap& tensors, const recipes::Recipe& recipe,
@@ -132,6 +138,11 @@ class TensorTranslator {
         continue;
       if (is_ending(".k_scale") || is_ending(".v_scale")) {
         out_.checkpoint.skipped.push_back({name, "llama.cpp scales its cache by itself"});
+        continue;
+      }
+      // AutoGPTQ gives every linear layer a bias.
+      if (is_ending(".bias") && is_all_zeros(entry.tensor)) {
+        out_.checkpoint.skipped.push_back({name, "it is all zeros, and llama.cpp needs none"});
         continue;
       }
       throw make_error(ErrorCode::unsupported,

@@ -134,11 +134,16 @@ Vocabulary read_tokenizer_json(const Source& file,
     refuse("has no byte fallback");
 
   Vocabulary out;
+  read_tokens(json, json.field(model, "vocab"), out);
+  std::optional<Vocabulary> scored;
   if (!is_byte_level && sentencepiece) {
-    out = with_file(sentencepiece->name(),
-                    [&] { return read_sentencepiece(sentencepiece, skipped); });
+    scored = with_file(sentencepiece->name(),
+                       [&] { return read_sentencepiece(sentencepiece, skipped); });
+  }
+  // A vocabulary that was extended or trained again leaves an old tokenizer.model behind.
+  if (scored && std::ranges::equal(scored->tokens, out.tokens, {}, &Token::text, &Token::text)) {
+    out = std::move(*scored);
   } else {
-    read_tokens(json, json.field(model, "vocab"), out);
     for (const Json merge : json.array(json.field(model, "merges"), "merges"))
       out.merges.push_back(merge_of(json, merge));
     if (!is_byte_level) score_by_merges(json, model, out);

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tensorkeep.torch import load_file, save_file
+
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "quantized"
 TEXT = (Path(__file__).parents[2] / "LICENSE").read_text()
 
@@ -21,6 +23,12 @@ def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
+
+
+def change_weights(folder, change):
+    weights = load_file(folder / "model.safetensors")
+    change(weights)
+    save_file(weights, folder / "model.safetensors")
 
 
 def tiny_model(folder, model_type="llama", dtype=torch.float32, **settings):

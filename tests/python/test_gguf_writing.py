@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import tensorkeep
-from quantized_support import edit_json, tiny_model, train_bpe, train_sentencepiece
+from quantized_support import change_weights, edit_json, tiny_model, train_bpe, train_sentencepiece
 from support import MIB, run_cli, run_python
 from tensorkeep import SafetensorError
-from tensorkeep.torch import load_file, save_file
+from tensorkeep.torch import load_file
 
 # The most that each may change normally distributed values, as a share of their RMS.
 ERRORS = {
@@ -65,12 +65,6 @@ def export(folder, name="out.gguf", **options):
 
 def values_of(reader):
     return {each.name: gguf.dequantize(each.data, each.tensor_type) for each in reader.tensors}
-
-
-def change_weights(folder, change):
-    weights = load_file(folder / "model.safetensors")
-    change(weights)
-    save_file(weights, folder / "model.safetensors")
 
 
 @pytest.mark.parametrize("kind", TYPES)
@@ -171,6 +165,49 @@ def test_merges_as_pairs_as_text_or_in_their_own_file_are_the_same(llama):
     (llama / "merges.txt").write_text("\ufeff#version: 0.2\r\n" + "\r\n".join(joined))
     (llama / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     assert merges() == joined
+
+
+def test_a_tokenizer_model_that_was_left_behind_is_not_used(llama):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    pieces = train_sentencepiece(llama)
+    texts = [*map(pieces.id_to_piece, range(600)), "éé"]
+    model = models.BPE({text: at for at, text in enumerate(texts)}, [], byte_fallback=True)
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.save(str(llama / "tokenizer.json"))
+    assert export(llama).fields["tokenizer.ggml.tokens"].contents()[:601] == texts
+
+
+def test_a_configs_stray_id_makes_no_letter_special(llama):
+    setting("config.json", bos_token_id=70)(llama)
+    fields = export(llama).fields
+    assert "tokenizer.ggml.bos_token_id" not in fields
+    assert fields["tokenizer.ggml.token_type"].contents()[70] == gguf.TokenType.NORMAL
+
+
+def test_a_bias_with_no_place_is_dropped_only_if_it_is_zero(llama, tmp_path):
+    change_weights(llama, lambda weights: weights.update({"lm_head.bias": torch.zeros(640)}))
+    assert "lm_head.bias" in tensorkeep.convert(llama, tmp_path / "a.gguf").skipped
+    weight("lm_head.bias", 1)(llama)
+    with pytest.raises(SafetensorError, match="no place"):
+        export(llama)
+
+
+def test_matrices_of_unknown_use_are_listed_and_become_floats_on_demand(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "in.gguf", "other")
+    values = np.ones((4, 32), np.float32)
+    kind = gguf.GGMLQuantizationType.Q8_0
+    writer.add_tensor("a.weight", gguf.quantize(values, kind), raw_dtype=kind)
+    writer.add_tensor("b.weight", values.astype(np.float16))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    report = tensorkeep.convert(tmp_path / "in.gguf", tmp_path / "a.gguf", quantize="Q4_0")
+    assert "written as F16" in report.skipped["b.weight"]
+    found = export(tmp_path / "in.gguf", dtype="float32").tensors
+    assert [each.tensor_type.name for each in found] == ["F32", "F32"]
 
 
 def setting(file, **changes):

@@ -100,7 +100,7 @@ def sample():
     }
 
 
-@pytest.mark.skipif(torch.version.cuda is not None, reason="this torch would use the fake driver too")
+@pytest.mark.skipif(torch.version.cuda is not None, reason="torch would use the fake driver too")
 def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_path, path):
     driver = tmp_path / "libcuda.so.1"
     source = ROOT / "tests/fake_driver/fake_driver.cpp"
@@ -209,8 +209,8 @@ def test_a_background_save_has_the_values_of_its_start(gpu, path):
     state = {"weight": torch.ones(32 * MIB, device=gpu), "step": 3}
     pending = tensorkeep.torch.save_state(state, path, blocking=False)
     state["weight"].fill_(2)
-    pending.result()
-    assert tensorkeep.torch.load_state(path, device=gpu)["weight"].unique().tolist() == [1]
+    pending.wait()
+    assert tensorkeep.torch.load_state(path)["weight"].unique().tolist() == [1]
 
 
 def test_a_group_of_nccl_loads_and_saves(gpu, path, tmp_path):
@@ -223,9 +223,13 @@ def test_a_group_of_nccl_loads_and_saves(gpu, path, tmp_path):
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     try:
         loaded = load_rank(path, {"large": 1}, device=gpu, group=dist.group.WORLD)
-        checkpoint.save(loaded, storage_writer=dcp.StorageWriter(tmp_path / "saved"), planner=dcp.SavePlanner())
+        checkpoint.save(
+            loaded, storage_writer=dcp.StorageWriter(tmp_path / "saved"), planner=dcp.SavePlanner()
+        )
         again = {name: torch.zeros_like(each) for name, each in loaded.items()}
-        checkpoint.load(again, storage_reader=dcp.StorageReader(tmp_path / "saved"), planner=dcp.LoadPlanner())
+        checkpoint.load(
+            again, storage_reader=dcp.StorageReader(tmp_path / "saved"), planner=dcp.LoadPlanner()
+        )
     finally:
         dist.destroy_process_group()
     assert_same(on_host(again), sample())

@@ -189,8 +189,6 @@ def test_a_split_by_the_built_in_plan_joins_bit_for_bit(tmp_path, model_type, op
 def test_a_model_with_no_built_in_plan_says_which_have_one():
     with pytest.raises(SafetensorError, match=r"'t5', only for llama.*Give a plan"):
         tensorkeep.plan_for({"model_type": "t5"})
-    with pytest.raises(SafetensorError, match="quantized"):
-        tensorkeep.plan_for({"model_type": "llama", "quantization_config": {"bits": 4}})
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tensorkeep
-from quantized_support import FIXTURES, digest, edit_json
+from quantized_support import FIXTURES, change_weights, digest, edit_json
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_file, load_rank, save_file
@@ -168,7 +168,9 @@ def test_a_layout_is_never_guessed(name, settings, message, tmp_path):
 )
 def test_a_missing_scale_is_named(name, part, tmp_path):
     folder = copy_of(name, tmp_path)
-    tensorkeep.convert(folder, folder, exclude=f"layer.{part}", force=True)
+    with pytest.raises(SafetensorError, match="keep its codes and leave out"):
+        tensorkeep.convert(folder, tmp_path / "out", exclude=f"layer.{part}")
+    change_weights(folder, lambda weights: weights.pop(f"layer.{part}"))
     assert f"'layer.{part}' that it needs is missing" in refusal(folder, tmp_path)
 
 
@@ -186,3 +188,50 @@ def test_a_group_index_out_of_range_is_an_error(tmp_path):
     save_file(stored, folder / "model.safetensors")
     with pytest.raises(SafetensorError, match="names group 4, and there are 4"):
         floats_of(folder).load()
+
+
+def test_awqs_scales_of_activations_are_not_dropped(tmp_path):
+    folder = copy_of("awq", tmp_path)
+    change_weights(folder, lambda weights: weights.update({"mlp.act.scales": torch.ones(4)}))
+    assert "'mlp.act.scales': it is an AWQ scale of activations" in refusal(folder, tmp_path)
+
+
+def test_an_fp8_weight_whose_scale_is_in_another_shard_is_no_plain_weight(tmp_path):
+    folder = copy_of("fp8-tensor", tmp_path)
+    (folder / "config.json").unlink()
+    change_weights(folder, lambda weights: weights.update({"next.weight": weights[NAME].clone()}))
+    assert "'next.weight': it has no scale" in refusal(folder, tmp_path)
+
+
+def test_reordered_columns_need_their_group_indices(tmp_path):
+    gptq = copy_of("gptq-act-order", tmp_path / "gptq", dynamic={"-:lm_head": {}})
+    change_weights(gptq, lambda weights: weights.pop("layer.g_idx"))
+    assert "'layer.g_idx' that it needs" in refusal(gptq, tmp_path)
+
+    def reorder(config):
+        for group in config["quantization_config"]["config_groups"].values():
+            group["weights"]["actorder"] = "group"
+
+    packed = copy_of("packed-4", tmp_path)
+    edit_json(packed / "config.json", reorder)
+    assert "'layer.weight_g_idx' that it needs" in refusal(packed, tmp_path)
+
+
+def test_older_and_other_settings_do_not_outlive_the_codes(tmp_path):
+    folder = copy_of("packed-4", tmp_path)
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("quantization_config", "compression_config"))
+    (folder / "hf_quant_config.json").write_text("{}")
+    tensorkeep.convert(folder, tmp_path / "out", dequantize=True)
+    assert digest(load_file(tmp_path / "out/model.safetensors")[NAME]) == EXPECTED["packed-4"]
+    assert json.loads((tmp_path / "out/config.json").read_text()) == {"dtype": "bfloat16"}
+    assert not (tmp_path / "out/hf_quant_config.json").exists()
+
+
+def test_an_unknown_scheme_stops_only_the_plans_that_would_cut_it(tmp_path):
+    folder = copy_of("gptq-4", tmp_path, quant_method="hqq")
+    change_weights(folder, lambda weights: weights.update({"embed.weight": torch.ones(4, 2)}))
+    assert load_rank(folder, {"embed.weight": 0}, 0, 2)["embed.weight"].shape == (2, 2)
+    for name in ("layer.weight", "layer.qweight", "layer.scales"):
+        with pytest.raises(SafetensorError, match="'hqq', is not supported"):
+            load_rank(folder, {name: 1}, 0, 2)
