@@ -1,20 +1,47 @@
 #include "json/document.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 
 namespace tensorkeep {
+namespace {
+
+/// Python writes integers of any size, NaN and Infinity, and the parser takes none of them.
+std::string with_plain_numbers(std::string_view text) {
+  constexpr std::string_view of_a_word = "+-.0123456789EINaefinty";
+  std::string plain;
+  for (std::size_t at = 0, end = 0; at < text.size(); at = end) {
+    end = std::max(at + 1, std::min(text.find_first_not_of(of_a_word, at), text.size()));
+    if (text[at] == '"') {
+      while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+      ++end;
+    }
+    const std::string_view word = text.substr(at, end - at);
+    const bool is_nonfinite = word == "NaN" || word == "Infinity" || word == "-Infinity";
+    plain += is_nonfinite ? json_string(word) : word;
+    if (word.size() >= 20 && word.find_first_not_of("-0123456789") == std::string_view::npos)
+      plain += ".0";
+  }
+  return plain;
+}
+
+}  // namespace
 
 JsonDocument::JsonDocument(std::string_view text, std::string role, ErrorCode code)
     : role_(std::move(role)), code_(code) {
   text = without_byte_order_mark(text);
-  const auto status = parser_.parse(text.data(), text.size()).get(root_);
+  auto status = parser_.parse(text.data(), text.size()).get(root_);
+  if (status != simdjson::SUCCESS) {
+    const std::string plain = with_plain_numbers(text);
+    status = parser_.parse(plain.data(), plain.size()).get(root_);
+  }
   if (status == simdjson::MEMALLOC) throw std::bad_alloc();
   if (status != simdjson::SUCCESS) {
     fail(code_,
-         "{} is cut off, or is not JSON in UTF-8: it can have no comments, NaN or trailing commas",
+         "{} is cut off, or is not JSON in UTF-8: it can have no comments or trailing commas",
          role_);
   }
   if (!root_.is_object()) fail(code_, "{} must be a JSON object", role_);

@@ -18,7 +18,7 @@ using Json = simdjson::dom::element;
 /// Parsed JSON whose top is an object, with checked readings that throw as `code`.
 class JsonDocument {
  public:
-  /// `role` is what messages call it, such as "the plan".
+  /// `role` is what messages call it, such as "the plan". NaN and Infinity read as text.
   JsonDocument(std::string_view text, std::string role, ErrorCode code);
 
   Json root() const { return root_; }

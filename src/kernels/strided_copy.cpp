@@ -2,30 +2,81 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 
 namespace tensorkeep {
 namespace {
 
+template <std::size_t Size>
+using WordOf =
+    std::tuple_element_t<std::countr_zero(Size),
+                         std::tuple<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>>;
+
+/// Transposes a square whose rows are one 128-bit vector each, which every CPU has.
+template <class Word>
+void transpose_square(const std::byte* in, std::int64_t in_stride, std::byte* out,
+                      std::int64_t out_stride) {
+  constexpr std::int64_t side = 16 / sizeof(Word);
+  using Row [[gnu::vector_size(16)]] = Word;
+  const auto zip = []<std::size_t... At>(Row left, Row right, [[maybe_unused]] auto half,
+                                         std::index_sequence<At...>) {
+    return __builtin_shufflevector(left, right,
+                                   (decltype(half)::value * side / 2 + At / 2 + At % 2 * side)...);
+  };
+  constexpr auto lanes = std::make_index_sequence<side>();
+  Row rows[side];
+  for (std::int64_t row = 0; row < side; ++row) std::memcpy(&rows[row], in + row * in_stride, 16);
+#pragma GCC unroll 4
+  for (std::int64_t round = 1; round < side; round *= 2) {
+    Row before[side];
+    std::memcpy(before, rows, sizeof rows);
+#pragma GCC unroll 8
+    for (std::int64_t row = 0; row < side / 2; ++row) {
+      rows[2 * row] = zip(before[row], before[row + side / 2], std::false_type(), lanes);
+      rows[2 * row + 1] = zip(before[row], before[row + side / 2], std::true_type(), lanes);
+    }
+  }
+  for (std::int64_t row = 0; row < side; ++row) std::memcpy(out + row * out_stride, &rows[row], 16);
+}
+
 /// `Block` is a constant for the common sizes, so that each `memcpy` is one move; 0 means any.
 template <std::size_t Block>
-void copy_plane(const std::byte* in, std::byte* out, const CopyAxis rows, const CopyAxis columns,
+void copy_plane(const std::byte* in, std::byte* out, CopyAxis rows, CopyAxis columns,
                 std::uint64_t block) {
+  if (rows.size > 1 && magnitude(rows.out_stride) < magnitude(columns.out_stride))
+    std::swap(rows, columns);
   // When the input runs down the rows, narrow bands reuse each cache line that they touch.
-  constexpr std::int64_t transposing_band = 16;
+  constexpr std::int64_t transposing_band = Block == 0 ? 16 : 128 / Block;
   const auto width = static_cast<std::int64_t>(columns.size);
   const auto height = static_cast<std::int64_t>(rows.size);
   const bool transposing = height > 1 && magnitude(rows.in_stride) < magnitude(columns.in_stride);
   const std::int64_t band = transposing ? transposing_band : width;
   for (std::int64_t first = 0; first < width; first += band) {
     const std::int64_t last = std::min(width, first + band);
-    for (std::int64_t row = 0; row < height; ++row) {
-      for (std::int64_t column = first; column < last; ++column) {
-        std::memcpy(out + row * rows.out_stride + column * columns.out_stride,
-                    in + row * rows.in_stride + column * columns.in_stride,
-                    Block == 0 ? block : Block);
+    const auto from = [&](std::int64_t row, std::int64_t column) {
+      return in + row * rows.in_stride + column * columns.in_stride;
+    };
+    const auto to = [&](std::int64_t row, std::int64_t column) {
+      return out + row * rows.out_stride + column * columns.out_stride;
+    };
+    std::int64_t row = 0;
+    if constexpr (Block > 0) {
+      constexpr std::int64_t side = 16 / Block;
+      const bool has_squares =
+          rows.in_stride == Block && columns.out_stride == Block && (last - first) % side == 0;
+      for (; has_squares && row + side <= height; row += side) {
+        for (std::int64_t column = first; column < last; column += side) {
+          transpose_square<WordOf<Block>>(from(row, column), columns.in_stride, to(row, column),
+                                          rows.out_stride);
+        }
       }
+    }
+    for (; row < height; ++row) {
+      for (std::int64_t column = first; column < last; ++column)
+        std::memcpy(to(row, column), from(row, column), Block == 0 ? block : Block);
     }
   }
 }

@@ -42,6 +42,8 @@ class Gatherer {
       read_in_place(offset, out);
     } else if (d == merged_from_) {
       read_merged(d, offset, out);
+    } else if (d + 1 == merged_from_ && d + 1 < axes_.size() && spans_[d + 1] <= largest_span / 4) {
+      read_packed(d, offset, out);
     } else {
       for (std::uint64_t index = 0; index < axes_[d].size; ++index) {
         visit(d + 1, offset + index * magnitude(axes_[d].in_stride),
@@ -69,6 +71,31 @@ class Gatherer {
       part.front().size = std::min(step, axis.size - first);
       source_.read_at(offset + first * stride,
                       scratch.span().first((part.front().size - 1) * stride + inner));
+      strided_copy(scratch.data(), out + static_cast<std::int64_t>(first) * axis.out_stride, part,
+                   block_);
+    }
+  }
+
+  /// Reads many stretches that lie far apart side by side, so that a transposition has whole
+  /// cache lines to write.
+  void read_packed(std::size_t d, std::uint64_t offset, std::byte* out) const {
+    std::vector<CopyAxis> part(axes_.begin() + static_cast<std::ptrdiff_t>(d), axes_.end());
+    const CopyAxis axis = part.front();
+    const std::uint64_t inner = spans_[d + 1];
+    // An odd number of cache lines, or the stretches would share a few sets of the cache.
+    const std::uint64_t pitch = (divide_up(inner, 64) | 1U) * 64;
+    const std::uint64_t step = std::bit_floor(std::min(largest_span / pitch, requests_per_batch));
+    const Scratch scratch(std::min(step, axis.size) * pitch);
+    std::vector<ReadRequest> requests;
+    for (std::uint64_t first = 0; first < axis.size; first += step) {
+      part.front() = {std::min(step, axis.size - first), static_cast<std::int64_t>(pitch),
+                      axis.out_stride};
+      requests.clear();
+      for (std::uint64_t index = 0; index < part.front().size; ++index) {
+        requests.push_back({offset + (first + index) * magnitude(axis.in_stride),
+                            scratch.span().subspan(index * pitch, inner)});
+      }
+      source_.read(requests);
       strided_copy(scratch.data(), out + static_cast<std::int64_t>(first) * axis.out_stride, part,
                    block_);
     }

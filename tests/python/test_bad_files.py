@@ -30,7 +30,7 @@ IMPOSTORS = {
     "cut_in_data": (WHOLE[:-9], "truncated.*second.*again"),
     "pickle": (pickle.dumps({"weights": [1.0] * 9}), "pickle.*Convert"),
     "torch": (torch_checkpoint(), "PyTorch.*Convert"),
-    "gguf": (b"GGUF\x03\0\0\0" + bytes(16), "GGUF.*Get the model's"),
+    "gguf": (b"GGUF\x03\0\0\0" + bytes(16), "GGUF.*tensorkeep convert"),
 }
 
 

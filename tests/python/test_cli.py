@@ -104,6 +104,7 @@ def test_json_holds_everything(model):
         "metadata": {"format": "pt"},
         "files": [str(model)],
         "skipped": [],
+        "quantized": [],
     }
 
 

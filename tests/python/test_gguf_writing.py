@@ -210,6 +210,16 @@ def test_matrices_of_unknown_use_are_listed_and_become_floats_on_demand(tmp_path
     assert [each.tensor_type.name for each in found] == ["F32", "F32"]
 
 
+def test_the_numbers_that_python_writes_into_configs_are_read(llama, tmp_path):
+    odd = {"model_max_length": int(1e30), "limit": [-float("inf"), float("nan")], "a": '\\" NaN'}
+    (llama / "tokenizer_config.json").write_text(json.dumps(odd | {"chat_template": odd["a"]}))
+    setting("config.json", **odd)(llama)
+    assert export(llama).fields["tokenizer.chat_template"].contents() == odd["a"]
+    tensorkeep.convert(llama, tmp_path / "nf4", quantize="nf4")
+    written = json.loads((tmp_path / "nf4/config.json").read_text())
+    assert json.dumps({key: written[key] for key in odd}) == json.dumps(odd)
+
+
 def setting(file, **changes):
     return lambda folder: edit_json(folder / file, lambda content: content.update(changes))
 

@@ -105,3 +105,13 @@ def test_numbers_that_cannot_be_stored_are_refused_by_name(array, tmp_path):
 def test_a_zip_of_something_else_says_so(tmp_path):
     (tmp_path / "a.zip").write_bytes(zip_bytes({"readme.txt": b"x"}, zipfile.ZIP_DEFLATED))
     assert "neither a PyTorch checkpoint nor a NumPy" in refusal(tmp_path / "a.zip")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("shape", [(16, 16), (37, 300), (5000, 1100), (3, 2100, 40)])
+def test_large_and_ragged_transpositions_are_exact(dtype, shape, tmp_path):
+    values = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype)
+    np.save(tmp_path / "a.npy", np.asfortranarray(values))
+    lazy = tensorkeep.open(tmp_path / "a.npy")["tensor"]
+    assert np.array_equal(lazy.load(), values)
+    assert np.array_equal(lazy[1:35, ::-1], values[1:35, ::-1])

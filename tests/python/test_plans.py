@@ -255,7 +255,7 @@ def test_version_1_of_the_manifest_is_read(tmp_path):
     }
     (tmp_path / "tensorkeep.pieces.json").write_text(json.dumps(manifest))
     assert tensorkeep.open(tmp_path)["w"].load().tolist() == [[3, 4, 1, 2]]
-    (tmp_path / "tensorkeep.pieces.json").write_text(json.dumps(manifest | {"version": 2}))
+    (tmp_path / "tensorkeep.pieces.json").write_text(json.dumps(manifest | {"version": 3}))
     with pytest.raises(SafetensorError, match="Upgrade"):
         tensorkeep.open(tmp_path)
 
