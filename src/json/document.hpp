@@ -9,7 +9,6 @@
 
 #include "tensorkeep/error.hpp"
 #include "tensorkeep/shape.hpp"
-#include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
 
