@@ -68,7 +68,8 @@ build-tests: $(VENV)/.tensorkeep-dev
 
 system-packages:
 	@$(INSTALL_PACKAGES) g++ ca-certificates python3-dev python3-venv \
-	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libdeflate-dev
+	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libdeflate-dev \
+	  libzstd-dev libsnappy-dev libhdf5-dev
 
 lint-tools:
 	@$(INSTALL_PACKAGES) clang-format-$(CLANG) clang-tidy-$(CLANG)

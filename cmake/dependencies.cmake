@@ -24,6 +24,8 @@ tensorkeep_require(ZLIB 1.2.11 zlib1g-dev)
 # For its CRC, which is much faster than zlib's. zlib can inflate a stream piece by piece.
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 tensorkeep_require(Deflate 1.0 libdeflate-dev)
+tensorkeep_require(zstd 1.4 libzstd-dev)
+tensorkeep_require(Snappy 1.1 libsnappy-dev)
 tensorkeep_require(CLI11 2.1 libcli11-dev)
 # The wheel carries the licences of these: see scripts/wheel_licences.py.
 file(WRITE ${PROJECT_BINARY_DIR}/debian_packages.txt "${tensorkeep_required}")

@@ -8,13 +8,9 @@
 #include <vector>
 
 #include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/open_options.hpp"
 
 namespace tensorkeep {
-
-struct ModelFile {
-  std::string name;
-  std::uint64_t bytes = 0;
-};
 
 /// A checkpoint, and what it was read from.
 struct Model {
@@ -27,20 +23,14 @@ struct Model {
   std::vector<std::string> unsafe_imports;
 };
 
-struct OpenOptions {
-  /// One of `format_names`. If empty, the content decides.
-  std::string format;
-  /// Lists tensors that cannot be read, such as sparse ones, in `skipped` instead of throwing.
-  bool skip_unsupported = false;
-  /// The most that the tensors of one file may add up to, which views and compression can make
-  /// more than the file. By default, 64 times the file's size and 1 GiB more.
-  std::optional<std::uint64_t> max_bytes;
-  /// Turn it off to read only parts of a file.
-  bool read_ahead = true;
-  /// Gives float weights in the place of quantized ones and their scales.
-  bool dequantize = false;
+struct FormatDescription {
+  std::string name;
+  std::string summary;
+  /// The usual ends of its files' names.
+  std::vector<std::string> endings;
 };
 
+std::vector<FormatDescription> describe_formats();
 std::vector<std::string> format_names();
 
 /// Opens a file of any format, a shard index or a model's folder. It reads only the catalog, and

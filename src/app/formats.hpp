@@ -2,21 +2,19 @@
 
 #include <string_view>
 
+#include "formats/format.hpp"
 #include "formats/importers.hpp"
 
 namespace tensorkeep {
 
-struct Format {
-  std::string_view name;
-  /// `start` is the file's first 512 bytes.
-  bool (*probe)(const SourcePtr& source, std::string_view start);
-  void (*import)(const SourcePtr& source, Collector& out);
-  bool has_pickles = false;
-};
-
 /// By its name or, if that is empty, by the content. What nothing claims is left to the
 /// safetensors reader, which says best what a stray file is.
 const Format& find_format(const SourcePtr& source, std::string_view name);
+/// Null unless the folder as a whole is a model. Only `name` is asked, unless that is empty.
+const Format* find_folder_format(const Folder& folder, const Listing& listing,
+                                 std::string_view name);
+/// The first whose files are named so; null if there is none.
+const Format* format_by_ending(std::string_view file_name);
 
 /// Whether an import is on the short list of those that only build data.
 bool is_harmless(std::string_view name, const pickle::Import& use);

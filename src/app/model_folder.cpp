@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "app/formats.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/output_folder.hpp"
@@ -85,6 +86,16 @@ std::string choose(const std::vector<std::string>& names) {
          quote(shards.front()), has_safetensors ? index_file_name : "pytorch_model.bin.index.json");
   }
   if (candidates.empty()) {
+    std::ranges::copy_if(names, std::back_inserter(candidates), is_foreign_weights_name);
+    // A program leads to its data, and an index to its shards.
+    for (const auto& [leader, led] :
+         {std::pair(".pte", ".ptd"), std::pair(".weights.json", ".weights.h5")}) {
+      if (has("", leader))
+        std::erase_if(candidates,
+                      [led = led](const std::string& name) { return name.ends_with(led); });
+    }
+  }
+  if (candidates.empty()) {
     fail(ErrorCode::not_found, "the folder holds no weights. Name a model's file or folder");
   }
   if (candidates.size() > 1) {
@@ -105,6 +116,30 @@ bool is_weights_name(std::string_view name) {
       is_index_name(name) ? name.substr(0, name.find(".index.")) : name;
   return std::ranges::any_of(endings,
                              [&](std::string_view ending) { return indexed.ends_with(ending); });
+}
+
+bool is_foreign_weights_name(std::string_view name) {
+  const Format* format = name.starts_with('.') ? nullptr : format_by_ending(name);
+  return format != nullptr && format != &text_format && !is_weights_name(name);
+}
+
+const Format* format_of_folder(const Folder& folder, const Listing& listing,
+                               std::string_view wanted) {
+  const auto has = [&](bool (*is_named)(std::string_view)) {
+    return wanted.empty() && std::ranges::any_of(listing, [&](const FolderEntry& entry) {
+             return !entry.is_folder && is_named(entry.name);
+           });
+  };
+  const auto is_native = [](std::string_view name) {
+    return name == manifest_name || name == distributed_index_name ||
+           name.starts_with("pytorch_model") || (is_weights_name(name) && is_safetensors(name));
+  };
+  if (has(is_native)) return nullptr;
+  const Format* format = find_folder_format(folder, listing, wanted);
+  // Beside weights, a table is a log or a list of labels.
+  const bool is_aside =
+      format == &text_format && (has(is_weights_name) || has(is_foreign_weights_name));
+  return is_aside ? nullptr : format;
 }
 
 std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {

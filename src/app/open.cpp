@@ -21,13 +21,15 @@ namespace fs = std::filesystem;
 
 constexpr int attempts_beside_a_save = 5;
 
-using OpenSet = Model (*)(const SourcePtr& index, const Folder& folder, const OpenOptions& options);
+using OpenSet = Model (*)(const SourcePtr& index, const FolderPtr& folder,
+                          const OpenOptions& options);
 
 /// Null for a file that holds its tensors itself. A damaged index is best explained as an index.
 OpenSet set_opener(const fs::path& path, const Source& file) {
   const std::string name = path.filename();
   if (name == manifest_name) return open_pieces;
   if (name == distributed_index_name) return open_distributed;
+  if (name.ends_with(".weights.json")) return nullptr;
   return is_index_name(name) || looks_like_json(file) ? open_shards : nullptr;
 }
 
@@ -35,7 +37,7 @@ OpenSet set_opener(const fs::path& path, const Source& file) {
 std::optional<Model> open_indexed(OpenSet open_set, const std::shared_ptr<FileSource>& index,
                                   const fs::path& path, const OpenOptions& options) {
   try {
-    Model model = open_set(index, *local_folder(path.parent_path(), options.read_ahead), options);
+    Model model = open_set(index, local_folder(path.parent_path(), options.read_ahead), options);
     if (index->is_still_at(path)) return model;
   } catch (const Error&) {
     if (index->is_still_at(path)) throw;
@@ -54,9 +56,26 @@ std::shared_ptr<FileSource> open_listed(const fs::path& file, bool read_ahead) {
   }
 }
 
+/// Empty unless the folder as a whole is a model.
+std::optional<Model> open_as_folder(const fs::path& path, const OpenOptions& options) {
+  const auto folder = local_folder(path, options.read_ahead);
+  const Listing listing = folder->list();
+  const Format* format = format_of_folder(*folder, listing, options.format);
+  if (format == nullptr) return std::nullopt;
+  return open_folder(*format, folder, listing, options);
+}
+
 Model open_stored(const fs::path& path, const OpenOptions& options) {
   check_path(path);
   std::error_code ignored;
+  // TensorFlow names a checkpoint by the start of its files' names.
+  if (const fs::path index = path.native() + ".index";
+      !fs::exists(path, ignored) && fs::is_regular_file(index, ignored))
+    return open_stored(index, options);
+  if (fs::is_directory(path, ignored)) {
+    if (auto model = with_file(path.native(), [&] { return open_as_folder(path, options); }))
+      return std::move(*model);
+  }
   for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
     const bool is_folder = fs::is_directory(path, ignored);
     if (const auto names = is_folder ? placed_pieces_in(path) : std::vector<std::string>();
@@ -71,7 +90,7 @@ Model open_stored(const fs::path& path, const OpenOptions& options) {
     if (!file) continue;
     const OpenSet open_set = set_opener(chosen, *file);
     if (open_set == nullptr)
-      return open_one(file, local_folder(chosen.parent_path(), options.read_ahead).get(), options);
+      return open_one(file, local_folder(chosen.parent_path(), options.read_ahead), options);
     if (auto model = with_file(chosen.native(),
                                [&] { return open_indexed(open_set, file, chosen, options); })) {
       return std::move(*model);

@@ -58,8 +58,7 @@ Model open_joined(const std::vector<std::string>& names, const Folder& folder,
 
 /// Throws if a tensor cannot be read, unless the options allow it.
 Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
-  Model model{std::move(found.checkpoint()), std::string(format)};
-  for (const SourcePtr& file : found.files()) model.files.push_back({file->name(), file->size()});
+  Model model{std::move(found.checkpoint()), std::string(format), found.files()};
   for (const Skipped& entry : model.checkpoint.skipped) {
     if (!entry.is_tensor || options.skip_unsupported) continue;
     throw make_error(ErrorCode::unsupported, "{}, or open the rest with --skip-unsupported",
@@ -72,29 +71,50 @@ Model model_of(Collector& found, std::string_view format, const OpenOptions& opt
   return model;
 }
 
+/// Readers of containers know nothing of formats, so their errors get its name here.
+template <class Import>
+void as_format(const Format& format, const Import& import) {
+  try {
+    import();
+  } catch (const Error& error) {
+    const bool names_itself = format.name == "safetensors" || format.has_pickles;
+    if (names_itself || error.code() != ErrorCode::corrupt) throw;
+    Error named(error.code(), fmt::format("not valid as {}: {}", format.name, error.cause()));
+    if (error.tensor()) named.in_tensor(*error.tensor());
+    throw std::move(named.in_file(error.file()));
+  }
+}
+
 }  // namespace
 
-Model open_one(const SourcePtr& source, const Folder* folder, const OpenOptions& options) {
+Model open_folder(const Format& format, const FolderPtr& folder, const Listing& listing,
+                  const OpenOptions& options) {
+  Collector found(nullptr, folder, options);
+  as_format(format, [&] { format.import_folder(listing, found); });
+  return model_of(found, format.name, options);
+}
+
+Model open_one(const SourcePtr& source, const FolderPtr& folder, const OpenOptions& options) {
   return with_file(source->name(), [&] {
     const Format& format = find_format(source, options.format);
-    Collector found(source, folder, options.max_bytes);
-    format.import(source, found);
+    Collector found(source, folder, options);
+    as_format(format, [&] { format.import(source, found); });
     return model_of(found, format.name, options);
   });
 }
 
-Model open_shards(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
+Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options) {
   const ShardIndex listed = read_shard_index(*index);
   const std::vector<std::string> names = listed.shards();
   if (names.empty())
     fail(ErrorCode::corrupt, "the index lists no tensors. Download or save it again");
-  return open_joined(names, folder, options,
+  return open_joined(names, *folder, options,
                      [&](const auto& parts) { return join_shards(listed, parts); });
 }
 
-Model open_pieces(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
+Model open_pieces(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options) {
   const Manifest manifest = read_manifest(*index);
-  return open_joined(manifest.files, folder, options,
+  return open_joined(manifest.files, *folder, options,
                      [&](const auto& parts) { return join_pieces(manifest, parts); });
 }
 
@@ -103,8 +123,9 @@ Model open_placed_pieces(const std::vector<std::string>& names, const Folder& fo
   return open_joined(names, folder, options, join_placed_pieces);
 }
 
-Model open_distributed(const SourcePtr& index, const Folder& folder, const OpenOptions& options) {
-  Collector found(index, &folder, options.max_bytes);
+Model open_distributed(const SourcePtr& index, const FolderPtr& folder,
+                       const OpenOptions& options) {
+  Collector found(index, folder, options);
   import_distributed(index, found);
   return model_of(found, "torch", options);
 }

@@ -43,7 +43,8 @@ class Scanner {
       // `torch.load` tries tar first, whatever else the file is.
       if (is_tar(start)) import_torch(source_, found_);
     });
-    if (!report_.error.empty() && report_.format == "safetensors") report_.format.clear();
+    if ((!report_.error.empty() && report_.format == "safetensors") || report_.format == "text")
+      report_.format.clear();
     for (const auto& [name, use] : found_.imports()) {
       report_.imports.push_back({name, use.called, is_harmless(name, use), use.where});
     }

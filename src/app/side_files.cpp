@@ -20,9 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_other_weights(std::string_view name) {
-  constexpr auto endings = std::to_array<std::string_view>(
-      {".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite", ".pb", ".mlmodel", ".distcp"});
-  return is_weights_name(name) ||
+  constexpr auto endings = std::to_array<std::string_view>({".onnx_data", ".ot", ".distcp"});
+  return is_weights_name(name) || is_foreign_weights_name(name) ||
          std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
 }
 

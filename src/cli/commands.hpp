@@ -63,6 +63,11 @@ struct DiffArguments {
 };
 int diff(const DiffArguments& arguments);
 
+struct FormatsArguments {
+  bool json = false;
+};
+int formats(const FormatsArguments& arguments);
+
 struct MetadataArguments {
   std::string file;
   OpenOptions input;

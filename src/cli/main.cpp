@@ -82,6 +82,8 @@ class Program {
     add_scan();
     add_diff();
     add_metadata();
+    add_command("formats", "List the formats that can be read", "--json", formats, formats_)
+        .add_flag("--json", formats_.json, "Print as JSON");
   }
 
   int run(int argc, char** argv) {
@@ -259,6 +261,7 @@ class Program {
   ScanArguments scan_;
   DiffArguments diff_;
   MetadataArguments metadata_;
+  FormatsArguments formats_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "io/lazy_file.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -11,28 +12,39 @@ namespace {
 // As much as a safetensors header can hold, counting what each entry takes besides its name.
 constexpr std::uint64_t max_name_bytes = 100'000'000;
 constexpr std::uint64_t bytes_beside_a_name = 50;
+constexpr std::size_t max_open_files = 100;
 
 }  // namespace
 
-Collector::Collector(SourcePtr source, const Folder* folder, std::optional<std::uint64_t> max_bytes)
-    : folder_(folder),
-      files_{std::move(source)},
-      stored_bytes_(files_.front()->size()),
-      max_bytes_(max_bytes) {}
+Collector::Collector(const SourcePtr& source, FolderPtr folder, OpenOptions options)
+    : folder_(std::move(folder)), options_(std::move(options)) {
+  if (!source) return;
+  first_name_ = source->name();
+  files_.push_back({first_name_, source->size()});
+  stored_bytes_ = source->size();
+}
+
+const Folder& Collector::folder() const {
+  if (!folder_) fail(ErrorCode::not_found, "it needs the files beside it. Open it by its path");
+  return *folder_;
+}
 
 SourcePtr Collector::open_beside(const std::string& name) {
   if (const auto found = opened_.find(name); found != opened_.end()) return found->second;
-  if (folder_ == nullptr)
+  if (!folder_)
     fail(ErrorCode::not_found, "it needs the file {} beside it. Open it by its path", quote(name));
   SourcePtr file = folder_->open_if_there(name);
   if (!file)
     fail(ErrorCode::not_found, "its file {} is missing. Download or copy it into the same folder",
          quote(name));
   // The first file may be named again, in its place among the others.
-  if (std::erase_if(files_, [&](const SourcePtr& each) { return each->name() == file->name(); }) ==
-      0)
+  if (file->name() == first_name_) {
+    std::erase_if(files_, [&](const ModelFile& each) { return each.name == first_name_; });
+  } else {
     stored_bytes_ += file->size();
-  files_.push_back(file);
+  }
+  files_.push_back({file->name(), file->size()});
+  if (opened_.size() >= max_open_files) file = lazy_file(folder_, name, file->size());
   return opened_[name] = std::move(file);
 }
 
@@ -60,8 +72,8 @@ const NamedTensor* Collector::add(const std::string& path, const std::function<T
   try {
     Tensor tensor = make();
     // Tied weights and compression make tensors outweigh their files, but not by this much.
-    const std::uint64_t limit =
-        max_bytes_.value_or(64 * std::min(stored_bytes_, std::uint64_t{1} << 56) + 1024 * mib);
+    const std::uint64_t limit = options_.max_bytes.value_or(
+        64 * std::min(stored_bytes_, std::uint64_t{1} << 56) + 1024 * mib);
     if (tensor.bytes() > limit - bytes_) {
       fail(ErrorCode::limit_exceeded,
            "its {} bring the tensors past {}, far more than the file's size. If you trust the "
@@ -77,6 +89,15 @@ const NamedTensor* Collector::add(const std::string& path, const std::function<T
     checkpoint_.skipped.push_back({name, error.cause(), true});
     return nullptr;
   }
+}
+
+void Collector::add_quantized(std::string scheme, std::vector<std::string> parts, TensorType type,
+                              std::function<Tensor(DType)> decode) {
+  std::uint64_t bytes = 0;
+  for (const std::string& part : parts) bytes += checkpoint_.tensors.at(part).bytes();
+  std::string name = parts.front();
+  checkpoint_.quantized.push_back({std::move(name), std::move(scheme), std::move(type),
+                                   std::move(decode), std::move(parts), bytes});
 }
 
 void Collector::refuse(const std::string& path, std::string reason) {

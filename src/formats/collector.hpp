@@ -9,26 +9,36 @@
 #include "containers/pickle/graph.hpp"
 #include "io/folder.hpp"
 #include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/open_options.hpp"
+#include "transform/decoded_tensor.hpp"
 
 namespace tensorkeep {
 
 using SourcePtr = std::shared_ptr<const Source>;
+using FolderPtr = std::shared_ptr<const Folder>;
 
 /// Gathers what an importer finds, under names that are unique and valid in a safetensors file.
 class Collector {
  public:
-  /// With no `max_bytes`, the limit follows the size of the files. `folder` may be null.
-  Collector(SourcePtr source, const Folder* folder, std::optional<std::uint64_t> max_bytes);
+  /// `source` is null for a model that is a whole folder, and `folder` for a file by itself.
+  Collector(const SourcePtr& source, FolderPtr folder, OpenOptions options);
   /// With no limit, and no other files.
   Collector() = default;
 
+  const OpenOptions& options() const { return options_; }
+  /// Throws if there is none.
+  const Folder& folder() const;
   /// Another file of the same model. Throws if it is missing, or its name leaves the folder.
   SourcePtr open_beside(const std::string& name);
-  const std::vector<SourcePtr>& files() const { return files_; }
+  const std::vector<ModelFile>& files() const { return files_; }
+  const std::shared_ptr<DecodeCache>& cache() const { return cache_; }
 
   /// If `make` throws `unsupported`, the tensor is listed as a weight that cannot be read.
   /// The result is then null, and is otherwise valid until the next call.
   const NamedTensor* add(const std::string& path, const std::function<Tensor()>& make);
+  /// Says that `parts`, which were added and start with the codes, are one weight of floats.
+  void add_quantized(std::string scheme, std::vector<std::string> parts, TensorType type,
+                     std::function<Tensor(DType)> decode);
   /// Lists a weight that cannot be read.
   void refuse(const std::string& path, std::string reason);
   void add_metadata(std::string_view key, std::string_view value);
@@ -42,11 +52,13 @@ class Collector {
   std::string unique_name(const std::string& path);
   void count_name(const std::string& name);
 
-  const Folder* folder_ = nullptr;
-  std::vector<SourcePtr> files_;
+  FolderPtr folder_;
+  OpenOptions options_{.max_bytes = std::numeric_limits<std::uint64_t>::max()};
+  std::shared_ptr<DecodeCache> cache_ = make_decode_cache();
+  std::string first_name_;
+  std::vector<ModelFile> files_;
   std::map<std::string, SourcePtr> opened_;
   std::uint64_t stored_bytes_ = 0;
-  std::optional<std::uint64_t> max_bytes_ = std::numeric_limits<std::uint64_t>::max();
   std::uint64_t bytes_ = 0;
   std::uint64_t name_bytes_ = 0;
   std::map<std::string, std::uint64_t> name_uses_{{"__metadata__", 1}};

@@ -1,11 +1,14 @@
 #include "io/folder.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/file_source.hpp"
+#include "io/output_folder.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -16,7 +19,24 @@ class LocalFolder final : public Folder {
  public:
   LocalFolder(fs::path path, bool read_ahead) : path_(std::move(path)), read_ahead_(read_ahead) {}
 
+  std::string path_of(std::string_view name) const override { return path_ / name; }
+
  private:
+  Listing list_checked(std::string_view inner) const override {
+    const fs::path folder = path_ / (inner.empty() ? "." : inner);
+    Listing listing;
+    std::error_code ignored;
+    if (!fs::is_directory(folder, ignored)) return listing;
+    for (std::string& name : list_folder(folder)) {
+      // A broken link is listed, so that opening it says what is missing.
+      struct stat info{};
+      ::stat((folder / name).c_str(), &info);
+      listing.push_back(
+          {std::move(name), static_cast<std::uint64_t>(info.st_size), S_ISDIR(info.st_mode)});
+    }
+    return listing;
+  }
+
   std::shared_ptr<const Source> open_checked(std::string_view name) const override {
     return std::make_shared<FileSource>(path_ / name, read_ahead_);
   }
@@ -25,9 +45,7 @@ class LocalFolder final : public Folder {
   bool read_ahead_;
 };
 
-}  // namespace
-
-std::shared_ptr<const Source> Folder::open(std::string_view name) const {
+void check_name(std::string_view name) {
   const fs::path path(name);
   if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
       std::count(path.begin(), path.end(), "..") > 0) {
@@ -36,7 +54,25 @@ std::shared_ptr<const Source> Folder::open(std::string_view name) const {
          "refer to it by its name",
          quote(name));
   }
+}
+
+}  // namespace
+
+const FolderEntry* find_entry(const Listing& listing, std::string_view name) {
+  const auto found = std::ranges::lower_bound(listing, name, {}, &FolderEntry::name);
+  return found != listing.end() && found->name == name ? &*found : nullptr;
+}
+
+std::string file_name_of(const Source& source) { return fs::path(source.name()).filename(); }
+
+std::shared_ptr<const Source> Folder::open(std::string_view name) const {
+  check_name(name);
   return open_checked(name);
+}
+
+Listing Folder::list(std::string_view inner) const {
+  if (!inner.empty()) check_name(inner);
+  return list_checked(inner);
 }
 
 std::shared_ptr<const Source> Folder::open_if_there(std::string_view name) const {

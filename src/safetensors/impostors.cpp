@@ -13,7 +13,6 @@ using namespace std::string_view_literals;
 struct Signature {
   std::string_view magic;
   std::string_view kind;
-  bool can_convert = true;
 };
 
 constexpr auto weight_formats = std::to_array<Signature>({
@@ -24,7 +23,7 @@ constexpr auto weight_formats = std::to_array<Signature>({
     {"\x80\x05", "a Python pickle"},
     {"GGUF", "a GGUF file"},
     {"\x93NUMPY", "a NumPy .npy file"},
-    {"\x89HDF", "an HDF5 file", false},
+    {"\x89HDF", "an HDF5 file"},
 });
 
 }  // namespace
@@ -37,12 +36,11 @@ std::optional<std::string> describe_impostor(std::string_view start) {
     return "it starts with zeros, as an unfinished download or save does. Download or save it "
            "again";
   }
-  for (const auto& [magic, kind, can_convert] : weight_formats) {
+  for (const auto& [magic, kind] : weight_formats) {
     if (start.starts_with(magic)) {
-      return "this is " + std::string(kind) + ", not safetensors. " +
-             (can_convert
-                  ? "Convert it with `tensorkeep convert`, or read it with `tensorkeep.open`"
-                  : "Get the model's safetensors file");
+      return "this is " + std::string(kind) +
+             ", not safetensors. Convert it with `tensorkeep convert`, or read it with "
+             "`tensorkeep.open`";
     }
   }
   if (start.starts_with("\x1F\x8B")) return "this is a gzip archive. Decompress it first";

@@ -2,38 +2,12 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
-#include "base/memory.hpp"
-#include "base/runs.hpp"
 #include "base/text.hpp"
-#include "kernels/strided_copy.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transform/overlap.hpp"
 
 namespace tensorkeep {
 namespace {
-
-constexpr std::uint64_t strip_bytes = mib;
-
-std::optional<Box> overlap(const Box& box, const Piece& piece) {
-  Box common = box;
-  for (std::size_t d = 0; d < box.size.size(); ++d) {
-    common.start[d] = std::max(box.start[d], piece.start[d]);
-    const std::uint64_t end =
-        std::min(box.start[d] + box.size[d], piece.start[d] + piece.tensor.shape()[d]);
-    if (end <= common.start[d]) return std::nullopt;
-    common.size[d] = end - common.start[d];
-  }
-  return common;
-}
-
-/// Whether a box of `size` is one run of a row-major `shape`.
-bool is_one_run(const Shape& size, const Shape& shape) {
-  std::size_t d = 0;
-  while (d < size.size() && size[d] == 1) ++d;
-  for (++d; d < size.size(); ++d) {
-    if (size[d] != shape[d]) return false;
-  }
-  return true;
-}
 
 class AssembledTensor final : public Tensor::Impl {
  public:
@@ -41,40 +15,11 @@ class AssembledTensor final : public Tensor::Impl {
       : Impl(std::move(type)), pieces_(std::move(pieces)) {}
 
   void read(const Box& box, std::span<std::byte> out) const override {
-    for (const Piece& piece : pieces_) {
-      if (const auto common = overlap(box, piece)) read_part(piece, *common, box, out);
-    }
+    for (const Piece& piece : pieces_) read_overlap(piece, box, out);
   }
   unsigned depth() const override { return pieces_.front().tensor.depth(); }
 
  private:
-  void read_part(const Piece& piece, const Box& common, const Box& box,
-                 std::span<std::byte> out) const {
-    const std::uint64_t element = dtype_bits(type().dtype) / 8;
-    const std::vector<std::int64_t> strides = dense_strides(box.size, element);
-    const auto read_strip = [&](Box strip) {
-      std::byte* first = out.data();
-      for (std::size_t d = 0; d < strides.size(); ++d) {
-        first += (common.start[d] + strip.start[d] - box.start[d]) *
-                 static_cast<std::uint64_t>(strides[d]);
-        strip.start[d] += common.start[d] - piece.start[d];
-      }
-      const std::uint64_t size = element_count(strip.size) * element;
-      if (is_one_run(strip.size, box.size)) return piece.tensor.read(strip, {first, size});
-      const Scratch scratch(strip_bytes);
-      piece.tensor.read(strip, scratch.span().first(size));
-      // A gather from `out`, reversed.
-      CopyPlan plan = plan_gather(strip.size, strides, element);
-      for (CopyAxis& axis : plan.axes) std::swap(axis.in_stride, axis.out_stride);
-      strided_copy(scratch.data(), first, plan.axes, plan.block);
-    };
-    if (is_one_run(common.size, box.size)) return read_strip(Box::whole(common.size));
-    const std::uint64_t count = element_count(common.size);
-    for (std::uint64_t done = 0; done < count; done += strip_bytes / element) {
-      for_each_box(common.size, done, std::min(strip_bytes / element, count - done), read_strip);
-    }
-  }
-
   std::vector<Piece> pieces_;
 };
 

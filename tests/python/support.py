@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
+FORMAT_FIXTURES = Path(__file__).parents[1] / "fixtures" / "formats"
 CLI = Path(sysconfig.get_path("scripts")) / "tensorkeep"
 MIB, GIB = 1 << 20, 1 << 30
 

@@ -58,3 +58,23 @@ def test_a_real_file_of_another_format_converts(name, path):
     # A bare tensor has no name. Every other hint at one is kept to.
     expected = [[key or "tensor", *rest] for key, *rest in EXPECTED[name]["tensors"]]
     assert [row for row in expected if row not in found] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in EXPECTED
+        if not name.startswith(("safetensors/", "torch/", "numpy/", "gguf/", "ggml/"))
+    ],
+)
+def test_a_real_file_of_another_framework_converts(name, path):
+    done = run_cli("convert", CORPUS / name, path)
+    assert done.returncode == 0, done.stderr
+    assert tensorkeep.open(CORPUS / name).format == name.split("/")[0]
+    start = 0 if EXPECTED[name]["names"] == "exact" else 1
+    found = [
+        [key, each["dtype"], each["shape"], hashlib.sha256(each["data"]).hexdigest()[:16]][start:]
+        for key, each in safetensors.deserialize(path.read_bytes())
+    ]
+    assert [row for row in EXPECTED[name]["tensors"] if row[start:] not in found] == []

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tensorkeep {
+
+struct OpenOptions {
+  /// One of `format_names`. If empty, the content decides.
+  std::string format;
+  /// Lists tensors that cannot be read, such as sparse ones, in `skipped` instead of throwing.
+  bool skip_unsupported = false;
+  /// The most that the tensors of one file may add up to, which views and compression can make
+  /// more than the file. By default, 64 times the file's size and 1 GiB more.
+  std::optional<std::uint64_t> max_bytes;
+  /// Turn it off to read only parts of a file.
+  bool read_ahead = true;
+  /// Gives float weights in the place of quantized ones and their scales.
+  bool dequantize = false;
+};
+
+struct ModelFile {
+  std::string name;
+  std::uint64_t bytes = 0;
+};
+
+}  // namespace tensorkeep

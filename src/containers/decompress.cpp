@@ -1,0 +1,69 @@
+#include "containers/decompress.hpp"
+
+#include <libdeflate.h>
+#include <snappy-c.h>
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+
+namespace tensorkeep {
+namespace {
+
+[[noreturn]] void fail_damaged() {
+  fail(ErrorCode::corrupt, "its compressed data is damaged. Download or copy it again");
+}
+
+/// The size of the item; empty if `out` is too small for it.
+std::optional<std::size_t> try_into(Codec codec, std::span<const std::byte> in,
+                                    std::span<std::byte> out) {
+  std::size_t size = out.size();
+  if (codec == Codec::zstd) {
+    size = ZSTD_decompress(out.data(), out.size(), in.data(), in.size());
+    if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall) return std::nullopt;
+    if (ZSTD_isError(size) != 0) fail_damaged();
+  } else if (codec == Codec::snappy) {
+    const snappy_status status = snappy_uncompress(as_text(in).data(), in.size(),
+                                                   reinterpret_cast<char*>(out.data()), &size);
+    if (status == SNAPPY_BUFFER_TOO_SMALL) return std::nullopt;
+    if (status != SNAPPY_OK) fail_damaged();
+  } else {
+    const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> state(
+        libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+    if (!state) throw std::bad_alloc();
+    const auto run = codec == Codec::zlib ? libdeflate_zlib_decompress : libdeflate_gzip_decompress;
+    const auto status = run(state.get(), in.data(), in.size(), out.data(), out.size(), &size);
+    if (status == LIBDEFLATE_INSUFFICIENT_SPACE) return std::nullopt;
+    if (status != LIBDEFLATE_SUCCESS) fail_damaged();
+  }
+  return size;
+}
+
+}  // namespace
+
+void decompress(Codec codec, std::span<const std::byte> in, std::span<std::byte> out) {
+  if (try_into(codec, in, out) == out.size()) return;
+  fail(ErrorCode::corrupt,
+       "its compressed data does not hold the {} bytes that it should. Download or copy it again",
+       with_commas(out.size()));
+}
+
+std::string decompress(Codec codec, std::span<const std::byte> in, std::uint64_t limit) {
+  for (std::uint64_t room = 4 * in.size() + 4 * kib;; room *= 4) {
+    std::string out(std::min(room, limit), '\0');
+    if (const auto size = try_into(codec, in, std::as_writable_bytes(std::span(out)))) {
+      out.resize(*size);
+      return out;
+    }
+    if (room >= limit)
+      fail(ErrorCode::limit_exceeded, "a compressed part of it holds more than the limit of {}",
+           format_bytes(limit));
+  }
+}
+
+}  // namespace tensorkeep

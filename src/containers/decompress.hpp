@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+// Whole items, in memory. Each function throws `corrupt` for damage or a failed checksum.
+namespace tensorkeep {
+
+enum class Codec : std::uint8_t { zlib, gzip, zstd, snappy };
+
+/// The item must fill `out` exactly.
+void decompress(Codec codec, std::span<const std::byte> in, std::span<std::byte> out);
+/// For an item of unknown size. Throws `limit_exceeded` past `limit`.
+std::string decompress(Codec codec, std::span<const std::byte> in, std::uint64_t limit);
+
+}  // namespace tensorkeep

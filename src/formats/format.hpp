@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "formats/collector.hpp"
+
+namespace tensorkeep {
+
+/// A file that may be of any format.
+struct Probe {
+  SourcePtr source;
+  /// Its first 512 bytes.
+  std::string start;
+  /// Its own name, in lower case. Empty for memory.
+  std::string name;
+};
+
+/// A row of the table in app/formats.cpp. An importer describes tensors and reads no values.
+struct Format {
+  std::string_view name;
+  std::string_view summary;
+  /// The usual ends of its files' names, with spaces between. If no format knows a file by its
+  /// content, they choose the importer that says what is wrong with it.
+  std::string_view endings;
+  /// Must be quick. To throw `corrupt` is to say no.
+  bool (*probe)(const Probe& file);
+  void (*import)(const SourcePtr& source, Collector& out);
+  /// For a format whose models can be whole folders. The listing is of the collector's folder.
+  bool (*probe_folder)(const Folder& folder, const Listing& listing) = nullptr;
+  void (*import_folder)(const Listing& listing, Collector& out) = nullptr;
+  bool has_pickles = false;
+};
+
+/// Each is defined in the folder of its name.
+extern const Format caffe_format, coreml_format, executorch_format, flax_format, keras_format,
+    matlab_format, onnx_format, orbax_format, tensorflow_format, text_format, tflite_format;
+
+}  // namespace tensorkeep

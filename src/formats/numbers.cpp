@@ -1,0 +1,121 @@
+#include "formats/numbers.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "containers/cursor.hpp"
+#include "kernels/codes.hpp"
+#include "tensor/run_tensor.hpp"
+#include "tensorkeep/transform.hpp"
+
+namespace tensorkeep {
+namespace {
+
+using Field = Message::Field;
+using Wire = Message::Wire;
+
+[[noreturn]] void fail_list(const Field& field) {
+  fail(ErrorCode::corrupt, "the list of numbers at offset {} is damaged. Download or save it again",
+       with_commas(field.range.offset));
+}
+
+/// Each varint has one byte without the high bit.
+std::uint64_t count_varints(const Source& source, Range range) {
+  std::uint64_t count = 0;
+  source.scan(range, [&](std::span<const std::byte> piece) {
+    for (const std::byte each : piece) count += each < std::byte{0x80} ? 1 : 0;
+  });
+  return count;
+}
+
+class WidenedTensor final : public RunTensor {
+ public:
+  WidenedTensor(TensorType type, Tensor stream, unsigned bits)
+      : RunTensor(std::move(type)), stream_(std::move(stream)), bits_(bits) {}
+
+  void read_run(std::uint64_t first, std::uint64_t count, std::span<std::byte> out) const override {
+    const std::uint64_t start = first * bits_ / 8;
+    std::vector<std::uint8_t> packed(divide_up((first + count) * bits_, 8) - start);
+    stream_.read_bytes(start, std::as_writable_bytes(std::span(packed)));
+    const std::span codes(reinterpret_cast<std::uint8_t*>(out.data()), out.size());
+    unpack_stream(packed.data(), first * bits_ % 8, bits_, codes);
+    const unsigned sign = type().dtype == DType::i8 ? 1U << (bits_ - 1) : 0;
+    for (std::uint8_t& code : codes) code = static_cast<std::uint8_t>((code ^ sign) - sign);
+  }
+  unsigned depth() const override { return stream_.depth(); }
+
+ private:
+  Tensor stream_;
+  unsigned bits_;
+};
+
+void expect_bytes(const Tensor& values, std::uint64_t bytes, const Shape& shape) {
+  if (values.bytes() == bytes) return;
+  fail(ErrorCode::corrupt,
+       "it has {} bytes of values, and its shape {} needs {}. Download or save it again",
+       with_commas(values.bytes()), format_shape(shape), with_commas(bytes));
+}
+
+}  // namespace
+
+Tensor fixed_numbers(const Message& message, std::uint32_t number, DType dtype) {
+  const std::uint64_t width = dtype_bits(dtype) / 8;
+  std::vector<Piece> pieces;
+  std::uint64_t total = 0;
+  for (const Field& field : message.fields()) {
+    if (field.number != number) continue;
+    const bool is_packed = field.wire == Wire::bytes;
+    if (is_packed ? field.range.size % width != 0
+                  : field.wire != (width == 4 ? Wire::fixed32 : Wire::fixed64))
+      fail_list(field);
+    const std::uint64_t count = is_packed ? field.range.size / width : field.count;
+    const std::uint64_t stride = count > 1 ? (field.range.size - width) / (count - 1) : width;
+    if (count > 1 && (field.range.size - width) % (count - 1) != 0) fail_list(field);
+    pieces.push_back({{std::exchange(total, total + count)},
+                      strided_tensor({dtype, {count}}, {message.source(),
+                                                        field.range.offset,
+                                                        {static_cast<std::int64_t>(stride)}})});
+  }
+  return assemble({dtype, {total}}, std::move(pieces));
+}
+
+Tensor varint_numbers(const Message& message, std::uint32_t number, DType dtype,
+                      std::shared_ptr<DecodeCache> cache) {
+  std::vector<Field> fields;
+  std::uint64_t total = 0;
+  for (Field field : message.fields()) {
+    if (field.number != number) continue;
+    if (field.wire != Wire::bytes && field.wire != Wire::varint) fail_list(field);
+    if (field.wire == Wire::bytes) field.count = count_varints(*message.source(), field.range);
+    total += fields.emplace_back(field).count;
+  }
+  const auto fill = [fields = std::move(fields), source = message.source(),
+                     width = dtype_bits(dtype) / 8](std::span<std::byte> out) {
+    std::byte* next = out.data();
+    for (const Field& field : fields) {
+      Cursor cursor(source, field.range.offset);
+      for (std::uint64_t at = 0; at < field.count; ++at, next += width) {
+        if (at > 0 && field.wire == Wire::varint) cursor.varint();  // its tag
+        const std::uint64_t value = cursor.varint();
+        std::memcpy(next, &value, width);
+      }
+      if (cursor.position() != field.range.exclusive_end()) fail_list(field);
+    }
+  };
+  return filled_tensor({dtype, {total}}, std::move(cache), fill);
+}
+
+Tensor shaped(const Tensor& values, TensorType type) {
+  expect_bytes(values, type.bytes(), type.shape);
+  return reinterpret(values, std::move(type));
+}
+
+Tensor widened_integers(const Tensor& stream, unsigned bits, TensorType type) {
+  expect_bytes(stream, divide_up(checked_mul<std::uint64_t>(type.elements(), bits), 8), type.shape);
+  return Tensor(std::make_shared<WidenedTensor>(std::move(type), stream, bits));
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,69 @@
+"""Files that each format's own library wrote. The scripts in tests/fixtures make them."""
+
+import hashlib
+import json
+import random
+import shutil
+
+import pytest
+import safetensors
+
+import tensorkeep
+from support import FORMAT_FIXTURES, flat_bytes, run_cli
+
+EXPECTED = {
+    f"{listing.parent.name}/{key}": rows
+    for listing in sorted(FORMAT_FIXTURES.glob("*/expected.json"))
+    for key, rows in json.loads(listing.read_text()).items()
+}
+MODELS = sorted({key.split()[0] for key in EXPECTED})
+
+
+@pytest.mark.parametrize("key", EXPECTED)
+def test_a_conversion_gives_the_librarys_values(key, path):
+    name, *options = key.split()
+    done = run_cli("convert", FORMAT_FIXTURES / name, path, *options)
+    assert done.returncode == 0, done.stderr
+    found = {
+        name: f"{each['dtype']} {each['shape']} {hashlib.sha256(each['data']).hexdigest()[:16]}"
+        for name, each in safetensors.deserialize(path.read_bytes())
+    }
+    assert found == EXPECTED[key]
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name in EXPECTED])
+def test_the_format_is_known_and_a_slice_is_that_part_of_the_whole(name):
+    model = tensorkeep.open(FORMAT_FIXTURES / name)
+    assert model.format == name.split("/")[0]
+    for lazy in model.values():
+        key = tuple(slice(size // 3, None) for size in lazy.shape)
+        assert flat_bytes(lazy[key]).tobytes() == flat_bytes(lazy.load()[key]).tobytes()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_damage_gives_an_error_that_names_the_file_or_else_tensors(name, tmp_path):
+    format, _, inner = name.partition("/")
+    top = inner.split("/")[0]
+    source = FORMAT_FIXTURES / format / top
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / top)
+    files = sorted(each for each in tmp_path.rglob("*") if each.is_file() and each.stat().st_size)
+    chance, messages = random.Random(0), []
+    for turn in range(30):
+        file = chance.choice(files)
+        whole = file.read_bytes()
+        at = chance.randrange(len(whole))
+        changed = bytes([whole[at] ^ 1 << chance.randrange(8)])
+        file.write_bytes(whole[:at] + (changed + whole[at + 1 :] if turn % 3 else b""))
+        try:
+            tensorkeep.open(tmp_path / inner, skip_unsupported=True, dequantize=True).load()
+        except (tensorkeep.SafetensorError, OSError) as error:
+            messages.append(str(error))
+        file.write_bytes(whole)
+    assert [each for each in messages if str(tmp_path) not in each] == []
+
+
+def test_formats_lists_each_with_its_endings():
+    listed = {each["name"]: each for each in json.loads(run_cli("formats", "--json").stdout)}
+    assert set(listed) > {name.split("/")[0] for name in MODELS}
+    assert ".onnx" in listed["onnx"]["endings"]
+    assert [line.split()[0] for line in run_cli("formats").stdout.splitlines()] == list(listed)
