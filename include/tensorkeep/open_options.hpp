@@ -6,6 +6,19 @@
 
 namespace tensorkeep {
 
+/// How a table in text is laid out. What is not given is taken from the text, and is an error
+/// where the text leaves it open.
+struct TextOptions {
+  /// A space stands for any run of spaces and tabs.
+  std::optional<char> separator;
+  /// A point or a comma.
+  std::optional<char> decimal;
+  /// Whether the first row names the columns.
+  std::optional<bool> header;
+  /// Whether the first column names the rows.
+  std::optional<bool> index;
+};
+
 struct OpenOptions {
   /// One of `format_names`. If empty, the content decides.
   std::string format;
@@ -18,6 +31,7 @@ struct OpenOptions {
   bool read_ahead = true;
   /// Gives float weights in the place of quantized ones and their scales.
   bool dequantize = false;
+  TextOptions text = {};
 };
 
 struct ModelFile {
