@@ -34,7 +34,7 @@ using DeviceAddress = unsigned long long;  // as CUDA declares it
 inline constexpr unsigned event_flags = 0x1U | 0x2U;
 
 struct Driver {
-#define TENSORKEEP_MEMBER(member, cuda, hip, ...) int (*(member))(__VA_ARGS__) = nullptr;
+#define TENSORKEEP_MEMBER(member, cuda, hip, ...) int (*member)(__VA_ARGS__) = nullptr;
   TENSORKEEP_DRIVER_FUNCTIONS(TENSORKEEP_MEMBER)
 #undef TENSORKEEP_MEMBER
 };
