@@ -13,7 +13,9 @@ SHELL := bash
 VENV ?= .venv
 PYTHON ?= python3
 BUILD := build/release
-CLANG := 19
+CLANG_FORMAT := clang-format-19
+# Twice as fast as 19, as it does not walk the system's headers.
+CLANG_TIDY := clang-tidy-22
 
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -39,17 +41,17 @@ bench: $(VENV)/.tensorkeep-dev build
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
 
 lint: build-tests lint-tools
-	@clang-format-$(CLANG) --dry-run --Werror $(CXX_FILES)
+	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	ruff format --check --quiet
 	ruff check --quiet
 	mypy
 	$(BIN)/python scripts/check_layers.py
 	@printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) | \
-	  xargs -P "$$(nproc)" -n 1 clang-tidy-$(CLANG) --quiet -p $(BUILD) 2>&1 | \
+	  xargs -P "$$(nproc)" -n 1 $(CLANG_TIDY) --quiet -p $(BUILD) 2>&1 | \
 	  sed '/warnings\? generated/d'
 
 format: $(VENV)/.tensorkeep-dev lint-tools
-	clang-format-$(CLANG) -i $(CXX_FILES)
+	$(CLANG_FORMAT) -i $(CXX_FILES)
 	ruff check --quiet --fix --exit-zero
 	ruff format --quiet
 
@@ -72,7 +74,7 @@ system-packages:
 	  libzstd-dev libsnappy-dev libhdf5-dev
 
 lint-tools:
-	@$(INSTALL_PACKAGES) clang-format-$(CLANG) clang-tidy-$(CLANG)
+	@$(INSTALL_PACKAGES) $(CLANG_FORMAT) $(CLANG_TIDY)
 
 $(VENV)/.tensorkeep-run: requirements/run.txt | system-packages
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
