@@ -118,7 +118,7 @@ std::optional<Tensor> WeightBuilder::take_groups(std::string_view suffix,
                                                  std::uint64_t group_size) {
   if (find(suffix) == nullptr) return std::nullopt;
   const std::size_t own = parts_.size();
-  const Tensor groups = take(suffix, {std::nullopt, PartSplit::Axis()});
+  Tensor groups = take(suffix, {std::nullopt, PartSplit::Axis()});
   adjust([=](std::size_t dimension, std::vector<PartSplit>& parts) {
     if (dimension == 0) return;
     if (follows_blocks(groups, group_size)) {
