@@ -6,6 +6,7 @@ project(tensorkeep VERSION ${version} LANGUAGES CXX)
 
 option(TENSORKEEP_PYTHON "Build the Python module" OFF)
 option(TENSORKEEP_LAUNCHER "In a wheel, keep the CLI in the package and install a launcher" OFF)
+option(TENSORKEEP_HDF5 "Read Keras, MATLAB v7.3 and other HDF5 files; needs libhdf5" ON)
 option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
 option(TENSORKEEP_WERROR "Treat warnings as errors" OFF)
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "hdf5/protocol.hpp"
 #include "tensorkeep/tensor.hpp"
 #include "transform/decoded_tensor.hpp"
 
@@ -34,20 +35,6 @@ struct Link {
   bool is_external = false;
 };
 
-enum class Content : std::uint8_t {
-  /// Also h5py's bool, and other enums as their integers.
-  numbers,
-  /// Two members of one type: h5py's {r, i}, or MATLAB's {real, imag}.
-  complex,
-  /// Bytes that only an attribute explains, as unsigned integers of their size.
-  opaque,
-  references,
-  text,
-  /// A null dataspace, as `h5py.Empty` makes.
-  nothing,
-  other,
-};
-
 /// Where a dataset's bytes lie.
 struct Storage;
 
@@ -61,6 +48,8 @@ struct Dataset {
   Shape shape;
   /// For references, each element's target in row-major order, or `no_object`.
   std::vector<ObjectId> references;
+  /// Of its first bytes in the file, or 0. Datasets are read fastest in this order.
+  std::uint64_t position = 0;
   std::shared_ptr<const Storage> storage;
 };
 
