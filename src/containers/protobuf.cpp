@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::uint64_t largest_copy = 64 * kib;
 constexpr std::size_t max_fields = 4'000'000;
+constexpr std::size_t max_leading_fields = 64;
 constexpr std::uint64_t max_text_bytes = 100'000'000;
 
 [[noreturn]] void fail_at(std::uint64_t offset, std::string_view fault) {
@@ -132,5 +133,29 @@ std::vector<std::uint64_t> Message::integers(std::uint32_t number) const {
 }
 
 Message Message::within(Range range) const { return {source_, range, copy_}; }
+
+std::vector<Message::Field> leading_fields(const std::shared_ptr<const Source>& source) {
+  using Wire = Message::Wire;
+  std::vector<Message::Field> fields;
+  for (Cursor cursor(source); cursor.remaining() > 0 && fields.size() < max_leading_fields;) {
+    const std::uint64_t start = cursor.position();
+    const std::uint64_t tag = cursor.varint();
+    if (tag >> 3U == 0 || tag >> 32U != 0) fail_at(start, "has no valid number");
+    const auto wire = static_cast<Wire>(tag & 7U);
+    std::uint64_t size = 0;
+    if (wire == Wire::varint) {
+      cursor.varint();
+    } else if (wire == Wire::bytes) {
+      size = cursor.varint();
+    } else if (wire == Wire::fixed32 || wire == Wire::fixed64) {
+      size = wire == Wire::fixed32 ? 4 : 8;
+    } else {
+      fail_at(start, "has no valid type");
+    }
+    fields.push_back({static_cast<std::uint32_t>(tag >> 3U), wire, {}, 1, 0});
+    cursor.skip(std::min(size, cursor.remaining()));
+  }
+  return fields;
+}
 
 }  // namespace tensorkeep

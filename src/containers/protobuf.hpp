@@ -70,4 +70,8 @@ class Message {
   std::vector<Field> fields_;
 };
 
+/// For probes: the first 64 fields of a file, or those up to where it is cut off. Only their
+/// numbers and wires are set. Throws `corrupt` at what cannot be a field.
+std::vector<Message::Field> leading_fields(const std::shared_ptr<const Source>& source);
+
 }  // namespace tensorkeep

@@ -21,7 +21,11 @@ Tensor varint_numbers(const Message& message, std::uint32_t number, DType dtype,
 Tensor shaped(const Tensor& values, TensorType type);
 
 /// Integers of fewer than 8 bits, which safetensors lacks, in a byte each. `stream` has them from
-/// the low bits of its first byte on. `type` is I8 or U8.
-Tensor widened_integers(const Tensor& stream, unsigned bits, TensorType type);
+/// the low bits of its first byte on or, in the big order, from the high bits. `type` is I8 or U8.
+Tensor widened_integers(const Tensor& stream, unsigned bits, TensorType type,
+                        std::endian bit_order = std::endian::little);
+
+/// `sizes` as a shape. Throws if one is negative, or there are more than 64.
+Shape checked_shape(Shape sizes);
 
 }  // namespace tensorkeep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "containers/protobuf.hpp"
+#include "formats/collector.hpp"
+
+namespace tensorkeep::onnx {
+
+/// Adds the tensors of one model, wherever their values lie.
+class TensorReader {
+ public:
+  explicit TensorReader(Collector& out) : out_(out) {}
+
+  void add(const std::string& name, const Message& tensor);
+  /// As the dense tensor that it stands for.
+  void add_sparse(const std::string& name, const Message& sparse);
+
+ private:
+  struct CheckedFile {
+    std::string digest;
+    SourcePtr source;
+  };
+
+  Tensor read(const Message& tensor);
+  Tensor external_bytes(const Message& tensor, std::uint64_t needed);
+
+  Collector& out_;
+  std::map<std::string, CheckedFile> checked_files_;
+};
+
+std::string name_of(const Message& tensor);
+std::string name_of_sparse(const Message& sparse);
+
+}  // namespace tensorkeep::onnx
