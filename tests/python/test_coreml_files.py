@@ -36,7 +36,7 @@ def test_labels_and_steps_without_weights_are_skipped_and_metadata_is_kept():
     opened = tensorkeep.open(FIXTURES / "pipeline.mlmodel")
     skipped = list(opened.skipped)
     assert skipped == ["model0.classifier.classLabels", "model7.normalizer"]
-    assert opened.metadata == {"author": "a script", "purpose": "tests"}
+    assert opened.metadata() == {"author": "a script", "purpose": "tests"}
 
 
 @pytest.mark.parametrize("name", ["linear_3.mlmodel", "table_5.mlmodel", "from_ios_18.mlpackage"])

@@ -45,7 +45,11 @@ def error_of(file, *options):
 def test_text_is_skipped_and_metadata_is_kept():
     opened = tensorkeep.open(FIXTURES / "structure.onnx")
     assert sorted(opened.skipped) == ["text", "words"]
-    assert opened.metadata == {"producer_name": "a script", "model_version": "3", "licence": "none"}
+    assert opened.metadata() == {
+        "producer_name": "a script",
+        "model_version": "3",
+        "licence": "none",
+    }
 
 
 def test_floats_of_four_and_six_bits_stay_packed(path):
