@@ -90,7 +90,8 @@ Tensor tensor_of_chunks(const Dataset& dataset, const std::shared_ptr<DecodeCach
 Tensor tensor_of(const Dataset& dataset, const std::shared_ptr<DecodeCache>& cache) {
   const Storage& storage = *dataset.storage;
   if (!storage.refusal.empty())
-    fail(ErrorCode::unsupported, "{}. Copy it into a plain dataset", abbreviate(storage.refusal));
+    fail(ErrorCode::unsupported, "{}. Copy it into a dataset with default settings",
+         abbreviate(storage.refusal));
   if (!has_values(dataset.content) || storage.layout == Layout::refused)
     fail(ErrorCode::unsupported, "each element is {}, for which there is no dtype",
          dataset.description);

@@ -200,11 +200,13 @@ void describe_storage(hid_t dataset, hid_t settings, hid_t type, hid_t space,
     checked(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
     out.numbers(Layout::compact);
     out.text(bytes);
-  } else if (const haddr_t offset = H5Dget_offset(dataset); offset != HADDR_UNDEF) {
-    out.numbers(Layout::contiguous, offset, stored);
-  } else {
-    out.numbers(Layout::unwritten);
+    return;
   }
+  // After a user block, H5Dget_offset gives an address even where there is none.
+  H5D_space_status_t status{};
+  checked(H5Dget_space_status(dataset, &status));
+  if (status == H5D_SPACE_STATUS_NOT_ALLOCATED) return out.numbers(Layout::unwritten);
+  out.numbers(Layout::contiguous, H5Dget_offset(dataset), stored);
 }
 
 std::vector<hobj_ref_t> references_of(hid_t dataset, hid_t space) {
@@ -230,8 +232,11 @@ void describe_refused(const Element& element, std::string_view reason, Record& o
 
 }  // namespace
 
-void describe_unreadable(std::string_view description, Record& out) {
-  describe_refused({Content::other, description}, {}, out);
+void describe_newer_dataset(Record& out) {
+  describe_refused({Content::other, "an unknown type"},
+                   "its type is damaged, or is in a later encoding than HDF5 " H5_PACKAGE_VERSION
+                   " reads, such as libver=\"latest\" writes",
+                   out);
 }
 
 void describe_dataset(hid_t dataset, Record& out) {

@@ -109,7 +109,7 @@ herr_t add_attribute(hid_t object, const char* name, const H5A_info_t* /*info*/,
 
 void describe_newer_type(Record& out) {
   out.numbers(ObjectKind::dataset);
-  describe_unreadable("a type that is damaged, or newer than this build's libhdf5", out);
+  describe_newer_dataset(out);
   out.append_list({});
 }
 

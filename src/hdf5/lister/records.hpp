@@ -59,7 +59,7 @@ class Handle {
 };
 
 void describe_dataset(hid_t dataset, Record& out);
-/// A dataset of which only `description` is known.
-void describe_unreadable(std::string_view description, Record& out);
+/// For one that libhdf5 is too old to open.
+void describe_newer_dataset(Record& out);
 
 }  // namespace tensorkeep::hdf5::lister
