@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "base/fail.hpp"
+#include "base/marks.hpp"
 #include "base/text.hpp"
 #include "tensorkeep/shards.hpp"
 
@@ -99,6 +100,13 @@ OpenOptions open_options_of(const nb::dict& given) {
   options.dequantize = nb::cast<bool>(given["dequantize"]);
   if (!given["max_bytes"].is_none())
     options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));
+  TextOptions& text = options.text;
+  if (!given["separator"].is_none())
+    text.separator = parse_mark(text_of(given["separator"], "the separator"));
+  if (!given["decimal"].is_none())
+    text.decimal = parse_mark(text_of(given["decimal"], "the decimal mark"));
+  if (!given["header"].is_none()) text.header = nb::cast<bool>(given["header"]);
+  if (!given["index"].is_none()) text.index = nb::cast<bool>(given["index"]);
   return options;
 }
 

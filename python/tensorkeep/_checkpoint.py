@@ -146,7 +146,15 @@ def open_options(
     skip_unsupported: bool,
     max_bytes: int | str | None,
     dequantize: bool = False,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    index: bool | None = None,
 ) -> dict[str, Any]:
+    for name, answer in (("header", header), ("index", index)):
+        # To pandas, header=0 means that there is one.
+        if answer is not None and not isinstance(answer, bool):
+            raise TypeError(f"{name} must be True, False or None, not {answer!r}")
     size = None if max_bytes is None else str(max_bytes)
     return {
         "format": format or "",
@@ -154,6 +162,10 @@ def open_options(
         "max_bytes": size,
         "read_ahead": True,
         "dequantize": bool(dequantize),
+        "separator": separator,
+        "decimal": decimal,
+        "header": header,
+        "index": index,
     }
 
 
@@ -166,6 +178,10 @@ def open(
     skip_unsupported: bool = False,
     max_bytes: int | str | None = None,
     dequantize: bool = False,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    index: bool | None = None,
 ) -> Checkpoint:
     """Open a file of any format, a shard index, a model's folder or a file object.
 
@@ -173,5 +189,8 @@ def open(
     become when they are read. The other options are those of the command line.
     """
     adapter_for(framework, device)
-    catalog = Catalog.open(path, open_options(format, skip_unsupported, max_bytes, dequantize))
+    options = open_options(
+        format, skip_unsupported, max_bytes, dequantize, separator, decimal, header, index
+    )
+    catalog = Catalog.open(path, options)
     return Checkpoint(catalog, framework, device)

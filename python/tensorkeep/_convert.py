@@ -87,6 +87,10 @@ def convert(
     format: str | None = None,
     skip_unsupported: bool = False,
     max_bytes: int | str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    index: bool | None = None,
     dry_run: bool = False,
     force: bool = False,
     durable: bool = True,
@@ -97,7 +101,9 @@ def convert(
     """
     if tied not in ("keep", "drop"):
         raise ValueError(f"tied must be 'keep' or 'drop', not {tied!r}")
-    options = open_options(format, skip_unsupported, max_bytes, dequantize) | {
+    options = open_options(
+        format, skip_unsupported, max_bytes, dequantize, separator, decimal, header, index
+    ) | {
         "quantize": quantize or "",
         "keep_float": _globs(keep_float),
         "dtype": None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype)),

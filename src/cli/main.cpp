@@ -3,6 +3,7 @@
 
 #include "base/dtype_names.hpp"
 #include "base/fail.hpp"
+#include "base/marks.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
@@ -48,12 +49,32 @@ DType cast_target(const std::string& text) {
        "{} is none of f64, f32, f16, bf16, f8_e4m3 and the other FP8 types", quote(text));
 }
 
+bool is_yes(const std::string& text) {
+  if (text != "yes" && text != "no")
+    fail(ErrorCode::invalid_argument, "{} is neither yes nor no", quote(text));
+  return text == "yes";
+}
+
+void add_text_options(CLI::App& parser, TextOptions& text) {
+  for (CLI::Option* option :
+       {add_each(parser, "--separator", "MARK", "What is between cells: a character, tab or space",
+                 [&text](const std::string& mark) { text.separator = parse_mark(mark); }),
+        add_each(parser, "--decimal", "MARK", "The decimal mark: point or comma",
+                 [&text](const std::string& mark) { text.decimal = parse_mark(mark); }),
+        add_each(parser, "--header", "yes|no", "Whether the first row names the columns",
+                 [&text](const std::string& answer) { text.header = is_yes(answer); }),
+        add_each(parser, "--index", "yes|no", "Whether the first column names the rows",
+                 [&text](const std::string& answer) { text.index = is_yes(answer); })})
+    option->group("Tables in text");
+}
+
 void add_input_options(CLI::App& parser, OpenOptions& input) {
   parser
       .add_option("--format", input.format, "The input's format, if its content should not decide")
       ->check(CLI::IsMember(format_names()));
   add_each(parser, "--max-bytes", "SIZE", "The most that the tensors of one file may add up to",
            [&input](const std::string& size) { input.max_bytes = parse_size(size); });
+  add_text_options(parser, input.text);
 }
 
 void add_skip_unsupported(CLI::App& parser, OpenOptions& input) {
