@@ -157,3 +157,11 @@ def test_a_bad_variable_is_explained(write, message):
 def test_a_cut_off_file_says_so(name, size, tmp_path):
     (tmp_path / name).write_bytes((FORMAT_FIXTURES / "matlab" / name).read_bytes()[:size])
     assert "cut off" in refusal(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("v73-cycle.mat", "contains itself"), ("v73-object.mat", "dlnetwork")]
+)
+def test_version_7_3_refuses_cycles_and_objects(name, message, tmp_path):
+    (tmp_path / name).write_bytes((FORMAT_FIXTURES / "matlab" / name).read_bytes())
+    assert message in refusal(tmp_path / name)
