@@ -53,6 +53,7 @@ def test_special_values_and_hard_roundings(opened):
     cells = ["9007199254740993", "2.2250738585072011e-308", "1e999", "-1e-999", "1e-99999", "-Inf"]
     text = ",".join([*cells, "1.#INF", "NA", "#N/A", "", '"1,234.5"'])
     assert_holds(opened(text), [[*map(float, cells), INF, NAN, NAN, NAN, 1234.5]])
+    assert_holds(opened("1 234,5;2\u00a0000;1.000,25"), [[1234.5, 2000, 1000.25]])
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,8 @@ def test_special_values_and_hard_roundings(opened):
         ("x,10,20\n3,4,5\n", "--header yes", {"header": True}, [[3, 4, 5]]),
         ("0,0.5\n1,2.5\n", "--index yes", {"index": True}, [0.5, 2.5]),
         ("0,0.5\n1,2.5\n", "--index no", {"index": False}, [[0, 0.5], [1, 2.5]]),
+        ("name,0\na,0.5\n", "--header yes", {"header": True}, [0.5]),
+        ("50%,2\n30%,4\n", "--index yes", {"index": True}, [2, 4]),
         ("5\t\t6\n", "--separator space", {"separator": "space"}, [[5, 6]]),
     ],
 )
@@ -119,6 +122,7 @@ def test_names_and_words_are_kept_and_what_is_no_row_is_listed(opened):
     model = opened("Weights\n# x,y\n1.5,2\n,\n")
     assert names(model) == {"tensor.title": ["Weights"], "tensor.columns": ["x", "y"]}
     assert list(model.skipped) == ["tensor, line 1", "tensor, at the end"]
+    assert list(opened("1.5,2,\n").skipped) == ["tensor, at the right"]
 
 
 def test_words_that_no_header_can_hold_are_refused(opened):
@@ -142,6 +146,13 @@ def test_other_text_is_not_taken_for_a_table(opened, text):
     with pytest.raises(SafetensorError) as caught:
         opened(text, "download")
     assert not re.search("as text|column", str(caught.value))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_one_long_row_is_known_by_its_content(opened, encoding):
+    for indent in range(5):
+        model = opened(" " * indent + "1e-3 " * 100_000, "weights", encoding)
+        assert_holds(model, [[1e-3] * 100_000])
 
 
 def test_a_config_and_a_tokenizer_are_no_weights(tmp_path):

@@ -56,12 +56,31 @@ bool is_grouped(std::string_view whole, char mark) {
   return true;
 }
 
+/// Takes out the spaces or apostrophes between thousands, if it has just those.
+void ungroup(std::string& number, char decimal) {
+  if (std::ranges::none_of(number, [](unsigned char each) { return each <= '\'' || each > 127; }))
+    return;
+  std::string spaced = number;
+  for (const std::string_view mark : {"\u00A0", "\u202F", "'"}) {
+    for (std::size_t at = 0; (at = spaced.find(mark, at)) < 64;)
+      spaced.replace(at, mark.size(), " ");
+  }
+  const std::size_t whole = spaced.find(decimal);
+  // With no fraction, plain spaces are more likely to separate cells.
+  if ((whole == npos && spaced == number) || spaced.rfind(' ') > whole ||
+      !is_grouped(std::string_view(spaced).substr(0, whole), ' '))
+    return;
+  std::erase(spaced, ' ');
+  number = spaced;
+}
+
 std::optional<double> parse_unsigned(std::string_view text, char decimal, Grouping grouping) {
   if (text.empty() || text.starts_with('-') || text.ends_with(',')) return std::nullopt;
   if (!is_digit(text.front()) && text.front() != decimal)
     return parse_plain(text.starts_with('.') ? "" : text);
-  thread_local std::string plain;
+  thread_local std::string plain;  // kept, so that no cell needs an allocation
   plain = text;
+  if (grouping != Grouping::never) ungroup(plain, decimal);
   if (const char other = decimal == '.' ? ',' : '.'; text.find(other) != npos) {
     const std::size_t whole = text.find(decimal);
     const bool is_evident = whole != npos || text.find(other) != text.rfind(other);

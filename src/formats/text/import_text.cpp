@@ -21,13 +21,9 @@ bool is_text(std::string_view start) {
   return text::is_utf16(start) || std::ranges::none_of(start, is_control);
 }
 
-/// Whether the start of a file is mostly rows of numbers. Settings have a name and one number on
-/// each line, so such rows count only if `is_named` as a table. Then any row will do.
-bool looks_like_table(const Source& file, bool is_named, const TextOptions& options = {}) {
-  std::string start = peek(file, 0, probed_bytes);
-  if (!is_text(start) || describe_impostor(start)) return false;
-  const auto source = text::decoded(memory_source(Bytes::of(std::move(start))));
-  const text::Sample sample = text::take_sample(*source, options);
+/// Whether it is mostly rows of numbers. Settings have a name and one number on each line, so such
+/// rows do not count. In a file that `is_named` as a table, any number will do.
+bool looks_like_table(const text::Sample& sample, bool is_named) {
   std::uint64_t numbers = 0;
   std::uint64_t rows = 0;
   std::uint64_t others = 0;
@@ -42,6 +38,17 @@ bool looks_like_table(const Source& file, bool is_named, const TextOptions& opti
   const bool ends_with_row = rows > 0 && sample.lines.back().profile.is_row();
   if (is_named) return numbers > 0;
   return rows > 2 * others || (ends_with_row && others <= std::min<std::uint64_t>(rows + 1, 5));
+}
+
+bool starts_like_table(const Source& file, bool is_named) {
+  std::string start = peek(file, 0, probed_bytes);
+  if (!is_text(start) || describe_impostor(start)) return false;
+  if (const std::size_t end = start.find_last_of(",;| \t\r\n");
+      start.size() < file.size() && end != std::string::npos)
+    start.resize(text::is_utf16(start) ? round_down(end, 2)
+                                       : end);  // so as to cut no number, and no unit of UTF-16
+  const auto source = text::decoded(memory_source(Bytes::of(std::move(start))));
+  return looks_like_table(text::take_sample(*source, {}), is_named);
 }
 
 bool is_named_as_table(std::string_view name) {
@@ -74,7 +81,7 @@ void check_is_text(const Source& file) {
 }
 
 bool probe(const Probe& file) {
-  return is_text(file.start) && looks_like_table(*file.source, false);
+  return is_text(file.start) && starts_like_table(*file.source, false);
 }
 
 void import_file(const SourcePtr& source, Collector& out) {
@@ -88,7 +95,7 @@ bool probe_folder(const Folder& folder, const Listing& listing) {
     const std::string name = lower_case(entry.name);
     if (entry.is_folder || entry.size == 0 || !may_be_table(name)) return false;
     try {
-      return looks_like_table(*folder.open(entry.name), is_named_as_table(name));
+      return starts_like_table(*folder.open(entry.name), is_named_as_table(name));
     } catch (const Error&) {
       return false;  // it must not keep the model beside it from opening
     }
@@ -108,7 +115,8 @@ void import_folder(const Listing& listing, Collector& out) {
       // What should have been a table, such as a Git LFS pointer, is an error.
       if (is_named_as_table(name) || start.starts_with("version https://git-lfs"))
         check_is_text(*file);
-      if (looks_like_table(*file, is_named_as_table(name), options)) {
+      if (is_text(start) && looks_like_table(text::take_sample(*text::decoded(file), options),
+                                             is_named_as_table(name))) {
         tables.add(out.open_beside(entry.name), entry.name.substr(0, entry.name.rfind('.')));
       } else {
         out.skip(entry.name, "it is no table of numbers");

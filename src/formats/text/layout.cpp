@@ -185,9 +185,10 @@ class LayoutFinder {
       } else if (spans) {
         header_ = &lines_[at];
       } else if (lacks_corner(line) && options_.header != false &&
-                 (separator_ != ' ' || first_row.is_first_quoted || options_.index == true ||
-                  options_.header == true || counted_rows(first_, 0) > 1)) {
-        // With spaces, any title can have one word fewer than the table has columns.
+                 ((separator_ != ' ' && width_ > 2) || first_row.is_first_quoted ||
+                  options_.index == true || options_.header == true ||
+                  counted_rows(first_, 0) > 1)) {
+        // Any title can have one cell, or one word fewer than the table has columns.
         if (!header_ || !spans_table(header_->profile)) header_ = &lines_[at];
       }
     }
@@ -233,18 +234,27 @@ class LayoutFinder {
     const bool is_only_word =
         row.is_labelled() && !is_labelled_ && !options_.index &&
         all_rows(first_ + 1, [](const Profile& each) { return !each.is_labelled(); });
-    if (is_only_word || (counts && (row.first == "0" || row.first_kind != Kind::number)))
+    // Such as "name,2023,2024" above fractions.
+    const bool is_only_whole =
+        is_labelled_ && separator_ != ' ' && !row.has_fractions() &&
+        all_rows(first_ + 1, [](const Profile& each) { return each.has_fractions(); });
+    if (is_only_word || is_only_whole ||
+        (counts && (row.first == "0" || row.first_kind != Kind::number)))
       ask_for_header(line);
     return false;
   }
 
   bool has_index() const {
     if (options_.index) return *options_.index;
-    if (is_labelled_) return true;
     if (width_ == 1) return false;
     bool is_doubtful = false;
     const bool counts = counted_rows(first_, 0) > 1 || counted_rows(first_, 1) > 2;
-    if (!header_) {
+    if (is_labelled_) {
+      // Such as "50%". pandas marks an index, of dates too, by leaving it unnamed.
+      is_doubtful = all_rows(first_, [](const Profile& row) { return row.is_first_numeric; }) &&
+                    !(header_ && header_->profile.first.empty());
+      if (!is_doubtful) return true;
+    } else if (!header_) {
       is_doubtful = (counts && has_fractions()) || all_rows(first_, [](const Profile& row) {
                       return row.first_kind == Kind::empty;
                     });

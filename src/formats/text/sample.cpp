@@ -109,6 +109,7 @@ Profile profile_of(std::string_view line, char separator, std::optional<char> de
       profile.first = cell.text.substr(0, 64);
       profile.first_kind = kind;
       profile.is_first_quoted = cell.is_quoted;
+      profile.is_first_numeric = profile.numeric > 0;
     } else if (kind != Kind::empty) {
       ++(kind == Kind::number ? profile.numbers : profile.words);
       profile.counts_from_0 = profile.counts_from_0 && parse_count(cell.text) == column - 1;

@@ -17,6 +17,7 @@ struct Profile {
   std::string first;
   Kind first_kind = Kind::empty;
   bool is_first_quoted = false;
+  bool is_first_numeric = false;
   std::uint64_t cells = 0;
   /// Up to the last cell that is not empty.
   std::uint64_t filled = 0;

@@ -12,8 +12,6 @@
 namespace tensorkeep::text {
 namespace {
 
-constexpr std::uint64_t block_bytes = 128 * kib;
-
 /// A JSON array of strings for the metadata. It gives up when a header has no room for it.
 class NameList {
  public:
@@ -61,6 +59,8 @@ struct RowIndex {
 
 RowIndex index_rows(const Source& source, const Layout& layout, NameList& labels) {
   const RowFormat& format = layout.format;
+  // Each read looks at every block, so a large file has larger ones.
+  const std::uint64_t block_bytes = std::clamp(source.size() / 1024, 128 * kib, 4 * mib);
   RowIndex index;
   Block block{layout.start};
   LineReader reader(source, format.dialect, layout.start, source.size());
@@ -156,6 +156,8 @@ void TableImporter::add(const SourcePtr& file, const std::string& name) {
         fmt::format("{} is above the table, and is no row", quote(abbreviate(line.text, 40))));
   }
   std::move(title).store(key + ".title", metadata_room_, out_);
+  if (layout.format.ends_with_separator && !layout.header)
+    out_.skip(key + ", at the right", "a separator ends each row, and starts no column");
   if (index.empty_rows > 0) {
     out_.skip(key + ", at the end",
               fmt::format("lines of only separators ({}) are below the table, and are no rows",
