@@ -1,13 +1,15 @@
-#include "base/fail.hpp"
+#include "formats/flax/tree.hpp"
 #include "formats/format.hpp"
 
 namespace tensorkeep {
 namespace {
 
-bool probe(const Probe& /*file*/) { return false; }
+bool probe(const Probe& file) { return is_flax_tree(file.source); }
 
-void import_file(const SourcePtr& /*source*/, Collector& /*out*/) {
-  fail(ErrorCode::unsupported, "this format cannot be read yet");
+void import_file(const SourcePtr& source, Collector& out) {
+  import_flax_tree(source, "", out, [&](const std::string& path, const std::string& /*name*/) {
+    out.refuse(path, "Orbax stored its values beside this file. Open the folder");
+  });
 }
 
 }  // namespace

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "formats/collector.hpp"
+
+namespace tensorkeep::orbax {
+
+/// Values by keys such as "a.b/.zarray". Each is opened through the collector when it is called.
+using Store = std::map<std::string, std::function<SourcePtr()>>;
+
+inline constexpr std::size_t max_keys = 4'000'000;
+inline constexpr std::string_view ocdbt_manifest_name = "manifest.ocdbt";
+
+// `folder` is a path in the collector's folder. It is empty, or ends with a slash.
+
+/// Every file at any depth.
+Store read_folder_store(const std::string& folder, Collector& out);
+/// The latest version of a database in TensorStore's OCDBT format.
+Store read_ocdbt_store(const std::string& folder, Collector& out);
+
+}  // namespace tensorkeep::orbax
