@@ -67,11 +67,16 @@ void decompress_stream(std::size_t method, Input in, Output out) {
     return;
   }
   switch (method) {
-    case 1: return decompress_lz4(in, out);
-    case 2: return decompress(Codec::snappy, in, out);
-    case 3: return decompress(Codec::zlib, in, out);
-    case 4: return decompress(Codec::zstd, in, out);
-    default: fail(ErrorCode::unsupported, "Blosc's compressor {} cannot be read", method);
+    case 1:
+      return decompress_lz4(in, out);
+    case 2:
+      return decompress(Codec::snappy, in, out);
+    case 3:
+      return decompress(Codec::zlib, in, out);
+    case 4:
+      return decompress(Codec::zstd, in, out);
+    default:
+      fail(ErrorCode::unsupported, "Blosc's compressor {} cannot be read", method);
   }
 }
 

@@ -59,12 +59,18 @@ std::string read_key(Cursor& cursor) {
   const MsgpackHead head = read_msgpack_head(cursor);
   switch (head.kind) {
     case Kind::text:
-    case Kind::binary: return take_text(cursor, head.number);
-    case Kind::natural: return std::to_string(head.number);
-    case Kind::negative: return fmt::format("-{}", head.number);
-    case Kind::boolean: return head.number != 0 ? "True" : "False";
-    case Kind::nil: return "None";
-    default: fail_at(cursor, "a key that is text or a whole number");
+    case Kind::binary:
+      return take_text(cursor, head.number);
+    case Kind::natural:
+      return std::to_string(head.number);
+    case Kind::negative:
+      return fmt::format("-{}", head.number);
+    case Kind::boolean:
+      return head.number != 0 ? "True" : "False";
+    case Kind::nil:
+      return "None";
+    default:
+      fail_at(cursor, "a key that is text or a whole number");
   }
 }
 
@@ -143,11 +149,17 @@ class TreeReader {
       case Kind::array:
         for (std::uint64_t at = 0; at < head.number; ++at) read_child(std::to_string(at), depth);
         return;
-      case Kind::extension: return read_extension(head, depth);
-      case Kind::text: return list_text(take_text(cursor_, head.number));
-      case Kind::binary: cursor_.skip(head.number); return out_.skip(path_, "bytes");
-      case Kind::nil: return out_.skip(path_, "None");
-      default: return out_.skip(path_, "a Python number");
+      case Kind::extension:
+        return read_extension(head, depth);
+      case Kind::text:
+        return list_text(take_text(cursor_, head.number));
+      case Kind::binary:
+        cursor_.skip(head.number);
+        return out_.skip(path_, "bytes");
+      case Kind::nil:
+        return out_.skip(path_, "None");
+      default:
+        return out_.skip(path_, "a Python number");
     }
   }
 

@@ -73,7 +73,8 @@ std::vector<std::string> steps_in(const Folder& folder, const Listing& listing, 
 }
 
 bool is_marked(const Folder& folder, const Listing& listing) {
-  return has_file(listing, step_metadata_name) || has_pytree_marks(folder, "", listing);
+  return has_file(listing, step_metadata_name) || has_file(listing, ".zarray") ||
+         has_pytree_marks(folder, "", listing);
 }
 
 /// Throws unless the step is finished, and has every tree that it lists.
@@ -173,8 +174,12 @@ void import_file(const SourcePtr& /*source*/, Collector& /*out*/) {
 
 namespace tensorkeep {
 
-const Format orbax_format{"orbax",      "Orbax checkpoints", "",
-                          orbax::probe, orbax::import_file,  orbax::probe_folder,
+const Format orbax_format{"orbax",
+                          "Orbax checkpoints",
+                          "",
+                          orbax::probe,
+                          orbax::import_file,
+                          orbax::probe_folder,
                           orbax::import_folder};
 
 }  // namespace tensorkeep

@@ -206,7 +206,8 @@ class DatabaseReader {
       const bool is_inline = is_indirect[at] == 0;
       const SourcePtr whole =
           is_inline ? cursor.source() : out_.open_beside(file_at(files, ids[indirect]).path);
-      const Range range = is_inline ? cursor.skip(sizes[at]) : Range{offsets[indirect++], sizes[at]};
+      const Range range =
+          is_inline ? cursor.skip(sizes[at]) : Range{offsets[indirect++], sizes[at]};
       const auto open = [whole, range, key = keys[at]] {
         return window(whole, range, member_name(*whole, key));
       };

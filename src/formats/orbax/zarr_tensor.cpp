@@ -115,7 +115,8 @@ struct ChunkReader {
     });
   }
 
-  Tensor shard(const TensorType& type, const Shape& used, const SourcePtr& source, const Sharding& sharding) const {
+  Tensor shard(const TensorType& type, const Shape& used, const SourcePtr& source,
+               const Sharding& sharding) const {
     const Shape& cell = sharding.chunk_shape;
     for (std::size_t d = 0; d < cell.size(); ++d) {
       if (type.shape[d] % cell[d] == 0) continue;
@@ -130,7 +131,8 @@ struct ChunkReader {
     const std::uint64_t offset =
         sharding.is_index_first ? 0 : source->size() - std::min(size, source->size());
     const std::vector<std::uint64_t> index =
-        chunk(index_type, index_type.shape, window(source, {offset, size}, source->name()), sharding.index)
+        chunk(index_type, index_type.shape, window(source, {offset, size}, source->name()),
+              sharding.index)
             .values<std::uint64_t>();
     std::vector<Piece> pieces;
     for (std::size_t at = 0; at < index.size() / 2; ++at) {
@@ -143,7 +145,8 @@ struct ChunkReader {
     }
     if (const std::uint64_t needed = element_count(grid_of(used, cell));
         !fill && pieces.size() != needed) {
-      throw make_error(ErrorCode::corrupt, "only {} of a shard's {} chunks are there. Save it again",
+      throw make_error(ErrorCode::corrupt,
+                       "only {} of a shard's {} chunks are there. Save it again",
                        with_commas(pieces.size()), with_commas(needed))
           .in_file(source->name());
     }
