@@ -120,7 +120,7 @@ def test_an_unfinished_step_is_refused(copy):
     unfinished = shutil.copytree(folder / "10", folder / "20.orbax-checkpoint-tmp")
     assert unfinished.name in dict(tensorkeep.open(folder).skipped)
     edit_json(folder / "10/_CHECKPOINT_METADATA", commit_timestamp_nsecs=None)
-    (folder / "10/commit_success.txt").unlink(missing_ok=True)
+    (folder / "10/commit_success.txt").unlink()
     for each in (unfinished, unfinished / "params", folder / "10"):
         assert_fails(each, "not finished")
     shutil.rmtree(folder / "10")
