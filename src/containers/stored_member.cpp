@@ -10,21 +10,35 @@
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "containers/crc.hpp"
 #include "containers/zip_member.hpp"
 
 namespace tensorkeep {
 namespace {
 
+struct CrcKind {
+  std::uint32_t (*of)(std::span<const std::byte> bytes);
+  std::uint32_t (*combine)(std::uint32_t left, std::uint32_t right, std::uint64_t right_size);
+};
+
+constexpr CrcKind zip_crc{
+    [](std::span<const std::byte> bytes) {
+      return libdeflate_crc32(0, bytes.data(), bytes.size());
+    },
+    [](std::uint32_t left, std::uint32_t right, std::uint64_t size) {
+      return static_cast<std::uint32_t>(crc32_combine(left, right, static_cast<z_off_t>(size)));
+    }};
+
 /// The CRC of bytes that many threads read in any order, some of them twice.
 class PiecewiseCrc {
  public:
-  explicit PiecewiseCrc(std::uint64_t size) : size_(size) {}
+  PiecewiseCrc(CrcKind kind, std::uint64_t size) : kind_(kind), size_(size) {}
 
   /// Returns the CRC of the whole if these bytes complete it.
   std::optional<std::uint32_t> add(std::uint64_t offset, std::span<const std::byte> bytes) {
     std::optional<std::uint32_t> whole;
     for (const Range part : claim({offset, bytes.size()})) {
-      whole = finish(part.offset, libdeflate_crc32(0, &bytes[part.offset - offset], part.size));
+      whole = finish(part.offset, kind_.of(bytes.subspan(part.offset - offset, part.size)));
     }
     return whole;
   }
@@ -55,8 +69,10 @@ class PiecewiseCrc {
     return gaps;
   }
 
-  /// The scattered crumbs of a strided read would take more memory than they are worth.
+  /// The scattered crumbs of a strided read would take more memory than they are worth. A few are
+  /// kept: threads that read a whole tensor in short rows leave them, and join them soon.
   bool is_crumb(Range range) const {
+    if (pieces_.size() < 256) return false;
     if (range.size >= 4 * kib || range.offset == 0 || range.exclusive_end() == size_) return false;
     const auto next = pieces_.upper_bound(range.exclusive_end());
     return next == pieces_.begin() || std::prev(next)->second.end < range.offset;
@@ -86,11 +102,11 @@ class PiecewiseCrc {
     Piece& left = piece->second;
     const Piece& right = next->second;
     if (!left.crc || !right.crc) return;
-    const auto length = static_cast<z_off_t>(right.end - left.end);
-    left = {right.end, static_cast<std::uint32_t>(crc32_combine(*left.crc, *right.crc, length))};
+    left = {right.end, kind_.combine(*left.crc, *right.crc, right.end - left.end)};
     pieces_.erase(next);
   }
 
+  CrcKind kind_;
   std::uint64_t size_;
   std::mutex mutex_;
   Pieces pieces_;
@@ -98,8 +114,8 @@ class PiecewiseCrc {
 
 class StoredMember final : public ZipMember {
  public:
-  StoredMember(std::shared_ptr<const Source> data, std::uint32_t crc)
-      : data_(std::move(data)), expected_(crc), crc_(data_->size()) {}
+  StoredMember(std::shared_ptr<const Source> data, CrcKind kind, std::optional<std::uint32_t> crc)
+      : data_(std::move(data)), expected_(crc), crc_(kind, data_->size()) {}
 
   std::string name() const override { return data_->name(); }
   std::uint64_t size() const override { return data_->size(); }
@@ -120,20 +136,20 @@ class StoredMember final : public ZipMember {
   }
 
   void verify() const override {
-    if (expected_ == 0) return;
+    if (!expected_) return;
     for (const Range gap : crc_.missing()) scan(gap, [](auto) {});
     if (damaged_) fail_crc();
   }
 
  private:
   void check(std::uint64_t offset, std::span<const std::byte> bytes) const {
-    if (expected_ == 0) return;
-    if (const auto whole = crc_.add(offset, bytes); whole && *whole != expected_) damaged_ = true;
+    if (!expected_) return;
+    if (const auto whole = crc_.add(offset, bytes); whole && whole != expected_) damaged_ = true;
     if (damaged_) fail_crc();
   }
 
   std::shared_ptr<const Source> data_;
-  std::uint32_t expected_;
+  std::optional<std::uint32_t> expected_;
   mutable PiecewiseCrc crc_;
   mutable std::atomic<bool> damaged_{false};
 };
@@ -148,7 +164,13 @@ void ZipMember::fail_crc() const {
 
 std::shared_ptr<const ZipMember> stored_member(std::shared_ptr<const Source> data,
                                                std::uint32_t crc) {
-  return std::make_shared<StoredMember>(std::move(data), crc);
+  return std::make_shared<StoredMember>(std::move(data), zip_crc,
+                                        crc != 0 ? std::optional(crc) : std::nullopt);
+}
+
+std::shared_ptr<const ZipMember> crc32c_member(std::shared_ptr<const Source> data,
+                                               std::uint32_t crc) {
+  return std::make_shared<StoredMember>(std::move(data), CrcKind{crc32c, crc32c_combine}, crc);
 }
 
 }  // namespace tensorkeep

@@ -21,6 +21,9 @@ class ZipMember : public Source {
 
 std::shared_ptr<const ZipMember> stored_member(std::shared_ptr<const Source> data,
                                                std::uint32_t crc);
+/// The same for bytes outside any zip that have a CRC-32C. Here 0 is a CRC like any other.
+std::shared_ptr<const ZipMember> crc32c_member(std::shared_ptr<const Source> data,
+                                               std::uint32_t crc);
 /// Inflates as it is read. If it is read out of order again and again, it moves into `spill`.
 std::shared_ptr<const ZipMember> deflated_member(std::shared_ptr<const Source> data,
                                                  std::uint64_t size, std::uint32_t crc,
