@@ -13,7 +13,7 @@ fixtures-executorch: build/executorch/.ready
 
 build/formats/.ready: PACKAGES := -r requirements/formats.txt
 build/formats/.ready: requirements/formats.txt
-build/executorch/.ready: PACKAGES := torch==2.13.0 'executorch==1.5.*'
+build/executorch/.ready: PACKAGES := torch==2.13.0 'executorch==1.5.*' ml_dtypes
 build/formats/.ready build/executorch/.ready: | $(VENV)/.tensorkeep-run
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES)
