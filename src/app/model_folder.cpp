@@ -85,6 +85,12 @@ std::string choose(const std::vector<std::string>& names) {
     fail(ErrorCode::not_found, "the folder has shards, such as {}, but no index. Get its {}",
          quote(shards.front()), has_safetensors ? index_file_name : "pytorch_model.bin.index.json");
   }
+  // Such as "weights.bin", a graph's external data.
+  if (has("", ".onnx") || has("", ".tflite")) {
+    std::erase_if(candidates, [](const std::string& name) {
+      return name.ends_with(".bin") && name.find("_model") == std::string::npos;
+    });
+  }
   if (candidates.empty()) {
     std::ranges::copy_if(names, std::back_inserter(candidates), is_foreign_weights_name);
     // A program leads to its data, and an index to its shards.

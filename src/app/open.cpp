@@ -85,6 +85,7 @@ Model open_stored(const fs::path& path, const OpenOptions& options) {
       });
     }
     const fs::path chosen = is_folder ? find_model_in(path) : path;
+    if (is_folder && chosen.extension() == ".mlpackage") return open_stored(chosen, options);
     const auto file = is_folder ? open_listed(chosen, options.read_ahead)
                                 : std::make_shared<FileSource>(path, options.read_ahead);
     if (!file) continue;

@@ -64,7 +64,10 @@ Summary summarise(const std::string& path, Model model) {
 }
 
 std::string where(const Summary& summary) {
-  if (summary.files.size() > 1) return ", in " + count_of(summary.files.size(), "shard");
+  if (summary.files.size() > 1) {
+    const bool are_shards = summary.format == "safetensors" || summary.format == "torch";
+    return ", in " + count_of(summary.files.size(), are_shards ? "shard" : "file");
+  }
   const std::string& file = summary.files.front().name;
   return file == summary.file ? "" : ", in " + printable(file);
 }

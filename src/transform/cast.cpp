@@ -142,7 +142,8 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
   const ScaleFinder scales(checkpoint.tensors);
   std::set<std::string_view> parts;
   for (const QuantizedWeight& weight : checkpoint.quantized) {
-    if (weight.packing || weight.parts.size() > 1) parts.insert(weight.parts.begin(), weight.parts.end());
+    if (weight.packing || weight.parts.size() > 1)
+      parts.insert(weight.parts.begin(), weight.parts.end());
   }
   return cast(checkpoint, dtype, [&](const NamedTensor& entry) {
     return is_wide_float(entry.tensor.dtype()) && !scales.is_scale(entry.name) &&

@@ -67,3 +67,24 @@ def test_formats_lists_each_with_its_endings():
     assert set(listed) > {name.split("/")[0] for name in MODELS}
     assert ".onnx" in listed["onnx"]["endings"]
     assert [line.split()[0] for line in run_cli("formats").stdout.splitlines()] == list(listed)
+
+
+def test_a_cast_leaves_the_scales_of_codes_alone(path):
+    tensorkeep.convert(FORMAT_FIXTURES / "tflite/int8.tflite", path, dtype="bfloat16")
+    model = tensorkeep.open(path)
+    assert {model[name].dtype for name in model if name.endswith(".scale")} == {"F32"}
+
+
+def test_a_folder_stands_for_its_one_model_of_any_format(tmp_path):
+    package = next(FORMAT_FIXTURES.glob("coreml/*.mlpackage"))
+    shutil.copytree(package, tmp_path / package.name)
+    (tmp_path / "losses.csv").write_text("1,2\n3,4\n")
+    assert tensorkeep.open(tmp_path).format == "coreml"
+    shutil.copy(FORMAT_FIXTURES / "tflite/half.tflite", tmp_path)
+    with pytest.raises(tensorkeep.SafetensorError, match="several models"):
+        tensorkeep.open(tmp_path)
+    shutil.rmtree(tmp_path / package.name)
+    (tmp_path / "weights.bin").write_bytes(bytes(8))
+    assert tensorkeep.open(tmp_path).format == "tflite"
+    tensorkeep.convert(tmp_path, tmp_path / "model.safetensors")
+    assert tensorkeep.open(tmp_path).format == "safetensors"
