@@ -97,10 +97,10 @@ bool is_state(const Source& source) { return peek(source, 0, state_start.size())
 void import_checkpoint(const std::string& name, Collector& out) {
   if (const auto prefix = bundle_prefix(name))
     return import_bundle(out.open_beside(*prefix + ".index"), *prefix, out);
-  std::vector<SourcePtr> shards;
   const auto shard = shard_name(name);
-  for (std::uint64_t at = 0; at < (shard ? shard->count : 1); ++at)
-    shards.push_back(out.open_beside(shard ? shard->of(at) : name));
+  std::vector<SourcePtr> shards(shard ? shard->count : 1);
+  for (std::size_t at = 0; at < shards.size(); ++at)
+    shards[at] = out.open_beside(shard ? shard->of(at) : name);
   import_slices(shards, out);
 }
 

@@ -32,7 +32,7 @@ Message value_in(const SortedTable::Block& block, const std::string& key) {
 Tensor values_in(const SortedTable::Block& block, const std::string& key, std::uint64_t code,
                  const TensorType& type, const std::shared_ptr<DecodeCache>& cache) {
   const Message proto = value_in(block, key).message(2).message(3);
-  const Tensor values = shaped(listed_values(code, proto, cache), type);
+  Tensor values = shaped(listed_values(code, proto, cache), type);
   if (!block.unchecked) return values;
   // Under another type it is always read in runs, so the last one checks the block's CRC even
   // where the part is read as boxes of a larger tensor.
