@@ -144,6 +144,7 @@ const Format* format_by_ending(std::string_view file_name) {
 const Format& find_format(const SourcePtr& source, std::string_view name) {
   if (!name.empty()) return format_named(name);
   const Probe file{source, peek(*source, 0, tar_block_bytes), lower_case(file_name_of(*source))};
+  if (is_bare_data_name(file.name)) return tensorflow_format;
   for (const Format* format : formats) {
     if (is_claimed(*format, file)) return *format;
   }

@@ -29,7 +29,7 @@ OpenSet set_opener(const fs::path& path, const Source& file) {
   const std::string name = path.filename();
   if (name == manifest_name) return open_pieces;
   if (name == distributed_index_name) return open_distributed;
-  if (name.ends_with(".weights.json")) return nullptr;
+  if (name.ends_with(".weights.json") || is_bare_data_name(name)) return nullptr;
   return is_index_name(name) || looks_like_json(file) ? open_shards : nullptr;
 }
 
