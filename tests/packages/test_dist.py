@@ -1,5 +1,6 @@
 """What `make dist` built, and an install from git. `make test-all` runs this."""
 
+import json
 import os
 import re
 import shutil
@@ -131,6 +132,12 @@ def test_the_command_works_through_a_link_and_explains_a_copy(from_wheel, tmp_pa
     assert "Link to this command" in result.stderr
 
 
+def test_the_wheel_reads_every_format(from_wheel):
+    for listing in (Path(__file__).parents[1] / "fixtures/formats").glob("*/expected.json"):
+        models = [listing.parent / key for key in json.loads(listing.read_text()) if " " not in key]
+        assert run(from_wheel / "bin/tensorkeep", "verify", *models).count(": ok") == len(models)
+
+
 def test_the_wheel_has_no_development_files(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert not [name for name in names if re.search(r"\.(h|hpp|a|pc|cmake)$|libtensorkeep", name)]
@@ -147,6 +154,9 @@ def test_the_wheel_has_the_licences_of_what_it_bundles(wheel):
         "highway",
         "cli11",
         "libdeflate",
+        "libzstd",
+        "snappy",
+        "hdf5",
         "nanobind",
         "robin-map",
     }
