@@ -1,5 +1,6 @@
 #include "hdf5/run_lister.hpp"
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -38,8 +39,11 @@ struct OwnedDescriptor {
   OwnedDescriptor() = default;
   OwnedDescriptor(const OwnedDescriptor&) = delete;
   OwnedDescriptor& operator=(const OwnedDescriptor&) = delete;
-  ~OwnedDescriptor() {
+  ~OwnedDescriptor() { reset(-1); }
+
+  void reset(int other) {
     if (fd >= 0) close(fd);
+    fd = other;
   }
 };
 
@@ -52,7 +56,7 @@ struct OwnedDescriptor {
 
 void write_program(OwnedDescriptor& file) {
   constexpr unsigned executable = 0x10;  // MFD_EXEC, which Linux before 6.3 rejects
-  file.fd = memfd_create("tensorkeep-hdf5", MFD_CLOEXEC | executable);
+  file.reset(memfd_create("tensorkeep-hdf5", MFD_CLOEXEC | executable));
   if (file.fd < 0) file.fd = memfd_create("tensorkeep-hdf5", MFD_CLOEXEC);
   if (file.fd < 0) fail_to_start(errno);
   for (const char* at = tensorkeep_lister_start; at != tensorkeep_lister_end;) {
@@ -95,14 +99,22 @@ pid_t spawn(int program, int input) {
 class Child {
  public:
   Child() {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail_to_start(errno);
     OwnedDescriptor theirs, program;
-    socket_.fd = ends[0];
-    theirs.fd = ends[1];
+    // Ours must not take the place of a closed standard stream, to which a thread may still print.
+    // Stand-ins that cannot be written fill those places, unless another thread frees one.
+    do {
+      std::array<OwnedDescriptor, STDERR_FILENO + 1> stand_ins;
+      for (OwnedDescriptor& each : stand_ins) each.reset(open("/", O_PATH | O_CLOEXEC));
+      std::array<int, 2> ends{};
+      if (stand_ins.back().fd < 0 ||
+          socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        fail_to_start(errno);
+      socket_.reset(ends[0]);
+      theirs.reset(ends[1]);
+      write_program(program);
+    } while (std::min({socket_.fd, theirs.fd, program.fd}) <= STDERR_FILENO);
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
       setsockopt(socket_.fd, SOL_SOCKET, option, &max_silence, sizeof max_silence);
-    write_program(program);
     pid_ = spawn(program.fd, theirs.fd);
   }
   Child(const Child&) = delete;

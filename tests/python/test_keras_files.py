@@ -104,6 +104,24 @@ assert "libhdf5" not in open("/proc/self/maps").read()
     run_python(code, FILES / "keras3.h5")
 
 
+def test_threads_can_open_it_while_one_prints_to_closed_streams():
+    code = """
+import contextlib, os, sys, time, tensorkeep
+from concurrent.futures import ThreadPoolExecutor
+for stream in range(3):
+    os.close(stream)
+with ThreadPoolExecutor(4) as pool:
+    opened = [pool.submit(tensorkeep.open, sys.argv[1]) for _ in range(24)]
+    while not all(each.done() for each in opened):
+        for stream in range(3):
+            with contextlib.suppress(OSError):
+                os.write(stream, b"a line of a log")
+        time.sleep(0.001)
+os._exit(any(each.exception() for each in opened))
+"""
+    run_python(code, FILES / "keras3.h5")
+
+
 @pytest.mark.parametrize(
     ("shard", "message"),
     [
@@ -141,3 +159,7 @@ def test_layers_that_the_config_does_not_account_for_keep_their_stored_names():
     names = names_with("keras2.keras", lambda layers: layers.pop(1))
     assert {"layers.dense.0", "layers.dense_1.1", "norm.gamma"} < names
     assert "third.kernel" not in names
+
+
+def test_an_inner_layer_whose_name_starts_with_the_models_keeps_it_whole():
+    assert set(tensorkeep.open(FILES / "nested.h5")) == {"block.block_out.kernel", "dense.W"}

@@ -49,7 +49,10 @@ class LegacyNames {
     std::string_view weight = path.substr(layer.size());
     if (const std::size_t at = weight.find("/" + layer + "/"); at != std::string_view::npos)
       return layer += weight.substr(at + 1 + layer.size());
-    weight.remove_prefix(weight.starts_with("/" + layer + "_") ? layer.size() + 2 : 1);
+    // Keras 1 has "dense_W". In "block_out/kernel", that is the name of a layer inside.
+    const bool is_prefixed = weight.starts_with("/" + layer + "_") &&
+                             weight.find('/', layer.size() + 1) == std::string_view::npos;
+    weight.remove_prefix(is_prefixed ? layer.size() + 2 : 1);
     return joined(layer, weight);
   }
 
