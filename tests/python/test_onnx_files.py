@@ -13,7 +13,7 @@ from support import FORMAT_FIXTURES, run_cli
 from wire_support import field, varint
 
 FIXTURES = FORMAT_FIXTURES / "onnx"
-UINT8, INT32, INT64, COMPLEX128, FLOAT4 = 2, 6, 7, 15, 23
+FLOAT, UINT8, INT32, INT64, COMPLEX128, FLOAT4 = 1, 2, 6, 7, 15, 23
 
 
 def tensor(dtype, shape, *values):
@@ -120,6 +120,24 @@ def test_quantized_weights_are_not_passed_off_as_floats(model):
     file = model(field(5, tensor(UINT8, [1], field(9, "a"))), field(1, field(4, "MatMulNBits")))
     assert list(tensorkeep.open(file)) == ["w"]
     assert "MatMulNBits" in error_of(file, "--dequantize")
+
+
+@pytest.mark.parametrize(
+    ("operation", "inputs", "scale"),
+    [
+        ("DequantizeLinear", ["w_quantized", "s"], "s"),
+        ("QLinearConv", ["x", "", "", "w_quantized", "s"], "s"),
+        ("MatMulNBits", ["x", "w_quantized", "s"], "s"),
+        ("MatMulInteger", ["x", "w_quantized"], "w_scale"),
+    ],
+)
+def test_a_cast_leaves_the_scales_of_weights_alone(operation, inputs, scale, model, path):
+    floats = [field(5, tensor(FLOAT, [], field(9, "abcd"), field(8, n))) for n in (scale, "bias")]
+    codes = field(5, tensor(UINT8, [1], field(9, "a"), field(8, "w_quantized")))
+    node = field(1, *(field(1, name) for name in inputs), field(4, operation))
+    assert run_cli("convert", model(codes, *floats, node), path, "--dtype", "bf16").returncode == 0
+    found = {name: each["dtype"] for name, each in safetensors.deserialize(path.read_bytes())}
+    assert found == {"w_quantized": "U8", scale: "F32", "bias": "BF16"}
 
 
 def test_graphs_cannot_nest_without_end(model):

@@ -1,10 +1,10 @@
-#include <algorithm>
 #include <array>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
+#include "formats/onnx/scales.hpp"
 #include "formats/onnx/tensors.hpp"
 #include "transform/packed_tensor.hpp"
 
@@ -36,17 +36,9 @@ constexpr std::uint32_t name = 1, real = 2, integer = 3, text = 4, tensor = 5, g
 
 constexpr unsigned max_depth = 100;
 
-bool takes_quantized_weights(std::string_view operation) {
-  constexpr auto marks =
-      std::to_array<std::string_view>({"DequantizeLinear", "QLinear", "QGemm", "QAttention", "QMoE",
-                                       "Integer", "NBits", "Bnb4", "Quantized", "DynamicQuantize"});
-  return std::ranges::any_of(
-      marks, [&](std::string_view mark) { return operation.find(mark) != std::string_view::npos; });
-}
-
 class Walker {
  public:
-  explicit Walker(Collector& out) : out_(out), tensors_(out) {}
+  explicit Walker(Collector& out) : out_(out), tensors_(out), scales_(tensors_, out) {}
 
   void add_graph(const std::string& prefix, const Message& graph, unsigned depth = 0) {
     if (depth > max_depth)
@@ -74,6 +66,8 @@ class Walker {
     for (const Range range : inner) add_graph(prefix, function.within(range), 1);
   }
 
+  void finish() { scales_.mark_by_name(); }
+
  private:
   /// What starts many names is cut, or it would be copied without bound.
   static constexpr std::size_t max_stem = 4096;
@@ -81,13 +75,7 @@ class Walker {
   void add_node(const std::string& prefix, const Message& node, std::vector<Range>& graphs) {
     const std::string operation = node.text(node_field::operation);
     const std::string domain = node.text(node_field::domain);
-    if (takes_quantized_weights(operation) && !out_.checkpoint().quantization_fault) {
-      out_.checkpoint().quantization_fault =
-          make_error(ErrorCode::unsupported,
-                     "its scales are applied by operators such as {}, which are not run. Take its "
-                     "tensors as they are stored, or get the float model",
-                     quote(operation));
-    }
+    scales_.visit(prefix, operation, node);
     const bool is_constant = operation == "Constant" && (domain.empty() || domain == "ai.onnx");
     const std::vector<std::string> outputs = node.texts(node_field::output);
     std::string stem = node.text(node_field::name);
@@ -156,6 +144,7 @@ class Walker {
 
   Collector& out_;
   onnx::TensorReader tensors_;
+  onnx::ScaleMarker scales_;
 };
 
 void add_metadata(const Message& model, Collector& out) {
@@ -199,6 +188,7 @@ void import_file(const SourcePtr& source, Collector& out) {
     walker.add_graph("training.initialization.", training.message(training_field::initialization));
     walker.add_graph("training.algorithm.", training.message(training_field::algorithm));
   });
+  walker.finish();
 }
 
 }  // namespace

@@ -192,7 +192,13 @@ Tensor TensorReader::read(const Message& tensor) {
 
 void TensorReader::add(const std::string& name, const Message& tensor) {
   if (is_text(tensor)) return out_.skip(name, "text");
-  out_.add(name, [&] { return read(tensor); });
+  if (const NamedTensor* added = out_.add(name, [&] { return read(tensor); }))
+    added_names_[name] = added->name;
+}
+
+std::string TensorReader::added_as(const std::string& name) const {
+  const auto found = added_names_.find(name);
+  return found == added_names_.end() ? std::string() : found->second;
 }
 
 void TensorReader::add_sparse(const std::string& name, const Message& sparse) {

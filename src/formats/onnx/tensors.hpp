@@ -16,6 +16,8 @@ class TensorReader {
   void add(const std::string& name, const Message& tensor);
   /// As the dense tensor that it stands for.
   void add_sparse(const std::string& name, const Message& sparse);
+  /// The name that the last dense tensor called `name` was given; empty if there is none.
+  std::string added_as(const std::string& name) const;
 
  private:
   struct CheckedFile {
@@ -28,6 +30,7 @@ class TensorReader {
 
   Collector& out_;
   std::map<std::string, CheckedFile> checked_files_;
+  std::map<std::string, std::string> added_names_;
 };
 
 std::string name_of(const Message& tensor);
