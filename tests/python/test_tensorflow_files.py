@@ -6,6 +6,7 @@ import pytest
 
 import tensorkeep
 from support import FORMAT_FIXTURES, run_cli
+from wire_support import field
 
 FIXTURES = FORMAT_FIXTURES / "tensorflow"
 ERRORS = (tensorkeep.SafetensorError, OSError)
@@ -34,6 +35,15 @@ def flip(file, at):
 )
 def test_any_file_of_a_checkpoint_opens_all_of_it(name):
     assert sorted(tensorkeep.open(FIXTURES / name)) == ["layer/columns", "long", "rows", "step"]
+
+
+def test_a_meta_graph_opens_its_checkpoint(files):
+    node = field(1, field(1, "rows"), field(2, "VariableV2"))
+    for name in ("model-1.meta", "alone.meta"):
+        (files / "partitioned" / name).write_bytes(field(1, field(5, "1.15")) + field(2, node))
+    assert "rows" in tensorkeep.open(files / "partitioned/model-1.meta")
+    with pytest.raises(ERRORS, match="Get its checkpoint"):
+        tensorkeep.open(files / "partitioned/alone.meta")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ using namespace tensorflow;
 constexpr std::string_view state_start = "model_checkpoint_path:";
 constexpr std::string_view index_ending = ".index";
 constexpr std::string_view data_ending = ".data";
+constexpr std::string_view meta_ending = ".meta";
 constexpr const char* state_name = "checkpoint";
 constexpr const char* saved_model_name = "saved_model.pb";
 constexpr const char* text_model_name = "saved_model.pbtxt";
@@ -69,15 +70,24 @@ bool starts_graph(Cursor cursor) {
   return std::ranges::all_of(cursor.take(*op), is_letter);
 }
 
-/// Its version, and then a MetaGraphDef: facts about a graph, and the graph.
-bool is_saved_model(const SourcePtr& source) {
-  if (peek(*source, 0, 2) != "\x08\x01") return false;
-  Cursor cursor(source, 2);
-  if (!enter(cursor, 2)) return false;
+/// A MetaGraphDef has facts about a graph, and then the graph.
+bool starts_meta_graph(Cursor cursor) {
   const auto facts = enter(cursor, 1);
   if (!facts || *facts >= cursor.remaining()) return false;
   cursor.skip(*facts);
   return enter(cursor, 2) && starts_graph(cursor);
+}
+
+/// The oldest Caffe nets start just the same, so the name must agree.
+bool is_meta_file(const std::string& name, const SourcePtr& source) {
+  return name.ends_with(meta_ending) && starts_meta_graph(Cursor(source));
+}
+
+/// Its version, and then a MetaGraphDef.
+bool is_saved_model(const SourcePtr& source) {
+  if (peek(*source, 0, 2) != "\x08\x01") return false;
+  Cursor cursor(source, 2);
+  return enter(cursor, 2) && starts_meta_graph(cursor);
 }
 
 /// Also if it is cut off: then by its first entry, which has no key and lists the tensors.
@@ -102,6 +112,17 @@ void import_checkpoint(const std::string& name, Collector& out) {
   for (std::size_t at = 0; at < shards.size(); ++at)
     shards[at] = out.open_beside(shard ? shard->of(at) : name);
   import_slices(shards, out);
+}
+
+/// False if the folder has no checkpoint of either version by that prefix.
+bool import_prefix(const std::string& prefix, Collector& out) {
+  const auto shard = shard_name(prefix);
+  for (const std::string& name : {prefix + ".index", shard ? shard->of(0) : prefix}) {
+    if (!out.folder().open_if_there(name)) continue;
+    import_checkpoint(name, out);
+    return true;
+  }
+  return false;
 }
 
 /// The path on the first line of a `checkpoint` file, which is a string in protobuf's text format.
@@ -130,12 +151,7 @@ void import_latest(const Source& state, Collector& out) {
   const std::string path = with_file(state.name(), [&] { return latest_path(state); });
   const std::string last = path.substr(path.find_last_of("/\\") + 1);
   const bool is_inside = !path.starts_with('/') && path.find("..") == std::string::npos;
-  for (const std::string& prefix : {is_inside ? path : last, last}) {
-    const auto shard = shard_name(prefix);
-    for (const std::string& name : {prefix + ".index", shard ? shard->of(0) : prefix}) {
-      if (out.folder().open_if_there(name)) return import_checkpoint(name, out);
-    }
-  }
+  if ((is_inside && import_prefix(path, out)) || import_prefix(last, out)) return;
   fail(ErrorCode::not_found,
        "the latest checkpoint, {}, is not in the folder. Copy it there, or name another's file",
        quote(path));
@@ -164,7 +180,8 @@ bool probe(const Probe& file) {
   // A bundle's data is bare values.
   if (!file.name.ends_with(index_ending) && bundle_prefix(file.name)) return true;
   return file.start.starts_with(state_start) || is_table(file.source) ||
-         is_saved_model(file.source) || starts_graph(Cursor(file.source));
+         is_saved_model(file.source) || starts_graph(Cursor(file.source)) ||
+         is_meta_file(file.name, file.source);
 }
 
 void import_file(const SourcePtr& source, Collector& out) {
@@ -177,6 +194,9 @@ void import_file(const SourcePtr& source, Collector& out) {
     import_latest(*source, out);
   } else if (name == saved_model_name ? !starts_graph(Cursor(source)) : is_saved_model(source)) {
     import_saved_model(source, out);
+  } else if (is_meta_file(name, source)) {
+    const bool has_variables = import_prefix(name.substr(0, name.size() - meta_ending.size()), out);
+    import_graph(Message(source).message(2), "", has_variables, out);
   } else {
     import_graph(Message(source), "", false, out);
   }
