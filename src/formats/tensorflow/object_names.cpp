@@ -26,8 +26,14 @@ ObjectNames::ObjectNames(const Message& graph) {
   // "Variable" is what one is called that was given no name.
   std::map<std::string, std::uint64_t> uses{{"", 1}, {"Variable", 1}};
   graph.for_each(1, [&](const Message& object) {
-    object.for_each(
-        2, [&](const Message& value) { ++uses[own_names_[value.text(3)] = value.text(2)]; });
+    object.for_each(2, [&](const Message& value) {
+      const std::string key = value.text(3);
+      const std::string path = unescaped(key.substr(0, key.rfind(attributes)));
+      const std::string& own = own_names_[key] = value.text(2);
+      ++uses[own];
+      // Nor may a variable take another's path for its name.
+      if (path != own) ++uses[path];
+    });
   });
   std::erase_if(own_names_, [&](const auto& each) { return uses[each.second] > 1; });
 }
