@@ -69,6 +69,9 @@ def test_special_values_and_hard_roundings(opened):
         ("0,0.5\n1,2.5\n", "--index no", {"index": False}, [[0, 0.5], [1, 2.5]]),
         ("name,0\na,0.5\n", "--header yes", {"header": True}, [0.5]),
         ("50%,2\n30%,4\n", "--index yes", {"index": True}, [2, 4]),
+        ("True,2\nFalse,4\n", "--index yes", {"index": True}, [2, 4]),
+        ("$1.50,2\n(2.5),4\n", "--index yes", {"index": True}, [2, 4]),
+        (",0.1,0.2\n5,1.5,2\n2,3.5,4\n", "--header yes", {"header": True}, [[1.5, 2], [3.5, 4]]),
         ("5\t\t6\n", "--separator space", {"separator": "space"}, [[5, 6]]),
     ],
 )
@@ -89,6 +92,8 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(opened, text, flag, 
         ("a,b,1\nc,d,2\n", "line 1, column 2: .b. is not a number"),
         ("0,5;1,5\n1.234;2,5\n", "line 2, column 1: .*--decimal"),
         ("3 2\na 1 2\nb 3 4\n", "promises 3 vectors, and it has 2"),
+        ("# name: a\n 1.5 2\n# name: b\n 3 4\n", "line 3 .* not one plain matrix"),
+        ("%%MatrixMarket matrix coordinate\n3 3 1\n1 1 1.5\n", "line 1 .* not one plain matrix"),
         ("x,y\n", "does not start with rows of numbers"),
     ],
 )

@@ -238,7 +238,13 @@ class LayoutFinder {
     const bool is_only_whole =
         is_labelled_ && separator_ != ' ' && !row.has_fractions() &&
         all_rows(first_ + 1, [](const Profile& each) { return each.has_fractions(); });
-    if (is_only_word || is_only_whole ||
+    // Such as ",0.1,0.2" above rows that start with whole numbers.
+    const auto is_numbered = [](const Profile& each) {
+      return parse_count(each.first) && each.has_fractions();
+    };
+    const bool is_corner = row.first_kind == Kind::empty && options_.index != false &&
+                           all_rows(first_ + 1, is_numbered);
+    if (is_only_word || is_only_whole || is_corner ||
         (counts && (row.first == "0" || row.first_kind != Kind::number)))
       ask_for_header(line);
     return false;

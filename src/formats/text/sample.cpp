@@ -18,6 +18,13 @@ bool starts_like_a_number(std::string_view cell) {
   return at < cell.size() && cell[at] >= '0' && cell[at] <= '9';
 }
 
+/// Such as "True", "$1.50" or an accountant's "(1.5)".
+bool may_be_value(std::string_view cell) {
+  const std::string word = lower_case(cell.substr(0, 6));
+  return word == "true" || word == "false" ||
+         (cell.find_first_of("$([") == 0 && starts_like_a_number(cell.substr(1)));
+}
+
 /// Also counts what the cell tells of the decimal mark.
 Kind classify(std::string_view cell, Grouping grouping, std::optional<char> decimal,
               Profile& line) {
@@ -109,7 +116,7 @@ Profile profile_of(std::string_view line, char separator, std::optional<char> de
       profile.first = cell.text.substr(0, 64);
       profile.first_kind = kind;
       profile.is_first_quoted = cell.is_quoted;
-      profile.is_first_numeric = profile.numeric > 0;
+      profile.is_first_numeric = profile.numeric > 0 || may_be_value(cell.text);
     } else if (kind != Kind::empty) {
       ++(kind == Kind::number ? profile.numbers : profile.words);
       profile.counts_from_0 = profile.counts_from_0 && parse_count(cell.text) == column - 1;

@@ -57,6 +57,18 @@ struct RowIndex {
   std::uint64_t empty_rows = 0;
 };
 
+/// Other formats say in comments that their rows are not those of one matrix.
+void check_comment(const Line& line, bool is_below_rows) {
+  const auto starts = [&](std::string_view start) { return line.text.starts_with(start); };
+  if (starts("%%MatrixMarket") || starts("# ndims: ") || starts("# nnz: ") ||
+      (is_below_rows && starts("# name: "))) {
+    fail(ErrorCode::unsupported,
+         "line {} ({}) shows that it is not one plain matrix. Save it as a MAT file, or each "
+         "matrix as a table of its own",
+         line.place.line, quote(abbreviate(line.text, 40)));
+  }
+}
+
 RowIndex index_rows(const Source& source, const Layout& layout, NameList& labels) {
   const RowFormat& format = layout.format;
   // Each read looks at every block, so a large file has larger ones.
@@ -66,6 +78,7 @@ RowIndex index_rows(const Source& source, const Layout& layout, NameList& labels
   LineReader reader(source, format.dialect, layout.start, source.size());
   while (const std::optional<Line> line = reader.next()) {
     const LineKind kind = kind_of(*line, format);
+    if (kind == LineKind::ignored) check_comment(*line, true);
     if (kind == LineKind::empty_row) ++index.empty_rows;
     if (kind != LineKind::row) continue;
     if (line->text.size() + 1 < format.columns) {
@@ -132,7 +145,9 @@ NameList column_names(const Layout& layout, std::uint64_t room) {
 void TableImporter::add(const SourcePtr& file, const std::string& name) {
   const SourcePtr source = decoded(file);
   const TextOptions& options = out_.options().text;
-  const Layout layout = find_layout(take_sample(*source, options), options);
+  const Sample sample = take_sample(*source, options);
+  for (const SampleLine& line : sample.lines) check_comment(line.line(), false);
+  const Layout layout = find_layout(sample, options);
   NameList labels(metadata_room_);
   const RowIndex index = index_rows(*source, layout, labels);
   if (layout.promised_rows.value_or(index.rows) != index.rows) {
