@@ -160,3 +160,16 @@ def test_large_chunks_side_by_side_give_their_rows(tmp_path):
         (tmp_path / f"{at // 4}.{at % 4}").write_bytes(chunk)
     corners = tensorkeep.open(tmp_path)["tensor"][rows - 1 :, ::width]
     assert np.asarray(corners).tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_an_item_can_have_items_of_its_own(copy):
+    folder = copy("manager")
+    shutil.copytree(ORBAX / "ocdbt-2", folder / "10/outer/inner")
+    assert f"outer.inner.{WEIGHT}" in tensorkeep.open(folder).keys()
+
+
+def test_an_array_that_another_overwrote_is_refused(copy):
+    file = copy("ocdbt-2") / "_METADATA"
+    twin = {"key_metadata": [{"key": WEIGHT}], "value_metadata": {"value_type": "np.ndarray"}}
+    edit_json(file, tree_metadata=json.loads(file.read_text())["tree_metadata"] | {"twin": twin})
+    assert_fails(file.parent, "Orbax kept only one")

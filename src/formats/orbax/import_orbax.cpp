@@ -48,14 +48,18 @@ bool is_no_model(const FolderEntry& entry) {
          std::ranges::any_of(endings, [&](std::string_view end) { return name.ends_with(end); });
 }
 
-bool is_step(const Folder& folder, const std::string& path, const Listing& listing) {
-  if (has_file(listing, step_metadata_name) || is_pytree(folder, path, listing)) return true;
+bool has_tree_items(const Folder& folder, const std::string& path, const Listing& listing) {
   std::size_t probed = 0;
   return std::ranges::any_of(listing, [&](const FolderEntry& entry) {
     if (!is_visible_folder(entry) || ++probed > folders_to_probe) return false;
     const std::string item = path + entry.name + "/";
     return has_pytree_marks(folder, item, folder.list(item));
   });
+}
+
+bool is_step(const Folder& folder, const std::string& path, const Listing& listing) {
+  return has_file(listing, step_metadata_name) || is_pytree(folder, path, listing) ||
+         has_tree_items(folder, path, listing);
 }
 
 /// The first `limit` steps in a folder that is not one itself.
@@ -108,19 +112,25 @@ void check_step(const std::string& path, const Listing& listing, Collector& out)
   });
 }
 
-void import_step(const std::string& path, const Listing& listing, Collector& out) {
+/// `root` names an item that has items of its own, as a saved random key does.
+void import_step(const std::string& path, const Listing& listing, Collector& out,
+                 const std::string& root = "") {
   const Folder& folder = out.folder();
   if (has_file(listing, step_metadata_name)) check_step(path, listing, out);
   const auto inner_cache = make_decode_cache();
-  if (is_pytree(folder, path, listing)) return import_pytree(path, "", out, inner_cache);
+  if (is_pytree(folder, path, listing)) return import_pytree(path, root, out, inner_cache);
   for (const FolderEntry& entry : listing) {
     if (!is_visible_folder(entry)) continue;
     const std::string item = path + entry.name + "/";
     if (is_temporary(entry.name)) fail_unfinished(quote(path + entry.name));
-    if (is_pytree(folder, item, folder.list(item))) {
-      import_pytree(item, entry.name, out, inner_cache);
+    const std::string name = root.empty() ? entry.name : root + "." + entry.name;
+    const Listing inner = folder.list(item);
+    if (is_pytree(folder, item, inner)) {
+      import_pytree(item, name, out, inner_cache);
+    } else if (root.empty() && has_tree_items(folder, item, inner)) {
+      import_step(item, inner, out, name);
     } else {
-      out.skip(entry.name, "an item that is not a tree of arrays");
+      out.skip(name, "an item that is not a tree of arrays");
     }
   }
 }

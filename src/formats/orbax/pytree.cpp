@@ -41,6 +41,10 @@ bool is_one_of(std::string_view text, std::initializer_list<std::string_view> ch
   return std::ranges::find(choices, text) != choices.end();
 }
 
+bool is_array_type(std::string_view type) {
+  return is_one_of(type, {"np.ndarray", "jax.Array", "scalar"});
+}
+
 class PytreeReader {
  public:
   PytreeReader(std::string path, std::string root, Collector& out,
@@ -57,6 +61,11 @@ class PytreeReader {
     if (has_file(listing_, aggregate_name)) read_aggregate();
     add_arrays(read_store());
     for (const auto& [name, type] : leaves_) account_for(name, type);
+    for (const std::string& name : overwritten_) {
+      out_.refuse(full_name(name),
+                  "two arrays of the tree have this name, and Orbax kept only one. Save it again "
+                  "with no dots in its keys");
+    }
   }
 
  private:
@@ -81,7 +90,10 @@ class PytreeReader {
         name += std::exchange(separator, ".");
         name += json.text(json.field(key, "key"), "key");
       }
-      leaves_[name] = json.text_or(json.field(leaf, "value_metadata"), "value_type");
+      const std::string_view type = json.text_or(json.field(leaf, "value_metadata"), "value_type");
+      std::string& known = leaves_[name];
+      if (is_array_type(known) && is_array_type(type)) overwritten_.push_back(name);
+      if (!is_array_type(known)) known = type;
     }
   }
 
@@ -150,7 +162,7 @@ class PytreeReader {
     if (listed_.contains(full) || is_one_of(type, {"Dict", "List", "Tuple", "NamedTuple"})) return;
     if (type == "None") return out_.skip(full, "None");
     if (type == "string") return out_.skip(full, "text");
-    if (is_one_of(type, {"np.ndarray", "jax.Array", "scalar"})) {
+    if (is_array_type(type)) {
       throw make_error(ErrorCode::not_found,
                        "the checkpoint lists it, but its values are missing. Download or copy the "
                        "whole folder again")
@@ -167,6 +179,8 @@ class PytreeReader {
   ZarrOptions options_;
   /// What the tree should hold: Orbax's name for each leaf, and for its type.
   std::map<std::string, std::string> leaves_;
+  /// Orbax stores {"a": {"b": x}} and {"a.b": y} in one place.
+  std::vector<std::string> overwritten_;
   /// The full names that the collector has been given.
   std::set<std::string> listed_;
 };
