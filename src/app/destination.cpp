@@ -69,7 +69,10 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
     if (is_one_file && weight_files.front().starts_with(stem))
       special_name_ = stem + ".safetensors";
   }
-  if (is_folder_ && folder && !fs::equivalent(*folder, output_, ignored)) {
+  // The other files of these are the format's own, and mean nothing beside safetensors.
+  const bool is_bare =
+      model.format == "orbax" || model.format == "tensorflow" || model.format == "coreml";
+  if (is_folder_ && folder && !is_bare && !fs::equivalent(*folder, output_, ignored)) {
     side_files_ = SideFiles(*folder, weight_files, change, skipped);
   } else if (is_folder_ && folder && options.dtype && options.force) {
     side_files_ = SideFiles::config_of(*folder, change);

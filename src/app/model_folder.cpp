@@ -133,7 +133,7 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
                                std::string_view wanted) {
   const auto has = [&](bool (*is_named)(std::string_view)) {
     return wanted.empty() && std::ranges::any_of(listing, [&](const FolderEntry& entry) {
-             return !entry.is_folder && is_named(entry.name);
+             return is_named(entry.name);
            });
   };
   const auto is_native = [](std::string_view name) {

@@ -116,7 +116,7 @@ void list_skipped(const Checkpoint& input, const ConvertOptions& options, Choose
 }  // namespace
 
 Selection select(const Checkpoint& input, const ConvertOptions& options) {
-  Selection result{{.metadata = input.metadata}};
+  Selection result{{.metadata = input.metadata, .quantization_fault = input.quantization_fault}};
   Checkpoint& output = result.checkpoint;
   Chooser chooser(options);
   list_skipped(input, options, chooser, result);

@@ -146,6 +146,9 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
       parts.insert(weight.parts.begin(), weight.parts.end());
   }
   return cast(checkpoint, dtype, [&](const NamedTensor& entry) {
+    // Where the scheme is not understood, only the names tell.
+    if (checkpoint.quantization_fault && lower_case(entry.name).find("scale") != std::string::npos)
+      return false;
     return is_wide_float(entry.tensor.dtype()) && !scales.is_scale(entry.name) &&
            !parts.contains(entry.name);
   });

@@ -88,3 +88,18 @@ def test_a_folder_stands_for_its_one_model_of_any_format(tmp_path):
     assert tensorkeep.open(tmp_path).format == "tflite"
     tensorkeep.convert(tmp_path, tmp_path / "model.safetensors")
     assert tensorkeep.open(tmp_path).format == "safetensors"
+
+
+def test_a_formats_own_files_are_not_copied_beside_the_weights(tmp_path):
+    report = tensorkeep.convert(FORMAT_FIXTURES / "orbax/ocdbt-3", tmp_path / "out")
+    assert ([each.name for each in (tmp_path / "out").iterdir()], report.copied) == (
+        ["model.safetensors"],
+        [],
+    )
+
+
+def test_tensorflows_values_may_start_like_a_pickle(tmp_path):
+    folder = shutil.copytree(FORMAT_FIXTURES / "tensorflow/objects", tmp_path / "copy")
+    data = max(folder.glob("*.data-*"))
+    data.write_bytes(b"\x80\x04" + data.read_bytes()[2:])
+    assert tensorkeep.open(data).format == "tensorflow"

@@ -132,12 +132,13 @@ def test_quantized_weights_are_not_passed_off_as_floats(model):
     ],
 )
 def test_a_cast_leaves_the_scales_of_weights_alone(operation, inputs, scale, model, path):
-    floats = [field(5, tensor(FLOAT, [], field(9, "abcd"), field(8, n))) for n in (scale, "bias")]
+    names = (scale, "bias", "relu_scale")
+    floats = [field(5, tensor(FLOAT, [], field(9, "abcd"), field(8, n))) for n in names]
     codes = field(5, tensor(UINT8, [1], field(9, "a"), field(8, "w_quantized")))
     node = field(1, *(field(1, name) for name in inputs), field(4, operation))
     assert run_cli("convert", model(codes, *floats, node), path, "--dtype", "bf16").returncode == 0
     found = {name: each["dtype"] for name, each in safetensors.deserialize(path.read_bytes())}
-    assert found == {"w_quantized": "U8", scale: "F32", "bias": "BF16"}
+    assert found == {"w_quantized": "U8", scale: "F32", "bias": "BF16", "relu_scale": "F32"}
 
 
 def test_graphs_cannot_nest_without_end(model):
