@@ -71,7 +71,7 @@ build-tests: $(VENV)/.tensorkeep-dev
 system-packages:
 	@$(INSTALL_PACKAGES) g++ ca-certificates python3-dev python3-venv \
 	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libdeflate-dev \
-	  libzstd-dev libsnappy-dev libhdf5-dev
+	  libzstd-dev libsnappy-dev libhdf5-dev libcurl4-openssl-dev
 
 lint-tools:
 	@$(INSTALL_PACKAGES) $(CLANG_FORMAT) $(CLANG_TIDY)

@@ -30,6 +30,10 @@ tensorkeep_layer(io)
 tensorkeep_layer(kernels hwy::hwy)
 tensorkeep_layer(json simdjson::simdjson)
 tensorkeep_layer(tensor)
+tensorkeep_layer(remote simdjson::simdjson ${CMAKE_DL_LIBS})
+# libcurl is loaded at the first URL.
+target_include_directories(tensorkeep_remote SYSTEM PRIVATE
+  $<TARGET_PROPERTY:CURL::libcurl,INTERFACE_INCLUDE_DIRECTORIES>)
 tensorkeep_layer(blocks hwy::hwy)
 tensorkeep_layer(safetensors simdjson::simdjson)
 tensorkeep_layer(transform)

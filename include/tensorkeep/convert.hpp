@@ -90,11 +90,11 @@ struct ConvertReport {
   std::vector<QuantizedTensor> quantized;
 };
 
-/// Writes anything that `open` takes as safetensors or, if `output` ends in ".gguf", as GGUF, in
-/// fixed memory. `output` is a folder if it is one already or ends in a slash, with
-/// `max_shard_bytes` or `quantize`, or if the input is a folder or an index and `output` does not
-/// end in ".safetensors". A failure leaves no output.
-ConvertReport convert(const std::filesystem::path& input, const std::filesystem::path& output,
+/// Writes anything that `open` takes as safetensors or, if `to` ends in ".gguf", as GGUF, in fixed
+/// memory. `to` is a folder if it is one already or ends in a slash, with `max_shard_bytes` or
+/// `quantize`, or if `from` is a folder or an index and `to` does not end in ".safetensors". A
+/// failure leaves no output.
+ConvertReport convert(const std::filesystem::path& from, const std::filesystem::path& to,
                       const ConvertOptions& options = {});
 
 /// Sets or, for an empty optional, removes keys of a safetensors file's metadata, by replacing

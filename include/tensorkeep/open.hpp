@@ -35,7 +35,7 @@ std::vector<std::string> format_names();
 
 /// Opens a file of any format, a shard index or a model's folder. It reads only the catalog, and
 /// runs no code. Each file stays open while a tensor of it lives.
-Model open_model(const std::filesystem::path& path, const OpenOptions& options = {});
+Model open_model(const std::filesystem::path& location, const OpenOptions& options = {});
 /// One file, from anywhere.
 Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options = {});
 

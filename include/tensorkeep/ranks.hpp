@@ -59,7 +59,7 @@ struct SplitReport {
 };
 
 /// Writes a safetensors file for each rank into `folder`, which `open` reads as the whole model.
-SplitReport split(const std::filesystem::path& input, const std::filesystem::path& folder,
+SplitReport split(const std::filesystem::path& from, const std::filesystem::path& to,
                   const SplitOptions& options);
 
 }  // namespace tensorkeep

@@ -34,6 +34,6 @@ struct ScanReport {
 /// fault of the file is reported, not thrown.
 ScanReport scan(const std::shared_ptr<const Source>& source);
 /// One report for a file, or one for each shard of an index or each file of weights in a folder.
-std::vector<ScanReport> scan(const std::filesystem::path& path);
+std::vector<ScanReport> scan(const std::filesystem::path& location);
 
 }  // namespace tensorkeep

@@ -13,6 +13,7 @@
 #include "tensorkeep/output.hpp"
 #include "tensorkeep/partition.hpp"
 #include "tensorkeep/ranks.hpp"
+#include "tensorkeep/remote.hpp"
 #include "tensorkeep/safetensors.hpp"
 #include "tensorkeep/scan.hpp"
 #include "tensorkeep/shape.hpp"

@@ -54,8 +54,8 @@ inline constexpr std::uint64_t tile_bytes = std::uint64_t{4} << 20;
 struct TransferOptions {
   /// The most threads to use; 0 leaves it to `num_threads()` and the devices.
   unsigned threads = 0;
-  /// Called between tiles with the bytes done and the total, always on the calling thread.
-  /// An exception from it cancels the transfer and reaches the caller.
+  /// Called between tiles, and during long waits, with the bytes done and the total, always on the
+  /// calling thread. An exception from it cancels the transfer and reaches the caller.
   std::function<void(std::uint64_t done, std::uint64_t total)> progress;
 };
 

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 #include "tensorkeep/shards.hpp"
@@ -72,6 +73,11 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
 
 void bind_convert(nb::module_& module) {
   using namespace nb::literals;
+  module.def("is_url", [](nb::handle path) { return is_url(path_of(path).native()); });
+  module.def("without_secrets", [](nb::handle path) {
+    const std::string shown = without_secrets(path_of(path).native());
+    return nb::steal(PyUnicode_DecodeFSDefaultAndSize(shown.data(), std::ssize(shown)));
+  });
   module.def("convert", convert_files, "input"_a.none(), "output"_a.none(), "options"_a);
 }
 

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "base/interruption.hpp"
 #include "bindings.hpp"
 
 namespace tensorkeep::python {
@@ -44,8 +45,12 @@ class HeldGil {
   PyGILState_STATE state_ = taking_gil([] { return PyGILState_Ensure(); });
 };
 
+/// Takes the GIL, and throws what a signal's handler raises.
+void check_signals_without_gil();
+
 template <class Work>
 decltype(auto) without_gil(Work&& work) {
+  const InterruptionScope interruption(check_signals_without_gil);
   const ReleasedGil released;
   return std::forward<Work>(work)();
 }

@@ -13,14 +13,18 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+void check_signals_without_gil() {
+  const HeldGil held;
+  check_signals();
+}
+
 TransferOptions interruptible() {
   using Clock = std::chrono::steady_clock;
   // Taking the GIL can cost a switch interval, so it is not done for every tile.
   static constexpr std::chrono::milliseconds period{40};
   return {.progress = [due = Clock::now() + period](std::uint64_t, std::uint64_t) mutable {
     if (Clock::now() < due) return;
-    const HeldGil held;
-    check_signals();
+    check_signals_without_gil();
     due = Clock::now() + period;
   }};
 }

@@ -5,11 +5,13 @@
 #include "adapter.hpp"
 #include "base/fail.hpp"
 #include "base/memory.hpp"
+#include "base/url.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
 #include "mappings.hpp"
 #include "selection.hpp"
+#include "tensorkeep/remote.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep::python {
@@ -22,6 +24,10 @@ class Reader {
   static Reader open(nb::handle filename, std::optional<bool> mapped) {
     if (is_file_object(filename)) return from_source(file_object_source(filename), "open");
     const std::filesystem::path path = path_of(filename);
+    if (is_url(path.native())) {
+      return from_source(
+          in_stage("open", [&] { return without_gil([&] { return open_source(path); }); }), "open");
+    }
     std::shared_ptr<const FileSource> file;
     Reader reader(in_stage("open", [&] {
       return without_gil(

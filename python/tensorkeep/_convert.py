@@ -1,6 +1,5 @@
 """Converting any checkpoint to safetensors or GGUF."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -57,8 +56,8 @@ def _globs(given: str | Iterable[str]) -> list[str]:
 def _warn(input: Path, report: ConvertReport) -> None:
     if report.unsafe_imports:
         warnings.warn(
-            f"Unpickling {os.fsdecode(input)!r} would import code that is not known to be "
-            f"harmless: {', '.join(report.unsafe_imports[:8])}. None of it was run",
+            f"Unpickling {_native.without_secrets(input)!r} would import code that is not known "
+            f"to be harmless: {', '.join(report.unsafe_imports[:8])}. None of it was run",
             stacklevel=3,
         )
     if lossy := [each for each in report.tensors if each.overflowed]:

@@ -136,10 +136,12 @@ class Conversion {
 
 }  // namespace
 
-ConvertReport convert(const fs::path& input, const fs::path& output,
-                      const ConvertOptions& options) {
-  const bool is_to_gguf = lower_case(output.extension().native()) == ".gguf";
+ConvertReport convert(const fs::path& from, const fs::path& to, const ConvertOptions& options) {
+  const bool is_to_gguf = lower_case(to.extension().native()) == ".gguf";
   const std::string scheme = check_quantize(options, is_to_gguf);
+  with_file(to.native(), [&] { check_writable(to); });
+  const fs::path input = resolved(from);
+  const fs::path output = resolved(to);
   // Whether an unreadable tensor matters depends on the selection.
   OpenOptions lenient = options.input;
   lenient.skip_unsupported = true;

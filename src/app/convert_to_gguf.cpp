@@ -10,6 +10,7 @@
 #include "base/arithmetic.hpp"
 #include "base/glob.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "blocks/block_tensor.hpp"
 #include "io/descriptor.hpp"
 #include "recipes/file_types.hpp"
@@ -28,13 +29,18 @@ constexpr std::size_t max_rank = 4;
 GgufModel describe_model(const fs::path& input, const Model& model, const Selection& selection) {
   if (model.format != "gguf") {
     GgufModel result = translate_to_gguf(selection.checkpoint, *folder_around(input));
-    const fs::path folder =
-        (fs::current_path() / path_around(input) / "").lexically_normal().parent_path();
-    result.header.set("general.name", Value::text(as_utf8(folder.filename().native())));
+    const fs::path folder = (fs::current_path() / without_secrets(path_around(input).native()) / "")
+                                .lexically_normal()
+                                .parent_path();
+    std::string name = folder.filename();
+    if (input.native().starts_with("hf://")) name = name.substr(0, name.find('@'));
+    result.header.set("general.name", Value::text(as_utf8(name)));
     return result;
   }
-  GgufModel result{gguf::read_header(open_file(model.files.front().name)), selection.checkpoint,
-                   selection.input_names};
+  const std::string first = fs::path(model.files.front().name).filename();
+  const auto file =
+      first == leaf_of(input) ? open_source(input) : folder_around(input)->open(first);
+  GgufModel result{gguf::read_header(file), selection.checkpoint, selection.input_names};
   result.header.tensors.clear();
   for (const char* key : {"split.no", "split.count", "split.tensors.count"})
     result.header.erase(key);
@@ -192,9 +198,8 @@ void check_output(const Model& model, const fs::path& output, const ConvertOptio
   check_path(output);
   if (options.max_shard_bytes)
     fail(ErrorCode::invalid_argument, "GGUF is written as one file. Cut it with llama-gguf-split");
-  std::error_code ignored;
   for (const ModelFile& file : model.files) {
-    if (fs::equivalent(file.name, output, ignored))
+    if (is_same_place(file.name, output))
       fail(ErrorCode::invalid_argument,
            "it is the input, which would be lost. Choose another output");
   }

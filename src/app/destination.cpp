@@ -7,6 +7,8 @@
 #include "app/model_folder.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
+#include "io/descriptor.hpp"
 #include "io/output_folder.hpp"
 #include "partition/manifest.hpp"
 #include "safetensors/shard_names.hpp"
@@ -20,17 +22,15 @@ namespace fs = std::filesystem;
 
 /// The folder that the input is, or is the index of.
 std::optional<fs::path> folder_of(const fs::path& input) {
-  std::error_code ignored;
-  if (fs::is_directory(input, ignored)) return input;
-  if (is_index_name(input.filename().native())) return input.parent_path() / ".";
+  if (is_folder(input)) return input;
+  if (is_index_name(leaf_of(input))) return parent_of(input);
   return std::nullopt;
 }
 
 }  // namespace
 
 void refuse_existing(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return;
+  if (!is_file(path)) return;
   throw Error(ErrorCode::invalid_argument,
               "it exists. Choose another output, or replace it with --force")
       .in_file(path.native());
@@ -41,19 +41,18 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
                          std::vector<Skipped>& skipped)
     : output_(std::move(output)), options_(options) {
   check_path(output_);
-  std::error_code ignored;
   const bool is_quantizing = !change.quantization.empty();
-  const auto folder = is_quantizing ? path_around(input) / "." : folder_of(input);
-  is_folder_ = fs::is_directory(output_, ignored) || !output_.has_filename() ||
+  const auto folder = is_quantizing ? path_around(input) : folder_of(input);
+  is_folder_ = tensorkeep::is_folder(output_) || !output_.has_filename() ||
                (output_.extension() != ".safetensors" && (folder || options.max_shard_bytes));
   check_name();
+  if (is_folder_ && is_url(output_.native())) output_ /= "";
   if (is_quantizing && !is_folder_) {
     throw Error(ErrorCode::invalid_argument,
                 "quantized weights need their config, so name a folder")
         .in_file(output_.native());
   }
-  if (change.is_about_quantization() &&
-      fs::equivalent(path_around(input) / ".", output_, ignored)) {
+  if (change.is_about_quantization() && is_same_place(path_around(input), output_)) {
     throw Error(ErrorCode::invalid_argument,
                 "it holds the input, whose weights and config cannot be replaced at once. Choose "
                 "another folder")
@@ -72,25 +71,24 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
   // The other files of these are the format's own, and mean nothing beside safetensors.
   const bool is_bare =
       model.format == "orbax" || model.format == "tensorflow" || model.format == "coreml";
-  if (is_folder_ && folder && !is_bare && !fs::equivalent(*folder, output_, ignored)) {
+  if (is_folder_ && folder && !is_bare && !is_same_place(*folder, output_)) {
     side_files_ = SideFiles(*folder, weight_files, change, skipped);
   } else if (is_folder_ && folder && options.dtype && options.force) {
     side_files_ = SideFiles::config_of(*folder, change);
   }
-  const fs::path parent = is_folder_ ? output_ : fs::absolute(output_).parent_path();
+  const fs::path parent = is_folder_ ? output_ : parent_of(output_);
   const bool is_piece =
       model.files.size() > 1 && std::ranges::any_of(model.files, [&](const ModelFile& file) {
-        return fs::equivalent(file.name, output_, ignored);
+        return is_same_place(file.name, output_);
       });
-  if (is_piece || ((is_folder_ || output_.filename() == single_file_name) &&
-                   fs::exists(parent / manifest_name, ignored))) {
+  if (is_piece ||
+      ((is_folder_ || output_.filename() == single_file_name) && is_file(parent / manifest_name))) {
     throw Error(ErrorCode::invalid_argument,
                 "writing there would break the model that is in its folder. Choose another output")
         .in_file(output_.native());
   }
-  const bool is_one_shard = !folder && shard_stem(input.filename().native());
-  if (is_folder_ && is_one_shard &&
-      fs::equivalent(fs::absolute(input).parent_path(), output_, ignored)) {
+  const bool is_one_shard = !folder && shard_stem(leaf_of(input));
+  if (is_folder_ && is_one_shard && is_same_place(parent_of(input), output_)) {
     throw Error(ErrorCode::invalid_argument,
                 "it is one shard, and would replace its whole model. Convert the folder")
         .in_file(input.native());
@@ -123,13 +121,11 @@ void Destination::check_free() const {
     paths.push_back(output_ / special_name_);
   }
   // Readers would take the new file for the folder's model.
-  if (output_.filename() == single_file_name)
-    paths.push_back(output_.parent_path() / index_file_name);
+  if (output_.filename() == single_file_name) paths.push_back(parent_of(output_) / index_file_name);
   for (const std::string& name : side_files_.names()) paths.push_back(output_ / name);
-  std::error_code ignored;
   // Shards with no index may be all that is left of a model, and a save would remove them.
-  if (is_folder_ && special_name_.empty() && fs::is_directory(output_, ignored)) {
-    for (const std::string& name : list_folder(output_)) {
+  if (is_folder_ && special_name_.empty() && tensorkeep::is_folder(output_)) {
+    for (const std::string& name : names_of(folder_at(output_)->list())) {
       if (shard_stem(name) == "model" && name.ends_with(".safetensors"))
         paths.push_back(output_ / name);
     }
@@ -146,8 +142,9 @@ void Destination::write_weights(const Checkpoint& checkpoint,
     save_sharded(checkpoint, output_, {limit, options_.durable, transfer});
   } else {
     with_file(output_.native(), [&] {
-      const OutputFolder folder(output_, {.durable = options_.durable, .whole_pages = true});
-      save(checkpoint, *folder.create(special_name_, special_name_), transfer);
+      const auto folder =
+          create_output_folder(output_, {.durable = options_.durable, .whole_pages = true});
+      save(checkpoint, *folder->create(special_name_, special_name_), transfer);
     });
   }
 }

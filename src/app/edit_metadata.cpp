@@ -2,7 +2,6 @@
 
 #include "app/model_folder.hpp"
 #include "base/fail.hpp"
-#include "io/file_source.hpp"
 #include "safetensors/shard_index.hpp"
 #include "tensorkeep/convert.hpp"
 #include "tensorkeep/safetensors.hpp"
@@ -12,9 +11,11 @@ namespace tensorkeep {
 Metadata edit_metadata(const std::filesystem::path& path,
                        const std::map<std::string, std::optional<std::string>>& changes,
                        const TransferOptions& options) {
-  std::error_code ignored;
-  const auto file = std::filesystem::is_directory(path, ignored) ? find_model_in(path) : path;
-  const auto source = std::make_shared<FileSource>(file);
+  check_writable(path);
+  std::filesystem::path file = resolved(path);
+  if (is_folder(file))
+    file /= with_file(path.native(), [&] { return find_model_in(folder_at(file)->list()); });
+  const auto source = open_source(file);
   if (looks_like_json(*source)) {
     throw Error(ErrorCode::unsupported,
                 "each shard has metadata of its own. Name a shard, or rewrite the model with "
@@ -37,7 +38,7 @@ Metadata edit_metadata(const std::filesystem::path& path,
   const auto progress = [&](std::uint64_t done, std::uint64_t total) {
     if (options.progress) options.progress(done, total);
     // Otherwise the old tensors would replace a newer save.
-    if (done == total && !source->is_still_at(file)) {
+    if (done == total && !is_still_at(*source, file)) {
       fail(ErrorCode::unavailable, "it was replaced meanwhile, and is left so. Try again");
     }
   };

@@ -9,7 +9,6 @@
 #include "app/formats.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "io/output_folder.hpp"
 #include "partition/manifest.hpp"
 #include "safetensors/shard_names.hpp"
 
@@ -148,11 +147,11 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
   return is_aside ? nullptr : format;
 }
 
-std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {
+std::vector<std::string> placed_pieces_in(const Listing& listing) {
   std::vector<std::string> pieces;
   std::set<std::string> ranks;
   std::set<std::string> parts;
-  for (const std::string& name : list_folder(folder)) {
+  for (const std::string& name : names_of(listing)) {
     const std::size_t end = name.find("-model-");
     if (name.starts_with("shard-") && end != std::string::npos && name.ends_with(".safetensors")) {
       pieces.push_back(name);
@@ -163,9 +162,7 @@ std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {
     }
   }
   // Only the names tell how many files there should be.
-  const auto refuse = [&](const std::string& cause) {
-    throw Error(ErrorCode::not_found, cause).in_file(folder.native());
-  };
+  const auto refuse = [&](const std::string& cause) { throw Error(ErrorCode::not_found, cause); };
   if (!ranks.empty() && *ranks.rbegin() != fmt::format("shard-{:05}", ranks.size())) {
     refuse(
         fmt::format("a rank before {} has no file. Copy the whole folder or, if that rank saved "
@@ -185,12 +182,9 @@ std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder) {
 }
 
 std::filesystem::path path_around(const std::filesystem::path& input) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(input, ignored) ? input : input.parent_path();
+  return is_folder(input) ? input : parent_of(input);
 }
 
-std::filesystem::path find_model_in(const std::filesystem::path& folder) {
-  return folder / with_file(folder.native(), [&] { return choose(list_folder(folder)); });
-}
+std::string find_model_in(const Listing& listing) { return choose(names_of(listing)); }
 
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/format.hpp"
+#include "remote/location.hpp"
 
 namespace tensorkeep {
 
@@ -17,16 +18,16 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
                                std::string_view wanted);
 
 /// The one file or index that a folder stands for. Throws rather than guess among several.
-std::filesystem::path find_model_in(const std::filesystem::path& folder);
+std::string find_model_in(const Listing& listing);
 
 /// The folder that `input` is, or lies in.
 std::filesystem::path path_around(const std::filesystem::path& input);
 inline std::shared_ptr<const Folder> folder_around(const std::filesystem::path& input) {
-  return local_folder(path_around(input));
+  return folder_at(path_around(input));
 }
 
 /// The files of torch's `HuggingFaceStorageWriter`, if the folder holds no other model.
-std::vector<std::string> placed_pieces_in(const std::filesystem::path& folder);
+std::vector<std::string> placed_pieces_in(const Listing& listing);
 
 /// Whether a file is named as weights of safetensors, torch, NumPy or GGUF, or as an index of them.
 bool is_weights_name(std::string_view name);

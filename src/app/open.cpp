@@ -7,7 +7,7 @@
 #include "app/model_folder.hpp"
 #include "app/open_sets.hpp"
 #include "base/arithmetic.hpp"
-#include "io/file_source.hpp"
+#include "io/descriptor.hpp"
 #include "partition/manifest.hpp"
 #include "quant/recognise.hpp"
 #include "safetensors/shard_index.hpp"
@@ -25,8 +25,7 @@ using OpenSet = Model (*)(const SourcePtr& index, const FolderPtr& folder,
                           const OpenOptions& options);
 
 /// Null for a file that holds its tensors itself. A damaged index is best explained as an index.
-OpenSet set_opener(const fs::path& path, const Source& file) {
-  const std::string name = path.filename();
+OpenSet set_opener(const std::string& name, const Source& file) {
   if (name == manifest_name) return open_pieces;
   if (name == distributed_index_name) return open_distributed;
   if (name.ends_with(".weights.json") || is_bare_data_name(name)) return nullptr;
@@ -34,72 +33,70 @@ OpenSet set_opener(const fs::path& path, const Source& file) {
 }
 
 /// Empty if a save replaced the index meanwhile: the files might then be of two models.
-std::optional<Model> open_indexed(OpenSet open_set, const std::shared_ptr<FileSource>& index,
-                                  const fs::path& path, const OpenOptions& options) {
-  try {
-    Model model = open_set(index, local_folder(path.parent_path(), options.read_ahead), options);
-    if (index->is_still_at(path)) return model;
-  } catch (const Error&) {
-    if (index->is_still_at(path)) throw;
-  }
-  return std::nullopt;
+std::optional<Model> open_with_others(const SourcePtr& file, const fs::path& path,
+                                      const OpenOptions& options) {
+  const FolderPtr folder = folder_at(parent_of(path), options.read_ahead);
+  const OpenSet open_set = set_opener(leaf_of(path), *file);
+  if (open_set == nullptr) return open_one(file, folder, options);
+  return with_file(path.native(), [&]() -> std::optional<Model> {
+    try {
+      Model model = open_set(file, folder, options);
+      if (is_still_at(*file, path)) return model;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled || is_still_at(*file, path)) throw;
+    }
+    return std::nullopt;
+  });
 }
 
-/// Null if a save into the folder removed the file after the folder was listed.
-std::shared_ptr<FileSource> open_listed(const fs::path& file, bool read_ahead) {
+Model open_stored(const fs::path& path, const OpenOptions& options);
+
+/// Empty if a save changed the folder meanwhile.
+std::optional<Model> open_in_folder(const fs::path& path, const OpenOptions& options) {
+  const FolderPtr folder = folder_at(path, options.read_ahead);
+  const Listing listing = folder->list();
+  if (const Format* format = format_of_folder(*folder, listing, options.format))
+    return open_folder(*format, folder, listing, options);
+  if (const auto pieces = placed_pieces_in(listing); !pieces.empty())
+    return open_placed_pieces(pieces, *folder, options);
+  const FolderEntry& chosen = *find_entry(listing, find_model_in(listing));
+  if (chosen.is_folder) return open_stored(path / chosen.name / "", options);
+  SourcePtr file;
   try {
-    return std::make_shared<FileSource>(file, read_ahead);
+    file = folder->open(chosen.name);
   } catch (const Error& error) {
     std::error_code ignored;
-    if (error.code() != ErrorCode::not_found || fs::is_symlink(file, ignored)) throw;
-    return nullptr;
+    if (error.code() != ErrorCode::not_found || fs::is_symlink(path / chosen.name, ignored)) throw;
+    return std::nullopt;
   }
+  return open_with_others(file, path / chosen.name, options);
 }
 
-/// Empty unless the folder as a whole is a model.
-std::optional<Model> open_as_folder(const fs::path& path, const OpenOptions& options) {
-  const auto folder = local_folder(path, options.read_ahead);
-  const Listing listing = folder->list();
-  const Format* format = format_of_folder(*folder, listing, options.format);
-  if (format == nullptr) return std::nullopt;
-  return open_folder(*format, folder, listing, options);
+std::optional<Model> open_named(const fs::path& path, const OpenOptions& options) {
+  SourcePtr file;
+  try {
+    file = open_source(path, options.read_ahead);
+  } catch (const Error& error) {
+    // TensorFlow names a checkpoint by the start of its files' names.
+    const std::string index = leaf_of(path) + ".index";
+    if (error.code() != ErrorCode::not_found || path.empty()) throw;
+    const FolderPtr folder = folder_at(parent_of(path), options.read_ahead);
+    file = folder->open_if_there(index);
+    if (!file) throw;
+    return open_one(file, folder, options);
+  }
+  return open_with_others(file, path, options);
 }
 
 Model open_stored(const fs::path& path, const OpenOptions& options) {
   check_path(path);
-  std::error_code ignored;
-  // TensorFlow names a checkpoint by the start of its files' names.
-  if (const fs::path index = path.native() + ".index";
-      !fs::exists(path, ignored) && fs::is_regular_file(index, ignored))
-    return open_stored(index, options);
-  if (fs::is_directory(path, ignored)) {
-    if (auto model = with_file(path.native(), [&] { return open_as_folder(path, options); }))
-      return std::move(*model);
-  }
-  for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
-    const bool is_folder = fs::is_directory(path, ignored);
-    if (const auto names = is_folder ? placed_pieces_in(path) : std::vector<std::string>();
-        !names.empty()) {
-      return with_file(path.native(), [&] {
-        return open_placed_pieces(names, *local_folder(path, options.read_ahead), options);
-      });
+  return with_file(path.native(), [&] {
+    for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
+      if (auto model = is_folder(path) ? open_in_folder(path, options) : open_named(path, options))
+        return std::move(*model);
     }
-    const fs::path chosen = is_folder ? find_model_in(path) : path;
-    if (is_folder && chosen.extension() == ".mlpackage") return open_stored(chosen, options);
-    const auto file = is_folder ? open_listed(chosen, options.read_ahead)
-                                : std::make_shared<FileSource>(path, options.read_ahead);
-    if (!file) continue;
-    const OpenSet open_set = set_opener(chosen, *file);
-    if (open_set == nullptr)
-      return open_one(file, local_folder(chosen.parent_path(), options.read_ahead), options);
-    if (auto model = with_file(chosen.native(),
-                               [&] { return open_indexed(open_set, file, chosen, options); })) {
-      return std::move(*model);
-    }
-  }
-  throw Error(ErrorCode::unavailable,
-              "it keeps being replaced. Open it once the saves have finished")
-      .in_file(path.native());
+    fail(ErrorCode::unavailable, "it keeps being replaced. Open it once the saves have finished");
+  });
 }
 
 Model with_schemes(Model model, const Folder* folder, const std::string& name,
@@ -119,7 +116,8 @@ Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions&
   return with_schemes(open_one(source, nullptr, options), nullptr, source->name(), options);
 }
 
-Model open_model(const fs::path& path, const OpenOptions& options) {
+Model open_model(const fs::path& location, const OpenOptions& options) {
+  const fs::path path = resolved(location);
   Model model = open_stored(path, options);
   return with_schemes(std::move(model), folder_around(path).get(), path.native(), options);
 }

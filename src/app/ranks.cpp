@@ -11,14 +11,14 @@
 namespace tensorkeep {
 
 std::string builtin_plan_at(const std::filesystem::path& model) {
-  std::error_code ignored;
-  const auto path = path_around(model) / config_name;
-  return with_file(path.native(), [&] {
-    if (!std::filesystem::exists(path, ignored)) {
+  const auto folder = folder_around(resolved(model));
+  return with_file(folder->path_of(config_name), [&] {
+    const auto file = folder->open_if_there(config_name);
+    if (!file) {
       fail(ErrorCode::not_found,
            "there is no such file, and the built-in plan is chosen from it. Give a plan");
     }
-    return builtin_plan(read_text(*open_file(path)));
+    return builtin_plan(read_text(*file));
   });
 }
 

@@ -8,6 +8,7 @@
 #include "app/model_folder.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "containers/npy.hpp"
 #include "containers/tar.hpp"
 #include "containers/zip.hpp"
@@ -115,9 +116,9 @@ class Scanner {
 };
 
 std::vector<SourcePtr> files_at(const fs::path& path) {
-  const SourcePtr file = open_file(path);
-  if (!is_index_name(path.filename().native())) return {file};
-  const auto folder = local_folder(path.parent_path());
+  const SourcePtr file = open_source(path);
+  if (!is_index_name(leaf_of(path))) return {file};
+  const auto folder = folder_at(parent_of(path));
   std::vector<SourcePtr> shards;
   for (const std::string& name : read_shard_index(*file).shards())
     shards.push_back(folder->open(name));
@@ -126,12 +127,13 @@ std::vector<SourcePtr> files_at(const fs::path& path) {
 
 std::vector<fs::path> files_below(const fs::path& folder, std::set<fs::path>& seen) {
   std::vector<fs::path> files;
-  for (const std::string& name : list_folder(folder)) {
+  for (const FolderEntry& entry : folder_at(folder)->list()) {
     std::error_code ignored;
-    const fs::path path = folder / name;
-    if (!fs::is_directory(path, ignored)) {
+    const fs::path path = folder / entry.name;
+    if (!entry.is_folder) {
       files.push_back(path);
-    } else if (!name.starts_with('.') && seen.insert(fs::canonical(path, ignored)).second) {
+    } else if (!entry.name.starts_with('.') &&
+               (is_url(path.native()) || seen.insert(fs::canonical(path, ignored)).second)) {
       const std::vector<fs::path> inner = files_below(path, seen);
       files.insert(files.end(), inner.begin(), inner.end());
     }
@@ -147,7 +149,8 @@ bool ScanReport::is_harmless() const {
 
 ScanReport scan(const std::shared_ptr<const Source>& source) { return Scanner(source).run(); }
 
-std::vector<ScanReport> scan(const fs::path& path) {
+std::vector<ScanReport> scan(const fs::path& location) {
+  const fs::path path = resolved(location);
   std::vector<ScanReport> reports;
   const auto add = [&](const fs::path& file) {
     try {
@@ -157,11 +160,11 @@ std::vector<ScanReport> scan(const fs::path& path) {
         if (is_new) reports.push_back(scan(source));
       }
     } catch (const Error& error) {
-      reports.push_back({.file = file.native(), .error = error.message()});
+      reports.push_back({.file = without_secrets(file.native()), .error = error.message()});
     }
   };
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
+  if (!is_folder(path)) {
     add(path);
     return reports;
   }
@@ -176,8 +179,8 @@ std::vector<ScanReport> scan(const fs::path& path) {
     if (is_other) reports.resize(before);
   }
   if (reports.empty()) {
-    reports.push_back({.file = path.native(),
-                       .error = printable(path.native()) + ": the folder holds no weights"});
+    const std::string name = without_secrets(path.native());
+    reports.push_back({.file = name, .error = printable(name) + ": the folder holds no weights"});
   }
   return reports;
 }

@@ -8,6 +8,7 @@
 
 #include "app/model_folder.hpp"
 #include "base/arithmetic.hpp"
+#include "base/url.hpp"
 #include "io/atomic_output.hpp"
 #include "io/output_folder.hpp"
 #include "io/read_text.hpp"
@@ -25,17 +26,24 @@ bool is_other_weights(std::string_view name) {
          std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
 }
 
+std::unique_ptr<Output> create_copy(const fs::path& path, bool durable) {
+  if (is_url(path.native())) return create_output(path, {});
+  // A link at the target is replaced: it may lead into a cache, or to the input.
+  SaveTarget place{.path = fs::absolute(path)};
+  if (struct stat info{}; ::stat(place.path.c_str(), &info) == 0) place.existing = info;
+  return std::make_unique<AtomicOutput>(place, FileOutputOptions{.durable = durable});
+}
+
 }  // namespace
 
-SideFiles::SideFiles(fs::path folder, const std::vector<std::string>& weight_files,
+SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& weight_files,
                      ConfigChange change, std::vector<Skipped>& skipped)
-    : folder_(std::move(folder)), change_(std::move(change)) {
-  for (const std::string& name : list_folder(folder_)) {
+    : folder_(folder_at(folder)), change_(std::move(change)) {
+  for (const auto& [name, size, is_folder, is_special] : folder_->list()) {
     if (name.starts_with('.') || name == manifest_name ||
         std::ranges::find(weight_files, name) != weight_files.end())
       continue;
-    std::error_code ignored;
-    if (!fs::is_regular_file(folder_ / name, ignored)) {
+    if (is_folder || is_special) {
       skipped.push_back({name, "it is a folder, or no regular file, and is not copied"});
     } else if (is_other_weights(name)) {
       skipped.push_back({name, "it is another file of weights, or a pickle, and is not copied"});
@@ -48,28 +56,23 @@ SideFiles::SideFiles(fs::path folder, const std::vector<std::string>& weight_fil
   }
 }
 
-SideFiles SideFiles::config_of(fs::path folder, ConfigChange change) {
+SideFiles SideFiles::config_of(const fs::path& folder, ConfigChange change) {
   SideFiles files;
-  std::error_code ignored;
-  if (fs::is_regular_file(folder / config_name, ignored)) files.names_ = {config_name};
-  files.folder_ = std::move(folder);
+  if (is_file(folder / config_name)) files.names_ = {config_name};
+  files.folder_ = folder_at(folder);
   files.change_ = std::move(change);
   return files;
 }
 
 void SideFiles::stage(const fs::path& target, bool durable) {
   for (const std::string& name : names_) {
-    auto source = open_file(folder_ / name);
+    auto source = folder_->open(name);
     if (name == config_name && change_.is_any() && source->size() <= 64 * mib) {
       source = memory_source(Bytes::of(
           with_file(source->name(), [&] { return change_.applied_to(read_text(*source)); })));
     }
-    // A link at the target is replaced: it may lead into a cache, or to the input.
-    SaveTarget place{.path = fs::absolute(target / name)};
-    if (struct stat info{}; ::stat(place.path.c_str(), &info) == 0) place.existing = info;
     with_file((target / name).native(), [&] {
-      Output& copy = *staged_.emplace_back(
-          std::make_unique<AtomicOutput>(place, FileOutputOptions{.durable = durable}));
+      Output& copy = *staged_.emplace_back(create_copy(target / name, durable));
       copy.prepare(source->size());
       std::uint64_t offset = 0;
       source->scan({0, source->size()}, [&](std::span<const std::byte> piece) {

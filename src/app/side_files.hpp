@@ -17,11 +17,11 @@ class SideFiles {
  public:
   SideFiles() = default;
   /// What is not copied is added to `skipped`. The config is made to say the `change`.
-  SideFiles(std::filesystem::path folder, const std::vector<std::string>& weight_files,
+  SideFiles(const std::filesystem::path& folder, const std::vector<std::string>& weight_files,
             ConfigChange change, std::vector<Skipped>& skipped);
 
   /// For a conversion in place.
-  static SideFiles config_of(std::filesystem::path folder, ConfigChange change);
+  static SideFiles config_of(const std::filesystem::path& folder, ConfigChange change);
 
   const std::vector<std::string>& names() const { return names_; }
   /// Writes copies that have no names yet.
@@ -29,7 +29,7 @@ class SideFiles {
   void commit();
 
  private:
-  std::filesystem::path folder_;
+  std::shared_ptr<const Folder> folder_;
   ConfigChange change_;
   std::vector<std::string> names_;
   std::vector<std::unique_ptr<Output>> staged_;

@@ -7,6 +7,7 @@
 #include "app/side_files.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "io/output_folder.hpp"
 #include "partition/cuts.hpp"
 #include "partition/manifest.hpp"
@@ -112,20 +113,18 @@ Manifest describe(const Partition& partition, const std::vector<RankFile>& files
 
 /// The files of the split or the save that the folder holds.
 std::vector<std::string> earlier_files(const fs::path& folder) {
-  std::error_code ignored;
-  if (!fs::exists(folder / manifest_name, ignored)) return {};
-  return read_manifest(*open_file(folder / manifest_name)).files;
+  const auto manifest = folder_at(folder)->open_if_there(manifest_name);
+  return manifest ? read_manifest(*manifest).files : std::vector<std::string>();
 }
 
 void check_free(const fs::path& folder, const Model& model, const SideFiles& side_files,
                 const std::vector<RankFile>& files, bool force) {
-  std::error_code ignored;
-  if (!fs::is_directory(folder, ignored)) return;
-  if (fs::equivalent(fs::absolute(model.files.front().name).parent_path(), folder, ignored)) {
+  if (!is_folder(folder)) return;
+  if (is_same_place(parent_of(model.files.front().name), folder)) {
     fail(ErrorCode::invalid_argument, "it holds the input. Choose another folder");
   }
   const std::vector<std::string> earlier = earlier_files(folder);
-  for (const std::string& name : list_folder(folder)) {
+  for (const std::string& name : names_of(folder_at(folder)->list())) {
     const bool is_replaced = name == manifest_name || std::ranges::count(earlier, name) > 0 ||
                              std::ranges::count(files, name, &RankFile::name) > 0 ||
                              std::ranges::count(side_files.names(), name) > 0;
@@ -149,13 +148,13 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
     if (options.transfer.progress) options.transfer.progress(std::min(before + done, total), total);
   };
 
-  const OutputFolder folder(
+  const auto folder = create_output_folder(
       path, {.durable = options.durable, .whole_pages = true, .on_wait = [&] { progress(0, 0); }});
   std::vector<std::unique_ptr<Output>> outputs;
   const auto write = [&](const std::string& name, Checkpoint tensors) {
     // Not the model's metadata, which describes whole tensors.
     tensors.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
-    HeldOutput held(*outputs.emplace_back(folder.create(name, name)));
+    HeldOutput held(*outputs.emplace_back(folder->create(name, name)));
     save(tensors, held, {options.transfer.threads, progress});
   };
   for (const RankFile& file : files) {
@@ -166,19 +165,22 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   side_files.stage(path, options.durable);
 
   const std::vector<std::string> earlier = earlier_files(path);
-  folder.remove(manifest_name);
+  folder->remove(manifest_name);
   for (const auto& output : outputs) output->commit();
   side_files.commit();
-  folder.write(manifest_name, manifest_json(manifest));
-  for (const std::string& name : list_folder(path)) {
+  folder->write(manifest_name, manifest_json(manifest));
+  for (const std::string& name : names_of(folder->files().list())) {
     if (std::ranges::count(earlier, name) > 0 && std::ranges::count(manifest.files, name) == 0)
-      folder.try_remove(name);
+      folder->try_remove(name);
   }
 }
 
 }  // namespace
 
-SplitReport split(const fs::path& input, const fs::path& folder, const SplitOptions& options) {
+SplitReport split(const fs::path& from, const fs::path& to, const SplitOptions& options) {
+  check_writable(to);
+  const fs::path input = resolved(from);
+  const fs::path folder = is_url(to.native()) ? to / "" : to;
   const Model model = open_model(input, options.input);
   const Partition partition = with_file(input.native(), [&] {
     if (model.files.empty()) fail(ErrorCode::not_found, "it has no tensors");
@@ -189,10 +191,9 @@ SplitReport split(const fs::path& input, const fs::path& folder, const SplitOpti
   std::vector<RankFile> files =
       with_file(input.native(), [&] { return list_files(partition, options); });
 
-  std::error_code ignored;
   std::vector<Skipped> not_copied;
   SideFiles side_files;
-  if (fs::is_directory(input, ignored)) side_files = SideFiles(input, {}, {}, not_copied);
+  if (is_folder(input)) side_files = SideFiles(input, {}, {}, not_copied);
   with_file(folder.native(), [&] {
     check_free(folder, model, side_files, files, options.force);
     if (!options.dry_run) write_files(partition, files, side_files, folder, options);

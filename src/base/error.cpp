@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -38,7 +39,7 @@ Error Error::from_errno(int number, std::string_view action) {
 }
 
 Error& Error::in_file(std::string_view file) {
-  if (file_.empty()) file_ = file;
+  if (file_.empty()) file_ = without_secrets(file);
   return compose();
 }
 

@@ -2,17 +2,24 @@
 
 #include <sched.h>
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <chrono>
+#include <condition_variable>
 #include <exception>
 #include <fstream>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "base/arithmetic.hpp"
 #include "base/environment.hpp"
+#include "base/fail.hpp"
+#include "base/interruption.hpp"
 #include "tensorkeep/threads.hpp"
 
 namespace tensorkeep {
@@ -96,18 +103,36 @@ unsigned worker_count(unsigned requested, unsigned depth) {
   if (cap > 0) return requested > 0 ? std::min(requested, cap) : cap;
   if (requested > 0) return requested;
   const unsigned computing = num_threads();
+  if (depth >= network_depth) return std::max(computing, depth);
   return std::max(computing, std::min(depth, computing * waiting_threads_per_cpu));
 }
 
 unsigned run_workers(unsigned count, const Work& work) {
   std::atomic<bool> stop{false};
   std::exception_ptr failure;
-  const auto guarded = [&](unsigned worker) {
+  std::mutex mutex;
+  std::condition_variable has_ended;
+  std::size_t ended = 0;
+  // The first failure is the one to report, and ends the waits of every worker.
+  const auto check_stop = [&] {
+    if (stop) fail(ErrorCode::cancelled, "another thread failed");
+  };
+  const auto attempt = [&](const auto& action) {
     try {
-      work(worker, stop);
+      const InterruptionScope scope(check_stop);
+      action();
+    } catch (const abi::__forced_unwind&) {
+      stop = true;
+      throw;
     } catch (...) {
       if (!stop.exchange(true)) failure = std::current_exception();
     }
+  };
+  const auto guarded = [&](unsigned worker) {
+    attempt([&] { work(worker, stop); });
+    const std::scoped_lock lock(mutex);
+    ++ended;
+    has_ended.notify_one();
   };
   std::vector<std::jthread> threads;
   threads.reserve(count);
@@ -119,12 +144,16 @@ unsigned run_workers(unsigned count, const Work& work) {
     }
   }
   const auto started = static_cast<unsigned>(threads.size()) + 1;
-  try {
+  attempt([&] {
     work(0, stop);
-  } catch (...) {
-    stop = true;
-    throw;  // the threads join as the stack unwinds
-  }
+    const std::chrono::milliseconds period(interruption_milliseconds);
+    std::unique_lock lock(mutex);
+    while (!has_ended.wait_for(lock, period, [&] { return ended == threads.size(); })) {
+      lock.unlock();
+      InterruptionScope::poll();
+      lock.lock();
+    }
+  });
   threads.clear();
   if (failure) std::rethrow_exception(failure);
   return started;

@@ -10,6 +10,9 @@ namespace tensorkeep {
 /// The CPUs that this process's cgroups allow, rounded up. `root` is "/" outside tests.
 std::optional<unsigned> cgroup_cpu_limit(const std::filesystem::path& root);
 
+/// The depth of a source whose every read waits for a network.
+inline constexpr unsigned network_depth = 32;
+
 /// How many threads to run when devices want `depth` requests in flight. A number that the user
 /// gave, here as `requested` or globally, is never exceeded.
 unsigned worker_count(unsigned requested, unsigned depth);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
@@ -31,9 +32,9 @@ std::string as_json(const ConvertArguments& arguments, const ConvertReport& repo
                       {"rms_error", json::number(weight.rms_error)},
                       {"relative_error", json::number(weight.relative_error)}});
   };
-  return json::object({{"input", json::text(arguments.input)},
+  return json::object({{"input", json::text(without_secrets(arguments.input))},
                        {"format", json::text(report.format)},
-                       {"output", json::text(arguments.output)},
+                       {"output", json::text(without_secrets(arguments.output))},
                        {"dry_run", json::boolean(arguments.options.dry_run)},
                        {"bytes", json::count(report.bytes)},
                        {"deselected", json::count(report.deselected)},
@@ -61,10 +62,10 @@ std::string quantized_section(const ConvertReport& report, bool dry_run) {
 
 std::string as_text_report(const ConvertArguments& arguments, const ConvertReport& report) {
   const bool dry_run = arguments.options.dry_run;
-  std::string text =
-      fmt::format("{} {}: {}, {}, from {} ({})\n", dry_run ? "would write" : "wrote",
-                  printable(arguments.output), count_of(report.tensors.size(), "tensor"),
-                  format_bytes(report.bytes), printable(arguments.input), report.format);
+  std::string text = fmt::format(
+      "{} {}: {}, {}, from {} ({})\n", dry_run ? "would write" : "wrote",
+      printable(without_secrets(arguments.output)), count_of(report.tensors.size(), "tensor"),
+      format_bytes(report.bytes), printable(without_secrets(arguments.input)), report.format);
   if (report.deselected > 0)
     text += "the options leave out " + count_of(report.deselected, "tensor") + "\n";
 
@@ -119,7 +120,7 @@ int convert(const ConvertArguments& arguments) {
     options.transfer = progress.options();
     return tensorkeep::convert(arguments.input, arguments.output, options);
   }();
-  warn_of_imports(arguments.input, report.unsafe_imports);
+  warn_of_imports(without_secrets(arguments.input), report.unsafe_imports);
   warn_of_losses(report);
   warn_of_clashes(report);
   print(arguments.json ? as_json(arguments, report) : as_text_report(arguments, report));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
@@ -39,8 +40,8 @@ std::string as_json(const DiffArguments& arguments, const Diff& result) {
     return json::row(fields);
   };
   return json::object(
-             {{"a", json::text(arguments.left)},
-              {"b", json::text(arguments.right)},
+             {{"a", json::text(without_secrets(arguments.left))},
+              {"b", json::text(without_secrets(arguments.right))},
               {"equal", json::boolean(result.agrees())},
               {"max_absolute_error", json::number(largest(result, &TensorDiff::max_absolute))},
               {"max_relative_error", json::number(largest(result, &TensorDiff::max_relative))},
@@ -85,8 +86,8 @@ std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
       result.agrees() ? "equal" : "different", with_commas(result.tensors.size() - rows.size()),
       count_of(result.tensors.size(), "tensor"), largest(result, &TensorDiff::max_absolute),
       largest(result, &TensorDiff::max_relative));
-  return summary + only_in(arguments.left, result.only_left) +
-         only_in(arguments.right, result.only_right) +
+  return summary + only_in(without_secrets(arguments.left), result.only_left) +
+         only_in(without_secrets(arguments.right), result.only_right) +
          section("different", std::move(rows), "<<", shown_rows, "--json");
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
@@ -168,9 +169,9 @@ int inspect(const InspectArguments& arguments) {
   OpenOptions options = arguments.input;
   options.skip_unsupported = true;
   Model model = open_model(arguments.file, options);
-  warn_of_imports(arguments.file, model.unsafe_imports);
+  warn_of_imports(without_secrets(arguments.file), model.unsafe_imports);
   if (const auto& fault = model.checkpoint.quantization_fault) warn(fault->message() + "\n");
-  Summary summary = summarise(arguments.file, std::move(model));
+  Summary summary = summarise(without_secrets(arguments.file), std::move(model));
   if (arguments.stats) summary.values = statistics(summary.checkpoint, Progress().options());
   print(arguments.json ? as_json_report(summary) : as_text_report(summary, arguments.all));
   return exit_success;

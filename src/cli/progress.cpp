@@ -18,6 +18,10 @@ std::atomic<int> caught_signal{0};
 
 void note_signal(int number) { caught_signal = number; }
 
+void check_signal() {
+  if (caught_signal != 0) fail(ErrorCode::cancelled, "interrupted");
+}
+
 void handle_signals(void (*handler)(int)) {
   for (const int number : stopping_signals) {
     struct sigaction action{};
@@ -31,7 +35,9 @@ void handle_signals(void (*handler)(int)) {
 
 }  // namespace
 
-Progress::Progress() : on_terminal_(::isatty(STDERR_FILENO) != 0) { handle_signals(note_signal); }
+Progress::Progress() : interruption_(check_signal), on_terminal_(::isatty(STDERR_FILENO) != 0) {
+  handle_signals(note_signal);
+}
 
 Progress::~Progress() {
   handle_signals(SIG_DFL);
@@ -40,7 +46,7 @@ Progress::~Progress() {
 
 TransferOptions Progress::options() {
   return {.progress = [this](std::uint64_t done, std::uint64_t total) {
-    if (caught_signal != 0) fail(ErrorCode::cancelled, "interrupted");
+    check_signal();
     if (on_terminal_ && total > 0) show(done, total);
   }};
 }

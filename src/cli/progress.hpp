@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
+#include "base/interruption.hpp"
 #include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep::cli {
@@ -23,6 +24,7 @@ class Progress {
 
   void show(std::uint64_t done, std::uint64_t total);
 
+  InterruptionScope interruption_;
   bool on_terminal_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point next_update_ = start_;

@@ -2,12 +2,14 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/progress.hpp"
 #include "cli/table.hpp"
 #include "io/read_text.hpp"
+#include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -29,7 +31,7 @@ std::string as_text_report(const SplitArguments& arguments, const std::vector<Ra
                     with_commas(file.requests)});
   }
   return fmt::format("{} {}: {}\n{}", arguments.options.dry_run ? "would write" : "wrote",
-                     printable(arguments.output), count_of(files.size(), "rank"),
+                     printable(without_secrets(arguments.output)), count_of(files.size(), "rank"),
                      format_table(rows, "<>>>>>>"));
 }
 
@@ -40,7 +42,7 @@ int split(const SplitArguments& arguments) {
     SplitOptions options = arguments.options;
     if (!arguments.plan.empty()) {
       options.plan = with_file(arguments.plan,
-                               [&] { return parse_plan(read_text(*open_file(arguments.plan))); });
+                               [&] { return parse_plan(read_text(*open_source(arguments.plan))); });
     }
     Progress progress;
     options.transfer = progress.options();

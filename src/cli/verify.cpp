@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "tensorkeep/open.hpp"
@@ -24,13 +25,14 @@ class DiscardingSink final : public Sink {
 
 int verify_one(const std::string& path, OpenOptions options) {
   // Whatever else it may be, it is not what its name promises to other programs.
-  if (options.format.empty() && path.ends_with(".safetensors")) options.format = "safetensors";
+  if (options.format.empty() && without_secrets(path).ends_with(".safetensors"))
+    options.format = "safetensors";
   const Model model = open_model(path, options);
   const Checkpoint& checkpoint = model.checkpoint;
-  warn_of_imports(path, model.unsafe_imports);
+  warn_of_imports(without_secrets(path), model.unsafe_imports);
   DiscardingSink sink;
   const Stats stats = transfer(checkpoint, sink);
-  print(fmt::format("{}: ok ({}, {})\n", printable(path),
+  print(fmt::format("{}: ok ({}, {})\n", printable(without_secrets(path)),
                     count_of(checkpoint.tensors.size(), "tensor"), format_bytes(stats.bytes)));
   return exit_success;
 }

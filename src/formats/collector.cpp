@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "io/file_source.hpp"
 #include "io/lazy_file.hpp"
 
 namespace tensorkeep {
@@ -44,7 +45,8 @@ SourcePtr Collector::open_beside(const std::string& name) {
     stored_bytes_ += file->size();
   }
   files_.push_back({file->name(), file->size()});
-  if (opened_.size() >= max_open_files) file = lazy_file(folder_, name, file->size());
+  if (opened_.size() >= max_open_files && dynamic_cast<const FileSource*>(file.get()) != nullptr)
+    file = lazy_file(folder_, name, file->size());
   return opened_[name] = std::move(file);
 }
 

@@ -7,13 +7,25 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "io/file_source.hpp"
-#include "io/output_folder.hpp"
 
 namespace tensorkeep {
 namespace {
 
 namespace fs = std::filesystem;
+
+std::vector<std::string> names_in(const fs::path& path) {
+  std::vector<std::string> names;
+  std::error_code status;
+  for (fs::directory_iterator entry(path, status); !status && entry != fs::directory_iterator();
+       entry.increment(status)) {
+    names.push_back(entry->path().filename());
+  }
+  if (status) throw Error::from_errno(status.value(), "list the folder").in_file(path.native());
+  std::ranges::sort(names);
+  return names;
+}
 
 class LocalFolder final : public Folder {
  public:
@@ -23,16 +35,16 @@ class LocalFolder final : public Folder {
 
  private:
   Listing list_checked(std::string_view inner) const override {
-    const fs::path folder = path_ / (inner.empty() ? "." : inner);
+    const fs::path folder = !inner.empty() ? path_ / inner : path_.empty() ? "." : path_;
     Listing listing;
     std::error_code ignored;
     if (!fs::is_directory(folder, ignored)) return listing;
-    for (std::string& name : list_folder(folder)) {
+    for (std::string& name : names_in(folder)) {
       // A broken link is listed, so that opening it says what is missing.
       struct stat info{};
       ::stat((folder / name).c_str(), &info);
-      listing.push_back(
-          {std::move(name), static_cast<std::uint64_t>(info.st_size), S_ISDIR(info.st_mode)});
+      listing.push_back({std::move(name), static_cast<std::uint64_t>(info.st_size),
+                         S_ISDIR(info.st_mode), !S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode)});
     }
     return listing;
   }
@@ -48,7 +60,7 @@ class LocalFolder final : public Folder {
 void check_name(std::string_view name) {
   const fs::path path(name);
   if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
-      std::count(path.begin(), path.end(), "..") > 0) {
+      is_url(name) || std::count(path.begin(), path.end(), "..") > 0) {
     fail(ErrorCode::unsafe_content,
          "it refers to {}, which is not a name inside its folder. Put that file in the folder, and "
          "refer to it by its name",
@@ -58,9 +70,21 @@ void check_name(std::string_view name) {
 
 }  // namespace
 
+bool is_entry_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
+}
+
 const FolderEntry* find_entry(const Listing& listing, std::string_view name) {
   const auto found = std::ranges::lower_bound(listing, name, {}, &FolderEntry::name);
   return found != listing.end() && found->name == name ? &*found : nullptr;
+}
+
+std::vector<std::string> names_of(const Listing& listing) {
+  std::vector<std::string> names;
+  names.reserve(listing.size());
+  for (const FolderEntry& entry : listing) names.push_back(entry.name);
+  return names;
 }
 
 std::string file_name_of(const Source& source) { return fs::path(source.name()).filename(); }

@@ -14,12 +14,17 @@ struct FolderEntry {
   std::string name;
   std::uint64_t size = 0;
   bool is_folder = false;
+  /// A pipe, a device or a broken link.
+  bool is_special = false;
 };
 /// Sorted by name.
 using Listing = std::vector<FolderEntry>;
 
+/// Whether it can be the name of something directly in a folder.
+bool is_entry_name(std::string_view name);
 /// Null if there is none.
 const FolderEntry* find_entry(const Listing& listing, std::string_view name);
+std::vector<std::string> names_of(const Listing& listing);
 /// The last part of a source's name.
 std::string file_name_of(const Source& source);
 

@@ -1,54 +1,45 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <string>
-#include <vector>
+#include <string_view>
 
-#include "io/descriptor.hpp"
 #include "io/file_output.hpp"
+#include "io/folder.hpp"
 
 namespace tensorkeep {
 
-/// A folder that one save is changing. It is made if need be, and removed again if it stays empty.
-/// Other saves into it wait, where the file system can lock a folder.
+/// A folder that one save is changing.
 class OutputFolder {
  public:
-  OutputFolder(const std::filesystem::path& path, FileOutputOptions options);
+  OutputFolder() = default;
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
-  ~OutputFolder();
+  virtual ~OutputFolder() = default;
 
-  const std::filesystem::path& path() const { return path_; }
-  bool has(const std::string& name) const;
+  /// What is in it now.
+  virtual const Folder& files() const = 0;
+  virtual bool has(const std::string& name) const = 0;
 
   /// A file that replaces `name` itself, even a link, with the permissions of the file `like`.
-  std::unique_ptr<Output> create(const std::string& name, const std::string& like) const;
+  virtual std::unique_ptr<Output> create(const std::string& name,
+                                         const std::string& like) const = 0;
+  /// The same for writes of any size and alignment, front to back.
+  virtual std::unique_ptr<Output> create_small(const std::string& name) const = 0;
   void write(const std::string& name, std::string_view content) const;
-  /// Gives the file `from` the name `to` as well. False if the file system has no hard links.
-  bool try_link(const std::string& from, const std::string& to) const;
-  /// True if the name is gone, or never was there.
+  /// Gives the file `from` the name `to` as well. False if there are no hard links.
+  virtual bool try_link(const std::string& from, const std::string& to) const = 0;
+  /// It need not be there.
+  virtual void remove(const std::string& name) const = 0;
   bool try_remove(const std::string& name) const;
-  void remove(const std::string& name) const;
   /// Makes the names durable, if the save is to be.
-  void flush() const;
-
- private:
-  void make();
-  void lock();
-  void remove_if_unused() const;
-  std::unique_ptr<Output> create(const std::string& name, const std::string& like,
-                                 FileOutputOptions options) const;
-
-  std::filesystem::path path_;
-  FileOutputOptions options_;
-  /// Innermost first.
-  std::vector<std::filesystem::path> made_;
-  Descriptor lock_;
+  virtual void flush() const = 0;
 };
 
-/// The names in a folder, sorted.
-std::vector<std::string> list_folder(const std::filesystem::path& path);
+/// It is made if need be, and removed again if it stays empty. Other saves into it wait, where the
+/// file system can lock a folder.
+std::unique_ptr<OutputFolder> local_output_folder(const std::filesystem::path& path,
+                                                  FileOutputOptions options);
 
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "tensorkeep/remote.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
@@ -10,7 +11,7 @@ SafetensorsFile::SafetensorsFile(std::shared_ptr<const Source> source)
     : source_(std::move(source)), header_(read_header(*source_)) {}
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path)
-    : SafetensorsFile(open_file(path)) {}
+    : SafetensorsFile(open_source(path)) {}
 
 SafetensorsFile::SafetensorsFile(Bytes bytes) : SafetensorsFile(memory_source(std::move(bytes))) {}
 

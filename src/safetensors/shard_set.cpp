@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "remote/location.hpp"
 #include "safetensors/shard_names.hpp"
 
 namespace tensorkeep {
@@ -29,23 +30,24 @@ bool is_our_shard(std::string_view name) {
 
 ShardSet::ShardSet(const std::filesystem::path& folder, const std::vector<Checkpoint>& shards,
                    FileOutputOptions options)
-    : folder_(folder, std::move(options)),
+    : folder_(create_output_folder(folder, std::move(options))),
       shards_(shards),
       old_names_(indexed_shards().value_or(std::set<std::string>())),
       final_names_(names_with_stem(final_stem)),
       first_names_(final_names_) {
   const auto taken = [&](const std::string& name) {
-    return old_names_.contains(name) || folder_.has(name);
+    return old_names_.contains(name) || folder_->has(name);
   };
   while (shards.size() > 1 && std::ranges::any_of(first_names_, taken)) {
     first_names_ = names_with_stem(interim_stem());
   }
   // A private model stays private, though its files' names change.
   std::string old_file = old_names_.empty() ? single_file_name : *old_names_.begin();
-  if (!folder_.has(old_file)) old_file = index_file_name;
+  if (!folder_->has(old_file)) old_file = index_file_name;
   for (std::size_t position = 0; position < shards.size(); ++position) {
     const std::string& name = final_names_[position];
-    outputs_.push_back(folder_.create(first_names_[position], folder_.has(name) ? name : old_file));
+    outputs_.push_back(
+        folder_->create(first_names_[position], folder_->has(name) ? name : old_file));
   }
 }
 
@@ -60,10 +62,12 @@ std::vector<std::string> ShardSet::names_with_stem(std::string_view stem) const 
 
 std::optional<std::set<std::string>> ShardSet::indexed_shards(const std::string& index) const {
   try {
-    const auto names = read_shard_index(*open_file(folder_.path() / index)).shards();
+    const auto names = read_shard_index(*folder_->files().open(index)).shards();
     return std::set(names.begin(), names.end());
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::io) return std::nullopt;
+    if (error.code() == ErrorCode::io || error.code() == ErrorCode::unavailable ||
+        error.code() == ErrorCode::cancelled)
+      return std::nullopt;
     return std::set<std::string>();
   }
 }
@@ -77,20 +81,20 @@ void ShardSet::write_index(const std::vector<std::string>& names) const {
       total_bytes += tensor.bytes();
     }
   }
-  folder_.write(index_file_name, shard_index_json(index, total_bytes));
+  folder_->write(index_file_name, shard_index_json(index, total_bytes));
 }
 
 void ShardSet::commit() {
   // Readers take the single file if both it and an index are there.
   if (shards_.size() == 1) {
     outputs_.front()->commit();
-    folder_.remove(index_file_name);
+    folder_->remove(index_file_name);
   } else {
     publish();
-    folder_.remove(single_file_name);
+    folder_->remove(single_file_name);
     if (first_names_ != final_names_) try_final_names();
   }
-  folder_.flush();
+  folder_->flush();
   remove_unused_shards();
 }
 
@@ -103,7 +107,7 @@ void ShardSet::publish() {
     // The index may be in place even though writing it failed.
     const auto live = indexed_shards();
     for (const std::string& name : first_names_) {
-      if (live && !live->contains(name)) folder_.try_remove(name);
+      if (live && !live->contains(name)) folder_->try_remove(name);
     }
     throw;
   }
@@ -113,16 +117,16 @@ void ShardSet::publish() {
 void ShardSet::try_final_names() const {
   for (std::size_t position = 0; position < shards_.size(); ++position) {
     const std::string& name = final_names_[position];
-    if (!folder_.try_remove(name) || !folder_.try_link(first_names_[position], name)) return;
+    if (!folder_->try_remove(name) || !folder_->try_link(first_names_[position], name)) return;
   }
-  folder_.flush();
+  folder_->flush();
   write_index(final_names_);
 }
 
 void ShardSet::remove_unused_shards() const {
   auto live = indexed_shards();
   if (!live || (shards_.size() > 1 && live->empty())) return;
-  const std::vector<std::string> names = list_folder(folder_.path());
+  const std::vector<std::string> names = names_of(folder_->files().list());
   for (const std::string& name : names) {
     if (name == index_file_name || !is_index_name(name)) continue;
     auto of_another_model = indexed_shards(name);
@@ -132,7 +136,7 @@ void ShardSet::remove_unused_shards() const {
   for (const std::string& name : names) {
     const bool was_indexed = old_names_.contains(name) && name.ends_with(".safetensors");
     if ((was_indexed || is_our_shard(name)) && !live->contains(name) && name != single_file_name) {
-      folder_.try_remove(name);
+      folder_->try_remove(name);
     }
   }
 }

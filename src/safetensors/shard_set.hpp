@@ -34,7 +34,7 @@ class ShardSet {
   void try_final_names() const;
   void remove_unused_shards() const;
 
-  OutputFolder folder_;
+  std::unique_ptr<OutputFolder> folder_;
   const std::vector<Checkpoint>& shards_;
   std::set<std::string> old_names_;
   std::vector<std::string> final_names_;

@@ -6,7 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "io/file_output.hpp"
+#include "remote/location.hpp"
 #include "safetensors/file_plan.hpp"
 
 namespace tensorkeep {
@@ -137,7 +137,7 @@ StreamWriter::StreamWriter(const Declaration& declaration, const std::filesystem
   }
   with_file(path.native(), [&] {
     draft_ = std::make_unique<Draft>(declaration, path.native(), options.transfer);
-    draft_->start(create_file_output(path, file_options));
+    draft_->start(create_output(path, file_options));
   });
 }
 

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "io/file_output.hpp"
+#include "remote/location.hpp"
 #include "safetensors/file_plan.hpp"
 #include "safetensors/repeating_progress.hpp"
 #include "safetensors/write_plan.hpp"
@@ -62,7 +62,7 @@ Stats write_plan(const std::function<FilePlan()>& make_plan, const std::filesyst
       .durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()};
   std::unique_ptr<Output> output;
   OutputSink sink(make_plan,
-                  [&]() -> Output& { return *(output = create_file_output(path, file_options)); });
+                  [&]() -> Output& { return *(output = create_output(path, file_options)); });
   return with_file(path.native(), [&] { return transfer({}, sink, progress.options()); });
 }
 

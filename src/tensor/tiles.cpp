@@ -68,7 +68,7 @@ std::optional<Tile> TileQueue::next() {
   const std::scoped_lock lock(mutex_);
   if (rest_.empty()) return std::nullopt;
   const std::uint64_t start = std::max(position_, rest_.front().offset);
-  const std::uint64_t limit = round_down(start, tile_bytes) + tile_bytes;
+  const std::uint64_t limit = round_down(start, size_) + size_;
   std::size_t count = 1;
   while (count < rest_.size() && rest_[count].offset < limit) ++count;
   const std::uint64_t last_end = end_of(rest_[count - 1]);

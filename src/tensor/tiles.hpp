@@ -10,7 +10,7 @@
 
 namespace tensorkeep {
 
-/// The placed bytes between two multiples of `tile_bytes`.
+/// The placed bytes between two multiples of the queue's size.
 struct Tile {
   /// From the first placed byte to the last.
   Range range;
@@ -22,13 +22,15 @@ struct Tile {
 class TileQueue {
  public:
   /// `placements` must outlive the queue, and none may be empty.
-  explicit TileQueue(std::span<const Placement> placements) : rest_(placements) {}
+  TileQueue(std::span<const Placement> placements, std::uint64_t size)
+      : rest_(placements), size_(size) {}
 
   std::optional<Tile> next();
 
  private:
   std::mutex mutex_;
   std::span<const Placement> rest_;
+  std::uint64_t size_;
   std::uint64_t position_ = 0;
 };
 

@@ -4,12 +4,17 @@
 #include <atomic>
 
 #include "base/arithmetic.hpp"
+#include "base/interruption.hpp"
 #include "base/memory.hpp"
 #include "base/workers.hpp"
 #include "tensor/tiles.hpp"
 
 namespace tensorkeep {
 namespace {
+
+constexpr std::uint64_t largest_tile = 8 * tile_bytes;
+// Each holds a tile of memory.
+constexpr unsigned most_staging_depth = 16;
 
 /// Drops empty tensors, checks the rest of the plan and returns its size in bytes.
 std::uint64_t normalise(std::vector<Placement>& placements) {
@@ -25,7 +30,7 @@ std::uint64_t normalise(std::vector<Placement>& placements) {
     end = checked_add(placement.offset, placement.tensor.bytes());
     total += placement.tensor.bytes();
   }
-  checked_add(end, tile_bytes);
+  checked_add(end, largest_tile);
   return total;
 }
 
@@ -44,13 +49,25 @@ unsigned sample_read_depth(std::span<const Placement> placements, std::uint64_t 
   return depth;
 }
 
-unsigned choose_threads(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
-  if (plan.hints.in_order || total <= tile_bytes) return 1;
+struct Pace {
+  unsigned threads = 1;
+  std::uint64_t tile = tile_bytes;
+};
+
+Pace choose_pace(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
+  if (plan.hints.in_order || total <= tile_bytes) return {};
   const unsigned read_depth = sample_read_depth(plan.placements, total);
-  if (read_depth == 1) return 1;
-  const unsigned depth = std::max(plan.hints.depth, read_depth);
-  return static_cast<unsigned>(
-      std::min<std::uint64_t>(worker_count(requested, depth), divide_up(total, tile_bytes)));
+  if (read_depth == 1) return {};
+  const bool is_staged = plan.placements.front().memory == nullptr;
+  const unsigned depth =
+      std::max(plan.hints.depth, is_staged ? std::min(read_depth, most_staging_depth) : read_depth);
+  Pace pace{static_cast<unsigned>(
+      std::min<std::uint64_t>(worker_count(requested, depth), divide_up(total, tile_bytes)))};
+  if (is_staged || read_depth < network_depth) return pace;
+  // Each request costs a round trip, so they are long, and as many for each connection.
+  const std::uint64_t share = divide_up(total, pace.threads);
+  pace.tile = round_up(divide_up(share, divide_up(share, largest_tile)), 64 * kib);
+  return pace;
 }
 
 std::uint64_t stage_tile(const Tile& tile, Sink& sink, std::span<std::byte> staging) {
@@ -74,7 +91,8 @@ std::uint64_t move_tile(const Tile& tile, Sink& sink, const WriteHints& hints) {
 Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& options) {
   SinkPlan plan = sink.begin(checkpoint);
   const std::uint64_t total = normalise(plan.placements);
-  TileQueue tiles(plan.placements);
+  const Pace pace = choose_pace(plan, total, options.threads);
+  TileQueue tiles(plan.placements, pace.tile);
   std::atomic<std::uint64_t> done{0};
 
   const auto work = [&](unsigned worker, const std::atomic<bool>& stop) {
@@ -85,7 +103,14 @@ Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
       done += move_tile(*tile, sink, plan.hints);
     }
   };
-  const unsigned threads = run_workers(choose_threads(plan, total, options.threads), work);
+  const unsigned threads = [&] {
+    // The report of the end comes once, when every thread has ended.
+    const InterruptionScope scope([&] {
+      if (const std::uint64_t now = done; options.progress && now < total)
+        options.progress(now, total);
+    });
+    return run_workers(pace.threads, work);
+  }();
   if (options.progress) options.progress(total, total);
   sink.finish();
   return {total, threads};

@@ -18,7 +18,8 @@ def _absolute(target: Target) -> str | None:
     if not isinstance(target, str | bytes | os.PathLike):
         return None
     path = os.fsdecode(target)
-    return path if os.path.isabs(path) or not path else os.path.join(os.getcwd(), path)
+    is_whole = not path or os.path.isabs(path) or _native.is_url(path)
+    return path if is_whole else os.path.join(os.getcwd(), path)
 
 
 def save(
@@ -62,7 +63,7 @@ def load(source: Target, framework: Framework, adapter: _native.Adapter) -> Any:
     if path:
         wait_for_saves(path)
     catalog = _native.Catalog.open(source)
-    name = path or "the file object"
+    name = _native.without_secrets(path) if path else "the file object"
     try:
         structure = Structure(catalog.metadata())
         tensors = _read(catalog, structure.tensor_names, adapter)

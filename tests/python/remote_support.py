@@ -1,0 +1,237 @@
+"""A loopback server that speaks plain HTTP, S3 or the Hub's API, and injects faults."""
+
+import hashlib
+import json
+import os
+import re
+import socket
+import struct
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+
+KEY, SECRET = "AKIDEXAMPLE", "s3cr3t/with+marks"
+PAGE = 2
+
+
+def isolate(monkeypatch, home):
+    """No setting of this machine reaches a test, and no test reaches another machine."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "HF_", "HUGGING", "XDG_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1")
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle_any(self):
+        url = urlsplit(self.path)
+        self.name, self.query = unquote(url.path)[1:], dict(parse_qsl(url.query, True))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.entry = SimpleNamespace(
+            method=self.command,
+            path=self.path,
+            headers=self.headers,
+            port=self.client_address[1],
+            sent=0,
+        )
+        self.server.log.append(self.entry)
+        if not self.server.fault(self):
+            self.server.answer(self)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_any  # noqa: N815
+
+    def reply(self, status, body=b"", headers=None, cut=None):
+        """With `cut`, the connection is reset after that many bytes."""
+        body = body.encode() if isinstance(body, str) else body
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            if value is not None:
+                self.send_header(name, value)
+        self.entry.sent = len(body[:cut])
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body[:cut])
+        if cut is not None:
+            threading.Event().wait(0.05)  # or the reset would discard what is on its way
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+            os.close(self.connection.detach())
+        return True
+
+    @property
+    def range(self):
+        found = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        return found and (int(found[1]), int(found[2]))
+
+    def serve(self, data, headers=None, cut=None, most=None):
+        if data is None:
+            return self.reply(404, "<Error><Code>NoSuchKey</Code></Error>")
+        tag = {"ETag": f'"{hash(data):x}"'}
+        if not self.range:
+            return self.reply(200, data, tag | (headers or {}), cut)
+        first, last = self.range[0], min(self.range[1], len(data) - 1)
+        if first > last:
+            return self.reply(416)
+        last = min(last, first + most - 1) if most else last
+        tag["Content-Range"] = f"bytes {first}-{last}/{len(data)}"
+        return self.reply(206, memoryview(data)[first : last + 1], tag | (headers or {}), cut)
+
+
+class Web(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.log = {}, []
+        #: Gets each request first, and says whether it has answered.
+        self.fault = lambda _: False
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.socket.close()
+
+    def handle_error(self, *_):
+        """Clients hang up on the faults that are injected."""
+
+    def add_folder(self, prefix, folder):
+        for file in folder.rglob("*"):
+            if file.is_file():
+                self.files[f"{prefix}/{file.relative_to(folder)}"] = file.read_bytes()
+
+    def entries(self, prefix):
+        """What is directly below `prefix`, with None for the size of a folder."""
+        below = {
+            key[len(prefix) :]: data for key, data in self.files.items() if key.startswith(prefix)
+        }
+        found = {
+            key.split("/")[0]: None if "/" in key else len(data) for key, data in below.items()
+        }
+        return sorted(found.items())
+
+    def answer(self, request):
+        request.serve(self.files.get(request.name))
+
+
+class S3(Web):
+    """Files are named "bucket/key". botocore checks each signature."""
+
+    def __init__(self):
+        super().__init__()
+        self.region, self.token, self.is_public = "us-east-1", None, False
+        self.uploads, self.started = {}, 0
+
+    def refusal(self, request):
+        from botocore.auth import S3SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
+        given = request.headers.get("Authorization")
+        if not given:
+            return None if self.is_public else (403, "AccessDenied")
+        scope, names, signature = re.findall(r"=([^, ]+)", given)
+        if scope.split("/")[2] != self.region:
+            return 400, "AuthorizationHeaderMalformed"
+        # As S3 does, this encodes the path and the query afresh.
+        url = f"{self.url}/{quote(request.name, safe='/~')}"
+        headers = {name: request.headers[name] for name in names.split(";")}
+        signed = AWSRequest(request.command, url, headers, params=request.query)
+        signed.context["timestamp"] = request.headers["x-amz-date"]
+        signer = S3SigV4Auth(Credentials(KEY, SECRET), "s3", self.region)
+        text = signer.string_to_sign(signed, signer.canonical_request(signed))
+        is_right = (
+            signature == signer.signature(text, signed)
+            and headers.get("x-amz-security-token") == self.token
+            and "x-amz-content-sha256" in headers
+        )
+        return None if is_right else (403, "SignatureDoesNotMatch")
+
+    def answer(self, request):
+        if refusal := self.refusal(request):
+            echo = f"<Message>{request.headers}</Message><Region>{self.region}</Region>"
+            return request.reply(refusal[0], f"<Error><Code>{refusal[1]}</Code>{echo}</Error>")
+        if "list-type" in request.query:
+            return self.list(request)
+        if "uploads" in request.query or "uploadId" in request.query:
+            return self.upload(request)
+        if request.command == "DELETE":
+            self.files.pop(request.name, None)
+            return request.reply(204)
+        return super().answer(request)
+
+    def list(self, request):
+        prefix, start = request.query["prefix"], request.query.get("continuation-token", "+/=0")
+        entries, end = self.entries(f"{request.name}/{prefix}"), int(start[3:]) + PAGE
+        xml = f"<EncodingType>url</EncodingType><Prefix>{quote_plus(prefix)}</Prefix>"
+        for name, size in entries[end - PAGE : end]:
+            key = quote_plus(prefix + name, safe="/")
+            xml += (
+                f"<CommonPrefixes><Prefix>{key}/</Prefix></CommonPrefixes>"
+                if size is None
+                else f"<Contents><Key>{key}</Key><Size>{size}</Size></Contents>"
+            )
+        if end < len(entries):
+            xml += "<IsTruncated>true</IsTruncated>"
+            xml += f"<NextContinuationToken>+/={end}</NextContinuationToken>"
+        request.reply(200, f"<ListBucketResult>{xml}</ListBucketResult>")
+
+    def upload(self, request):
+        if "uploads" in request.query:
+            self.started += 1
+            self.uploads[f"id/{self.started}"] = {}
+            return request.reply(200, f"<UploadId>id/{self.started}</UploadId>")
+        if request.query["uploadId"] not in self.uploads:
+            return request.reply(404, "<Error><Code>NoSuchUpload</Code></Error>")
+        if request.command == "PUT":
+            tag = f'"{hashlib.md5(request.body).hexdigest()}"'
+            self.uploads[request.query["uploadId"]][request.query["partNumber"], tag] = request.body
+            return request.reply(200, headers={"ETag": tag})
+        parts = self.uploads.pop(request.query["uploadId"])
+        if request.command == "DELETE":
+            return request.reply(204)
+        named = re.findall(r"<PartNumber>(\d+)</PartNumber><ETag>(.*?)<", request.body.decode())
+        if any(len(parts[each]) < 5 << 20 for each in named[:-1]):
+            return request.reply(400, "<Error><Code>EntityTooSmall</Code></Error>")
+        self.files[request.name] = b"".join(parts[each] for each in named)
+        return request.reply(200, "<CompleteMultipartUploadResult></CompleteMultipartUploadResult>")
+
+
+class Hub(Web):
+    """Files are named "commit/path", of the one repository "owner/name"."""
+
+    def __init__(self):
+        super().__init__()
+        self.revisions = {"main": "a" * 40}
+
+    def answer(self, request):
+        pattern = r"(?:api/models/)?owner/name/(revision|tree|resolve)/(.*)"
+        if not (found := re.fullmatch(pattern, request.name)):
+            return request.reply(401, headers={"X-Error-Code": "RepoNotFound"})
+        verb, rest = found.groups()
+        if verb == "resolve":
+            return request.serve(self.files.get(rest))
+        if verb == "revision":
+            if rest not in self.revisions:
+                return request.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+            return request.reply(200, json.dumps({"sha": self.revisions[rest]}))
+        entries, start = self.entries(rest + "/"), int(request.query.get("cursor", 0))
+        page = [
+            {"type": "file" if size else "directory", "size": size, "path": f"{rest}/{name}"[41:]}
+            for name, size in entries[start : start + PAGE]
+        ]
+        link = f'<{self.url}/{request.name}?cursor={start + PAGE}>; rel="next"'
+        more = {"Link": link} if start + PAGE < len(entries) else {}
+        return request.reply(200 if entries else 404, json.dumps(page), more)
