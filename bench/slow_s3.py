@@ -1,11 +1,13 @@
 """Serve a folder as an S3 bucket on loopback, with 20 ms of latency and 50 MB/s a connection.
 
-It prints its port. Uploads are counted and dropped, and signatures are not checked.
+Usage: slow_s3.py FOLDER CONNECTIONS. It serves that many reads at a time, and prints its port.
+Uploads are dropped, and signatures are not checked.
 """
 
 import os
 import re
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,6 +16,7 @@ from urllib.parse import urlsplit
 LATENCY, RATE, STEP = 0.02, 50e6, 1 << 20
 #: The size of each range that was sent, and its client's port. "/ranges" sums them up.
 _sent: list[tuple[int, int]] = []
+_slots = threading.Semaphore(int(sys.argv[2]))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -37,6 +40,10 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def do_GET(self) -> None:
+        with _slots:
+            self.serve()
+
+    def serve(self) -> None:
         if self.path == "/ranges":
             sizes, ports = zip(*_sent, strict=True)
             total = f"{sum(sizes) / 1e6:,.2f} MB"

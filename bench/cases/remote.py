@@ -23,11 +23,12 @@ CONNECTIONS = 10
 
 
 @contextlib.contextmanager
-def _served(meter: Meter) -> Iterator[str]:
+def _served(meter: Meter, connections: int | None = None) -> Iterator[str]:
     """Give the URL of the source. The note gets what the server sent."""
     script = Path(__file__).parents[1] / "slow_s3.py"
     with subprocess.Popen(
-        [sys.executable, script, meter.source.parent], stdout=subprocess.PIPE
+        [sys.executable, script, meter.source.parent, str(connections or 1000)],
+        stdout=subprocess.PIPE,
     ) as server:
         assert server.stdout
         try:
@@ -59,7 +60,7 @@ def load(connections: int | None, meter: Meter) -> Digest:
 
     if connections:
         tensorkeep.set_num_threads(connections)
-    with _served(meter) as url, _timed(meter):
+    with _served(meter, connections) as url, _timed(meter):
         tensors = tensorkeep.torch.load_file(url)
         touch_pages(tensors)
     return partial(digest_tensors, tensors)
@@ -78,10 +79,13 @@ def with_boto3(meter: Meter) -> Digest:
 
 
 def with_streamer(meter: Meter) -> Digest:
-    os.environ["RUNAI_STREAMER_CONCURRENCY"] = "1"
-    os.environ["RUNAI_STREAMER_S3_MAX_CONNECTIONS"] = str(CONNECTIONS)
+    # It opens more connections than it is told to, so the server sets the limit.
     library = import_module("runai_model_streamer")
-    with _served(meter) as url, library.SafetensorsStreamer() as streamer, _timed(meter):
+    with (
+        _served(meter, CONNECTIONS) as url,
+        library.SafetensorsStreamer() as streamer,
+        _timed(meter),
+    ):
         streamer.stream_file(url)
         # Its tensors are views of a buffer that it reuses.
         tensors = {name: each.clone() for name, each in streamer.get_tensors()}
