@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "interpreter.hpp"
 #include "io/file_output.hpp"
+#include "remote/location.hpp"
 
 namespace tensorkeep::python {
 namespace {
@@ -42,7 +43,14 @@ void bind_ranks(nb::module_& module) {
   nb::class_<Partition>(module, "Partition").def("cuts", cuts_of);
   module.def("builtin_plan",
              [](nb::handle config) { return builtin_plan(text_of(config, "the config")); });
-  module.def("builtin_plan_at", [](nb::handle model) { return builtin_plan_at(path_of(model)); });
+  module.def("builtin_plan_at", [](nb::handle model) {
+    const std::filesystem::path path = path_of(model);
+    return without_gil([&] { return builtin_plan_at(path); });
+  });
+  module.def("resolved", [](nb::handle url) {
+    const std::filesystem::path given = path_of(url);
+    return without_gil([&] { return resolved(given).string(); });
+  });
   module.def("write_file", write_file);
   module.def("has_driver",
              [](bool is_hip) { return has_driver(is_hip ? DeviceKind::hip : DeviceKind::cuda); });

@@ -38,7 +38,9 @@ class Writer {
     in_stage("serialize", [&] { without_gil([&] { writer_.commit(); }); });
   }
 
-  void abandon() { const StreamWriter dropped = std::move(writer_); }
+  void abandon() {
+    without_gil([&] { const StreamWriter dropped = std::move(writer_); });
+  }
 
  private:
   StreamWriter start(nb::handle target, const std::vector<Declared>& tensors, nb::handle metadata,

@@ -6,6 +6,7 @@
 
 #include "app/model_folder.hpp"
 #include "base/fail.hpp"
+#include "base/interruption.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "io/descriptor.hpp"
@@ -160,6 +161,7 @@ void Destination::write(const Checkpoint& checkpoint) {
     if (options_.transfer.progress) options_.transfer.progress(done, total);
   };
   write_weights(checkpoint, {options_.transfer.threads, progress});
+  const InterruptionScope uninterrupted(nullptr);
   with_file(output_.native(), [&] { side_files_.commit(); });
 }
 

@@ -168,6 +168,11 @@ std::vector<ScanReport> scan(const fs::path& location) {
     add(path);
     return reports;
   }
+  if (is_url(path.native()) && Url(path.native()).is_http()) {
+    throw Error(ErrorCode::unsupported,
+                "HTTP cannot list a folder, so a file might be missed. Name each file")
+        .in_file(path.native());
+  }
   std::set<fs::path> seen{fs::canonical(path, ignored)};  // links can make a cycle
   for (const fs::path& file : files_below(path, seen)) {
     const std::size_t before = reports.size();

@@ -39,6 +39,9 @@ std::unique_ptr<Output> create_copy(const fs::path& path, bool durable) {
 SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& weight_files,
                      ConfigChange change, std::vector<Skipped>& skipped)
     : folder_(folder_at(folder)), change_(std::move(change)) {
+  if (is_url(folder.native()) && Url(folder.native()).is_http())
+    skipped.push_back(
+        {"(other files)", "HTTP cannot list a folder, so only the usual ones are copied"});
   for (const auto& [name, size, is_folder, is_special] : folder_->list()) {
     if (name.starts_with('.') || name == manifest_name ||
         std::ranges::find(weight_files, name) != weight_files.end())

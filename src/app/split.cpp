@@ -6,6 +6,7 @@
 #include "app/model_folder.hpp"
 #include "app/side_files.hpp"
 #include "base/fail.hpp"
+#include "base/interruption.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "io/output_folder.hpp"
@@ -124,6 +125,10 @@ void check_free(const fs::path& folder, const Model& model, const SideFiles& sid
     fail(ErrorCode::invalid_argument, "it holds the input. Choose another folder");
   }
   const std::vector<std::string> earlier = earlier_files(folder);
+  if (!earlier.empty() && is_url(folder.native())) {
+    fail(ErrorCode::invalid_argument,
+         "it has a split, whose files S3 cannot replace at once. Choose another folder");
+  }
   for (const std::string& name : names_of(folder_at(folder)->list())) {
     const bool is_replaced = name == manifest_name || std::ranges::count(earlier, name) > 0 ||
                              std::ranges::count(files, name, &RankFile::name) > 0 ||
@@ -165,6 +170,7 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   side_files.stage(path, options.durable);
 
   const std::vector<std::string> earlier = earlier_files(path);
+  const InterruptionScope uninterrupted(nullptr);
   folder->remove(manifest_name);
   for (const auto& output : outputs) output->commit();
   side_files.commit();

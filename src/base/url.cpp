@@ -29,8 +29,19 @@ Url::Url(std::string_view text) {
 std::string without_secrets(std::string_view location) {
   if (!is_url(location)) return std::string(location);
   const Url url(location);
-  return fmt::format("{}://{}{}", url.scheme, url.authority.substr(url.authority.rfind('@') + 1),
-                     url.path);
+  std::string_view rest = location.substr(url.scheme.size() + 3);
+  // A password that was not encoded can hold a slash, and so seem to be a port and a path.
+  const std::string_view host = url.authority.substr(url.authority.rfind('@') + 1);
+  const std::size_t colon = host.rfind(':');
+  const bool is_cut = colon != std::string_view::npos && !host.ends_with(']') &&
+                      (!url.is_http() || !parse_count(host.substr(colon + 1)));
+  if (is_cut && rest.find('@') == std::string_view::npos) rest = rest.substr(0, colon);
+  rest.remove_prefix((is_cut ? rest : url.authority).rfind('@') + 1);
+  // A key of S3 may have a question mark of its own.
+  const std::size_t query = rest.find_first_of(url.is_http() ? "?#" : "?");
+  if (url.is_http() || rest.find('=', query) != std::string_view::npos)
+    rest = rest.substr(0, query);
+  return fmt::format("{}://{}", url.scheme, rest);
 }
 
 std::string percent_encoded(std::string_view text, std::string_view kept) {

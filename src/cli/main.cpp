@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/marks.hpp"
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "tensorkeep/shards.hpp"
@@ -93,9 +94,6 @@ class Program {
     app_.set_version_flag("--version", std::string("tensorkeep ") + version);
     app_.require_subcommand(0, 1);
     app_.footer("Exit status: 0 on success, 1 for bad input or a failed check, 2 for wrong usage.");
-    app_.failure_message([](const CLI::App*, const CLI::Error& error) {
-      return "error: " + printable(error.what()) + "\nRun with --help for the usage.\n";
-    });
     add_inspect();
     add_verify();
     add_convert();
@@ -108,6 +106,14 @@ class Program {
   }
 
   int run(int argc, char** argv) {
+    app_.failure_message([=](const CLI::App*, const CLI::Error& error) {
+      std::string text = error.what();
+      for (const std::string_view given : std::span(argv, static_cast<std::size_t>(argc))) {
+        if (const std::size_t at = text.find(given); at != std::string::npos)
+          text.replace(at, given.size(), without_secrets(given));
+      }
+      return "error: " + printable(text) + "\nRun with --help for the usage.\n";
+    });
     try {
       app_.parse(argc, argv);
       if (!chosen_) throw CLI::RequiredError("A command");

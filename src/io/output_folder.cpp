@@ -24,6 +24,7 @@ class LocalOutputFolder final : public OutputFolder {
   LocalOutputFolder(const fs::path& path, FileOutputOptions options);
   ~LocalOutputFolder() override;
 
+  bool is_exclusive() const override { return true; }
   const Folder& files() const override { return *files_; }
   bool has(const std::string& name) const override;
   std::unique_ptr<Output> create(const std::string& name, const std::string& like) const override {

@@ -18,6 +18,8 @@ class OutputFolder {
   OutputFolder& operator=(const OutputFolder&) = delete;
   virtual ~OutputFolder() = default;
 
+  /// Whether other saves wait for this one.
+  virtual bool is_exclusive() const = 0;
   /// What is in it now.
   virtual const Folder& files() const = 0;
   virtual bool has(const std::string& name) const = 0;
@@ -25,7 +27,12 @@ class OutputFolder {
   /// A file that replaces `name` itself, even a link, with the permissions of the file `like`.
   virtual std::unique_ptr<Output> create(const std::string& name,
                                          const std::string& like) const = 0;
-  /// The same for writes of any size and alignment, front to back.
+  /// The same for a name that is free. Committing it fails if another save has taken that since.
+  virtual std::unique_ptr<Output> create_new(const std::string& name,
+                                             const std::string& like) const {
+    return create(name, like);
+  }
+  /// `create` for writes of any size and alignment, front to back.
   virtual std::unique_ptr<Output> create_small(const std::string& name) const = 0;
   void write(const std::string& name, std::string_view content) const;
   /// Gives the file `from` the name `to` as well. False if there are no hard links.

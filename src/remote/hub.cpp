@@ -92,6 +92,8 @@ class Hub final : public Service {
     if (is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) token_.clear();
   }
 
+  bool is_immutable() const override { return true; }
+
  private:
   std::string url_of(const std::string& target) const override { return endpoint_ + target; }
 

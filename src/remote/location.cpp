@@ -55,6 +55,8 @@ fs::path resolved(const fs::path& location) {
   check_path(location);
   return with_file(location.native(), [&]() -> fs::path {
     const Url parts(location.native());
+    if (parts.is_http() && is_folder(location) && location.native().find('?') != std::string::npos)
+      fail(ErrorCode::invalid_argument, "a folder's URL can have no query. Name one of its files");
     if (parts.is_http()) return is_folder(location) ? as_folder(location) : location.native();
     const bool is_hub = parts.scheme == "hf";
     const std::string url = is_hub ? remote::pinned_hub_url(location.native()) : location.native();

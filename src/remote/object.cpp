@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/memory.hpp"
 #include "base/text.hpp"
 
 namespace tensorkeep::remote {
@@ -133,7 +134,38 @@ void Object::fetch_once(Range& rest, const Take& take) const {
   found_at_ = std::move(found_at);
 }
 
+const SpillFile& Object::download() const {
+  const std::scoped_lock lock(download_mutex_);
+  if (download_) return *download_;
+  download_ = with_retries([&] {
+    auto file = std::make_unique<SpillFile>();
+    const auto receive = [&](const Reply& reply, std::span<const std::byte> piece) {
+      if (reply.status != 200) fail_range();
+      const std::uint64_t offset = file->reserve(piece.size());
+      const auto known =
+          std::string_view(start_).substr(std::min(offset, start_.size()), piece.size());
+      if (!fits(offset, piece.size(), size_) || !as_text(piece).starts_with(known)) throw Changed();
+      file->write(offset, piece);
+    };
+    service_->send_once(target_, {.receive = receive});
+    if (file->reserve(0) != size_) throw Changed();
+    return file;
+  });
+  return *download_;
+}
+
 void Object::fetch(Range range, const Take& take) const {
+  if (version_.empty() && !service_->is_immutable() &&
+      setting("TENSORKEEP_ASSUME_UNCHANGED", 0) == 0) {
+    const SpillFile& whole = download();
+    const Scratch scratch(256 * kib);
+    for (std::uint64_t done = 0; done < range.size; done += scratch.span().size()) {
+      const auto piece = scratch.span().first(std::min(scratch.span().size(), range.size - done));
+      whole.read(range.offset + done, piece);
+      take(piece);
+    }
+    return;
+  }
   for (Retries retries; range.size > 0;) {
     const std::uint64_t before = range.offset;
     try {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -36,6 +35,8 @@ class Object {
   struct Changed;
 
   void open();
+  /// All of it from one reply, for a file whose replies do not say that they are of one version.
+  const SpillFile& download() const;
   /// Advances `rest` past what arrives.
   void fetch_once(Range& rest, const Take& take) const;
   void check_version(const Reply& reply, std::optional<std::uint64_t> size) const;
@@ -46,6 +47,8 @@ class Object {
   std::string start_;
   std::string version_;
   std::unique_ptr<SpillFile> copy_;
+  mutable std::mutex download_mutex_;
+  mutable std::unique_ptr<SpillFile> download_;
   mutable std::mutex mutex_;
   mutable std::string found_at_;
 };

@@ -122,8 +122,17 @@ void Bucket::fail_with(const Reply& reply) const {
   if (code == "RequestTimeout") throw Transient("the server waited too long for the request");
   if (code == "NoSuchBucket")
     fail(ErrorCode::io, "there is no bucket {}. Check its name and the endpoint", quote(name_));
-  if (reply.status == 404 && code != "NoSuchUpload")
-    fail(ErrorCode::not_found, "the bucket has no such key. Check its name");
+  if (code == "NoSuchUpload") {
+    fail(ErrorCode::unavailable,
+         "the upload is gone: it was aborted, or it was completed and the reply was lost. The file "
+         "is the old one or the new one, whole. Save it again");
+  }
+  if (reply.status == 412 || code == "ConditionalRequestConflict")
+    fail(ErrorCode::unavailable,
+         "another save has just written it. Save again once that has ended");
+  if (reply.status == 501)
+    fail(ErrorCode::unsupported, "the server lacks this part of S3. Check the endpoint");
+  if (reply.status == 404) fail(ErrorCode::not_found, "the bucket has no such key. Check its name");
   const bool is_denied = reply.status == 401 || reply.status == 403 || code.ends_with("Token");
   const char* advice = !is_denied                       ? "Check the endpoint and the region"
                        : code == "RequestTimeTooSkewed" ? "Set this machine's clock"
@@ -131,7 +140,8 @@ void Bucket::fail_with(const Reply& reply) const {
                        : settings_.credentials.key_id.empty()
                            ? "No credentials were found: set AWS_ACCESS_KEY_ID and "
                              "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
-                           : "Check the credentials, their permissions and the key's name";
+                           : "Check the credentials and their permissions. Without s3:ListBucket, "
+                             "a missing key is denied too";
   fail(is_denied ? ErrorCode::io : ErrorCode::unavailable, "S3 answered {} {}. {}", reply.status,
        code, advice);
 }

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include <cstdlib>
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
 #include "base/url.hpp"
@@ -21,6 +22,14 @@ constexpr double max_retry_after_seconds = 300;
 
 bool is_transient(long status) {
   return status == 408 || status == 429 || (status / 100 == 5 && status != 501 && status != 505);
+}
+
+/// The Hub says it as `RateLimit: "api";r=0;t=55`.
+double wait_asked_by(const Reply& reply) {
+  const std::string limit = reply.status == 429 ? reply.header("ratelimit") : "";
+  const std::size_t at = limit.find("t=");
+  return std::max(reply.retry_after_seconds,
+                  at == std::string::npos ? 0 : std::atof(&limit[at + 2]));
 }
 
 void check_redirect(const std::string& from, const std::string& to) {
@@ -66,8 +75,7 @@ Reply Service::send_once(const std::string& target, const Request& request,
     Reply reply = exchange(url, request, is_own ? credentials() : Credentials());
     if (reply.is_success() || reply.status == 416) return reply;
     if (is_transient(reply.status)) {
-      throw Transient(fmt::format("the server answered {}", reply.status),
-                      reply.retry_after_seconds);
+      throw Transient(fmt::format("the server answered {}", reply.status), wait_asked_by(reply));
     }
     if (is_own && adapt_to(reply)) {
       url = url_of(target);

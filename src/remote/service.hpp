@@ -43,6 +43,9 @@ class Service {
                   std::string* found_at = nullptr) const;
   Reply send(const std::string& target, const Request& request = {}) const;
 
+  /// Whether a target always has the same bytes.
+  virtual bool is_immutable() const { return false; }
+
  protected:
   virtual std::string url_of(const std::string& target) const { return target; }
   /// They go to no other origin than that of `url_of`.

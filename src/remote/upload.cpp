@@ -30,11 +30,12 @@ std::string escaped(std::string_view text) {
 
 class Upload final : public Output {
  public:
-  Upload(std::shared_ptr<const Bucket> bucket, std::string url, bool in_order)
+  Upload(std::shared_ptr<const Bucket> bucket, std::string url, bool in_order, bool is_new = false)
       : bucket_(std::move(bucket)),
         url_(std::move(url)),
         target_(Bucket::target_of(url_)),
-        in_order_(in_order) {
+        in_order_(in_order),
+        is_new_(is_new) {
     if (target_.empty() || target_.ends_with('/'))
       fail(ErrorCode::invalid_argument, "it is a folder. Name a file in it");
   }
@@ -42,7 +43,7 @@ class Upload final : public Output {
   ~Upload() override {
     if (id_.empty()) return;
     // It may be an interruption that ends the upload.
-    const InterruptionScope uninterrupted({});
+    const InterruptionScope uninterrupted(nullptr);
     for (int attempt = 0; attempt < 3; ++attempt) {
       try {
         bucket_->send_once(target_ + "?uploadId=" + id_, {"DELETE"});
@@ -90,9 +91,19 @@ class Upload final : public Output {
                          escaped(tags_[index]));
     }
     xml += "</CompleteMultipartUpload>";
+    Request request{.method = "POST", .body = std::as_bytes(std::span(xml))};
+    if (is_new_) request.headers = {"If-None-Match: *"};
     const auto complete = [&] {
-      const Reply reply = bucket_->send_once(
-          target_ + "?uploadId=" + id_, {.method = "POST", .body = std::as_bytes(std::span(xml))});
+      const std::string target = target_ + "?uploadId=" + id_;
+      Reply reply;
+      try {
+        reply = bucket_->send_once(target, request);
+      } catch (const Error& error) {
+        // Some servers know no conditions.
+        if (error.code() != ErrorCode::unsupported) throw;
+        request.headers.clear();
+        reply = bucket_->send_once(target, request);
+      }
       // The status is sent before the work is done, so the body has the verdict.
       if (reply.body.find("</CompleteMultipartUploadResult>") == std::string::npos)
         throw Transient("S3 did not complete the upload " + quote(xml_text(reply.body, "Code")));
@@ -147,6 +158,7 @@ class Upload final : public Output {
   std::string url_;
   std::string target_;
   bool in_order_;
+  bool is_new_;
   std::uint64_t size_ = 0;
   std::uint64_t part_bytes_ = 0;
   /// Encoded for a query. Empty unless the upload is open.
@@ -164,6 +176,7 @@ class S3OutputFolder final : public OutputFolder {
   explicit S3OutputFolder(std::string url)
       : url_(std::move(url)), bucket_(std::make_shared<Bucket>(url_)), files_(s3_folder(url_)) {}
 
+  bool is_exclusive() const override { return false; }
   const Folder& files() const override { return *files_; }
   bool has(const std::string& name) const override {
     return files_->open_if_there(name) != nullptr;
@@ -172,6 +185,10 @@ class S3OutputFolder final : public OutputFolder {
   std::unique_ptr<Output> create(const std::string& name,
                                  const std::string& /*like*/) const override {
     return std::make_unique<Upload>(bucket_, url_ + name, false);
+  }
+  std::unique_ptr<Output> create_new(const std::string& name,
+                                     const std::string& /*like*/) const override {
+    return std::make_unique<Upload>(bucket_, url_ + name, false, true);
   }
   std::unique_ptr<Output> create_small(const std::string& name) const override {
     return create(name, name);

@@ -41,6 +41,8 @@ class WebFolder final : public Folder {
       }
     });
     std::erase_if(listing, [](const FolderEntry& entry) { return entry.name.empty(); });
+    // Throws if the server denies access, which says more than an empty folder does.
+    if (listing.empty() && inner.empty()) open_if_there("config.json");
     return listing;
   }
 

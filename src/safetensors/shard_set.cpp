@@ -34,7 +34,8 @@ ShardSet::ShardSet(const std::filesystem::path& folder, const std::vector<Checkp
       shards_(shards),
       old_names_(indexed_shards().value_or(std::set<std::string>())),
       final_names_(names_with_stem(final_stem)),
-      first_names_(final_names_) {
+      first_names_(final_names_),
+      replaces_other_form_(folder_->has(shards.size() == 1 ? index_file_name : single_file_name)) {
   const auto taken = [&](const std::string& name) {
     return old_names_.contains(name) || folder_->has(name);
   };
@@ -46,8 +47,9 @@ ShardSet::ShardSet(const std::filesystem::path& folder, const std::vector<Checkp
   if (!folder_->has(old_file)) old_file = index_file_name;
   for (std::size_t position = 0; position < shards.size(); ++position) {
     const std::string& name = final_names_[position];
-    outputs_.push_back(
-        folder_->create(first_names_[position], folder_->has(name) ? name : old_file));
+    const std::string& like = folder_->is_exclusive() && folder_->has(name) ? name : old_file;
+    outputs_.push_back(shards.size() == 1 ? folder_->create(name, like)
+                                          : folder_->create_new(first_names_[position], like));
   }
 }
 
@@ -88,25 +90,28 @@ void ShardSet::commit() {
   // Readers take the single file if both it and an index are there.
   if (shards_.size() == 1) {
     outputs_.front()->commit();
-    folder_->remove(index_file_name);
+    if (replaces_other_form_) folder_->remove(index_file_name);
   } else {
     publish();
-    folder_->remove(single_file_name);
-    if (first_names_ != final_names_) try_final_names();
+    if (replaces_other_form_) folder_->remove(single_file_name);
+    if (first_names_ != final_names_ && folder_->is_exclusive()) try_final_names();
   }
   folder_->flush();
   remove_unused_shards();
 }
 
 void ShardSet::publish() {
+  std::size_t committed = 0;
   try {
-    for (const auto& output : outputs_) output->commit();
+    for (; committed < outputs_.size(); ++committed) outputs_[committed]->commit();
     write_index(first_names_);
   } catch (...) {
     outputs_.clear();  // frees descriptors, whose lack may be the fault
     // The index may be in place even though writing it failed.
     const auto live = indexed_shards();
-    for (const std::string& name : first_names_) {
+    // Without a lock, the other names may be another save's.
+    const std::size_t own = folder_->is_exclusive() ? first_names_.size() : committed;
+    for (const std::string& name : std::span(first_names_).first(own)) {
       if (live && !live->contains(name)) folder_->try_remove(name);
     }
     throw;
@@ -135,7 +140,9 @@ void ShardSet::remove_unused_shards() const {
   }
   for (const std::string& name : names) {
     const bool was_indexed = old_names_.contains(name) && name.ends_with(".safetensors");
-    if ((was_indexed || is_our_shard(name)) && !live->contains(name) && name != single_file_name) {
+    // Without a lock, a shard that no index lists may be about to be listed.
+    const bool is_left_over = folder_->is_exclusive() && is_our_shard(name);
+    if ((was_indexed || is_left_over) && !live->contains(name) && name != single_file_name) {
       folder_->try_remove(name);
     }
   }

@@ -40,6 +40,8 @@ class ShardSet {
   std::vector<std::string> final_names_;
   /// Other than the final names if the old model may be using those.
   std::vector<std::string> first_names_;
+  /// The single file that shards replace, or the other way round.
+  bool replaces_other_form_;
   std::vector<std::unique_ptr<Output>> outputs_;
 };
 

@@ -199,6 +199,8 @@ class S3(Web):
             tag = f'"{hashlib.md5(request.body).hexdigest()}"'
             self.uploads[request.query["uploadId"]][request.query["partNumber"], tag] = request.body
             return request.reply(200, headers={"ETag": tag})
+        if request.headers["If-None-Match"] == "*" and request.name in self.files:
+            return request.reply(412, "<Error><Code>PreconditionFailed</Code></Error>")
         parts = self.uploads.pop(request.query["uploadId"])
         if request.command == "DELETE":
             return request.reply(204)

@@ -136,8 +136,9 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_ends(web, fault, monkeypat
         load_file(web.model)
 
 
-def test_retry_after_is_kept_to(web):
-    web.fault = after_opening(lambda request: request.reply(429, headers={"Retry-After": 1}), 1)
+@pytest.mark.parametrize("asked", [{"Retry-After": 1}, {"RateLimit": '"api";r=0;t=1'}])
+def test_retry_after_is_kept_to(web, asked):
+    web.fault = after_opening(lambda request: request.reply(429, headers=asked), 1)
     start = time.monotonic()
     safe_open(web.model, "np").get_tensor("w1")
     assert time.monotonic() - start >= 1
@@ -166,7 +167,8 @@ def test_a_read_resumes_where_it_stopped(web, limit, dtype):
     ids=["tag", "longer", "shorter", "date"],
 )
 def test_a_file_that_changes_is_never_mixed(web, other, headers):
-    web.fault = lambda request: request.serve(DATA, dict.fromkeys(headers))
+    dated = {"Last-Modified": "Wed, 01 Jan 2025 00:00:00 GMT"} if "Last-Modified" in headers else {}
+    web.fault = lambda request: request.serve(DATA, dict.fromkeys(headers) | dated)
     file = safe_open(web.model, "np")
     web.fault = lambda request: request.serve(other, headers)
     with pytest.raises(SafetensorError, match="changed on the server"):
@@ -334,3 +336,23 @@ def test_an_fsspec_file_is_a_source():
         assert_same(tensorkeep.open(file).load(), TENSORS)
     with fsspec.open("memory://m.safetensors") as file:
         assert_same(load_file(file), TENSORS)
+
+
+def test_a_file_with_no_version_is_read_from_one_reply(web, monkeypatch):
+    web.fault = lambda request: request.serve(DATA, {"ETag": None})
+    assert_same(load_file(web.model), TENSORS)
+    assert [each.headers["Range"] for each in web.log] == ["bytes=0-65535", None]
+    file = safe_open(web.model, "np")
+    web.fault = lambda request: request.serve(DATA[:999] + b"news" + DATA[1003:], {"ETag": None})
+    with pytest.raises(SafetensorError, match="changed on the server"):
+        file.get_tensor("w0")
+    monkeypatch.setenv("TENSORKEEP_ASSUME_UNCHANGED", "1")
+    file.get_tensor("w1")
+    assert web.log[-1].sent == TENSORS["w1"].nbytes
+
+
+def test_a_folder_that_cannot_be_listed_is_not_vouched_for(web):
+    assert "Name each file" in run_cli("scan", f"{web.url}/").stderr
+    assert "can have no query" in run_cli("inspect", f"{web.url}/?sig=1").stderr
+    web.fault = lambda request: request.reply(401)
+    assert "denies access" in run_cli("inspect", f"{web.url}/").stderr

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 import tensorkeep
-from quantized_support import hub_folder
+from quantized_support import hub_folder, tiny_model
 from remote_support import Hub, Web, isolate
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
@@ -120,3 +120,11 @@ def test_the_real_hub_gives_the_tensors_that_its_client_downloads(monkeypatch, t
     model = tensorkeep.open(f"hf://{name}", "pt")
     assert model.files[0].startswith("hf://")
     assert_same(model.load(), expected)
+
+
+def test_a_ranks_plan_and_weights_are_of_one_commit(hub, tmp_path):
+    tiny_model(tmp_path / "llama")
+    hub.add_folder(OLD, tmp_path / "llama")
+    share = tensorkeep.torch.load_rank("hf://owner/name", None, 1, 2)
+    assert_same(share, tensorkeep.torch.load_rank(tmp_path / "llama", None, 1, 2))
+    assert sum("/revision/" in each.path for each in hub.log) == 1

@@ -1,5 +1,6 @@
 """S3, on a loopback server that checks signatures with botocore. tests/servers has a real one."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -162,6 +163,8 @@ def test_every_writer_takes_s3(s3, tmp_path):
     done = run_cli("split", URL, "s3://bucket/ranks", "--tp", 2, "--plan", tmp_path / "plan.json")
     assert done.returncode == 0, done.stderr
     assert_same(tensorkeep.open("s3://bucket/ranks").load(), SMALL)
+    again = run_cli("split", URL, "s3://bucket/ranks", "--force", "--plan", tmp_path / "plan.json")
+    assert "cannot replace at once" in again.stderr
     with pytest.raises(SafetensorError, match="only s3:// can be written to"):
         save_file(SMALL, f"{s3.url}/bucket/m.safetensors")
 
@@ -204,3 +207,62 @@ def test_a_failed_set_leaves_the_old_one_whole(s3):
     with pytest.raises(SafetensorError, match="403"):
         save({name: each + 1 for name, each in SMALL.items()})
     assert (s3.files, s3.uploads) == (before, {})
+
+
+@pytest.mark.parametrize("has_model", [False, True])
+@pytest.mark.parametrize("moment", ["00001-of", "00002-of", "index"])
+def test_two_saves_at_once_leave_one_whole_model(s3, has_model, moment):
+    def save(value):
+        tensors = {f"w{at}": torch.full([8], value) for at in range(3)}
+        with contextlib.suppress(SafetensorError):
+            tensorkeep.torch.save_sharded(tensors, "s3://bucket/set", max_shard_size=64)
+
+    def save_meanwhile(request):
+        if is_completion(request) and moment in request.name:
+            s3.fault = lambda _: False
+            save(2)
+
+    if has_model:
+        save(0)
+    s3.fault = save_meanwhile
+    save(1)
+    values = [each.tolist() for each in tensorkeep.open("s3://bucket/set").load().values()]
+    assert values in (3 * [8 * [1]], 3 * [8 * [2]])
+
+
+def test_a_lost_reply_to_a_completion_is_explained(s3):
+    def complete_and_fail(request):
+        if is_completion(request) and s3.uploads.pop(request.query["uploadId"], None):
+            return request.reply(500)
+        return False
+
+    s3.fault = complete_and_fail
+    with pytest.raises(SafetensorError, match="the old one or the new one, whole"):
+        save_file(SMALL, URL)
+
+
+def test_the_streaming_writer_commits_or_aborts(s3):
+    declared = {name: (each.dtype, each.shape) for name, each in LARGE.items()}
+    with pytest.raises(KeyError), tensorkeep.Writer(URL, declared):
+        raise KeyError
+    assert (s3.started, s3.uploads) == (1, {})
+    with tensorkeep.Writer(URL, declared) as writer:
+        for name in writer.remaining():
+            writer.write(name, LARGE[name])
+    assert_same(load_file(URL), LARGE)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://AKID:12/hidden+more@bucket/m.safetensors",
+        "s3://AKID:hidden/more@bucket",
+        "s3://bucket/m.safetensors?X-Amz-Signature=hidden",
+        "http://me:a/hidden?b@127.0.0.1:1/m.safetensors",
+    ],
+)
+def test_a_secret_in_a_mistaken_url_is_not_repeated(s3, url):
+    for arguments in ([url], ["first", url]):
+        message = run_cli("inspect", *arguments).stderr
+        assert "://" in message
+        assert "hidden" not in message

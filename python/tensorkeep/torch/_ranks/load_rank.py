@@ -8,7 +8,7 @@ import torch
 
 from tensorkeep._checkpoint import open_options
 from tensorkeep._frameworks import parse_device
-from tensorkeep._native import Catalog
+from tensorkeep._native import Catalog, is_url, resolved
 from tensorkeep._plans import Plan, plan_text
 from tensorkeep._typing import Cut, Target
 from tensorkeep.torch._fill import fill, stored_shape
@@ -37,6 +37,8 @@ class _Share:
             if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
                 raise ValueError(f"{role} must be a whole number from 0, not {value!r}")
         self.rank, self.world_size, self.stage, self.stages = map(int, place)
+        if isinstance(path, str) and is_url(path):
+            path = resolved(path)  # so that the plan and the weights are of one commit
         self.stored, self._cast_to = open_for_ranks(path), cast_target(dtype)
         self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
         self.own = self.cast(self.stored.share(self.partition, self.rank, self.stage))
