@@ -60,7 +60,7 @@ INSTALL_PROJECT = $(PIP) --no-build-isolation --no-deps --force-reinstall . \
   --config-settings=build-dir=$(BUILD) --config-settings=cmake.define.TENSORKEEP_TESTS=
 
 build: $(VENV)/.tensorkeep-run
-	@echo "Building tensorkeep; the first time takes a minute or two."
+	@echo "Building tensorkeep; the first time takes a few minutes."
 	@$(INSTALL_PROJECT)OFF
 
 build-tests: $(VENV)/.tensorkeep-dev

@@ -118,7 +118,7 @@ CASES = [
     ),
     Case(
         "s3-equal",
-        f"The same on {CONNECTIONS} connections",
+        f"Load 2 GB from S3 on {CONNECTIONS} connections",
         inputs.llama,
         partial(load, CONNECTIONS),
         {"boto3 and `load_file`": with_boto3, "Run:ai Model Streamer": with_streamer},
