@@ -59,7 +59,7 @@ fs::path resolved(const fs::path& location) {
       fail(ErrorCode::invalid_argument, "a folder's URL can have no query. Name one of its files");
     if (parts.is_http()) return is_folder(location) ? as_folder(location) : location.native();
     const bool is_hub = parts.scheme == "hf";
-    const std::string url = is_hub ? remote::pinned_hub_url(location.native()) : location.native();
+    std::string url = is_hub ? remote::pinned_hub_url(location.native()) : location.native();
     if (is_folder(url)) return as_folder(url);
     if (is_named_as_file(url)) return url;
     return (is_hub ? is_hub_folder(url) : has_entries(url)) ? as_folder(url) : url;

@@ -105,7 +105,7 @@ Tensor decoded_tensor(TensorType type, std::shared_ptr<DecodeCache> cache,
       std::make_shared<DecodedTensor>(std::move(type), std::move(cache), std::move(decode)));
 }
 
-Tensor filled_tensor(TensorType type, std::shared_ptr<DecodeCache> cache,
+Tensor filled_tensor(const TensorType& type, std::shared_ptr<DecodeCache> cache,
                      std::function<void(std::span<std::byte>)> fill) {
   return decoded_tensor(type, std::move(cache), [type, fill = std::move(fill)] {
     Buffer memory = allocate(type.bytes());

@@ -18,7 +18,7 @@ Tensor decoded_tensor(TensorType type, std::shared_ptr<DecodeCache> cache,
                       std::function<Tensor()> decode);
 
 /// The same, for a `fill` that writes the row-major, little-endian bytes.
-Tensor filled_tensor(TensorType type, std::shared_ptr<DecodeCache> cache,
+Tensor filled_tensor(const TensorType& type, std::shared_ptr<DecodeCache> cache,
                      std::function<void(std::span<std::byte>)> fill);
 
 }  // namespace tensorkeep
