@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
-#include <sstream>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -91,8 +89,12 @@ constexpr auto formats = std::to_array<const Format*>(
      &text_format});
 
 std::vector<std::string> endings_of(const Format& format) {
-  std::istringstream words{std::string(format.endings)};
-  return {std::istream_iterator<std::string>(words), {}};
+  std::vector<std::string> endings;
+  for (std::string_view rest = format.endings; !rest.empty();) {
+    const std::string& ending = endings.emplace_back(rest.substr(0, rest.find(' ')));
+    rest.remove_prefix(std::min(rest.size(), ending.size() + 1));
+  }
+  return endings;
 }
 
 bool is_claimed(const Format& format, const Probe& file) {

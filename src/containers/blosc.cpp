@@ -82,13 +82,10 @@ void decompress_stream(std::size_t method, Input in, Output out) {
 
 /// `in` has a plane for each byte, or for each bit, of an element. A remainder is not shuffled.
 void unshuffle(std::size_t flags, std::size_t width, Input in, Output out) {
+  if ((flags & bytes_shuffled) != 0 && width > 1) return unshuffle_bytes(in, out, width);
   const std::size_t count = in.size() / width;
   std::size_t done = count * width;
-  if ((flags & bytes_shuffled) != 0 && width > 1) {
-    for (std::size_t plane = 0; plane < width; ++plane) {
-      for (std::size_t at = 0; at < count; ++at) out[at * width + plane] = in[plane * count + at];
-    }
-  } else if ((flags & bits_shuffled) != 0 && count % 8 == 0) {
+  if ((flags & bits_shuffled) != 0 && count % 8 == 0) {
     std::ranges::fill(out, std::byte{0});
     for (std::size_t plane = 0; plane < 8 * width; ++plane) {
       for (std::size_t at = 0; at < count; ++at) {

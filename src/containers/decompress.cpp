@@ -44,7 +44,33 @@ std::optional<std::size_t> try_into(Codec codec, std::span<const std::byte> in,
   return size;
 }
 
+template <std::size_t Width>
+void interleave(const std::byte* __restrict in, std::byte* __restrict out, std::size_t count) {
+  for (std::size_t at = 0; at < count; ++at) {
+    for (std::size_t byte = 0; byte < Width; ++byte) out[at * Width + byte] = in[byte * count + at];
+  }
+}
+
 }  // namespace
+
+void unshuffle_bytes(std::span<const std::byte> in, std::span<std::byte> out, std::size_t width) {
+  const std::size_t count = in.size() / width;
+  switch (width) {
+    case 2:
+      interleave<2>(in.data(), out.data(), count);
+      break;
+    case 4:
+      interleave<4>(in.data(), out.data(), count);
+      break;
+    case 8:
+      interleave<8>(in.data(), out.data(), count);
+      break;
+    default:
+      for (std::size_t at = 0; at < count * width; ++at)
+        out[at] = in[at % width * count + at / width];
+  }
+  std::ranges::copy(in.subspan(count * width), out.subspan(count * width).begin());
+}
 
 void decompress(Codec codec, std::span<const std::byte> in, std::span<std::byte> out) {
   if (try_into(codec, in, out) == out.size()) return;

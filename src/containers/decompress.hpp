@@ -15,4 +15,8 @@ void decompress(Codec codec, std::span<const std::byte> in, std::span<std::byte>
 /// For an item of unknown size. Throws `limit_exceeded` past `limit`.
 std::string decompress(Codec codec, std::span<const std::byte> in, std::uint64_t limit);
 
+/// Undoes the filter that puts the first bytes of all elements first, and so on. `width` is not 0.
+/// Bytes past the last whole element are copied.
+void unshuffle_bytes(std::span<const std::byte> in, std::span<std::byte> out, std::size_t width);
+
 }  // namespace tensorkeep

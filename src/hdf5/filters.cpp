@@ -68,31 +68,9 @@ std::span<std::byte> without_checksum(std::span<std::byte> bytes) {
   return data;
 }
 
-template <std::size_t Width>
-void interleave(const std::byte* __restrict in, std::byte* __restrict out, std::size_t count) {
-  for (std::size_t at = 0; at < count; ++at) {
-    for (std::size_t byte = 0; byte < Width; ++byte) out[at * Width + byte] = in[byte * count + at];
-  }
-}
-
 void unshuffle(std::span<const std::byte> in, std::span<std::byte> out, std::size_t width) {
   if (width == 0) fail_chunk("has elements of no size");
-  const std::size_t count = in.size() / width;
-  switch (width) {
-    case 2:
-      interleave<2>(in.data(), out.data(), count);
-      break;
-    case 4:
-      interleave<4>(in.data(), out.data(), count);
-      break;
-    case 8:
-      interleave<8>(in.data(), out.data(), count);
-      break;
-    default:
-      for (std::size_t at = 0; at < count * width; ++at)
-        out[at] = in[at % width * count + at / width];
-  }
-  std::ranges::copy(in.subspan(count * width), out.subspan(count * width).begin());
+  unshuffle_bytes(in, out, width);
 }
 
 /// A byte below 32 starts literal bytes. Any other has a length in its top three bits, and the

@@ -16,6 +16,7 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "hdf5/protocol.hpp"
+#include "io/descriptor.hpp"
 #include "io/read_text.hpp"
 
 // The program itself. Its pages are not touched until an HDF5 file is opened.
@@ -33,20 +34,6 @@ namespace {
 constexpr std::uint64_t max_listing_bytes = 256 * mib;
 constexpr timeval max_silence{.tv_sec = 120};
 
-struct OwnedDescriptor {
-  int fd = -1;
-
-  OwnedDescriptor() = default;
-  OwnedDescriptor(const OwnedDescriptor&) = delete;
-  OwnedDescriptor& operator=(const OwnedDescriptor&) = delete;
-  ~OwnedDescriptor() { reset(-1); }
-
-  void reset(int other) {
-    if (fd >= 0) close(fd);
-    fd = other;
-  }
-};
-
 [[noreturn]] void fail_to_start(int number) {
   fail(ErrorCode::unavailable,
        "cannot start the process that lists HDF5 files: {}. It needs /proc, and leave to run a "
@@ -54,20 +41,21 @@ struct OwnedDescriptor {
        std::generic_category().message(number));
 }
 
-void write_program(OwnedDescriptor& file) {
+Descriptor write_program() {
   constexpr unsigned executable = 0x10;  // MFD_EXEC, which Linux before 6.3 rejects
-  file.reset(memfd_create("tensorkeep-hdf5", MFD_CLOEXEC | executable));
-  if (file.fd < 0) file.fd = memfd_create("tensorkeep-hdf5", MFD_CLOEXEC);
-  if (file.fd < 0) fail_to_start(errno);
+  Descriptor file(memfd_create("tensorkeep-hdf5", MFD_CLOEXEC | executable));
+  if (!file) file = Descriptor(memfd_create("tensorkeep-hdf5", MFD_CLOEXEC));
+  if (!file) fail_to_start(errno);
   for (const char* at = tensorkeep_lister_start; at != tensorkeep_lister_end;) {
-    const ssize_t count = write(file.fd, at, tensorkeep_lister_end - at);
+    const ssize_t count = write(file.get(), at, tensorkeep_lister_end - at);
     if (count < 0 && errno != EINTR) fail_to_start(errno);
     at += std::max<ssize_t>(count, 0);
   }
+  return file;
 }
 
-pid_t spawn(int program, int input) {
-  const std::string path = fmt::format("/proc/self/fd/{}", program);
+pid_t spawn(const Descriptor& program, int input) {
+  const std::string path = program.proc_path();
   std::string name = "tensorkeep-hdf5";
   const std::array<char*, 2> arguments{name.data(), nullptr};
   const std::array<char*, 1> environment{nullptr};
@@ -99,23 +87,22 @@ pid_t spawn(int program, int input) {
 class Child {
  public:
   Child() {
-    OwnedDescriptor theirs, program;
+    Descriptor theirs, program;
     // Ours must not take the place of a closed standard stream, to which a thread may still print.
     // Stand-ins that cannot be written fill those places, unless another thread frees one.
     do {
-      std::array<OwnedDescriptor, STDERR_FILENO + 1> stand_ins;
-      for (OwnedDescriptor& each : stand_ins) each.reset(open("/", O_PATH | O_CLOEXEC));
+      std::array<Descriptor, STDERR_FILENO + 1> stand_ins;
+      for (Descriptor& each : stand_ins) each = Descriptor::try_open("/", O_PATH);
       std::array<int, 2> ends{};
-      if (stand_ins.back().fd < 0 ||
-          socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      if (!stand_ins.back() || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
         fail_to_start(errno);
-      socket_.reset(ends[0]);
-      theirs.reset(ends[1]);
-      write_program(program);
-    } while (std::min({socket_.fd, theirs.fd, program.fd}) <= STDERR_FILENO);
+      socket_ = Descriptor(ends[0]);
+      theirs = Descriptor(ends[1]);
+      program = write_program();
+    } while (std::min({socket_.get(), theirs.get(), program.get()}) <= STDERR_FILENO);
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-      setsockopt(socket_.fd, SOL_SOCKET, option, &max_silence, sizeof max_silence);
-    pid_ = spawn(program.fd, theirs.fd);
+      setsockopt(socket_.get(), SOL_SOCKET, option, &max_silence, sizeof max_silence);
+    pid_ = spawn(program, theirs.get());
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
@@ -123,7 +110,7 @@ class Child {
 
   void send(const void* bytes, std::size_t size) {
     for (const auto* at = static_cast<const char*>(bytes); size > 0;) {
-      const std::size_t count = moved(::send(socket_.fd, at, size, MSG_NOSIGNAL));
+      const std::size_t count = moved(::send(socket_.get(), at, size, MSG_NOSIGNAL));
       at += count;
       size -= count;
     }
@@ -131,7 +118,7 @@ class Child {
 
   void receive(void* out, std::size_t size) {
     for (auto* at = static_cast<char*>(out); size > 0;) {
-      const std::size_t count = moved(recv(socket_.fd, at, size, 0));
+      const std::size_t count = moved(recv(socket_.get(), at, size, 0));
       at += count;
       size -= count;
     }
@@ -162,7 +149,7 @@ class Child {
     return status;
   }
 
-  OwnedDescriptor socket_;
+  Descriptor socket_;
   pid_t pid_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/runs.hpp"
 #include "base/text.hpp"
 #include "hdf5/objects.hpp"
 #include "hdf5/storage.hpp"
@@ -13,12 +14,7 @@ namespace {
 using SourcePtr = std::shared_ptr<const Source>;
 
 Tensor dense_tensor(TensorType type, SourcePtr source, std::uint64_t offset, std::endian order) {
-  if (order == std::endian::little)
-    return stored_tensor(std::move(type), std::move(source), offset);
-  std::vector<std::int64_t> strides(type.shape.size());
-  std::uint64_t step = dtype_bits(type.dtype) / 8;
-  for (std::size_t d = strides.size(); d-- > 0; step *= type.shape[d])
-    strides[d] = static_cast<std::int64_t>(step);
+  std::vector<std::int64_t> strides = dense_strides(type.shape, dtype_bits(type.dtype) / 8);
   return strided_tensor(std::move(type), {std::move(source), offset, std::move(strides), order});
 }
 

@@ -17,6 +17,8 @@ enum class MountKind : std::uint8_t { local, network, fuse };
 class Descriptor {
  public:
   Descriptor() = default;
+  /// Takes over `fd`, which may be negative.
+  explicit Descriptor(int fd) : fd_(fd) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept;
   ~Descriptor();
