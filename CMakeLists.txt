@@ -9,6 +9,8 @@ option(TENSORKEEP_LAUNCHER "In a wheel, keep the CLI in the package and install 
 option(TENSORKEEP_HDF5 "Read Keras, MATLAB v7.3 and other HDF5 files; needs libhdf5" ON)
 option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
 option(TENSORKEEP_WERROR "Treat warnings as errors" OFF)
+option(TENSORKEEP_FUZZ "Build for libFuzzer, with Clang. Never ship it: it ignores checksums" OFF)
+set(TENSORKEEP_SANITIZE "" CACHE STRING "Such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -25,6 +27,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/exports.cmake)
+include(cmake/hardening.cmake)
+include(cmake/sanitizers.cmake)
 
 # What every file of the project compiles with.
 add_library(tensorkeep_settings INTERFACE)
@@ -34,10 +38,12 @@ target_compile_options(tensorkeep_settings INTERFACE
   -Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
   -fno-semantic-interposition
   -ffp-contract=off  # decoders must round as their formats' own do, on every CPU
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>  # GCC 12 raises it inside std::string
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow>"  # raised inside std::string
   $<$<BOOL:${TENSORKEEP_WERROR}>:-Werror>)
 # Only Highway's headers are used, and loading its library would slow every start.
 target_link_options(tensorkeep_settings INTERFACE LINKER:--as-needed)
+tensorkeep_harden(tensorkeep_settings)
+include(cmake/precompiled.cmake)
 
 add_subdirectory(src)
 if(PROJECT_IS_TOP_LEVEL)
@@ -49,4 +55,7 @@ endif()
 if(TENSORKEEP_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(TENSORKEEP_SANITIZE)
+  add_subdirectory(fuzz)
 endif()

@@ -20,10 +20,10 @@ CLANG_TIDY := clang-tidy-22
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALL_PACKAGES := scripts/install_system_packages.sh
-CXX_FILES = $(shell find $(wildcard include src python tests examples) -name '*.[ch]pp' -o -name '*.[ch]')
+CXX_FILES = $(shell find $(wildcard include src python tests fuzz examples) -name '*.[ch]pp' -o -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-all lint format bench build build-tests system-packages lint-tools clean
+.PHONY: run test test-all lint format bench bench-scaling build build-tests system-packages lint-tools clean
 .NOTPARALLEL:
 
 run: build
@@ -39,6 +39,10 @@ test-all: test
 bench: $(VENV)/.tensorkeep-dev build
 	@! command -v nvidia-smi >/dev/null || $(PIP) fastsafetensors
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
+
+bench-scaling: $(VENV)/.tensorkeep-dev build
+	$(INSTALL_PACKAGES) time
+	$(BIN)/python bench/scaling.py $(BENCH_ARGS)
 
 lint: build-tests lint-tools
 	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
@@ -70,7 +74,7 @@ build-tests: $(VENV)/.tensorkeep-dev
 
 system-packages:
 	@$(INSTALL_PACKAGES) g++ ca-certificates python3-dev python3-venv \
-	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libdeflate-dev \
+	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev zlib1g-dev libdeflate-dev libisal-dev libssl-dev \
 	  libzstd-dev libsnappy-dev libhdf5-dev libcurl4-openssl-dev
 
 lint-tools:

@@ -9,6 +9,7 @@ LAYERS = {
     "io": 1,
     "kernels": 1,
     "json": 1,
+    "digests": 1,
     "tensor": 2,
     "remote": 2,
     "blocks": 3,
@@ -28,10 +29,10 @@ LAYERS = {
 }
 # The folder that implements each public header.
 PUBLIC_HEADERS = {
-    "base": ["bytes", "dtype", "error", "open_options", "shape", "threads", "version"],
+    "base": ["bytes", "dtype", "error", "limits", "open_options", "shape", "threads", "version"],
     "io": ["output", "source"],
     "tensor": ["checkpoint", "tensor", "transfer"],
-    "safetensors": ["header", "safetensors", "shards", "stream_writer"],
+    "safetensors": ["checksums", "header", "safetensors", "shards", "stream_writer"],
     "app": ["convert", "open", "ranks", "scan"],
     "device": ["device"],
     "remote": ["remote"],

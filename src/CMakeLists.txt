@@ -10,17 +10,26 @@ endforeach()
 
 set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 tensorkeep_write_exports(${exports})
-target_link_options(tensorkeep_shared PRIVATE LINKER:--as-needed LINKER:--version-script=${exports})
+target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_settings)
+target_link_options(tensorkeep_shared PRIVATE LINKER:--version-script=${exports})
 # The soname is that of the C ABI, which never breaks.
 set_target_properties(tensorkeep_shared PROPERTIES
   OUTPUT_NAME tensorkeep EXPORT_NAME tensorkeep SOVERSION 1 VERSION 1.${PROJECT_VERSION}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
+
+# Their loops over values are built without the standard library's assertions.
+set(hot_folders "")
 
 # Makes one folder a target, and part of both libraries. Further arguments are what it links.
 function(tensorkeep_layer folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(tensorkeep_${folder} OBJECT ${sources})
   target_link_libraries(tensorkeep_${folder} PRIVATE tensorkeep_settings ${ARGN})
+  if(folder IN_LIST hot_folders AND NOT TENSORKEEP_SANITIZE)
+    set_target_properties(tensorkeep_${folder} PROPERTIES TENSORKEEP_HOT ON)
+  else()
+    tensorkeep_use_precompiled(tensorkeep_${folder})
+  endif()
   target_link_libraries(tensorkeep PRIVATE tensorkeep_${folder})
   target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_${folder})
 endfunction()
@@ -29,6 +38,7 @@ tensorkeep_layer(base)
 tensorkeep_layer(io)
 tensorkeep_layer(kernels hwy::hwy)
 tensorkeep_layer(json simdjson::simdjson)
+tensorkeep_layer(digests ISAL::ISAL Crypto::Crypto)
 tensorkeep_layer(tensor)
 tensorkeep_layer(remote simdjson::simdjson ${CMAKE_DL_LIBS})
 # libcurl is loaded at the first URL.
@@ -54,4 +64,5 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tensorkeep_cli ${cli_sources})
 set_target_properties(tensorkeep_cli PROPERTIES
   OUTPUT_NAME tensorkeep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+tensorkeep_use_precompiled(tensorkeep_cli)
 target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)

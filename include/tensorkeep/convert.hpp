@@ -52,6 +52,8 @@ struct ConvertOptions {
   std::string quantize;
   /// Globs of weights that `quantize` leaves alone.
   std::vector<std::string> keep_float;
+  /// Stores checksums. An input's own are always verified, and then the output has them too.
+  bool checksum = false;
 };
 
 struct ConvertedTensor {

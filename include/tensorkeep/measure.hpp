@@ -64,4 +64,8 @@ struct Diff {
 /// Compares names, shapes, dtypes and values, but not metadata.
 Diff diff(const Checkpoint& left, const Checkpoint& right, const DiffOptions& options = {});
 
+/// A SHA-256, in hex, of the names, dtypes, shapes and values. Their order, their container and the
+/// metadata play no part. docs/checksums.md defines it.
+std::string hash_of(const Checkpoint& checkpoint, const TransferOptions& options = {});
+
 }  // namespace tensorkeep

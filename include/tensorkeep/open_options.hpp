@@ -19,24 +19,34 @@ struct TextOptions {
   std::optional<bool> index;
 };
 
+/// Whether tensors are compared with their checksums as they are read.
+enum class Verify : std::uint8_t {
+  never,
+  if_present,
+  /// A file with no checksums is an error.
+  always,
+};
+
 struct OpenOptions {
   /// One of `format_names`. If empty, the content decides.
   std::string format;
   /// Lists tensors that cannot be read, such as sparse ones, in `skipped` instead of throwing.
   bool skip_unsupported = false;
   /// The most that the tensors of one file may add up to, which views and compression can make
-  /// more than the file. By default, 64 times the file's size and 1 GiB more.
+  /// more than the file. By default, `Limit::expansion` decides.
   std::optional<std::uint64_t> max_bytes;
   /// Turn it off to read only parts of a file.
   bool read_ahead = true;
   /// Gives float weights in the place of quantized ones and their scales.
   bool dequantize = false;
   TextOptions text = {};
+  Verify verify = Verify::never;
 };
 
 struct ModelFile {
   std::string name;
   std::uint64_t bytes = 0;
+  bool has_checksums = false;
 };
 
 }  // namespace tensorkeep

@@ -40,6 +40,8 @@ struct SplitOptions {
   bool force = false;
   bool durable = true;
   TransferOptions transfer;
+  /// As in `ConvertOptions`.
+  bool checksum = false;
 };
 
 struct RankFile {

@@ -10,6 +10,8 @@
 
 #include "tensorkeep/header.hpp"
 #include "tensorkeep/transfer.hpp"
+#include "tensorkeep/checksums.hpp"
+#include "tensorkeep/open_options.hpp"
 
 namespace tensorkeep {
 
@@ -29,6 +31,8 @@ class SafetensorsFile {
   Tensor tensor(std::string_view name) const { return tensor_at(index_of(name)); }
   Tensor tensor_at(std::size_t index) const;
   Checkpoint checkpoint() const;
+  /// The same file, but a read from a damaged tensor throws `corrupt`.
+  SafetensorsFile verifying(Verify verify = Verify::always) const;
 
  private:
   std::shared_ptr<const Source> source_;
@@ -39,6 +43,8 @@ struct SaveOptions {
   /// Whether the file is on the device when the call returns.
   bool durable = true;
   TransferOptions transfer;
+  /// Stores checksums, even if the metadata does not ask for them.
+  bool checksum = false;
 };
 
 /// Writes a safetensors file. `path` keeps its old content until the new one is whole.

@@ -14,6 +14,8 @@ struct ShardOptions {
   /// Whether the files are on the device when the call returns.
   bool durable = true;
   TransferOptions transfer;
+  /// As in `SaveOptions`.
+  bool checksum = false;
 };
 
 /// Writes the Hugging Face Hub's layout into `folder`, making it if need be: `model.safetensors`

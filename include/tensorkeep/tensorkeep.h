@@ -51,6 +51,9 @@ const char* tensorkeep_version(void);
 uint32_t tensorkeep_num_threads(void);
 /// Caps the threads of every later call. 0 restores the default.
 void tensorkeep_set_num_threads(uint32_t count);
+/// The limits of docs/limits.md, by their names. Setting 0 restores what the process started with.
+tensorkeep_status tensorkeep_get_limit(const char* name, uint64_t* result);
+tensorkeep_status tensorkeep_set_limit(const char* name, uint64_t value);
 
 /// How to read or write. NULL stands for the defaults wherever a call takes options.
 typedef struct tensorkeep_options tensorkeep_options;
@@ -63,6 +66,12 @@ void tensorkeep_options_free(tensorkeep_options* options);
 void tensorkeep_options_set_threads(tensorkeep_options* options, uint32_t count);
 /// Whether a saved file is on the device when the call returns. The default is 1.
 void tensorkeep_options_set_durable(tensorkeep_options* options, int durable);
+/// Whether a saved file gets checksums. The default is 0, which leaves it to the metadata.
+void tensorkeep_options_set_checksum(tensorkeep_options* options, int checksum);
+/// Whether an opened file must have checksums, which every read then checks. The default is 0.
+void tensorkeep_options_set_verify(tensorkeep_options* options, int verify);
+/// Whether opening gives float weights in the place of quantized ones. The default is 0.
+void tensorkeep_options_set_dequantize(tensorkeep_options* options, int dequantize);
 void tensorkeep_options_set_progress(tensorkeep_options* options, tensorkeep_progress progress,
                                      void* context);
 
@@ -108,6 +117,8 @@ typedef struct tensorkeep_checkpoint tensorkeep_checkpoint;
 
 /// Opens a file, a shard index or a model's folder, and reads only its catalog.
 tensorkeep_status tensorkeep_open(const char* path, tensorkeep_checkpoint** result);
+tensorkeep_status tensorkeep_open_with(const char* path, const tensorkeep_options* options,
+                                       tensorkeep_checkpoint** result);
 /// Borrows the bytes of one file.
 tensorkeep_status tensorkeep_open_memory(const void* data, size_t size, tensorkeep_release release,
                                          void* context, tensorkeep_checkpoint** result);
@@ -135,6 +146,9 @@ tensorkeep_status tensorkeep_checkpoint_cast(const tensorkeep_checkpoint* checkp
 tensorkeep_status tensorkeep_checkpoint_read(const tensorkeep_checkpoint* checkpoint,
                                              void* const* destinations, const size_t* sizes,
                                              size_t count, const tensorkeep_options* options);
+/// Writes what `tensorkeep hash` prints: 64 hex digits and a NUL.
+tensorkeep_status tensorkeep_checkpoint_hash(const tensorkeep_checkpoint* checkpoint,
+                                             const tensorkeep_options* options, char result[65]);
 
 /// Keys are sorted. NULL past the end.
 const char* tensorkeep_metadata_key(const tensorkeep_checkpoint* checkpoint, size_t index,

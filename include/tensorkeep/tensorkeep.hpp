@@ -25,3 +25,5 @@
 #include "tensorkeep/transfer.hpp"
 #include "tensorkeep/transform.hpp"
 #include "tensorkeep/version.hpp"
+#include "tensorkeep/checksums.hpp"
+#include "tensorkeep/limits.hpp"

@@ -62,6 +62,8 @@ struct TransferOptions {
 struct Stats {
   std::uint64_t bytes = 0;
   unsigned threads = 0;
+  /// How often each tensor was read: twice if checksums went to a target that cannot seek.
+  unsigned passes = 1;
 };
 
 /// Moves every tensor into `sink`, in parallel, with a few tiles of memory for each thread.

@@ -19,6 +19,7 @@
 #include "tensorkeep/partition.hpp"
 #include "tensorkeep/safetensors.hpp"
 #include "writer.hpp"
+#include "tensorkeep/measure.hpp"
 
 namespace tensorkeep::python {
 namespace {
@@ -204,6 +205,12 @@ class Catalog {
     return without_gil([&] { return have_same_bytes(left, right); });
   }
 
+  std::string hash() const {
+    return with_file(name_, [&] {
+      return without_gil([&] { return hash_of(model_.checkpoint, interruptible()); });
+    });
+  }
+
   void save(nb::handle target, bool durable) const {
     in_stage("serialize", [&] { save_to(model_.checkpoint, target, durable); });
   }
@@ -248,6 +255,7 @@ void bind_catalog(nb::module_& module) {
       .def("share", &Catalog::share)
       .def("sample", &Catalog::sample)
       .def("same_values", &Catalog::same_values)
+      .def("hash", &Catalog::hash)
       .def("save", &Catalog::save, "target"_a.none(), "durable"_a);
 }
 

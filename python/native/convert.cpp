@@ -28,7 +28,8 @@ ConvertOptions options_of(const nb::dict& given) {
                          .durable = nb::cast<bool>(given["durable"]),
                          .transfer = interruptible(),
                          .quantize = nb::cast<std::string>(given["quantize"]),
-                         .keep_float = nb::cast<Texts>(given["keep_float"])};
+                         .keep_float = nb::cast<Texts>(given["keep_float"]),
+                         .checksum = nb::cast<bool>(given["checksum"])};
   for (auto& [from, to] :
        nb::cast<std::vector<std::pair<std::string, std::string>>>(given["rename"])) {
     options.rename.push_back({std::move(from), std::move(to)});

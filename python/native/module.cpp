@@ -1,6 +1,11 @@
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
+#include "tensorkeep/limits.hpp"
+#include "tensorkeep/checksums.hpp"
 
 NB_MODULE(_native, module) {
   namespace tk = tensorkeep;
@@ -9,6 +14,12 @@ NB_MODULE(_native, module) {
   module.attr("version") = tk::version;
   module.def("num_threads", tk::num_threads);
   module.def("set_num_threads", tk::set_num_threads);
+  module.attr("checksums_key") = tk::checksums_key;
+  module.def("limit_names", tk::limit_names);
+  module.def("get_limit", [](std::string_view name) { return get_limit(tk::limit_named(name)); });
+  module.def("set_limit", [](std::string_view name, std::uint64_t value) {
+    set_limit(tk::limit_named(name), value);
+  });
   tk::python::bind_errors(module);
   tk::python::bind_adapter(module);
   tk::python::bind_reader(module);

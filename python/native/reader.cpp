@@ -41,6 +41,11 @@ class Reader {
     return from_source(memory_source(bytes_of(data)), "deserialize");
   }
 
+  /// A mapping could change after it was checked, so the result reads.
+  Reader verifying() const {
+    return Reader(without_gil([&] { return file_.verifying(); }));
+  }
+
   SafetensorsFile file() const { return file_; }
   bool is_mapped() const { return mappings_.has_value(); }
   nb::object metadata() const { return to_python(header().metadata()); }
@@ -176,6 +181,7 @@ void bind_reader(nb::module_& module) {
       .def("file", &Reader::file)
       .def_static("open", &Reader::open, "filename"_a.none(), "mapped"_a.none())
       .def_static("from_bytes", &Reader::from_bytes, "data"_a.none())
+      .def("verifying", &Reader::verifying)
       .def_prop_ro("is_mapped", &Reader::is_mapped)
       .def("metadata", &Reader::metadata)
       .def("keys", &Reader::keys, "by_name"_a)

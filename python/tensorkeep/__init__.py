@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorkeep._checkpoint import open as open
     from tensorkeep._convert import ConvertReport, convert
     from tensorkeep._install import install
+    from tensorkeep._limits import limits, set_limit
     from tensorkeep._plans import plan_for
     from tensorkeep._state.background import PendingSave
 
@@ -24,6 +25,8 @@ _LAZY = {
     "LazyTensor": "_checkpoint",
     "PendingSave": "_state.background",
     "install": "_install",
+    "limits": "_limits",
+    "set_limit": "_limits",
     "open": "_checkpoint",
     "plan_for": "_plans",
 }
@@ -41,11 +44,13 @@ __all__ = [
     "convert",
     "deserialize",
     "install",
+    "limits",
     "num_threads",
     "plan_for",
     "safe_open",
     "serialize",
     "serialize_file",
+    "set_limit",
     "set_num_threads",
 ]
 

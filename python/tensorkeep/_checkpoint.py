@@ -116,6 +116,10 @@ class Checkpoint(Mapping[str, LazyTensor]):
             return load_tensors(catalog, parse_device(device), chosen)
         return self._catalog.tensors(adapter, cast_to, chosen)
 
+    def hash(self) -> str:
+        """Return a SHA-256 of the names, dtypes, shapes and values, as `tensorkeep hash` does."""
+        return self._catalog.hash()
+
     def close(self) -> None:
         """Let go of the files. Each closes once no `LazyTensor` needs it."""
         self._open_catalog = None
@@ -142,14 +146,15 @@ class Checkpoint(Mapping[str, LazyTensor]):
 
 
 def open_options(
-    format: str | None,
-    skip_unsupported: bool,
-    max_bytes: int | str | None,
+    format: str | None = None,
+    skip_unsupported: bool = False,
+    max_bytes: int | str | None = None,
     dequantize: bool = False,
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
     index: bool | None = None,
+    verify: bool = False,
 ) -> dict[str, Any]:
     for name, answer in (("header", header), ("index", index)):
         # To pandas, header=0 means that there is one.
@@ -166,6 +171,7 @@ def open_options(
         "decimal": decimal,
         "header": header,
         "index": index,
+        "verify": bool(verify),
     }
 
 
@@ -182,6 +188,7 @@ def open(
     decimal: str | None = None,
     header: bool | None = None,
     index: bool | None = None,
+    verify: bool = False,
 ) -> Checkpoint:
     """Open a file of any format, a shard index, a model's folder or a file object.
 
@@ -190,7 +197,7 @@ def open(
     """
     adapter_for(framework, device)
     options = open_options(
-        format, skip_unsupported, max_bytes, dequantize, separator, decimal, header, index
+        format, skip_unsupported, max_bytes, dequantize, separator, decimal, header, index, verify
     )
     catalog = Catalog.open(path, options)
     return Checkpoint(catalog, framework, device)

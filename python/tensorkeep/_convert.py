@@ -93,6 +93,7 @@ def convert(
     dry_run: bool = False,
     force: bool = False,
     durable: bool = True,
+    checksum: bool = False,
 ) -> ConvertReport:
     """Write anything that `open` takes as a safetensors file or folder, or GGUF, in fixed memory.
 
@@ -116,6 +117,7 @@ def convert(
         "dry_run": bool(dry_run),
         "force": bool(force),
         "durable": bool(durable),
+        "checksum": bool(checksum),
     }
     fields = _native.convert(input, output, options)
     fields["tensors"] = [ConvertedTensor(*row) for row in fields["tensors"]]

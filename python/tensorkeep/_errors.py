@@ -3,10 +3,18 @@
 import os
 
 
+def printable(text: str) -> str:
+    """Escape what a terminal would act on, as a name from a file may hold it."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 class SafetensorError(Exception):
     """A file or an argument that cannot be used."""
 
     __module__ = "tensorkeep"
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class SliceError(SafetensorError, IndexError, ValueError):
@@ -20,7 +28,7 @@ class FileError(SafetensorError, OSError):
         return _file_error, (self.errno, self.strerror, self.filename)
 
     def __str__(self) -> str:
-        return str(self.strerror)
+        return printable(str(self.strerror))
 
 
 def _file_error(number: int, message: str, filename: str | None) -> FileError:

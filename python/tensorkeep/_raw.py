@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep import _dtypes, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View, views_of
@@ -79,9 +80,9 @@ def _view_of(name: str, spec: TensorSpec) -> View:
     return spec._view
 
 
-def serialize(tensor_dict: Mapping[str, TensorSpec], metadata: Metadata = None) -> bytes:
+def serialize(tensor_dict: Mapping[str, TensorSpec], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensor_dict, _view_of), metadata)
+    return _native.serialize(views_of(tensor_dict, _view_of), with_checksums(metadata, checksum))
 
 
 def serialize_file(
@@ -90,9 +91,10 @@ def serialize_file(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensor_dict, _view_of), filename, metadata, bool(durable))
+    _native.save(views_of(tensor_dict, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
 
 
 def deserialize(bytes: BytesLike) -> list[tuple[str, dict[str, Any]]]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from tensorkeep._native import Adapter
-    from tensorkeep._typing import Backend, Target
+    from tensorkeep._typing import Backend, BytesLike, Target
 
 
 def check_backend(backend: Backend) -> None:
@@ -25,18 +25,24 @@ def check_backend(backend: Backend) -> None:
         raise SafetensorError(f'backend "{backend}" is invalid (expected one of: "mmap", "pread")')
 
 
-def open_reader(filename: Target, backend: Backend) -> Reader:
+def open_reader(filename: Target, backend: Backend, verify: bool) -> Reader:
     check_backend(backend)
-    return Reader.open(filename, None if backend is None else backend == "mmap")
+    reader = Reader.open(filename, None if backend is None else backend == "mmap")
+    return reader.verifying() if verify else reader
+
+
+def bytes_reader(data: BytesLike, verify: bool) -> Reader:
+    reader = Reader.from_bytes(data)
+    return reader.verifying() if verify else reader
 
 
 def load_all(
-    filename: Target, framework: str, device: object, backend: Backend, dtype: object
+    filename: Target, framework: str, device: object, backend: Backend, dtype: object, verify: bool
 ) -> dict[str, Any]:
     """`load_file`, for any framework."""
     adapter = adapter_for(framework, device)
     cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
-    return open_reader(filename, backend_for(framework, backend)).tensors(adapter, cast_to)
+    return open_reader(filename, backend_for(framework, backend), verify).tensors(adapter, cast_to)
 
 
 def apply_advanced_index(whole: Any, stored_shape: Sequence[int], key: object) -> Any:
@@ -81,6 +87,8 @@ class safe_open:  # noqa: N801
     file with no copy, and `backend="pread"` gives memory of their own. With neither, files are
     mapped, but read for TensorFlow and JAX and on network or FUSE mounts. Tensors and slices stay
     valid after the file is closed.
+
+    With `verify`, the file must have checksums, and each tensor is read and checked against its own.
     """
 
     __module__ = "tensorkeep"
@@ -92,9 +100,10 @@ class safe_open:  # noqa: N801
         device: object = "cpu",
         *,
         backend: Backend = None,
+        verify: bool = False,
     ) -> None:
         self._adapter = adapter_for(framework, device)
-        self._open_reader: Reader | None = open_reader(filename, backend_for(framework, backend))
+        self._open_reader: Reader | None = open_reader(filename, backend_for(framework, backend), verify)
 
     @property
     def _reader(self) -> Reader:

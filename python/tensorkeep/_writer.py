@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from _thread import RLock
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep import _dtypes, _native
 from tensorkeep._frameworks import view_of_any
 
@@ -49,8 +50,10 @@ class Writer:
         metadata: Metadata = None,
         *,
         durable: bool = True,
+        checksum: bool = False,
     ) -> None:
         declared = [_declare(name, entry) for name, entry in tensors.items()]
+        metadata = with_checksums(metadata, checksum)
         self._lock = RLock()
         self._finished = False
         self._writer = _native.StreamWriter(filename, declared, metadata, bool(durable))

@@ -1,5 +1,6 @@
 """Save and load MLX arrays. This module stands in for `safetensors.mlx`."""
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep._frameworks import require, require_cpu
 
 require("mlx.core", "'mlx[cpu]'")
@@ -13,7 +14,7 @@ import numpy as np
 
 from tensorkeep import _arrays, _native, safe_open
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import load_all
+from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
@@ -49,9 +50,9 @@ def _view_of(name: str, array: mx.array) -> View:
     return _arrays.view_of(name, np.asarray(array))
 
 
-def save(tensors: Mapping[str, mx.array], metadata: Metadata = None) -> bytes:
+def save(tensors: Mapping[str, mx.array], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensors, _view_of), metadata)
+    return _native.serialize(views_of(tensors, _view_of), with_checksums(metadata, checksum))
 
 
 def save_file(
@@ -60,18 +61,19 @@ def save_file(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensors, _view_of), filename, metadata, bool(durable))
+    _native.save(views_of(tensors, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
 
 
-def load(data: BytesLike) -> dict[str, mx.array]:
+def load(data: BytesLike, *, verify: bool = False) -> dict[str, mx.array]:
     """Return copies of the arrays in the bytes of a safetensors file."""
-    return _native.Reader.from_bytes(data).tensors(_ADAPTER, None)
+    return bytes_reader(data, verify).tensors(_ADAPTER, None)
 
 
 def load_file(
-    filename: Target, *, backend: Backend = None, dtype: object = None
+    filename: Target, *, backend: Backend = None, dtype: object = None, verify: bool = False
 ) -> dict[str, mx.array]:
     """Return all the arrays of a file. `dtype` casts the wide floats as they are read."""
-    return load_all(filename, "mlx", "cpu", backend, dtype)
+    return load_all(filename, "mlx", "cpu", backend, dtype, verify)

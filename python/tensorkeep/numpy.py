@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy.typing as npt
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep import (
     TensorSpec,
     _arrays,
@@ -16,7 +17,7 @@ from tensorkeep import (
 from tensorkeep._arrays import Array
 from tensorkeep._frameworks import require_cpu
 from tensorkeep._memory import views_of
-from tensorkeep._safe_open import open_reader
+from tensorkeep._safe_open import bytes_reader, open_reader
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = [
@@ -32,9 +33,9 @@ __all__ = [
 ]
 
 
-def save(tensor_dict: Mapping[str, Array], metadata: Metadata = None) -> bytes:
+def save(tensor_dict: Mapping[str, Array], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
     """Return the bytes of a safetensors file. Arrays may have any layout and byte order."""
-    return _native.serialize(views_of(tensor_dict, _arrays.view_of), metadata)
+    return _native.serialize(views_of(tensor_dict, _arrays.view_of), with_checksums(metadata, checksum))
 
 
 def save_file(
@@ -43,25 +44,26 @@ def save_file(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensor_dict, _arrays.view_of), filename, metadata, bool(durable))
+    _native.save(views_of(tensor_dict, _arrays.view_of), filename, with_checksums(metadata, checksum), bool(durable))
 
 
-def load(data: BytesLike) -> dict[str, Array]:
+def load(data: BytesLike, *, verify: bool = False) -> dict[str, Array]:
     """Return copies of the arrays in the bytes of a safetensors file."""
-    return _native.Reader.from_bytes(data).tensors(_arrays.ADAPTER, None)
+    return bytes_reader(data, verify).tensors(_arrays.ADAPTER, None)
 
 
 def load_file(
-    filename: Target, *, backend: Backend = None, dtype: npt.DTypeLike | None = None
+    filename: Target, *, backend: Backend = None, dtype: npt.DTypeLike | None = None, verify: bool = False
 ) -> dict[str, Array]:
     """Return every array of a file; `safe_open` describes `backend`.
 
     `dtype` casts the F64, F32, F16 and BF16 arrays as they are read, except FP8 weights' scales.
     """
     cast_to = _arrays.cast_target(dtype)
-    return open_reader(filename, backend).tensors(_arrays.ADAPTER, cast_to)
+    return open_reader(filename, backend, verify).tensors(_arrays.ADAPTER, cast_to)
 
 
 _view_of = _arrays.view_of

@@ -1,5 +1,6 @@
 """Save and load Paddle tensors. This module stands in for `safetensors.paddle`."""
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep._frameworks import parse_device, require
 
 require("paddle", "paddlepaddle")
@@ -14,7 +15,7 @@ from paddle.utils.dlpack import from_dlpack
 
 from tensorkeep import _dtypes, _native, safe_open
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import load_all
+from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
@@ -69,9 +70,9 @@ def _view_of(name: str, tensor: paddle.Tensor) -> View:
     return View(tensor, _CODES[tensor.dtype], shape, address, math.prod(shape) * size, strides)
 
 
-def save(tensors: Mapping[str, paddle.Tensor], metadata: Metadata = None) -> bytes:
+def save(tensors: Mapping[str, paddle.Tensor], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensors, _view_of), metadata)
+    return _native.serialize(views_of(tensors, _view_of), with_checksums(metadata, checksum))
 
 
 def save_file(
@@ -80,20 +81,21 @@ def save_file(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensors, _view_of), filename, metadata, bool(durable))
+    _native.save(views_of(tensors, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
 
 
-def load(data: BytesLike, device: object = "cpu") -> dict[str, paddle.Tensor]:
+def load(data: BytesLike, device: object = "cpu", *, verify: bool = False) -> dict[str, paddle.Tensor]:
     """Return copies of the tensors in the bytes of a safetensors file."""
-    return _native.Reader.from_bytes(data).tensors(
+    return bytes_reader(data, verify).tensors(
         _adapter_for(parse_device(device, "paddle")), None
     )
 
 
 def load_file(
-    filename: Target, device: object = "cpu", *, backend: Backend = None, dtype: object = None
+    filename: Target, device: object = "cpu", *, backend: Backend = None, dtype: object = None, verify: bool = False
 ) -> dict[str, paddle.Tensor]:
     """Return all the tensors of a file. `dtype` casts the wide floats as they are read."""
-    return load_all(filename, "paddle", device, backend, dtype)
+    return load_all(filename, "paddle", device, backend, dtype, verify)

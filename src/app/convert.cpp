@@ -19,6 +19,7 @@
 #include "safetensors/file_plan.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transform/cast_losses.hpp"
+#include "tensorkeep/checksums.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -109,20 +110,22 @@ class Conversion {
     // MLX's name for its format would keep Transformers from loading the floats.
     if (is_dequantized && result_.metadata) result_.metadata->erase("format");
     add_metadata(result_, options_.metadata, model.format == "torch" || destination.is_folder());
+    if (options_.checksum) request_checksums(result_.metadata);
+    unsigned passes = 1;
     if (!options_.dry_run) {
       if (quantization_)
         with_file(input.native(), [&] { quantization_->prepare(options_.transfer); });
       Checkpoint named{.metadata = result_.metadata};
       for (const auto& [name, tensor] : result_.tensors)
         named.tensors.add(name, read_from(input.native(), tensor));
-      destination.write(named);
+      passes = destination.write(named).passes;
     } else if (!destination.is_folder()) {
       with_file(output.native(), [&] { plan_file(result_); });
     }
     if (quantization_) report_.quantized = report_on(quantization_->weights);
     for (std::size_t index = 0; index < losses_->size() && !quantization_; ++index) {
-      report_.tensors[index].overflowed = (*losses_)[index].overflowed;
-      report_.tensors[index].underflowed = (*losses_)[index].underflowed;
+      report_.tensors[index].overflowed = (*losses_)[index].overflowed / passes;
+      report_.tensors[index].underflowed = (*losses_)[index].underflowed / passes;
     }
   }
 
@@ -139,6 +142,8 @@ class Conversion {
 ConvertReport convert(const fs::path& from, const fs::path& to, const ConvertOptions& options) {
   const bool is_to_gguf = lower_case(to.extension().native()) == ".gguf";
   const std::string scheme = check_quantize(options, is_to_gguf);
+  if (is_to_gguf && options.checksum)
+    fail(ErrorCode::invalid_argument, "only safetensors files can have checksums. Use `hash`");
   with_file(to.native(), [&] { check_writable(to); });
   const fs::path input = resolved(from);
   const fs::path output = resolved(to);
@@ -146,6 +151,7 @@ ConvertReport convert(const fs::path& from, const fs::path& to, const ConvertOpt
   OpenOptions lenient = options.input;
   lenient.skip_unsupported = true;
   lenient.dequantize = false;
+  lenient.verify = std::max(lenient.verify, Verify::if_present);
   const Model model = open_model(input, lenient);
   const bool wants_floats = options.input.dequantize || is_to_gguf || !scheme.empty();
   Selection selection = with_file(input.native(), [&] {

@@ -134,23 +134,21 @@ void Destination::check_free() const {
   for (const fs::path& path : paths) refuse_existing(path);
 }
 
-void Destination::write_weights(const Checkpoint& checkpoint,
-                                const TransferOptions& transfer) const {
-  if (!is_folder_) {
-    save(checkpoint, output_, {options_.durable, transfer});
-  } else if (special_name_.empty()) {
+Stats Destination::write_weights(const Checkpoint& checkpoint,
+                                 const TransferOptions& transfer) const {
+  if (!is_folder_) return save(checkpoint, output_, {options_.durable, transfer});
+  if (special_name_.empty()) {
     const std::uint64_t limit = options_.max_shard_bytes.value_or(ShardOptions().max_shard_bytes);
-    save_sharded(checkpoint, output_, {limit, options_.durable, transfer});
-  } else {
-    with_file(output_.native(), [&] {
-      const auto folder =
-          create_output_folder(output_, {.durable = options_.durable, .whole_pages = true});
-      save(checkpoint, *folder->create(special_name_, special_name_), transfer);
-    });
+    return save_sharded(checkpoint, output_, {limit, options_.durable, transfer});
   }
+  return with_file(output_.native(), [&] {
+    const auto folder =
+        create_output_folder(output_, {.durable = options_.durable, .whole_pages = true});
+    return save(checkpoint, *folder->create(special_name_, special_name_), transfer);
+  });
 }
 
-void Destination::write(const Checkpoint& checkpoint) {
+Stats Destination::write(const Checkpoint& checkpoint) {
   // The last report of progress comes when the weights are written, and before they are named.
   bool is_staged = false;
   const auto progress = [&](std::uint64_t done, std::uint64_t total) {
@@ -160,9 +158,10 @@ void Destination::write(const Checkpoint& checkpoint) {
     }
     if (options_.transfer.progress) options_.transfer.progress(done, total);
   };
-  write_weights(checkpoint, {options_.transfer.threads, progress});
+  const Stats stats = write_weights(checkpoint, {options_.transfer.threads, progress});
   const InterruptionScope uninterrupted(nullptr);
   with_file(output_.native(), [&] { side_files_.commit(); });
+  return stats;
 }
 
 }  // namespace tensorkeep

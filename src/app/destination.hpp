@@ -20,12 +20,12 @@ class Destination {
 
   bool is_folder() const { return is_folder_; }
   const std::vector<std::string>& copied() const { return side_files_.names(); }
-  void write(const Checkpoint& checkpoint);
+  Stats write(const Checkpoint& checkpoint);
 
  private:
   void check_name() const;
   void check_free() const;
-  void write_weights(const Checkpoint& checkpoint, const TransferOptions& transfer) const;
+  Stats write_weights(const Checkpoint& checkpoint, const TransferOptions& transfer) const;
 
   std::filesystem::path output_;
   const ConvertOptions& options_;

@@ -22,8 +22,8 @@ Metadata edit_metadata(const std::filesystem::path& path,
                 "`convert --metadata`")
         .in_file(file.native());
   }
-  Checkpoint checkpoint = SafetensorsFile(source).checkpoint();
-  const Metadata old = checkpoint.metadata.value_or(Metadata());
+  const SafetensorsFile stored(source);
+  const Metadata old = stored.header().metadata().value_or(Metadata());
   Metadata metadata = old;
   for (const auto& [key, value] : changes) {
     if (value) {
@@ -34,6 +34,10 @@ Metadata edit_metadata(const std::filesystem::path& path,
   }
   if (metadata == old) return metadata;
 
+  // New checksums must not vouch for damaged bytes.
+  const bool keeps_checksums = has_checksums(metadata);
+  Checkpoint checkpoint =
+      stored.verifying(keeps_checksums ? Verify::if_present : Verify::never).checkpoint();
   checkpoint.metadata = metadata.empty() ? std::nullopt : std::optional(metadata);
   const auto progress = [&](std::uint64_t done, std::uint64_t total) {
     if (options.progress) options.progress(done, total);
@@ -43,7 +47,7 @@ Metadata edit_metadata(const std::filesystem::path& path,
     }
   };
   save(checkpoint, file, {.transfer = {options.threads, progress}});
-  return metadata;
+  return keeps_checksums ? SafetensorsFile(file).header().metadata().value_or(Metadata()) : metadata;
 }
 
 }  // namespace tensorkeep

@@ -53,7 +53,7 @@ bool probe_pickle(const Probe& file) {
 }
 
 void import_safetensors(const SourcePtr& source, Collector& out) {
-  out.checkpoint() = SafetensorsFile(source).checkpoint();
+  out.checkpoint() = SafetensorsFile(source).verifying(out.options().verify).checkpoint();
 }
 
 constexpr Format safetensors_format{"safetensors", "safetensors files, and sets of shards",

@@ -1,7 +1,6 @@
 #include "app/open_sets.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <limits>
 #include <set>
 #include <utility>
@@ -12,6 +11,9 @@
 #include "base/workers.hpp"
 #include "partition/manifest.hpp"
 #include "safetensors/shard_index.hpp"
+#include "io/lazy_file.hpp"
+#include "safetensors/verifying_source.hpp"
+#include "tensorkeep/checksums.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -27,7 +29,7 @@ Model open_shard(const Folder& folder, const std::string& name, const OpenOption
     fail(ErrorCode::not_found, "its shard {} is missing. Download or copy it into the same folder",
          quote(name));
   }
-  return open_one(source, nullptr, options);
+  return open_one(sparing_descriptors(std::move(source)), nullptr, options);
 }
 
 /// Opens one or more files in parallel, and makes one checkpoint of theirs with `join`.
@@ -35,12 +37,8 @@ template <class Join>
 Model open_joined(const std::vector<std::string>& names, const Folder& folder,
                   const OpenOptions& options, const Join& join) {
   std::vector<Model> shards(names.size());
-  std::atomic<std::size_t> next{0};
-  const auto threads = std::min<std::size_t>(worker_count(0, headers_in_flight), names.size());
-  run_workers(static_cast<unsigned>(threads), [&](unsigned, const std::atomic<bool>& stop) {
-    for (std::size_t at = next++; at < names.size() && !stop; at = next++)
-      shards[at] = open_shard(folder, names[at], options);
-  });
+  for_each_index(names.size(), worker_count(0, headers_in_flight),
+                 [&](std::size_t at) { shards[at] = open_shard(folder, names[at], options); });
 
   Model model{.format = shards.front().format};
   std::vector<Checkpoint> parts;
@@ -53,12 +51,21 @@ Model open_joined(const std::vector<std::string>& names, const Folder& folder,
   }
   model.unsafe_imports.assign(unsafe_imports.begin(), unsafe_imports.end());
   model.checkpoint = join(parts);
+  // Each file has checksums of its own, so the whole has only the request for them.
+  if (model.checkpoint.metadata) model.checkpoint.metadata->erase(checksums_key);
+  if (std::ranges::any_of(model.files, &ModelFile::has_checksums))
+    request_checksums(model.checkpoint.metadata);
   return model;
 }
 
 /// Throws if a tensor cannot be read, unless the options allow it.
 Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
   Model model{std::move(found.checkpoint()), std::string(format), found.files()};
+  if (format == "safetensors") {
+    model.files.front().has_checksums = has_checksums(model.checkpoint.metadata);
+  } else if (options.verify == Verify::always) {
+    fail_no_checksums();
+  }
   for (const Skipped& entry : model.checkpoint.skipped) {
     if (!entry.is_tensor || options.skip_unsupported) continue;
     throw make_error(ErrorCode::unsupported, "{}, or open the rest with --skip-unsupported",

@@ -99,6 +99,8 @@ Manifest describe(const Partition& partition, const std::vector<RankFile>& files
   std::random_device random;
   Manifest manifest{
       fmt::format("{:08x}{:08x}", random(), random()), {}, partition.checkpoint().metadata};
+  if (manifest.metadata && manifest.metadata->contains(checksums_key))
+    manifest.metadata->at(checksums_key).clear();
   for (const RankFile& file : files) manifest.files.push_back(file.name);
   for (std::size_t index = 0; index < partition.checkpoint().tensors.size(); ++index) {
     const auto& [name, tensor] = partition.checkpoint().tensors[index];
@@ -159,6 +161,7 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   const auto write = [&](const std::string& name, Checkpoint tensors) {
     // Not the model's metadata, which describes whole tensors.
     tensors.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
+    if (options.checksum || has_checksums(manifest.metadata)) request_checksums(tensors.metadata);
     HeldOutput held(*outputs.emplace_back(folder->create(name, name)));
     save(tensors, held, {options.transfer.threads, progress});
   };
@@ -187,7 +190,9 @@ SplitReport split(const fs::path& from, const fs::path& to, const SplitOptions& 
   check_writable(to);
   const fs::path input = resolved(from);
   const fs::path folder = is_url(to.native()) ? to / "" : to;
-  const Model model = open_model(input, options.input);
+  OpenOptions checking = options.input;
+  checking.verify = std::max(checking.verify, Verify::if_present);
+  const Model model = open_model(input, checking);
   const Partition partition = with_file(input.native(), [&] {
     if (model.files.empty()) fail(ErrorCode::not_found, "it has no tensors");
     return Partition(model.checkpoint,

@@ -8,8 +8,16 @@
 #include <new>
 #include <utility>
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
+
 #include "base/arithmetic.hpp"
 #include "base/environment.hpp"
+#include "base/resource_calls.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -33,8 +41,7 @@ void unmap(std::span<std::byte> span) {
 /// `size` is a whole number of pages.
 std::span<std::byte> map_pages(std::uint64_t size) {
   const std::uint64_t slack = size >= huge_page ? huge_page : 0;
-  void* start =
-      ::mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* start = resources().map_pages(size + slack);
   if (start == MAP_FAILED) throw std::bad_alloc();
   const std::span all(static_cast<std::byte*>(start), size + slack);
   if (slack == 0) return all;
@@ -54,12 +61,29 @@ Buffer allocate_small(std::uint64_t size) {
   auto block = std::make_shared_for_overwrite<std::byte[]>(size + buffer_alignment);
   const std::uint64_t address = address_of(block.get());
   std::byte* start = block.get() + (round_up(address, buffer_alignment) - address);
+  ASAN_POISON_MEMORY_REGION(block.get(), size + buffer_alignment);
+  ASAN_UNPOISON_MEMORY_REGION(start, size);
   return {{start, size}, std::move(block)};
 }
 
 std::array<Buffer, 3>& spare_scratch() {
   thread_local std::array<Buffer, 3> spare;
   return spare;
+}
+
+Buffer scratch_block(std::uint64_t size) {
+  for (Buffer& spare : spare_scratch()) {
+    if (spare.owner && spare.span.size() >= size) return std::exchange(spare, {});
+  }
+  Buffer block = adopt_pages(map_pages(whole_pages(std::max(size, own_pages_from))));
+  // Copy-on-write after a fork could send a direct read in flight to the child's page.
+  ::madvise(block.span.data(), block.span.size(), MADV_WIPEONFORK);
+  return block;
+}
+
+/// What a sanitizer is told that nobody may touch.
+std::span<std::byte> fence_after(const Buffer& block, std::uint64_t size) {
+  return block.span.subspan(size).first(std::min(4 * kib, block.span.size() - size));
 }
 
 }  // namespace
@@ -115,19 +139,14 @@ std::vector<Buffer> allocate_each(std::span<const std::uint64_t> sizes) {
   return buffers;
 }
 
-Scratch::Scratch(std::uint64_t size) : size_(size) {
-  for (Buffer& spare : spare_scratch()) {
-    if (spare.owner && spare.span.size() >= size) {
-      block_ = std::exchange(spare, {});
-      return;
-    }
-  }
-  block_ = adopt_pages(map_pages(whole_pages(std::max(size, own_pages_from))));
-  // Copy-on-write after a fork could send a direct read in flight to the child's page.
-  ::madvise(block_.span.data(), block_.span.size(), MADV_WIPEONFORK);
+Scratch::Scratch(std::uint64_t size) : block_(scratch_block(size)), size_(size) {
+  const auto fence = fence_after(block_, size_);
+  ASAN_POISON_MEMORY_REGION(fence.data(), fence.size());
 }
 
 Scratch::~Scratch() {
+  const auto fence = fence_after(block_, size_);
+  ASAN_UNPOISON_MEMORY_REGION(fence.data(), fence.size());
   if (block_.span.size() > largest_kept_scratch) return;
   Buffer& smallest = *std::ranges::min_element(
       spare_scratch(), {}, [](const Buffer& buffer) { return buffer.span.size(); });

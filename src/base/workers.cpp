@@ -21,6 +21,7 @@
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
 #include "tensorkeep/threads.hpp"
+#include "base/resource_calls.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -138,7 +139,7 @@ unsigned run_workers(unsigned count, const Work& work) {
   threads.reserve(count);
   for (unsigned worker = 1; worker < count; ++worker) {
     try {
-      threads.emplace_back(guarded, worker);
+      threads.push_back(resources().start_thread([&guarded, worker] { guarded(worker); }));
     } catch (const std::exception&) {
       break;  // those that did start share the work
     }
@@ -157,6 +158,15 @@ unsigned run_workers(unsigned count, const Work& work) {
   threads.clear();
   if (failure) std::rethrow_exception(failure);
   return started;
+}
+
+void for_each_index(std::size_t count, unsigned threads,
+                    const std::function<void(std::size_t index)>& each) {
+  std::atomic<std::size_t> next{0};
+  run_workers(static_cast<unsigned>(std::clamp<std::size_t>(count, 1, threads)),
+              [&](unsigned, const std::atomic<bool>& stop) {
+                for (std::size_t at = next++; at < count && !stop; at = next++) each(at);
+              });
 }
 
 }  // namespace tensorkeep

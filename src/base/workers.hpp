@@ -24,4 +24,8 @@ using Work = std::function<void(unsigned worker, const std::atomic<bool>& stop)>
 /// call, which keeps `fork` safe.
 unsigned run_workers(unsigned count, const Work& work);
 
+/// Calls `each` with every index below `count`, on up to `threads` threads.
+void for_each_index(std::size_t count, unsigned threads,
+                    const std::function<void(std::size_t index)>& each);
+
 }  // namespace tensorkeep

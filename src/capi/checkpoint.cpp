@@ -2,6 +2,7 @@
 #include "capi/status.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/transform.hpp"
+#include "tensorkeep/measure.hpp"
 
 using namespace tensorkeep;
 using namespace tensorkeep::capi;
@@ -23,9 +24,15 @@ const Skipped* skipped_at(const tensorkeep_checkpoint* checkpoint, size_t index)
 }  // namespace
 
 tensorkeep_status tensorkeep_open(const char* path, tensorkeep_checkpoint** result) {
+  return tensorkeep_open_with(path, nullptr, result);
+}
+
+tensorkeep_status tensorkeep_open_with(const char* path, const tensorkeep_options* options,
+                                       tensorkeep_checkpoint** result) {
   return create(result, [&] {
     const std::string file = required(path, "path");
-    return tensorkeep_checkpoint(tensorkeep::open(file), file);
+    return tensorkeep_checkpoint(
+        tensorkeep::open(file, options != nullptr ? options->input : OpenOptions()), file);
   });
 }
 
@@ -113,6 +120,18 @@ tensorkeep_status tensorkeep_checkpoint_read(const tensorkeep_checkpoint* checkp
       }
       load_into(value, out, or_defaults(options).transfer);
     });
+  });
+}
+
+tensorkeep_status tensorkeep_checkpoint_hash(const tensorkeep_checkpoint* checkpoint,
+                                             const tensorkeep_options* options, char result[65]) {
+  if (result != nullptr) *result = '\0';
+  return guarded([&] {
+    required(result, "result");
+    const std::string digest = with_handle(checkpoint, [&](const Checkpoint& value) {
+      return hash_of(value, or_defaults(options).transfer);
+    });
+    result[digest.copy(result, digest.size())] = '\0';
   });
 }
 

@@ -13,6 +13,7 @@
 
 struct tensorkeep_options {
   tensorkeep::SaveOptions value;
+  tensorkeep::OpenOptions input;
 };
 
 struct tensorkeep_tensor {

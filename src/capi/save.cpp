@@ -24,7 +24,8 @@ tensorkeep_status tensorkeep_save_sharded(const tensorkeep_checkpoint* checkpoin
     save_sharded(required(checkpoint, "checkpoint")->value, required(folder, "folder"),
                  {.max_shard_bytes = max_shard_bytes,
                   .durable = chosen.durable,
-                  .transfer = chosen.transfer});
+                  .transfer = chosen.transfer,
+                  .checksum = chosen.checksum});
   });
 }
 
@@ -44,8 +45,9 @@ tensorkeep_status tensorkeep_save_memory(const tensorkeep_checkpoint* checkpoint
       reserved = bytes;
       return static_cast<std::byte*>(memory.get());
     };
-    serialize_into(required(checkpoint, "checkpoint")->value, reserve,
-                   or_defaults(options).transfer);
+    Checkpoint chosen = required(checkpoint, "checkpoint")->value;
+    if (or_defaults(options).checksum) request_checksums(chosen.metadata);
+    serialize_into(chosen, reserve, or_defaults(options).transfer);
     *data = memory.release();
     *size = reserved;
   });

@@ -2,6 +2,8 @@
 #include "capi/status.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
+#include "tensorkeep/limits.hpp"
+#include "capi/arguments.hpp"
 
 using namespace tensorkeep;
 using namespace tensorkeep::capi;
@@ -21,6 +23,16 @@ uint32_t tensorkeep_num_threads() {
 
 void tensorkeep_set_num_threads(uint32_t count) { set_num_threads(count); }
 
+tensorkeep_status tensorkeep_get_limit(const char* name, uint64_t* result) {
+  if (result != nullptr) *result = 0;
+  return guarded(
+      [&] { *required(result, "result") = get_limit(limit_named(required(name, "name"))); });
+}
+
+tensorkeep_status tensorkeep_set_limit(const char* name, uint64_t value) {
+  return guarded([&] { set_limit(limit_named(required(name, "name")), value); });
+}
+
 tensorkeep_status tensorkeep_options_new(tensorkeep_options** result) {
   return create(result, [] { return tensorkeep_options{}; });
 }
@@ -33,6 +45,18 @@ void tensorkeep_options_set_threads(tensorkeep_options* options, uint32_t count)
 
 void tensorkeep_options_set_durable(tensorkeep_options* options, int durable) {
   if (options != nullptr) options->value.durable = durable != 0;
+}
+
+void tensorkeep_options_set_checksum(tensorkeep_options* options, int checksum) {
+  if (options != nullptr) options->value.checksum = checksum != 0;
+}
+
+void tensorkeep_options_set_verify(tensorkeep_options* options, int verify) {
+  if (options != nullptr) options->input.verify = verify != 0 ? Verify::always : Verify::never;
+}
+
+void tensorkeep_options_set_dequantize(tensorkeep_options* options, int dequantize) {
+  if (options != nullptr) options->input.dequantize = dequantize != 0;
 }
 
 void tensorkeep_options_set_progress(tensorkeep_options* options, tensorkeep_progress progress,

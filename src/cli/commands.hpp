@@ -25,9 +25,15 @@ int inspect(const InspectArguments& arguments);
 
 struct VerifyArguments {
   std::vector<std::string> files;
-  OpenOptions input;
+  OpenOptions input{.verify = Verify::if_present};
 };
 int verify(const VerifyArguments& arguments);
+
+struct HashArguments {
+  std::vector<std::string> files;
+  OpenOptions input;
+};
+int hash(const HashArguments& arguments);
 
 struct ConvertArguments {
   std::string input;

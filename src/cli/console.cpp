@@ -1,5 +1,8 @@
 #include "cli/console.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
 #include <new>
@@ -15,6 +18,15 @@ void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw Error::from_errno(errno, "write to standard output");
   }
+}
+
+void print_beside(const std::string& output, std::string_view text) {
+  struct stat named{};
+  struct stat standard{};
+  const bool is_same = ::stat(output.c_str(), &named) == 0 && ::fstat(STDOUT_FILENO, &standard) == 0 &&
+                       named.st_dev == standard.st_dev && named.st_ino == standard.st_ino;
+  if (!is_same) return print(text);
+  std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
 void print_error(std::string_view message) {
@@ -45,6 +57,15 @@ int report_errors(const std::function<int()>& command) {
     print_error(error.what());
   }
   return exit_failure;
+}
+
+int for_each_file(const std::vector<std::string>& files,
+                  const std::function<int(const std::string&)>& command) {
+  int status = exit_success;
+  for (const std::string& file : files) {
+    if (report_errors([&] { return command(file); }) != exit_success) status = exit_failure;
+  }
+  return status;
 }
 
 std::string count_of(std::uint64_t count, std::string_view noun) {

@@ -11,6 +11,8 @@ namespace tensorkeep::cli {
 /// Writes to standard output, and throws if that fails.
 void print(std::string_view text);
 
+/// For a command that wrote `output`. If that is standard output, the text goes to standard error.
+void print_beside(const std::string& output, std::string_view text);
 void print_error(std::string_view message);
 /// `text` is printable, and ends its last line.
 void warn(std::string_view text);
@@ -18,6 +20,9 @@ void warn_of_imports(std::string_view file, const std::vector<std::string>& unsa
 
 /// Runs `command`, and turns an exception into a message on standard error and a status.
 int report_errors(const std::function<int()>& command);
+/// The same for each file. A failure does not keep the others from being tried.
+int for_each_file(const std::vector<std::string>& files,
+                  const std::function<int(const std::string&)>& command);
 
 /// "1 tensor", "1,024 tensors"
 std::string count_of(std::uint64_t count, std::string_view noun);

@@ -11,6 +11,7 @@
 #include "tensorkeep/shards.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -69,7 +70,17 @@ void add_text_options(CLI::App& parser, TextOptions& text) {
     option->group("Tables in text");
 }
 
+void add_limits(CLI::App& parser) {
+  add_each(parser, "--limit", "NAME=N", "Change a limit, such as tensors or rank; may be repeated",
+           [](const std::string& setting) { std::apply(set_limit, parse_limit(setting)); });
+}
+
+void add_checksum(CLI::App& parser, bool& checksum) {
+  parser.add_flag("--checksum", checksum, "Store a checksum for each tensor, for `verify`");
+}
+
 void add_input_options(CLI::App& parser, OpenOptions& input) {
+  add_limits(parser);
   parser
       .add_option("--format", input.format, "The input's format, if its content should not decide")
       ->check(CLI::IsMember(format_names()));
@@ -96,6 +107,7 @@ class Program {
     app_.footer("Exit status: 0 on success, 1 for bad input or a failed check, 2 for wrong usage.");
     add_inspect();
     add_verify();
+    add_hash();
     add_convert();
     add_split();
     add_scan();
@@ -155,11 +167,25 @@ class Program {
 
   void add_verify() {
     CLI::App& parser =
-        add_command("verify", "Check that files are valid and can be read to the end",
+        add_command("verify", "Check that files are valid, whole and true to their checksums",
                     "*.safetensors", verify, verify_);
     parser.add_option("FILE", verify_.files, "Files, shard indexes or models' folders")->required();
+    parser.add_flag_callback(
+        "--require-checksums", [this] { verify_.input.verify = Verify::always; },
+        "Fail for a file that has no checksums");
     add_input_options(parser, verify_.input);
     add_skip_unsupported(parser, verify_.input);
+    add_threads(parser);
+  }
+
+  void add_hash() {
+    CLI::App& parser =
+        add_command("hash", "Print a SHA-256 of the tensors, whatever their format or order",
+                    "pytorch_model.bin model.safetensors", hash, hash_);
+    parser.add_option("FILE", hash_.files, "Files, shard indexes or models' folders")->required();
+    add_dequantize(parser, hash_.input);
+    add_input_options(parser, hash_.input);
+    add_skip_unsupported(parser, hash_.input);
     add_threads(parser);
   }
 
@@ -204,6 +230,7 @@ class Program {
                auto [key, value] = split_pair(pair);
                options.metadata[key] = std::move(value);
              });
+    add_checksum(parser, options.checksum);
     parser.add_flag("--dry-run", options.dry_run, "Say what would be written, and write nothing");
     parser.add_flag("--force", options.force, "Replace an existing output");
     parser.add_flag("--json", convert_.json, "Print the report as JSON");
@@ -225,6 +252,7 @@ class Program {
         ->check(CLI::Range(1, 256));
     parser.add_option("--plan", split_.plan,
                       "A JSON file, instead of the built-in plan for config.json");
+    add_checksum(parser, options.checksum);
     parser.add_flag("--dry-run", options.dry_run, "Print each rank's bytes, and write nothing");
     parser.add_flag("--force", options.force, "Replace an earlier split");
     parser.add_flag("--json", split_.json, "Print the ranks as JSON");
@@ -239,6 +267,7 @@ class Program {
                     "*.ckpt", scan, scan_);
     parser.add_option("FILE", scan_.files, "Files, shard indexes or folders")->required();
     parser.add_flag("--json", scan_.json, "Print the reports as JSON");
+    add_limits(parser);
   }
 
   void add_diff() {
@@ -283,6 +312,7 @@ class Program {
   unsigned threads_ = 0;
   InspectArguments inspect_;
   VerifyArguments verify_;
+  HashArguments hash_;
   ConvertArguments convert_;
   SplitArguments split_;
   ScanArguments scan_;

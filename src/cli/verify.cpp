@@ -5,23 +5,18 @@
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "tensorkeep/open.hpp"
-#include "tensorkeep/transfer.hpp"
+#include "tensor/passing_sink.hpp"
 
 namespace tensorkeep::cli {
 namespace {
 
-class DiscardingSink final : public Sink {
- public:
-  SinkPlan begin(const Checkpoint& checkpoint) override {
-    SinkPlan plan;
-    std::uint64_t offset = 0;
-    for (const auto& [name, tensor] : checkpoint.tensors) {
-      plan.placements.push_back({tensor, name, offset});
-      offset += tensor.bytes();
-    }
-    return plan;
-  }
-};
+std::string_view word_on_checksums(const Model& model) {
+  if (model.format != "safetensors") return "";
+  if (std::ranges::all_of(model.files, &ModelFile::has_checksums)) return ", checksums match";
+  return std::ranges::any_of(model.files, &ModelFile::has_checksums)
+             ? ", some files have no checksums"
+             : ", no checksums";
+}
 
 int verify_one(const std::string& path, OpenOptions options) {
   // Whatever else it may be, it is not what its name promises to other programs.
@@ -30,22 +25,18 @@ int verify_one(const std::string& path, OpenOptions options) {
   const Model model = open_model(path, options);
   const Checkpoint& checkpoint = model.checkpoint;
   warn_of_imports(without_secrets(path), model.unsafe_imports);
-  DiscardingSink sink;
-  const Stats stats = transfer(checkpoint, sink);
-  print(fmt::format("{}: ok ({}, {})\n", printable(without_secrets(path)),
-                    count_of(checkpoint.tensors.size(), "tensor"), format_bytes(stats.bytes)));
+  const Stats stats = read_through(checkpoint);
+  print(fmt::format("{}: ok ({}, {}{})\n", printable(without_secrets(path)),
+                    count_of(checkpoint.tensors.size(), "tensor"), format_bytes(stats.bytes),
+                    word_on_checksums(model)));
   return exit_success;
 }
 
 }  // namespace
 
 int verify(const VerifyArguments& arguments) {
-  int status = exit_success;
-  for (const std::string& path : arguments.files) {
-    if (report_errors([&] { return verify_one(path, arguments.input); }) != exit_success)
-      status = exit_failure;
-  }
-  return status;
+  return for_each_file(arguments.files,
+                       [&](const std::string& path) { return verify_one(path, arguments.input); });
 }
 
 }  // namespace tensorkeep::cli

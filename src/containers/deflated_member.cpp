@@ -1,4 +1,3 @@
-#include <libdeflate.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include "base/memory.hpp"
 #include "base/text.hpp"
 #include "containers/zip_member.hpp"
+#include "digests/crc.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -31,7 +31,7 @@ class Inflater {
   ~Inflater() { inflateEnd(&stream_); }
 
   std::uint64_t position() const { return stream_.total_out; }
-  std::uint32_t crc() const { return crc_; }
+  std::uint64_t crc() const { return crc_; }
 
   /// Fills `out`, which has at most `step_bytes`. False if the stream ends first.
   bool next(std::span<std::byte> out) {
@@ -46,7 +46,7 @@ class Inflater {
         fail(ErrorCode::corrupt, "its compressed data is damaged. Download or copy it again");
       }
     }
-    crc_ = libdeflate_crc32(crc_, out.data(), out.size() - stream_.avail_out);
+    crc_ = crc_of(Crc::crc32, out.first(out.size() - stream_.avail_out), crc_);
     return stream_.avail_out == 0;
   }
 
@@ -62,7 +62,7 @@ class Inflater {
   const Source& data_;
   z_stream stream_{};
   std::vector<Bytef> input_;
-  std::uint32_t crc_ = 0;
+  std::uint64_t crc_ = 0;
 };
 
 class DeflatedMember final : public ZipMember {
@@ -134,7 +134,7 @@ class DeflatedMember final : public ZipMember {
            with_commas(size_));
     }
     if (!is_last) return;
-    damaged_ = expected_ != 0 && pass_->crc() != expected_;
+    damaged_ = expected_ != 0 && !sums_agree(pass_->crc(), expected_);
     if (damaged_) fail_crc();
     verified_ = true;
   }

@@ -8,12 +8,12 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "io/read_text.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::flatbuffer {
 namespace {
 
 constexpr std::uint64_t max_copied_bytes = 64 * mib;
-constexpr std::size_t max_rank = 64;
 
 [[noreturn]] void fail_at(std::string_view what, std::uint64_t offset) {
   fail(ErrorCode::corrupt, "the {} at offset {} is damaged. Download or export it again", what,
@@ -145,7 +145,8 @@ std::string Table::text(Slot slot, std::uint64_t width) const {
 
 Shape Table::shape(Slot slot) const {
   const auto sizes = numbers<std::int32_t>(slot);
-  if (sizes.size() > max_rank || std::ranges::any_of(sizes, [](auto size) { return size < 0; }))
+  check_limit(Limit::rank, sizes.size());
+  if (std::ranges::any_of(sizes, [](auto size) { return size < 0; }))
     fail_at("shape", array(slot, 4).offset);
   return {sizes.begin(), sizes.end()};
 }

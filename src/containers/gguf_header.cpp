@@ -6,14 +6,11 @@
 #include "containers/cursor.hpp"
 #include "containers/gguf.hpp"
 #include "kernels/strided_copy.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::gguf {
 namespace {
 
-constexpr std::uint64_t max_header_bytes = 100'000'000;
-constexpr std::uint64_t max_entries = 1'000'000;
-constexpr std::uint32_t max_rank = 64;
-constexpr int max_nesting = 8;
 
 class HeaderReader {
  public:
@@ -31,8 +28,10 @@ class HeaderReader {
       fail(ErrorCode::unsupported, "it is GGUF version {}, and only versions 1 to 3 can be read",
            version_);
     }
-    const std::uint64_t tensors = count(max_entries, "tensors");
-    const std::uint64_t fields = count(max_entries, "metadata keys");
+    const std::uint64_t tensors = length();
+    check_limit(Limit::tensors, tensors);
+    const std::uint64_t fields = length();
+    check_per_tensor(fields, 1, "metadata keys");
     std::map<std::string, std::size_t> places;
     for (std::uint64_t index = 0; index < fields; ++index) {
       std::string key = text();
@@ -53,10 +52,7 @@ class HeaderReader {
 
  private:
   std::string_view take(std::uint64_t size) {
-    if (size <= cursor_.remaining() && !fits(cursor_.position(), size, max_header_bytes)) {
-      fail(ErrorCode::limit_exceeded, "its GGUF header has more than {} bytes",
-           with_commas(max_header_bytes));
-    }
+    if (size <= cursor_.remaining()) check_limit(Limit::header_bytes, cursor_.position() + size);
     return cursor_.take(size);
   }
 
@@ -69,14 +65,6 @@ class HeaderReader {
     return version_ == 1 ? number<std::uint32_t>() : number<std::uint64_t>();
   }
   std::string text() { return std::string(take(length())); }
-
-  std::uint64_t count(std::uint64_t limit, std::string_view what) {
-    const std::uint64_t found = length();
-    if (found <= limit) return found;
-    fail(ErrorCode::limit_exceeded,
-         "its GGUF header claims {} {}, and the limit is {}. Download it again", with_commas(found),
-         what, with_commas(limit));
-  }
 
   Kind kind() {
     const auto found = number<std::uint32_t>();
@@ -93,15 +81,15 @@ class HeaderReader {
         swap_bytes(std::as_writable_bytes(std::span(out).subspan(start)), size);
       return;
     }
-    if (depth > max_nesting)
-      fail(ErrorCode::limit_exceeded, "its GGUF arrays are more than {} deep", max_nesting);
+    check_limit(Limit::nesting, depth);
     for (; how_many > 0; --how_many) {
       if (of == Kind::text) {
         append_text(out, take(length()));
         continue;
       }
       const Kind inner = kind();
-      const std::uint64_t items = count(max_header_bytes, "items in an array");
+      const std::uint64_t items = length();
+      check_limit(Limit::header_bytes, items);
       append_number(out, static_cast<std::uint32_t>(inner));
       append_number(out, items);
       read_values(inner, items, depth + 1, out);
@@ -111,10 +99,7 @@ class HeaderReader {
   TensorEntry entry() {
     TensorEntry tensor{text()};
     const auto rank = number<std::uint32_t>();
-    if (rank > max_rank) {
-      throw make_error(ErrorCode::corrupt, "it claims {} dimensions. Download the file again", rank)
-          .in_tensor(tensor.name);
-    }
+    with_tensor(tensor.name, [&] { check_limit(Limit::rank, rank); });
     tensor.shape.resize(rank);
     for (std::size_t d = rank; d-- > 0;) tensor.shape[d] = length();
     tensor.type = number<std::uint32_t>();

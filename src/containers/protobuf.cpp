@@ -7,12 +7,13 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "containers/cursor.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
 
 constexpr std::uint64_t largest_copy = 64 * kib;
-constexpr std::size_t max_fields = 4'000'000;
+constexpr std::uint64_t fields_per_tensor = 8;
 constexpr std::size_t max_leading_fields = 64;
 constexpr std::uint64_t max_text_bytes = 100'000'000;
 
@@ -65,10 +66,7 @@ Message::Message(std::shared_ptr<const Source> source, Range range, std::optiona
     kept.range.size = position() - kept.range.offset;
     kept.count += continues ? 1 : 0;
     kept.value = field.value;
-    if (fields_.size() > max_fields) {
-      fail(ErrorCode::limit_exceeded, "a protobuf message has more than {} fields",
-           with_commas(max_fields));
-    }
+    check_per_tensor(fields_.size(), fields_per_tensor, "fields in one protobuf message");
   }
 }
 
@@ -126,7 +124,7 @@ std::vector<std::uint64_t> Message::integers(std::uint32_t number) const {
     while (cursor.remaining() > 0) {
       found.push_back(cursor.varint());
       if (field.wire == Wire::varint && cursor.remaining() > 0) cursor.varint();  // the next tag
-      if (found.size() > max_fields) fail_at(field.range.offset, "is too long for a list");
+      check_per_tensor(found.size(), 2 * fields_per_tensor, "numbers in one list");
     }
   }
   return found;

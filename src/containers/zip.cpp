@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "containers/cursor.hpp"
 #include "containers/window.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -20,7 +21,6 @@ constexpr std::uint64_t end_bytes = 22;
 constexpr std::uint64_t end64_bytes = 56;
 constexpr std::uint64_t locator_bytes = 20;
 constexpr std::uint64_t in_zip64_field = 0xFFFF'FFFF;
-constexpr std::uint64_t max_entries = 4'000'000;
 constexpr std::uint16_t method_stored = 0;
 constexpr std::uint16_t method_deflate = 8;
 
@@ -160,10 +160,7 @@ Zip::Zip(std::shared_ptr<const Source> source) : source_(std::move(source)) {
   // By its size, since a count of 16 bits may have wrapped.
   Cursor cursor(window(source_, directory.range, source_->name()));
   while (cursor.remaining() > 0 || entries_.size() < directory.count) {
-    if (entries_.size() == max_entries) {
-      fail(ErrorCode::limit_exceeded, "the archive has more than {} members",
-           with_commas(max_entries));
-    }
+    check_per_tensor(entries_.size() + 1, 2, "members in its archive");
     entries_.push_back(read_entry(cursor));
   }
 }

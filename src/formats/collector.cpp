@@ -4,14 +4,12 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
-#include "io/file_source.hpp"
 #include "io/lazy_file.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
 
-// As much as a safetensors header can hold, counting what each entry takes besides its name.
-constexpr std::uint64_t max_name_bytes = 100'000'000;
 constexpr std::uint64_t bytes_beside_a_name = 50;
 constexpr std::size_t max_open_files = 100;
 
@@ -45,22 +43,21 @@ SourcePtr Collector::open_beside(const std::string& name) {
     stored_bytes_ += file->size();
   }
   files_.push_back({file->name(), file->size()});
-  if (opened_.size() >= max_open_files && dynamic_cast<const FileSource*>(file.get()) != nullptr)
-    file = lazy_file(folder_, name, file->size());
+  file = sparing_descriptors(std::move(file), opened_.size() >= max_open_files);
   return opened_[name] = std::move(file);
 }
 
 void Collector::count_name(const std::string& name) {
   name_bytes_ += name.size() + bytes_beside_a_name;
-  if (name_bytes_ <= max_name_bytes) return;
-  throw make_error(ErrorCode::limit_exceeded,
-                   "the file's names take more than {} bytes. If you trust it, load it and save "
-                   "only its tensors",
-                   with_commas(max_name_bytes))
-      .in_tensor(name);
+  // Each name is held several times over.
+  if (const std::uint64_t most = get_limit(Limit::header_bytes) / 3; name_bytes_ > most) {
+    fail_limit(Limit::header_bytes,
+               fmt::format("its names take more than {} bytes", with_commas(most)));
+  }
 }
 
 std::string Collector::unique_name(const std::string& path) {
+  check_limit(Limit::tensors, name_uses_.size());
   const std::string wanted = path.empty() ? "tensor" : as_utf8(path);
   std::string name = wanted;
   while (!name_uses_.emplace(name, 1).second)
@@ -73,13 +70,13 @@ const NamedTensor* Collector::add(const std::string& path, const std::function<T
   const std::string name = unique_name(path);
   try {
     Tensor tensor = make();
+    check_limit(Limit::rank, tensor.shape().size());
     // Tied weights and compression make tensors outweigh their files, but not by this much.
-    const std::uint64_t limit = options_.max_bytes.value_or(
-        64 * std::min(stored_bytes_, std::uint64_t{1} << 56) + 1024 * mib);
+    const std::uint64_t limit = options_.max_bytes.value_or(expansion_allowance(stored_bytes_));
     if (tensor.bytes() > limit - bytes_) {
       fail(ErrorCode::limit_exceeded,
            "its {} bring the tensors past {}, far more than the file's size. If you trust the "
-           "file, raise the limit with --max-bytes",
+           "file, raise the limit with --max-bytes, or --limit expansion=N",
            format_bytes(tensor.bytes()), format_bytes(limit));
     }
     bytes_ += tensor.bytes();

@@ -12,6 +12,7 @@
 #include "kernels/codes.hpp"
 #include "tensor/run_tensor.hpp"
 #include "tensorkeep/transform.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -19,7 +20,6 @@ namespace {
 using Field = Message::Field;
 using Wire = Message::Wire;
 
-constexpr std::size_t max_rank = 64;
 
 [[noreturn]] void fail_list(const Field& field) {
   fail(ErrorCode::corrupt, "the list of numbers at offset {} is damaged. Download or save it again",
@@ -179,8 +179,7 @@ Tensor widened_integers(const Tensor& stream, unsigned bits, TensorType type,
 }
 
 Shape checked_shape(Shape sizes) {
-  if (sizes.size() > max_rank)
-    fail(ErrorCode::limit_exceeded, "it has more than {} dimensions", max_rank);
+  check_limit(Limit::rank, sizes.size());
   if (std::ranges::any_of(sizes, [](std::uint64_t size) { return size >> 63U != 0; }))
     fail(ErrorCode::corrupt, "it has a negative dimension. Download or save it again");
   return sizes;

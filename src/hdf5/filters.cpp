@@ -9,6 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "containers/decompress.hpp"
+#include "digests/crc.hpp"
 
 namespace tensorkeep::hdf5 {
 namespace {
@@ -64,7 +65,7 @@ std::span<std::byte> without_checksum(std::span<std::byte> bytes) {
   const std::uint32_t sum = fletcher_sum(data);
   // Releases before 1.6.3 swapped the bytes of each half.
   const std::uint32_t swapped = (sum & 0x00FF00FF) << 8 | (sum >> 8 & 0x00FF00FF);
-  if (stored != sum && stored != swapped) fail_chunk("does not match its checksum");
+  if (!sums_agree(sum, stored) && stored != swapped) fail_chunk("does not match its checksum");
   return data;
 }
 

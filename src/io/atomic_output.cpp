@@ -25,7 +25,8 @@ AtomicOutput::AtomicOutput(SaveTarget target, FileOutputOptions options)
     : options_(std::move(options)), file_(std::move(target)) {}
 
 bool AtomicOutput::try_reserve(std::uint64_t size) const {
-  const int fd = file_.descriptor().get();
+  const auto file = file_.descriptor();
+  const int fd = file->get();
   if (retry_interrupted([&] { return sys().fallocate(fd, 0, 0, static_cast<off_t>(size)); }) == 0) {
     return true;
   }
@@ -36,7 +37,7 @@ bool AtomicOutput::try_reserve(std::uint64_t size) const {
 }
 
 WriteHints AtomicOutput::prepare(std::uint64_t size) {
-  const MountKind mount = file_.descriptor().mount_kind();
+  const MountKind mount = file_.descriptor()->mount_kind();
   tail_offset_ = size;
   if (mount == MountKind::fuse) {
     // Bucket mounts can only append. Until its last byte comes, the file is invalid by its length.
@@ -48,8 +49,8 @@ WriteHints AtomicOutput::prepare(std::uint64_t size) {
   const bool reserved = size >= large_file && try_reserve(size);
   // Without reserved space, direct writes extend the file one at a time.
   direct_ = reserved && options_.durable && options_.whole_pages && mount == MountKind::local &&
-            !switched_off("TENSORKEEP_DIRECT_IO") &&
-            sys().set_flags(file_.descriptor().get(), O_DIRECT) == 0;
+            file_.stays_open() && !switched_off("TENSORKEEP_DIRECT_IO") &&
+            sys().set_flags(file_.descriptor()->get(), O_DIRECT) == 0;
   if (file_.has_name()) head_.resize(std::min(size, page_size()));
   if (direct_) {
     tail_offset_ = round_down(size, page_size());
@@ -74,7 +75,9 @@ void AtomicOutput::write(std::uint64_t offset, std::span<const std::byte> bytes)
 }
 
 void AtomicOutput::write_body(std::uint64_t offset, std::span<const std::byte> bytes) const {
-  const Descriptor& file = file_.descriptor();
+  if (bytes.empty()) return;
+  const auto opened = file_.descriptor();
+  const Descriptor& file = *opened;
   try {
     file.write_at(offset, bytes);
   } catch (const Error& error) {
@@ -92,16 +95,18 @@ void AtomicOutput::write_body(std::uint64_t offset, std::span<const std::byte> b
   if (direct_ && offset > 0 && offset % flush_interval == 0) file.flush();
 }
 
+void AtomicOutput::write_ends() const {
+  const auto file = file_.descriptor();
+  if (direct_) sys().set_flags(file->get(), 0);
+  file->write_at(tail_offset_, tail_);
+  if (head_.empty()) return;
+  // The long flush happens while the file still looks invalid.
+  if (options_.durable && tail_offset_ >= large_file) file->flush();
+  file->write_at(0, head_);
+}
+
 void AtomicOutput::commit() {
-  const Descriptor& file = file_.descriptor();
-  if (direct_) sys().set_flags(file.get(), 0);
-  file.write_at(tail_offset_, tail_);
-  if (!head_.empty()) {
-    // The long flush happens while the file still looks invalid.
-    if (options_.durable && tail_offset_ >= large_file) file.flush();
-    file.write_at(0, head_);
-  }
-  if (options_.durable) file.flush();
+  write_ends();
   file_.publish(options_.durable);
 }
 

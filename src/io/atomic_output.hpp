@@ -19,6 +19,7 @@ class AtomicOutput final : public Output {
  private:
   bool try_reserve(std::uint64_t size) const;
   void write_body(std::uint64_t offset, std::span<const std::byte> bytes) const;
+  void write_ends() const;
 
   FileOutputOptions options_;
   StagedFile file_;

@@ -1,6 +1,7 @@
 #include "io/descriptor.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -53,6 +54,14 @@ MountKind Descriptor::mount_kind() const {
   const auto magic = static_cast<std::uint32_t>(info.f_type);
   if (magic == fuse_magic) return MountKind::fuse;
   return std::ranges::count(network_magics, magic) > 0 ? MountKind::network : MountKind::local;
+}
+
+bool Descriptor::is_scarce() const {
+  // The lowest free number is always the next.
+  constexpr int plenty = 16;
+  rlimit limit{};
+  return fd_ >= plenty && ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(fd_) >= limit.rlim_cur / 2;
 }
 
 void Descriptor::write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {

@@ -31,6 +31,8 @@ class Descriptor {
   /// A path to this very file, whatever has happened to its name.
   std::string proc_path() const;
   MountKind mount_kind() const;
+  /// Whether the process had used half of its descriptors when it got this one.
+  bool is_scarce() const;
 
   void write_at(std::uint64_t offset, std::span<const std::byte> bytes) const;
   /// `fsync`, where the file system has it.

@@ -32,11 +32,16 @@ Buffer map_for_probing(const Descriptor& file, std::uint64_t size) {
   return is_resident(mapping.span.last(page_size()).data()) ? Buffer{} : mapping;
 }
 
+Descriptor open_direct(const Descriptor& file) {
+  Descriptor direct = Descriptor::try_open(file.proc_path(), O_RDONLY | O_DIRECT);
+  return direct.is_scarce() ? Descriptor() : std::move(direct);
+}
+
 }  // namespace
 
 DirectReader::DirectReader(const Descriptor& file, std::uint64_t size)
     : file_(file),
-      direct_(Descriptor::try_open(file.proc_path(), O_RDONLY | O_DIRECT)),
+      direct_(open_direct(file)),
       probe_(map_for_probing(file, size)) {}
 
 bool DirectReader::is_cached(std::uint64_t offset) const {

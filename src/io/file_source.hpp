@@ -24,6 +24,7 @@ class FileSource final : public Source {
 
   /// False on network and FUSE mounts, where page faults are slow.
   bool is_local() const { return local_; }
+  const Descriptor& descriptor() const { return file_; }
   /// Whether `path` leads to this very file.
   bool is_still_at(const std::filesystem::path& path) const;
   /// A writable mapping whose changes reach nothing else; empty if the system refuses.

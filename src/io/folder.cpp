@@ -1,5 +1,6 @@
 #include "io/folder.hpp"
 
+#include <dirent.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -16,13 +17,16 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<std::string> names_in(const fs::path& path) {
+  // Not `directory_iterator`, which ends the process if memory runs out.
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(path.c_str()), ::closedir);
   std::vector<std::string> names;
-  std::error_code status;
-  for (fs::directory_iterator entry(path, status); !status && entry != fs::directory_iterator();
-       entry.increment(status)) {
-    names.push_back(entry->path().filename());
+  while (folder) {
+    errno = 0;
+    const dirent* entry = ::readdir(folder.get());
+    if (entry == nullptr) break;
+    if (is_entry_name(entry->d_name)) names.emplace_back(entry->d_name);
   }
-  if (status) throw Error::from_errno(status.value(), "list the folder").in_file(path.native());
+  if (errno != 0) throw Error::from_errno(errno, "list the folder").in_file(path.native());
   std::ranges::sort(names);
   return names;
 }

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
-#include "io/folder.hpp"
+#include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
 
-/// A file that is open only while it is read, for models that lie in thousands of them. A read
-/// throws if its size is no longer `size`.
-std::shared_ptr<const Source> lazy_file(std::shared_ptr<const Folder> folder, std::string name,
-                                        std::uint64_t size);
+/// For one of a model's many files. If it is local, and descriptors are scarce or it is `one_too_many`,
+/// the result opens it anew for each read, and throws if it has been changed or replaced.
+std::shared_ptr<const Source> sparing_descriptors(std::shared_ptr<const Source> file,
+                                                  bool one_too_many = false);
 
 }  // namespace tensorkeep

@@ -32,10 +32,16 @@ Descriptor create_named(const fs::path& path, mode_t mode) {
   return file;
 }
 
+Descriptor reopen(const fs::path& path) {
+  Descriptor file = Descriptor::try_open(path, O_WRONLY | O_NOFOLLOW);
+  if (!file) throw Error::from_errno(errno, "open its temporary file again");
+  return file;
+}
+
 Descriptor try_create_unnamed(const fs::path& folder, mode_t mode) {
   Descriptor file = Descriptor::try_open(folder, O_WRONLY | O_TMPFILE, mode);
   // It can only be named later through /proc, and not every FUSE server has links.
-  const bool nameable = file && file.mount_kind() == MountKind::local &&
+  const bool nameable = file && file.mount_kind() == MountKind::local && !file.is_scarce() &&
                         ::access(file.proc_path().c_str(), F_OK) == 0;
   return nameable ? std::move(file) : Descriptor();
 }
@@ -81,8 +87,19 @@ StagedFile::StagedFile(SaveTarget target)
     fs::path name = temporary_name_beside(target_.path);
     file_ = create_named(name, creation_mode(target_));
     name_ = std::move(name);
+    // To a bucket mount, closing a file ends it.
+    if (file_.is_scarce() && file_.mount_kind() != MountKind::fuse &&
+        ::access(name_.c_str(), W_OK) == 0) {
+      file_ = Descriptor();
+      return;
+    }
   }
   take_over_permissions(file_, target_);
+}
+
+std::shared_ptr<const Descriptor> StagedFile::descriptor() const {
+  if (file_) return {std::shared_ptr<void>(), &file_};
+  return std::make_shared<Descriptor>(reopen(name_));
 }
 
 StagedFile::~StagedFile() {
@@ -105,6 +122,11 @@ bool StagedFile::link_into_folder(bool durable) {
 }
 
 void StagedFile::publish(bool durable) {
+  if (!file_) {
+    file_ = reopen(name_);
+    take_over_permissions(file_, target_);
+  }
+  if (durable) file_.flush();
   const bool in_place = !has_name() && link_into_folder(durable);
   file_.close();
   if (!in_place) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 
 #include "io/descriptor.hpp"
 #include "io/save_target.hpp"
@@ -16,10 +17,12 @@ class StagedFile {
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();
 
-  const Descriptor& descriptor() const { return file_; }
+  /// Where descriptors are scarce, the file is open only while a result of this lives.
+  std::shared_ptr<const Descriptor> descriptor() const;
+  bool stays_open() const { return static_cast<bool>(file_); }
   bool has_name() const { return !name_.empty(); }
 
-  /// Closes the file and puts it in the target's place. The caller has flushed it if `durable`.
+  /// Flushes the file if `durable`, closes it and puts it in the target's place.
   void publish(bool durable);
 
  private:

@@ -120,9 +120,9 @@ class Upload final : public Output {
 
   Part& part_at(std::uint64_t index) {
     std::unique_lock lock(mutex_);
-    // The first unsent part never waits, so the writers cannot all be waiting.
+    // Only sending makes room, so nothing waits unless a part is being sent.
     const auto has_room = [&] {
-      return parts_.contains(index) || index <= first_unsent_ ||
+      return parts_.contains(index) || sending_ == 0 ||
              (parts_.size() + 1) * part_bytes_ <= buffer_budget;
     };
     while (!sent_.wait_for(lock, std::chrono::milliseconds(interruption_milliseconds), has_room)) {
@@ -137,6 +137,7 @@ class Upload final : public Output {
   }
 
   void send_part(std::uint64_t index, std::span<const std::byte> bytes) {
+    ++sending_;
     std::string tag = with_file(url_, [&] {
       std::string given =
           bucket_
@@ -150,7 +151,7 @@ class Upload final : public Output {
     const std::scoped_lock lock(mutex_);
     tags_[index] = std::move(tag);
     parts_.erase(index);
-    while (first_unsent_ < tags_.size() && !tags_[first_unsent_].empty()) ++first_unsent_;
+    --sending_;
     sent_.notify_all();
   }
 
@@ -168,7 +169,7 @@ class Upload final : public Output {
   std::condition_variable sent_;
   std::map<std::uint64_t, Part> parts_;
   std::vector<std::string> tags_;
-  std::uint64_t first_unsent_ = 0;
+  std::atomic<unsigned> sending_{0};
 };
 
 class S3OutputFolder final : public OutputFolder {

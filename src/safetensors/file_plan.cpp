@@ -8,11 +8,13 @@
 #include <cstring>
 #include <iterator>
 #include <string>
+#include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "safetensors/header_tables.hpp"
 #include "tensorkeep/header.hpp"
+#include "safetensors/checksum_text.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -31,14 +33,18 @@ void append_key(std::string& json, std::string_view key) {
   json += ':';
 }
 
-void append_metadata(std::string& json, const Metadata& metadata) {
+/// Returns where the value of the checksums starts, if there is one.
+std::size_t append_metadata(std::string& json, const Metadata& metadata) {
+  std::size_t checksums_at = 0;
   append_key(json, metadata_key);
   json += '{';
   for (const auto& [key, value] : metadata) {
     append_key(json, key);
+    if (key == checksums_key) checksums_at = json.size() + 1;
     append_text(json, value);
   }
   json += '}';
+  return checksums_at;
 }
 
 void append_entry(std::string& json, const NamedTensor& entry, std::uint64_t begin) {
@@ -67,11 +73,37 @@ std::vector<const NamedTensor*> in_file_order(const TensorMap& tensors) {
   return order;
 }
 
-std::string header_bytes(std::span<const NamedTensor* const> order,
-                         const std::optional<Metadata>& metadata) {
+/// Indices into `order`.
+std::vector<std::size_t> by_name(std::span<const NamedTensor* const> order) {
+  std::vector<std::size_t> indices(order.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::sort(indices, {}, [&](std::size_t at) { return std::string_view(order[at]->name); });
+  return indices;
+}
+
+/// Whatever checksums the metadata came with are of other bytes, so they go.
+Metadata with_room_for_checksums(Metadata metadata, std::span<const NamedTensor* const> order) {
+  std::erase_if(metadata, [](const auto& pair) { return pair.first.starts_with(checksums_key_stem); });
+  HeaderChecksum header(metadata);
+  std::string room;
+  for (const std::size_t at : by_name(order)) {
+    header.add(order[at]->name, order[at]->tensor.dtype(), order[at]->tensor.shape());
+    room += ',' + checksum_hex(0);
+  }
+  metadata[checksums_key] = header.text() + room;
+  return metadata;
+}
+
+struct HeaderText {
+  std::string bytes;
+  std::size_t checksums_at = 0;
+};
+
+HeaderText header_text(std::span<const NamedTensor* const> order,
+                       const std::optional<Metadata>& metadata) {
   std::string header(length_prefix_bytes, '\0');
   header += '{';
-  if (metadata) append_metadata(header, *metadata);
+  const std::size_t checksums_at = metadata ? append_metadata(header, *metadata) : 0;
   std::uint64_t begin = 0;
   for (const NamedTensor* entry : order) {
     append_entry(header, *entry, begin);
@@ -89,20 +121,33 @@ std::string header_bytes(std::span<const NamedTensor* const> order,
         .known_as("header too large");
   }
   std::memcpy(header.data(), &length, sizeof length);
-  return header;
+  return {std::move(header), checksums_at};
 }
 
 }  // namespace
 
-FilePlan plan_file(const Checkpoint& checkpoint) {
+FilePlan plan_file(const Checkpoint& checkpoint, bool checksum) {
   const auto order = in_file_order(checkpoint.tensors);
-  const Bytes header = Bytes::of(header_bytes(order, checkpoint.metadata));
-  FilePlan plan{.size = header.span.size()};
+  checksum |= has_checksums(checkpoint.metadata);
+  const auto text = std::make_shared<HeaderText>(
+      checksum ? header_text(
+                     order, with_room_for_checksums(checkpoint.metadata.value_or(Metadata()), order))
+               : header_text(order, checkpoint.metadata));
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(text->bytes));
+  const Bytes header{bytes, text};
+  FilePlan plan{.size = bytes.size()};
   plan.placements.reserve(order.size() + 1);
   plan.placements.push_back({memory_tensor({DType::u8, {plan.size}}, header)});
   for (const NamedTensor* entry : order) {
     plan.placements.push_back({entry->tensor, entry->name, plan.size});
     plan.size = checked_add(plan.size, entry->tensor.bytes());
+  }
+  if (!checksum) return plan;
+  plan.checksums.resize(order.size());
+  for (std::size_t rank = 0; const std::size_t at : by_name(order)) {
+    plan.checksums[at] = {
+        {plan.placements[at + 1].offset, order[at]->tensor.bytes()},
+        bytes.subspan(text->checksums_at + checksum_position(rank++), checksum_digits)};
   }
   return plan;
 }

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "safetensors/header_tables.hpp"
 #include "safetensors/impostors.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -42,11 +43,13 @@ std::uint64_t read_header_length(const Source& source) {
   }
   std::uint64_t length = 0;
   source.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > max_header_bytes) {
+  if (const std::uint64_t most = get_limit(Limit::header_bytes); length > most) {
+    const bool is_there = length <= source.size() - length_prefix_bytes;
     throw make_error(ErrorCode::corrupt,
                      "this is not safetensors, or it is damaged: its first 8 bytes announce a "
-                     "header of {} bytes, and the limit is {}",
-                     with_commas(length), with_commas(max_header_bytes))
+                     "header of {} bytes, and the limit is {}{}",
+                     with_commas(length), with_commas(most),
+                     is_there ? " (--limit header_bytes=N raises it)" : "")
         .known_as("header too large");
   }
   if (length > source.size() - length_prefix_bytes) {

@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <new>
-#include <optional>
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
@@ -46,25 +45,36 @@ T expect(simdjson::simdjson_result<T> result, const char* expectation = bad_synt
   return value;
 }
 
-/// Most strings have no escape, and are used where they lie. `raw` follows an opening quote.
-std::optional<std::string_view> plain_text(const char* raw) {
-  const std::size_t length = std::strcspn(raw, "\"\\");
-  return raw[length] == '"' ? std::optional(std::string_view(raw, length)) : std::nullopt;
-}
+/// Reads a document's strings, which stay valid as long as this and the text do. simdjson 3.0 does
+/// not check that it got the memory for its own unescaping, so that is never used.
+class Strings {
+ public:
+  Strings(const json::parser& parser, std::size_t json_bytes)
+      : parser_(parser),
+        memory_(allocate(json_bytes + json_padding)),
+        next_(reinterpret_cast<std::uint8_t*>(memory_.span.data())) {}
 
-std::string_view key_of(json::field& field) {
-  const auto plain = plain_text(field.key().raw());
-  return plain ? *plain : expect(field.unescaped_key(), bad_string);
-}
-
-template <class Visit>
-void for_each_field(json::object object, const Visit& visit) {
-  for (auto result : object) {
-    json::field field = expect(std::move(result));
-    const std::string_view key = key_of(field);
-    visit(key, field.value());
+  std::string_view text_of(json::raw_json_string string) {
+    // Most have no escape, and are used where they lie.
+    const std::size_t length = std::strcspn(string.raw(), "\"\\");
+    if (string.raw()[length] == '"') return {string.raw(), length};
+    return expect(parser_.unescape(string, next_), bad_string);
   }
-}
+
+  template <class Visit>
+  void for_each_field(json::object object, const Visit& visit) {
+    for (auto result : object) {
+      json::field field = expect(std::move(result));
+      const std::string_view key = text_of(field.key());
+      visit(key, field.value());
+    }
+  }
+
+ private:
+  const json::parser& parser_;
+  Buffer memory_;
+  std::uint8_t* next_;
+};
 
 bool is_null(json::value& value) {
   if (expect(value.type()) != json::json_type::null) return false;
@@ -76,21 +86,21 @@ bool is_null(json::value& value) {
 }
 
 /// On-Demand does not check what it skips, so every ignored value is read.
-void check_ignored(json::value& value, int depth) {
+void check_ignored(Strings& strings, json::value& value, int depth) {
   const json::json_type type = expect(value.type());
   if (type == json::json_type::object || type == json::json_type::array) {
     if (depth > deepest_nesting) reject("it is nested more than 127 levels deep");
   }
   if (type == json::json_type::object) {
-    for_each_field(expect(value.get_object()),
-                   [&](std::string_view, json::value& item) { check_ignored(item, depth + 1); });
+    strings.for_each_field(expect(value.get_object()),
+                   [&](std::string_view, json::value& item) { check_ignored(strings, item, depth + 1); });
   } else if (type == json::json_type::array) {
     for (auto result : expect(value.get_array())) {
       json::value item = expect(result);
-      check_ignored(item, depth + 1);
+      check_ignored(strings, item, depth + 1);
     }
   } else if (type == json::json_type::string) {
-    expect(value.get_string(), bad_string);
+    strings.text_of(expect(value.get_raw_json_string()));
   } else if (type == json::json_type::number) {
     expect(value.get_double(), "a number is invalid or too large");
   } else if (!is_null(value)) {
@@ -106,7 +116,7 @@ void reserve_untouched(std::vector<T>& table, std::size_t count) {
 
 class HeaderParser {
  public:
-  explicit HeaderParser(std::size_t json_bytes) {
+  HeaderParser(const json::parser& parser, std::size_t json_bytes) : strings_(parser, json_bytes) {
     // Upper bounds, so nothing is copied to grow. Pages never touched cost no memory.
     reserve_untouched(tables_.strings, json_bytes);
     reserve_untouched(tables_.dimensions, json_bytes / 2);
@@ -115,7 +125,7 @@ class HeaderParser {
 
   HeaderTables parse(json::object header) && {
     bool seen_metadata = false;
-    for_each_field(header, [&](std::string_view name, json::value& value) {
+    strings_.for_each_field(header, [&](std::string_view name, json::value& value) {
       if (name != metadata_key) {
         with_tensor(name, [&] { parse_tensor(name, value); });
       } else if (std::exchange(seen_metadata, true)) {
@@ -137,13 +147,13 @@ class HeaderParser {
 
   void parse_metadata(json::value& value) {
     tables_.has_metadata = true;
-    for_each_field(expect(value.get_object(), "`__metadata__` must be an object or null"),
+    strings_.for_each_field(expect(value.get_object(), "`__metadata__` must be an object or null"),
                    [&](std::string_view key, json::value& item) {
-                     std::string_view text;
-                     if (item.get_string().get(text) != simdjson::SUCCESS) {
+                     json::raw_json_string text;
+                     if (item.get_raw_json_string().get(text) != simdjson::SUCCESS) {
                        reject(fmt::format("the metadata value of {} must be a string", quote(key)));
                      }
-                     tables_.metadata.push_back({keep(key), keep(text)});
+                     tables_.metadata.push_back({keep(key), keep(strings_.text_of(text))});
                    });
   }
 
@@ -178,7 +188,7 @@ class HeaderParser {
         once(has_offsets, key);
         parse_offsets(field.value(), row);
       } else {
-        check_ignored(field.value(), 3);
+        check_ignored(strings_, field.value(), 3);
       }
     }
     if (!has_dtype) reject("missing field `dtype`");
@@ -188,12 +198,12 @@ class HeaderParser {
 
   /// The usual spellings are compared in place, which spares a search for the end of three keys a
   /// tensor.
-  static std::string_view field_name(json::field& field) {
+  std::string_view field_name(json::field& field) {
     const std::string_view raw(field.key().raw(), 13);  // within the padding
     if (raw.starts_with("dtype\"")) return "dtype";
     if (raw.starts_with("shape\"")) return "shape";
     if (raw.starts_with("data_offsets\"")) return "data_offsets";
-    return key_of(field);
+    return strings_.text_of(field.key());
   }
 
   void parse_positional(json::value& value, TensorRow& row) {
@@ -209,17 +219,17 @@ class HeaderParser {
     if (count != 3) reject(form);
   }
 
-  static DType parse_dtype_value(json::value& value) {
+  DType parse_dtype_value(json::value& value) {
     const char* const form = "dtype must be a name such as \"F32\"";
     std::string_view name;
     if (expect(value.type()) == json::json_type::object) {  // {"F32": null}
       int count = 0;
-      for_each_field(expect(value.get_object()), [&](std::string_view key, json::value& item) {
+      strings_.for_each_field(expect(value.get_object()), [&](std::string_view key, json::value& item) {
         if (++count > 1 || !is_null(item)) reject(form);
         name = key;
       });
     } else {
-      name = expect(value.get_string(), form);
+      name = strings_.text_of(expect(value.get_raw_json_string(), form));
     }
     const auto dtype = parse_dtype(name);
     if (!dtype) reject(fmt::format("unknown variant `{}` for its dtype", abbreviate(name)));
@@ -246,6 +256,7 @@ class HeaderParser {
     if (count != 2) reject(form);
   }
 
+  Strings strings_;
   HeaderTables tables_;
 };
 
@@ -264,7 +275,7 @@ HeaderTables parse_header_json(std::string_view text) {
     reject(simdjson::validate_utf8(text.data(), text.size()) ? status : simdjson::UTF8_ERROR,
            bad_syntax);
   }
-  HeaderTables tables = HeaderParser(text.size()).parse(expect(document.get_object(), form));
+  HeaderTables tables = HeaderParser(parser, text.size()).parse(expect(document.get_object(), form));
   if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) reject(form);
   return tables;
 }

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "tensorkeep/remote.hpp"
 #include "tensorkeep/safetensors.hpp"
+#include "safetensors/verifying_source.hpp"
 
 namespace tensorkeep {
 
@@ -38,6 +39,13 @@ Checkpoint SafetensorsFile::checkpoint() const {
     checkpoint.tensors.add(std::string(header_[index].name), tensor_at(index));
   }
   return checkpoint;
+}
+
+SafetensorsFile SafetensorsFile::verifying(Verify verify) const {
+  SafetensorsFile checked = *this;
+  checked.source_ =
+      with_file(source_->name(), [&] { return verifying_source(source_, header_, verify); });
+  return checked;
 }
 
 }  // namespace tensorkeep

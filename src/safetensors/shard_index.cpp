@@ -9,12 +9,12 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "io/read_text.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
 
 // Room for two million tensors.
-constexpr std::uint64_t max_index_bytes = 256'000'000;
 
 [[noreturn]] void reject_text(std::string_view text, simdjson::error_code status) {
   if (status == simdjson::MEMALLOC) throw std::bad_alloc();
@@ -46,11 +46,12 @@ simdjson::dom::object find_weight_map(simdjson::dom::element root) {
 }
 
 ShardIndex parse_index(const Source& source) {
-  if (source.size() > max_index_bytes) {
-    fail(ErrorCode::limit_exceeded, "the index has {} bytes, and the limit is {}",
-         with_commas(source.size()), with_commas(max_index_bytes));
+  // It lists the tensors of every shard.
+  if (const std::uint64_t most = 3 * get_limit(Limit::header_bytes); source.size() > most) {
+    fail_limit(Limit::header_bytes, fmt::format("the index has {} bytes, and the limit is {}",
+                                                with_commas(source.size()), with_commas(most)));
   }
-  const std::string whole = peek(source, 0, max_index_bytes);
+  const std::string whole = peek(source, 0, source.size());
   const std::string_view text = without_byte_order_mark(whole);
   simdjson::dom::parser parser;
   simdjson::dom::element root;

@@ -1,12 +1,14 @@
 #include <algorithm>
-#include <optional>
 #include <utility>
+#include <deque>
 
 #include "base/arithmetic.hpp"
 #include "safetensors/file_plan.hpp"
 #include "safetensors/repeating_progress.hpp"
 #include "safetensors/shard_set.hpp"
 #include "tensorkeep/shards.hpp"
+#include "safetensors/checksum_output.hpp"
+#include "tensor/passing_sink.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -28,52 +30,35 @@ std::vector<Checkpoint> split(const Checkpoint& checkpoint, std::uint64_t max_by
 }
 
 /// Lays the shards end to end, each from a new tile, so that one transfer fills them all.
-class ShardSink final : public Sink {
- public:
-  ShardSink(std::filesystem::path folder, std::uint64_t max_bytes, FileOutputOptions options)
-      : folder_(std::move(folder)), max_bytes_(max_bytes), options_(std::move(options)) {}
-
-  SinkPlan begin(const Checkpoint& checkpoint) override {
-    shards_ = split(checkpoint, max_bytes_);
-    SinkPlan plan;
-    std::vector<std::uint64_t> sizes;
-    std::uint64_t start = 0;
-    for (const Checkpoint& shard : shards_) {
-      FilePlan file = plan_file(shard);
-      for (Placement& placement : file.placements) {
-        placement.offset += start;
-        plan.placements.push_back(std::move(placement));
-      }
-      starts_.push_back(start);
-      sizes.push_back(file.size);
-      start = checked_add(start, round_up(file.size, tile_bytes));
+Stats write_shards(ShardSet& set, std::vector<FilePlan> files, const TransferOptions& options) {
+  SinkPlan plan;
+  std::deque<ChecksumOutput> outputs;
+  std::vector<std::uint64_t> starts;
+  std::uint64_t next_start = 0;
+  unsigned passes = 1;
+  for (FilePlan& file : files) {
+    ChecksumOutput& output = outputs.emplace_back(file, set.output(starts.size()));
+    const WriteHints hints = output.prepare(file.size);
+    plan.hints.in_order |= hints.in_order;
+    plan.hints.aligned |= hints.aligned;
+    plan.hints.depth = std::max(plan.hints.depth, hints.depth);
+    passes = std::max(passes, output.read_ahead_if_in_order(file, options));
+    for (Placement& placement : file.placements) {
+      placement.offset += next_start;
+      plan.placements.push_back(std::move(placement));
     }
-
-    set_.emplace(folder_, shards_, options_);
-    for (std::size_t position = 0; position < sizes.size(); ++position) {
-      const WriteHints hints = set_->output(position).prepare(sizes[position]);
-      plan.hints.in_order |= hints.in_order;
-      plan.hints.aligned |= hints.aligned;
-      plan.hints.depth = std::max(plan.hints.depth, hints.depth);
-    }
-    return plan;
+    starts.push_back(next_start);
+    next_start = checked_add(next_start, round_up(file.size, tile_bytes));
   }
-
-  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    const auto start = std::ranges::upper_bound(starts_, offset) - 1;
-    set_->output(static_cast<std::size_t>(start - starts_.begin())).write(offset - *start, bytes);
-  }
-
-  void finish() override { set_->commit(); }
-
- private:
-  std::filesystem::path folder_;
-  std::uint64_t max_bytes_;
-  FileOutputOptions options_;
-  std::vector<Checkpoint> shards_;
-  std::vector<std::uint64_t> starts_;
-  std::optional<ShardSet> set_;
-};
+  PassingSink sink(std::move(plan), [&](std::uint64_t offset, auto bytes) {
+    const auto start = std::ranges::upper_bound(starts, offset) - 1;
+    outputs[start - starts.begin()].write(offset - *start, bytes);
+  });
+  Stats stats = transfer({}, sink, options);
+  for (ChecksumOutput& output : outputs) output.write_header();
+  stats.passes = passes;
+  return stats;
+}
 
 }  // namespace
 
@@ -83,9 +68,17 @@ Stats save_sharded(const Checkpoint& checkpoint, const std::filesystem::path& fo
     fail(ErrorCode::invalid_argument, "the largest shard size must be more than 0");
   }
   RepeatingProgress progress(options.transfer);
-  ShardSink sink(folder, options.max_shard_bytes,
+  return with_file(folder.native(), [&] {
+    const std::vector<Checkpoint> shards = split(checkpoint, options.max_shard_bytes);
+    std::vector<FilePlan> files;
+    files.reserve(shards.size());
+    for (const Checkpoint& shard : shards) files.push_back(plan_file(shard, options.checksum));
+    ShardSet set(folder, shards,
                  {.durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()});
-  return with_file(folder.native(), [&] { return transfer(checkpoint, sink, progress.options()); });
+    const Stats stats = write_shards(set, std::move(files), progress.options());
+    set.commit();
+    return stats;
+  });
 }
 
 }  // namespace tensorkeep

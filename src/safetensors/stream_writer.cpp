@@ -8,6 +8,8 @@
 #include "base/text.hpp"
 #include "remote/location.hpp"
 #include "safetensors/file_plan.hpp"
+#include "safetensors/checksum_output.hpp"
+#include "tensor/passing_sink.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -32,22 +34,6 @@ Checkpoint promised(const Declaration& declaration) {
   return checkpoint;
 }
 
-class PlacementSink final : public Sink {
- public:
-  PlacementSink(Placement placement, Output& output, WriteHints hints)
-      : placement_(std::move(placement)), output_(output), hints_(hints) {}
-
-  SinkPlan begin(const Checkpoint& /*checkpoint*/) override { return {{placement_}, hints_}; }
-  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    output_.write(offset, bytes);
-  }
-
- private:
-  Placement placement_;
-  Output& output_;
-  WriteHints hints_;
-};
-
 std::string describe(const TensorType& type) {
   return fmt::format("{} {}", dtype_name(type.dtype), format_shape(type.shape));
 }
@@ -56,11 +42,11 @@ std::string describe(const TensorType& type) {
 
 class StreamWriter::Draft {
  public:
-  Draft(const Declaration& declaration, std::string name, TransferOptions options)
+  Draft(const Declaration& declaration, std::string name, TransferOptions options, bool checksum)
       : name_(std::move(name)),
         options_(std::move(options)),
         checkpoint_(promised(declaration)),
-        plan_(plan_file(checkpoint_)) {
+        plan_(plan_file(checkpoint_, checksum)) {
     for (const Placement& placement : std::span(plan_.placements).subspan(1)) {
       waiting_.emplace(*placement.name, &placement);
     }
@@ -70,8 +56,13 @@ class StreamWriter::Draft {
 
   void start(std::unique_ptr<Output> owned) { start(*(owned_ = std::move(owned))); }
   void start(Output& output) {
-    output_ = &output;
-    hints_ = output.prepare(plan_.size);
+    output_ = std::make_unique<ChecksumOutput>(plan_, output);
+    hints_ = output_->prepare(plan_.size);
+    if (!plan_.checksums.empty() && hints_.in_order && !hints_.can_seek) {
+      fail(ErrorCode::invalid_argument,
+           "the target cannot seek, and checksums stand before the tensors. Write to a file, or "
+           "save all the tensors in one call");
+    }
     place(plan_.placements.front());
   }
 
@@ -114,7 +105,8 @@ class StreamWriter::Draft {
 
  private:
   void place(const Placement& placement) {
-    PlacementSink sink(placement, *output_, hints_);
+    PassingSink sink({{placement}, hints_},
+                     [&](std::uint64_t offset, auto bytes) { output_->write(offset, bytes); });
     written_ += transfer({}, sink, options_).bytes;
   }
 
@@ -124,7 +116,7 @@ class StreamWriter::Draft {
   FilePlan plan_;
   std::map<std::string_view, const Placement*> waiting_;
   std::unique_ptr<Output> owned_;
-  Output* output_ = nullptr;
+  std::unique_ptr<ChecksumOutput> output_;
   WriteHints hints_;
   std::uint64_t written_ = 0;
 };
@@ -136,14 +128,14 @@ StreamWriter::StreamWriter(const Declaration& declaration, const std::filesystem
     file_options.on_wait = [progress] { progress(0, 0); };
   }
   with_file(path.native(), [&] {
-    draft_ = std::make_unique<Draft>(declaration, path.native(), options.transfer);
+    draft_ = std::make_unique<Draft>(declaration, path.native(), options.transfer, options.checksum);
     draft_->start(create_output(path, file_options));
   });
 }
 
 StreamWriter::StreamWriter(const Declaration& declaration, Output& output,
                            const TransferOptions& options)
-    : draft_(std::make_unique<Draft>(declaration, "", options)) {
+    : draft_(std::make_unique<Draft>(declaration, "", options, false)) {
   draft_->start(output);
 }
 

@@ -1,81 +1,79 @@
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "remote/location.hpp"
-#include "safetensors/file_plan.hpp"
+#include "safetensors/checksum_output.hpp"
 #include "safetensors/repeating_progress.hpp"
 #include "safetensors/write_plan.hpp"
+#include "tensor/passing_sink.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
 namespace {
 
-class OutputSink final : public Sink {
- public:
-  /// `open` is called only once the checkpoint is known to be writable.
-  OutputSink(std::function<FilePlan()> make_plan, std::function<Output&()> open)
-      : make_plan_(std::move(make_plan)), open_(std::move(open)) {}
+Stats write_to(Output& target, FilePlan plan, const TransferOptions& options) {
+  ChecksumOutput output(plan, target);
+  const WriteHints hints = output.prepare(plan.size);
+  const unsigned passes = output.read_ahead_if_in_order(plan, options);
+  PassingSink sink({std::move(plan.placements), hints},
+                   [&](std::uint64_t offset, auto bytes) { output.write(offset, bytes); });
+  Stats stats = transfer({}, sink, options);
+  output.commit();
+  stats.passes = passes;
+  return stats;
+}
 
-  SinkPlan begin(const Checkpoint& /*checkpoint*/) override {
-    FilePlan plan = make_plan_();
-    output_ = &open_();
-    return {std::move(plan.placements), output_->prepare(plan.size)};
-  }
+class MemoryOutput final : public Output {
+ public:
+  explicit MemoryOutput(std::byte* start) : start_(start) {}
+
+  WriteHints prepare(std::uint64_t /*size*/) override { return {}; }
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    output_->write(offset, bytes);
+    std::ranges::copy(bytes, start_ + offset);
   }
-  void finish() override { output_->commit(); }
+  void commit() override {}
 
  private:
-  std::function<FilePlan()> make_plan_;
-  std::function<Output&()> open_;
-  Output* output_ = nullptr;
-};
-
-class SerializingSink final : public Sink {
- public:
-  explicit SerializingSink(const std::function<std::byte*(std::uint64_t)>& reserve)
-      : reserve_(reserve) {}
-
-  SinkPlan begin(const Checkpoint& checkpoint) override {
-    FilePlan plan = plan_file(checkpoint);
-    std::byte* start = reserve_(plan.size);
-    for (Placement& placement : plan.placements) placement.memory = start + placement.offset;
-    return {std::move(plan.placements)};
-  }
-
- private:
-  const std::function<std::byte*(std::uint64_t)>& reserve_;
+  std::byte* start_;
 };
 
 }  // namespace
 
 Stats save(const Checkpoint& checkpoint, const std::filesystem::path& path,
            const SaveOptions& options) {
-  return write_plan([&] { return plan_file(checkpoint); }, path, options);
+  return write_plan([&] { return plan_file(checkpoint, options.checksum); }, path, options);
 }
 
 Stats write_plan(const std::function<FilePlan()>& make_plan, const std::filesystem::path& path,
                  const SaveOptions& options) {
   RepeatingProgress progress(options.transfer);
-  const FileOutputOptions file_options{
-      .durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()};
-  std::unique_ptr<Output> output;
-  OutputSink sink(make_plan,
-                  [&]() -> Output& { return *(output = create_output(path, file_options)); });
-  return with_file(path.native(), [&] { return transfer({}, sink, progress.options()); });
+  return with_file(path.native(), [&] {
+    // First, so that nothing is opened for a checkpoint that cannot be written.
+    FilePlan plan = make_plan();
+    const auto output = create_output(
+        path, {.durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()});
+    return write_to(*output, std::move(plan), progress.options());
+  });
 }
 
 Stats save(const Checkpoint& checkpoint, Output& output, const TransferOptions& options) {
-  OutputSink sink([&] { return plan_file(checkpoint); }, [&]() -> Output& { return output; });
-  return transfer(checkpoint, sink, options);
+  return write_to(output, plan_file(checkpoint), options);
 }
 
 void serialize_into(const Checkpoint& checkpoint,
                     const std::function<std::byte*(std::uint64_t)>& reserve,
                     const TransferOptions& options) {
-  SerializingSink sink(reserve);
-  transfer(checkpoint, sink, options);
+  FilePlan plan = plan_file(checkpoint);
+  std::byte* start = reserve(plan.size);
+  if (!plan.checksums.empty()) {
+    MemoryOutput output(start);
+    write_to(output, std::move(plan), options);
+    return;
+  }
+  for (Placement& placement : plan.placements) placement.memory = start + placement.offset;
+  PassingSink in_place({std::move(plan.placements)}, nullptr);
+  transfer({}, in_place, options);
 }
 
 Buffer serialize(const Checkpoint& checkpoint, const TransferOptions& options) {

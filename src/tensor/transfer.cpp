@@ -8,6 +8,7 @@
 #include "base/memory.hpp"
 #include "base/workers.hpp"
 #include "tensor/tiles.hpp"
+#include "base/pending_checks.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -94,8 +95,10 @@ Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
   const Pace pace = choose_pace(plan, total, options.threads);
   TileQueue tiles(plan.placements, pace.tile);
   std::atomic<std::uint64_t> done{0};
+  PendingChecks checks;
 
   const auto work = [&](unsigned worker, const std::atomic<bool>& stop) {
+    const PendingChecks::Scope checks_wait(checks);
     while (!stop) {
       const auto tile = tiles.next();
       if (!tile) return;
@@ -106,10 +109,11 @@ Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
   const unsigned threads = [&] {
     // The report of the end comes once, when every thread has ended.
     const InterruptionScope scope([&] {
-      if (const std::uint64_t now = done; options.progress && now < total)
-        options.progress(now, total);
+      if (options.progress && total > 0) options.progress(std::min(done.load(), total - 1), total);
     });
-    return run_workers(pace.threads, work);
+    const unsigned started = run_workers(pace.threads, work);
+    checks.run(options.threads);
+    return started;
   }();
   if (options.progress) options.progress(total, total);
   sink.finish();

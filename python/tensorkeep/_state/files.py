@@ -4,6 +4,8 @@ import functools
 import os
 from typing import Any
 
+from tensorkeep._checksums import with_checksums
+from tensorkeep._checkpoint import open_options
 from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._state.background import PendingSave, Turn, wait_for_saves
@@ -23,17 +25,18 @@ def _absolute(target: Target) -> str | None:
 
 
 def save(
-    state: object, target: Target, framework: Framework, *, blocking: bool, durable: bool
+    state: object, target: Target, framework: Framework, *, blocking: bool, durable: bool, checksum: bool
 ) -> PendingSave | None:
     path = _absolute(target)
     if path is None and not (blocking and hasattr(target, "write")):
         wanted = "a path or a binary file" if blocking else "a path, with blocking=False"
         raise TypeError(f"save_state takes the state and then {wanted}, not {type(target)}")
     try:
-        views, metadata = encode(state, framework)
+        views, structure = encode(state, framework)
     except (SafetensorError, ValueError) as error:
         raise UnsavableError(f"Cannot save {path or 'to the file object'}: {error}") from None
 
+    metadata = with_checksums(structure, checksum)
     if path is None:
         _native.save(views, target, metadata, bool(durable))
         return None
@@ -58,11 +61,11 @@ def _read(catalog: _native.Catalog, names: set[str], adapter: _native.Adapter) -
     return catalog.tensors(adapter, None, in_storage_order)
 
 
-def load(source: Target, framework: Framework, adapter: _native.Adapter) -> Any:
+def load(source: Target, framework: Framework, adapter: _native.Adapter, verify: bool) -> Any:
     path = _absolute(source)
     if path:
         wait_for_saves(path)
-    catalog = _native.Catalog.open(source)
+    catalog = _native.Catalog.open(source, open_options(verify=verify))
     name = _native.without_secrets(path) if path else "the file object"
     try:
         structure = Structure(catalog.metadata())

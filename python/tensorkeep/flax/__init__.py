@@ -1,5 +1,6 @@
 """Save and load JAX arrays. This module stands in for `safetensors.flax`."""
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep._frameworks import require, require_cpu
 
 require("jax", "jax")
@@ -13,7 +14,7 @@ import numpy as np
 
 from tensorkeep import _arrays, _native, safe_open
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import load_all
+from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.flax._state import load_state, save_state
 
@@ -57,9 +58,9 @@ def _view_of(name: str, array: jax.Array) -> View:
     return _arrays.view_of(name, on_host)
 
 
-def save(tensors: Mapping[str, jax.Array], metadata: Metadata = None) -> bytes:
+def save(tensors: Mapping[str, jax.Array], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensors, _view_of), metadata)
+    return _native.serialize(views_of(tensors, _view_of), with_checksums(metadata, checksum))
 
 
 def save_file(
@@ -68,18 +69,19 @@ def save_file(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensors, _view_of), filename, metadata, bool(durable))
+    _native.save(views_of(tensors, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
 
 
-def load(data: BytesLike) -> dict[str, jax.Array]:
+def load(data: BytesLike, *, verify: bool = False) -> dict[str, jax.Array]:
     """Return copies of the arrays in the bytes of a safetensors file."""
-    return _native.Reader.from_bytes(data).tensors(_ADAPTER, None)
+    return bytes_reader(data, verify).tensors(_ADAPTER, None)
 
 
 def load_file(
-    filename: Target, *, backend: Backend = None, dtype: object = None
+    filename: Target, *, backend: Backend = None, dtype: object = None, verify: bool = False
 ) -> dict[str, jax.Array]:
     """Return all the arrays of a file. `dtype` casts the wide floats as they are read."""
-    return load_all(filename, "flax", "cpu", backend, dtype)
+    return load_all(filename, "flax", "cpu", backend, dtype, verify)

@@ -79,27 +79,27 @@ class _Jax:
 
 @overload
 def save_state(
-    obj: object, path: Target, *, blocking: Literal[True] = True, durable: bool = True
+    obj: object, path: Target, *, blocking: Literal[True] = True, durable: bool = True, checksum: bool = False
 ) -> None: ...
 @overload
 def save_state(
-    obj: object, path: Path, *, blocking: Literal[False], durable: bool = True
+    obj: object, path: Path, *, blocking: Literal[False], durable: bool = True, checksum: bool = False
 ) -> PendingSave: ...
 @overload
 def save_state(
-    obj: object, path: Path, *, blocking: bool, durable: bool = True
+    obj: object, path: Path, *, blocking: bool, durable: bool = True, checksum: bool = False
 ) -> PendingSave | None: ...
 def save_state(
-    obj: object, path: Target, *, blocking: bool = True, durable: bool = True
+    obj: object, path: Target, *, blocking: bool = True, durable: bool = True, checksum: bool = False
 ) -> PendingSave | None:
     """Write nested dicts, lists, tuples, scalars and arrays as one safetensors file, atomically.
 
     With `blocking=False` the arrays are copied, and the returned handle follows the write.
     `durable=False` skips the flush to the device.
     """
-    return files.save(obj, path, _Jax(), blocking=blocking, durable=durable)
+    return files.save(obj, path, _Jax(), blocking=blocking, durable=durable, checksum=checksum)
 
 
-def load_state(path: Target) -> Any:
+def load_state(path: Target, *, verify: bool = False) -> Any:
     """Return what `save_state` was given. Arrays are on the CPU, in memory of their own."""
-    return files.load(path, _Jax(), adapter_for("flax", "cpu"))
+    return files.load(path, _Jax(), adapter_for("flax", "cpu"), verify)

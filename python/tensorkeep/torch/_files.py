@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import torch
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep import _native
 from tensorkeep._frameworks import parse_device
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import open_reader
+from tensorkeep._safe_open import bytes_reader, open_reader
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.torch import _gpu
 from tensorkeep.torch._loading import load_tensors
@@ -33,9 +34,9 @@ def unshared_views(tensors: Mapping[str, torch.Tensor]) -> dict[str, View]:
     return views_of(tensors, view_of)
 
 
-def save(tensors: Mapping[str, torch.Tensor], metadata: Metadata = None) -> bytes:
+def save(tensors: Mapping[str, torch.Tensor], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
     """Return the bytes of a safetensors file. Tensors may have any strides."""
-    return _native.serialize(unshared_views(tensors), metadata)
+    return _native.serialize(unshared_views(tensors), with_checksums(metadata, checksum))
 
 
 def save_file(
@@ -44,17 +45,18 @@ def save_file(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device.
 
     The tensors are written from where they are, so they must not change during the call.
     """
-    _native.save(unshared_views(tensors), filename, metadata, bool(durable))
+    _native.save(unshared_views(tensors), filename, with_checksums(metadata, checksum), bool(durable))
 
 
-def load(data: BytesLike) -> dict[str, torch.Tensor]:
+def load(data: BytesLike, *, verify: bool = False) -> dict[str, torch.Tensor]:
     """Return copies of the tensors in the bytes of a safetensors file."""
-    return _native.Reader.from_bytes(data).tensors(adapter_for("cpu"), None)
+    return bytes_reader(data, verify).tensors(adapter_for("cpu"), None)
 
 
 def load_file(
@@ -62,14 +64,14 @@ def load_file(
     device: str | int | torch.device = "cpu",
     *,
     backend: Backend = None,
-    dtype: torch.dtype | str | None = None,
+    dtype: torch.dtype | str | None = None, verify: bool = False
 ) -> dict[str, torch.Tensor]:
     """Return every tensor of a file; `safe_open` describes `backend`.
 
     `dtype` casts the F64, F32, F16 and BF16 tensors as they are read, except FP8 weights' scales.
     """
     place, cast_to = parse_device(device), cast_target(dtype)
-    reader = open_reader(filename, backend)
+    reader = open_reader(filename, backend, verify)
     if _gpu.stream_for(place) is None:
         return reader.tensors(adapter_for(place), cast_to)
     catalog = _native.Catalog.of(reader.file())

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from tensorkeep._checkpoint import open_options
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._typing import Path
@@ -15,9 +16,9 @@ from tensorkeep.torch._tensors import cast_target
 _BATCH_BYTES = 128 << 20
 
 
-def _batches(paths: Iterable[Path], cast_to: str | None) -> Iterator[tuple[Catalog, list[str]]]:
+def _batches(paths: Iterable[Path], cast_to: str | None, verify: bool) -> Iterator[tuple[Catalog, list[str]]]:
     for path in paths:
-        catalog = Catalog.open(path)
+        catalog = Catalog.open(path, open_options(verify=verify))
         catalog = catalog.cast(cast_to) if cast_to else catalog
         names: list[str] = []
         size = 0
@@ -36,6 +37,7 @@ def iterate_weights(
     device: str | int | torch.device = "cpu",
     *,
     dtype: torch.dtype | str | None = None,
+    verify: bool = False,
 ) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield `(name, tensor)` in storage order from a model, or from a list of its files.
 
@@ -43,7 +45,7 @@ def iterate_weights(
     """
     place = parse_device(device)
     batches = _batches(
-        [paths] if isinstance(paths, str | bytes | os.PathLike) else paths, cast_target(dtype)
+        [paths] if isinstance(paths, str | bytes | os.PathLike) else paths, cast_target(dtype), verify
     )
     ready: dict[str, torch.Tensor] = {}
     with ThreadPoolExecutor(1) as reader:

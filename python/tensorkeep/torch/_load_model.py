@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from tensorkeep._checkpoint import open_options
+from tensorkeep._errors import printable
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._safe_open import check_backend
@@ -75,7 +77,7 @@ def _give_memory(model: nn.Module, wanted: set[object], device: str | int) -> No
 
 def load_error(model: nn.Module, faults: list[str]) -> RuntimeError:
     heading = f"Error(s) in loading state_dict for {type(model).__name__}:"
-    return RuntimeError("\n    ".join([heading, *faults]))
+    return RuntimeError("\n    ".join([heading, *map(printable, faults)]))
 
 
 def _check_fit(model: nn.Module, stored: Catalog, targets: Mapping[str, torch.Tensor]) -> None:
@@ -149,6 +151,7 @@ def load_model(
     device: str | int | torch.device = "cpu",
     *,
     backend: Backend = None,
+    verify: bool = False,
 ) -> tuple[set[str], list[str]]:
     """Fill a model in place from anything that `tensorkeep.open` takes, casting as needed.
 
@@ -157,7 +160,7 @@ def load_model(
     """
     check_backend(backend)
     device = parse_device(device)
-    stored = Catalog.open(filename)
+    stored = Catalog.open(filename, open_options(verify=verify))
     state = model.state_dict(keep_vars=True)
     ties = Ties({name: each for name, each in state.items() if _is_plain(each)}, stored)
     hooked = _hooked_prefixes(model)

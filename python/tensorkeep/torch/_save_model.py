@@ -14,6 +14,7 @@ def save_model(
     force_contiguous: bool = True,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Save a model's state. Tied weights are stored once, and the metadata names their aliases.
 
@@ -32,4 +33,4 @@ def save_model(
                 f"You are trying to save a non contiguous tensor: `{name}`. "
                 "Make it contiguous, or use save_model(..., force_contiguous=True)."
             )
-    save_file(tensors, filename, metadata, durable=durable)
+    save_file(tensors, filename, metadata, durable=durable, checksum=checksum)

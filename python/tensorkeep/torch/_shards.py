@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep import _native
 from tensorkeep._memory import views_of
 from tensorkeep._typing import Metadata, Path
@@ -19,6 +20,7 @@ def save_sharded(
     metadata: Metadata = None,
     *,
     durable: bool = True,
+    checksum: bool = False,
 ) -> None:
     """Replace the model in `folder` with shards and their index, atomically.
 
@@ -36,4 +38,4 @@ def save_sharded(
     # Transformers wants to be told the framework.
     metadata = {**aliases, "format": "pt", **(metadata or {})}
     views = views_of(stored, view_of)
-    _native.save_sharded(views, folder, str(max_shard_size), metadata, bool(durable))
+    _native.save_sharded(views, folder, str(max_shard_size), with_checksums(metadata, checksum), bool(durable))

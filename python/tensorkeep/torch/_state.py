@@ -48,27 +48,27 @@ class _Torch:
 
 @overload
 def save_state(
-    obj: object, path: Target, *, blocking: Literal[True] = True, durable: bool = True
+    obj: object, path: Target, *, blocking: Literal[True] = True, durable: bool = True, checksum: bool = False
 ) -> None: ...
 @overload
 def save_state(
-    obj: object, path: Path, *, blocking: Literal[False], durable: bool = True
+    obj: object, path: Path, *, blocking: Literal[False], durable: bool = True, checksum: bool = False
 ) -> PendingSave: ...
 @overload
 def save_state(
-    obj: object, path: Path, *, blocking: bool, durable: bool = True
+    obj: object, path: Path, *, blocking: bool, durable: bool = True, checksum: bool = False
 ) -> PendingSave | None: ...
 def save_state(
-    obj: object, path: Target, *, blocking: bool = True, durable: bool = True
+    obj: object, path: Target, *, blocking: bool = True, durable: bool = True, checksum: bool = False
 ) -> PendingSave | None:
     """Write nested dicts, lists, tuples, scalars and tensors as one safetensors file, atomically.
 
     With `blocking=False` the tensors are copied, and the returned handle follows the write.
     `durable=False` skips the flush to the device.
     """
-    return files.save(obj, path, _Torch(), blocking=blocking, durable=durable)
+    return files.save(obj, path, _Torch(), blocking=blocking, durable=durable, checksum=checksum)
 
 
-def load_state(path: Target) -> Any:
+def load_state(path: Target, *, verify: bool = False) -> Any:
     """Return what `save_state` was given. Tensors are on the CPU, in memory of their own."""
-    return files.load(path, _Torch(), adapter_for("cpu"))
+    return files.load(path, _Torch(), adapter_for("cpu"), verify)

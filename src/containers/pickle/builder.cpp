@@ -4,18 +4,19 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::pickle {
 namespace {
 
-// A tensor takes about 25 steps and 6 containers.
-constexpr std::uint64_t max_steps = 32'000'000;
-constexpr std::uint64_t max_containers = 6'000'000;
+constexpr std::uint64_t steps_for_a_container = 4;
+constexpr std::uint64_t steps_for_a_stray_memo = 2;
+constexpr std::uint64_t text_bytes_in_a_step = 12;
 constexpr std::uint64_t max_string_bytes = 1024 * mib;
 constexpr std::uint64_t max_imports = 100'000;
 constexpr std::uint64_t max_name_bytes = 4 * kib;
 
-void check_limit(std::uint64_t count, std::uint64_t limit, std::string_view things) {
+void check_bound(std::uint64_t count, std::uint64_t limit, std::string_view things) {
   if (count <= limit) return;
   fail(ErrorCode::limit_exceeded,
        "its pickle has more than {} {}. If you trust it, load it and save only its tensors",
@@ -33,7 +34,11 @@ void fail_irregular(std::string_view fault) {
        "its pickle is damaged or made by hand: {}. Download or save it again", fault);
 }
 
-void Builder::count_step() { check_limit(++steps_, max_steps, "values"); }
+Builder::Builder(Imports& imports) : imports_(imports), max_steps_(get_limit(Limit::pickle_steps)) {}
+
+void Builder::count_steps(std::uint64_t count) {
+  if ((steps_ += count) > max_steps_) check_limit(Limit::pickle_steps, steps_);
+}
 
 Id Builder::add(Graph::Node node) {
   graph_.nodes.push_back(node);
@@ -41,14 +46,16 @@ Id Builder::add(Graph::Node node) {
 }
 
 Id Builder::add_string(Kind kind, std::string_view text) {
-  check_limit(graph_.strings.size() + text.size(), max_string_bytes, "bytes of strings");
+  // Longer ones are the arrays of protocol 0.
+  if (text.size() <= max_name_bytes) count_steps(text.size() / text_bytes_in_a_step);
+  check_bound(graph_.strings.size() + text.size(), max_string_bytes, "bytes of strings");
   graph_.strings += text;
   return add({kind, false, graph_.strings.size() - text.size(), text.size()});
 }
 
 Id Builder::add_content(Kind kind, Graph::Content content) {
   graph_.contents.push_back(std::move(content));
-  check_limit(graph_.contents.size(), max_containers, "containers and objects");
+  count_steps(steps_for_a_container);
   return add({kind, false, graph_.contents.size() - 1});
 }
 
@@ -56,14 +63,14 @@ Import& Builder::import_named(std::string_view name) {
   auto found = imports_.find(name);
   if (found == imports_.end()) {
     found = imports_.emplace(name, Import{.where = graph_.source->name()}).first;
-    check_limit(imports_.size(), max_imports, "imports");
+    check_bound(imports_.size(), max_imports, "imports");
   }
   return found->second;
 }
 
 Id Builder::add_global(std::string_view name) {
   import_named(name.substr(0, max_name_bytes));
-  check_limit(name.size(), max_name_bytes, "bytes in an imported name");
+  check_bound(name.size(), max_name_bytes, "bytes in an imported name");
   return add_string(Kind::global, name);
 }
 
@@ -89,7 +96,7 @@ Graph::Content& Builder::change_top(Kind kind) {
 }
 
 void Builder::push(Id id) {
-  count_step();
+  count_steps();
   stack_.push_back(id);
 }
 
@@ -112,7 +119,7 @@ std::vector<Id> Builder::pop(std::size_t count) {
 }
 
 void Builder::mark() {
-  count_step();
+  count_steps();
   marks_.push_back(stack_.size());
 }
 
@@ -132,14 +139,14 @@ void Builder::discard() {
 }
 
 void Builder::remember(std::uint64_t key) {
-  count_step();
+  count_steps();
   if (key < dense_memo_.size()) {
     dense_memo_[key] = top();
   } else if (key == dense_memo_.size() && !sparse_memo_.contains(key)) {
     dense_memo_.push_back(top());
   } else {
     sparse_memo_[key] = top();
-    check_limit(sparse_memo_.size(), max_containers, "remembered values");
+    count_steps(steps_for_a_stray_memo);
   }
 }
 

@@ -17,7 +17,7 @@ namespace tensorkeep::pickle {
 /// The unpickler's stack and memo, over the graph that they build. Every limit is kept here.
 class Builder {
  public:
-  explicit Builder(Imports& imports) : imports_(imports) {}
+  explicit Builder(Imports& imports);
 
   Graph& graph() { return graph_; }
   Value value(Id id) const { return {graph_, id}; }
@@ -44,8 +44,10 @@ class Builder {
   bool has_memo() const { return !dense_memo_.empty() || !sparse_memo_.empty(); }
   Id recall(std::uint64_t key) const;
 
+  /// A step stands for about 24 bytes of memory, so larger things count as several.
+  void count_steps(std::uint64_t count = 1);
+
  private:
-  void count_step();
   std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
   Import& import_named(std::string_view name);
 
@@ -58,6 +60,7 @@ class Builder {
   std::map<std::uint64_t, Id> sparse_memo_;
   Graph::Content ignored_;
   std::uint64_t steps_ = 0;
+  std::uint64_t max_steps_;
 };
 
 }  // namespace tensorkeep::pickle

@@ -39,12 +39,17 @@ inline constexpr Id none_id = 0;
 
 struct Graph {
   struct Node {
-    Kind kind = Kind::none;
+    Kind kind : 8 = Kind::none;
     /// A long string stays in the source, and a short one is in `strings`.
-    bool in_source = false;
+    bool in_source : 1 = false;
+    /// Of a string. It shares a word with the fields above, as a pickle can have millions of nodes.
+    std::uint64_t size : 55 = 0;
     /// A number, a string's offset, or an index into `contents`.
     std::uint64_t value = 0;
-    std::uint64_t size = 0;
+
+    Node() = default;
+    Node(Kind of, bool is_in_source = false, std::uint64_t number = 0, std::uint64_t length = 0)
+        : kind(of), in_source(is_in_source), size(length & (~std::uint64_t{0} >> 9U)), value(number) {}
   };
   struct Content {
     /// For an object, what was appended to it.
@@ -58,7 +63,7 @@ struct Graph {
   };
 
   std::shared_ptr<const Source> source;
-  std::deque<Node> nodes{Node{}};
+  std::deque<Node> nodes{Node(Kind::none)};
   std::deque<Content> contents;
   std::string strings;
   Id root = none_id;

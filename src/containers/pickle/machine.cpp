@@ -6,13 +6,13 @@
 #include "containers/pickle/builder.hpp"
 #include "containers/pickle/literals.hpp"
 #include "containers/pickle/opcodes.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::pickle {
 namespace {
 
 constexpr std::uint64_t max_line_bytes = 1024 * mib;
 constexpr std::uint64_t max_word_bytes = 64 * kib;
-constexpr std::uint64_t max_operations = 100'000'000;
 // Longer strings are data, and are left in the source.
 constexpr std::uint64_t kept_text_bytes = 4 * kib;
 constexpr std::uint64_t kept_bytes = kib;
@@ -25,6 +25,8 @@ class Machine {
   }
 
   Graph run() {
+    // Some operations take no step, but each of those that a pickler writes follows one that does.
+    const std::uint64_t max_operations = 3 * get_limit(Limit::pickle_steps);
     for (std::uint64_t count = 0; count < max_operations; ++count) {
       const std::uint64_t start = in_.position();
       const auto op = in_.read<Op>();
@@ -42,8 +44,8 @@ class Machine {
       if (start < frame_end_ && in_.position() > frame_end_)
         fail_irregular("a frame ends too early");
     }
-    fail(ErrorCode::limit_exceeded, "its pickle has more than {} operations",
-         with_commas(max_operations));
+    fail_limit(Limit::pickle_steps,
+               fmt::format("its pickle has more than {} operations", with_commas(max_operations)));
   }
 
  private:

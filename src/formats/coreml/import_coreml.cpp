@@ -10,6 +10,7 @@
 #include "io/read_text.hpp"
 #include "json/document.hpp"
 #include "tensorkeep/transform.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -259,8 +260,8 @@ void import_package(const Listing& /*listing*/, Collector& out) {
 }  // namespace
 
 unsigned coreml::deeper(unsigned depth) {
-  if (depth < max_depth) return depth + 1;
-  fail(ErrorCode::limit_exceeded, "its parts are nested more than {} deep", max_depth);
+  check_limit(Limit::nesting, depth + 1);
+  return depth + 1;
 }
 
 std::string coreml::stem_of(const std::string& name) {

@@ -9,7 +9,6 @@
 namespace tensorkeep::coreml {
 
 /// Of pipelines, branches, loops and blocks.
-inline constexpr unsigned max_depth = 64;
 inline constexpr std::size_t max_stem_bytes = 4096;
 
 /// Returns `depth + 1`, or throws.

@@ -12,6 +12,7 @@
 #include "formats/flax/element_type.hpp"
 #include "formats/numbers.hpp"
 #include "tensorkeep/transform.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -25,8 +26,6 @@ constexpr std::int8_t scalar_type = 3;
 constexpr std::int8_t tuple_type = 4;
 
 constexpr std::string_view chunked_marker = "__msgpack_chunked_array__";
-constexpr unsigned max_depth = 200;
-constexpr std::uint64_t max_rank = 64;
 constexpr std::uint64_t max_text_bytes = 4 * kib;
 constexpr unsigned values_to_probe = 1000;
 
@@ -80,7 +79,7 @@ StoredArray read_array(Cursor& cursor, std::uint64_t size) {
   if (expect(cursor, Kind::array, "the start of an array") != 3)
     fail_at(cursor, "the start of an array");
   const std::uint64_t rank = expect(cursor, Kind::array, "the rank of an array");
-  if (rank > max_rank) fail_at(cursor, "the rank of an array");
+  check_limit(Limit::rank, rank);
   StoredArray array{Shape(rank)};
   for (std::uint64_t& each : array.shape) each = expect(cursor, Kind::natural, "a dimension");
   array.dtype = take_text(cursor, expect(cursor, Kind::text, "the start of a dtype"));
@@ -131,8 +130,7 @@ class TreeReader {
 
  private:
   void read_value(unsigned depth) {
-    if (depth > max_depth)
-      fail(ErrorCode::limit_exceeded, "it is nested more than {} deep", max_depth);
+    check_limit(Limit::nesting, depth);
     const MsgpackHead head = read_msgpack_head(cursor_);
     switch (head.kind) {
       case Kind::map:
@@ -218,7 +216,8 @@ class TreeReader {
       }
     }
     const auto differs = [&](const StoredArray& each) { return each.dtype != chunks[0].dtype; };
-    if (!shape || shape->size() > max_rank || chunks.empty() ||
+    if (shape) check_limit(Limit::rank, shape->size());
+    if (!shape || chunks.empty() ||
         std::ranges::any_of(chunks, differs))
       fail_at(cursor_, "an array with a shape, and chunks of one dtype,");
     add(*shape, chunks);

@@ -5,11 +5,11 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::keras {
 namespace {
 
-constexpr std::uint64_t max_path_bytes = 100'000'000;
 
 Tensor values_of(const hdf5::Object& object, const Collector& out) {
   const hdf5::Dataset& dataset = *object.dataset;
@@ -66,11 +66,7 @@ const hdf5::File& Contents::add_file(const SourcePtr& source, Collector& out) {
     groups_.emplace(group_path, group);
     for (const hdf5::Link& link : group->links) {
       std::string path = joined(group_path, link.name);
-      if ((path_bytes_ += path.size()) > max_path_bytes) {
-        fail(ErrorCode::limit_exceeded,
-             "its paths take more than {} bytes. Copy the weights into a file of their own",
-             with_commas(max_path_bytes));
-      }
+      check_limit(Limit::header_bytes, path_bytes_ += path.size());
       if (link.is_external) {
         out.refuse(dotted(path),
                    "it is an external link, and other files are not opened. Open "

@@ -12,11 +12,11 @@
 #include "base/memory.hpp"
 #include "base/runs.hpp"
 #include "base/text.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {
 
-constexpr std::size_t max_depth = 200;
 constexpr std::uint64_t strip_elements = 512 * kib;
 
 template <class Visit>
@@ -139,10 +139,7 @@ std::string element_path(const std::string& path, const Shape& shape, std::uint6
 }
 
 void check_depth(std::size_t depth) {
-  if (depth <= max_depth) return;
-  fail(ErrorCode::limit_exceeded,
-       "its cells and structs are nested more than {} deep. Save the arrays by themselves",
-       max_depth);
+  check_limit(Limit::nesting, depth);
 }
 
 }  // namespace tensorkeep::matlab

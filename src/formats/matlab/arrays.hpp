@@ -14,7 +14,6 @@
 // MATLAB's arrays and their names, whichever version of the file holds them.
 namespace tensorkeep::matlab {
 
-inline constexpr std::size_t max_rank = 64;
 
 struct ArrayType {
   /// Its class, which may be wider than what the file stores.

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <utility>
+#include <limits>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "formats/matlab/sparse.hpp"
 #include "formats/numpy/arrays.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {
@@ -104,6 +106,7 @@ class Elements {
     const bool is_32_bit = element.dtype() == DType::i32 || element.dtype() == DType::u32;
     if (!is_32_bit || element.count() == 0 || element.count() > at_most)
       fail_damaged("the element before offset {} is no header of a matrix", with_commas(next_));
+    check_limit(Limit::rank, element.count());
     Shape integers(element.count());
     for (std::uint64_t& each : integers) {
       each = cursor_.read<std::uint32_t>(order_);
@@ -135,7 +138,7 @@ Header read_header(Elements& matrix) {
   if (matrix.rest().size == 0) return header;
   const std::uint64_t flags = matrix.next_integers(2).front();
   header.kind = static_cast<Class>(flags & 0xFFU);
-  if (header.kind != Class::opaque) header.type.shape = matrix.next_integers(max_rank);
+  if (header.kind != Class::opaque) header.type.shape = matrix.next_integers(std::numeric_limits<std::size_t>::max());
   header.name = matrix.next_name();
   header.type.is_complex = (flags & complex_flag) != 0;
   if ((flags & logical_flag) != 0) {

@@ -7,6 +7,7 @@
 #include "formats/matlab/elements.hpp"
 #include "formats/matlab/versions.hpp"
 #include "tensor/run_tensor.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {
@@ -183,12 +184,12 @@ class Importer {
   /// The collector limits tensors, but not what is inflated in order to find them.
   void count_inflated(std::uint64_t size) {
     inflated_ += size;
-    const std::uint64_t usual = 64 * source_->size() + 1024 * mib;
+    const std::uint64_t usual = expansion_allowance(source_->size());
     const std::uint64_t limit = std::max(usual, out_.options().max_bytes.value_or(0));
     if (inflated_ <= limit) return;
     fail(ErrorCode::limit_exceeded,
          "its variables inflate to more than {}, far more than the file's size. If you trust the "
-         "file, raise the limit with --max-bytes",
+         "file, raise the limit with --max-bytes, or --limit expansion=N",
          format_bytes(limit));
   }
 

@@ -7,6 +7,7 @@
 #include "formats/onnx/scales.hpp"
 #include "formats/onnx/tensors.hpp"
 #include "transform/packed_tensor.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -34,15 +35,13 @@ constexpr std::uint32_t name = 1, real = 2, integer = 3, text = 4, tensor = 5, g
                         sparse_tensor = 22, sparse_tensors = 23;
 }
 
-constexpr unsigned max_depth = 100;
 
 class Walker {
  public:
   explicit Walker(Collector& out) : out_(out), tensors_(out), scales_(tensors_, out) {}
 
   void add_graph(const std::string& prefix, const Message& graph, unsigned depth = 0) {
-    if (depth > max_depth)
-      fail(ErrorCode::limit_exceeded, "its graphs are nested more than {} deep", max_depth);
+    check_limit(Limit::nesting, depth);
     graph.for_each(graph_field::initializers, [&](const Message& tensor) {
       tensors_.add(prefix + onnx::name_of(tensor), tensor);
     });

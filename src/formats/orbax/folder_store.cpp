@@ -18,11 +18,11 @@ Store read_folder_store(const std::string& folder, Collector& out) {
     pending.pop_back();
     for (const FolderEntry& entry : out.folder().list(folder + inner)) {
       const std::string key = inner + entry.name;
-      if (++entries > max_keys || depth > max_depth) {
+      check_key_count(++entries);
+      if (depth > max_depth) {
         fail(ErrorCode::limit_exceeded,
-             "it has more than {} files or {} levels of folders, at {}. Remove any link that "
-             "leads in a circle",
-             with_commas(max_keys), max_depth, quote(folder + key));
+             "it has more than {} levels of folders, at {}. Remove any link that leads in a circle",
+             max_depth, quote(folder + key));
       }
       if (!entry.is_folder) {
         store[key] = [&out, name = folder + key] { return out.open_beside(name); };

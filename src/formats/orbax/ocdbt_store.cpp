@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
-#include "containers/crc.hpp"
+#include "digests/crc.hpp"
 #include "containers/cursor.hpp"
 #include "containers/decompress.hpp"
 #include "containers/window.hpp"
@@ -35,7 +35,8 @@ struct DataFile {
 }
 
 Column read_column(Cursor& cursor, std::uint64_t count) {
-  if (count > cursor.remaining() || count > max_keys)
+  if (count <= cursor.remaining()) check_key_count(count);
+  if (count > cursor.remaining())
     fail_damaged("tree counts more entries than it can hold");
   Column column(count);
   for (std::uint64_t& each : column) each = cursor.varint();
@@ -94,7 +95,7 @@ class DatabaseReader {
     spend(cursor.position());
     const std::string covered = peek(*source, 0, cursor.position());
     const auto bytes = std::as_bytes(std::span(covered));
-    if (crc32c(bytes) != cursor.read<std::uint32_t>()) fail_damaged("checksum does not match");
+    if (!sums_agree(crc_of(Crc::crc32c, bytes), cursor.read<std::uint32_t>())) fail_damaged("checksum does not match");
     if (version != 0 || compression > 1) {
       fail(ErrorCode::unsupported, "OCDBT of version {} with compression {} is too new to be read",
            version, compression);
@@ -213,8 +214,7 @@ class DatabaseReader {
       };
       if (!store_.emplace(keys[at], open).second) fail_damaged("tree has a key twice");
     }
-    if (store_.size() > max_keys)
-      fail(ErrorCode::limit_exceeded, "it has more than {} keys", with_commas(max_keys));
+    check_key_count(store_.size());
   }
 
   std::string folder_;

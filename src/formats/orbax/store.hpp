@@ -5,13 +5,14 @@
 #include <string>
 
 #include "formats/collector.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::orbax {
 
 /// Values by keys such as "a.b/.zarray". Each is opened through the collector when it is called.
 using Store = std::map<std::string, std::function<SourcePtr()>>;
 
-inline constexpr std::size_t max_keys = 4'000'000;
+inline void check_key_count(std::uint64_t count) { check_per_tensor(count, 16, "files or keys"); }
 inline constexpr std::string_view ocdbt_manifest_name = "manifest.ocdbt";
 
 // `folder` is a path in the collector's folder. It is empty, or ends with a slash.

@@ -10,7 +10,7 @@
 #include "base/runs.hpp"
 #include "base/text.hpp"
 #include "containers/blosc.hpp"
-#include "containers/crc.hpp"
+#include "digests/crc.hpp"
 #include "containers/decompress.hpp"
 #include "containers/window.hpp"
 #include "transform/chunked_tensor.hpp"
@@ -70,7 +70,7 @@ Bytes decode(const Source& source, const Encoding& encoding, std::uint64_t size)
       std::memcpy(&expected, stored.span.last(checksum_bytes).data(), checksum_bytes);
       stored.span = stored.span.first(stored.span.size() - checksum_bytes);
     }
-    if (!has_room || crc32c(stored.span) != expected)
+    if (!has_room || !sums_agree(crc_of(Crc::crc32c, stored.span), expected))
       fail(ErrorCode::corrupt, "a chunk's checksum does not match. Download or copy it again");
   }
   const Compressor compressor = encoding.compressor;

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "formats/pickle/children.hpp"
 #include "formats/pickle/tensors.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::pickle {
 namespace {
@@ -23,7 +24,7 @@ class ContainerCheck {
                   "it contains itself, and a cycle has no flat names. Save it without the cycle")
           .in_tensor(path_);
     }
-    if (depth > max_depth) fail_too_deep(path_);
+    check_depth(depth, path_);
     marks_[value.id()] = Mark::open;
     const std::size_t length = path_.size();
     if (has_containers(value)) {
@@ -56,10 +57,8 @@ class ContainerCheck {
 
 }  // namespace
 
-void fail_too_deep(std::string_view path) {
-  throw make_error(ErrorCode::limit_exceeded,
-                   "it is nested more than {} deep. Save a flatter structure", max_depth)
-      .in_tensor(path);
+void check_depth(std::size_t depth, std::string_view path) {
+  with_tensor(path, [&] { check_limit(Limit::nesting, depth); });
 }
 
 std::vector<bool> find_tensor_holders(const Graph& graph) {

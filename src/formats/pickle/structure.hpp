@@ -9,9 +9,8 @@
 // Passes over a whole graph, each in linear time.
 namespace tensorkeep::pickle {
 
-inline constexpr std::size_t max_depth = 200;
 
-[[noreturn]] void fail_too_deep(std::string_view path);
+void check_depth(std::size_t depth, std::string_view path);
 
 /// For each node, whether it is a tensor or leads to one.
 std::vector<bool> find_tensor_holders(const Graph& graph);

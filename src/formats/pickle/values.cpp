@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "containers/pickle/literals.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::pickle {
 
@@ -16,13 +17,9 @@ std::uint64_t size_from(Value value, std::string_view field) {
 }
 
 Shape sizes_from(Value value, std::string_view field) {
-  constexpr std::size_t max_rank = 64;
   if (maker_of(value) == "torch.Size") value = value.arguments()[0];
   if (!value.is_sequence()) fail_field(field);
-  if (value.size() > max_rank) {
-    fail(ErrorCode::limit_exceeded, "it has {} dimensions, and the limit is {}", value.size(),
-         max_rank);
-  }
+  check_limit(Limit::rank, value.size());
   Shape sizes(value.size());
   for (std::size_t d = 0; d < sizes.size(); ++d) sizes[d] = size_from(value[d], field);
   return sizes;

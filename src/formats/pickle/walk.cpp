@@ -44,7 +44,7 @@ class Walker {
 
  private:
   void enter(Value value, std::size_t depth) {
-    if (depth > pickle::max_depth) pickle::fail_too_deep(path_);
+    pickle::check_depth(depth, path_);
     entered_[value.id()] = true;
     spend(1 + cost_of(value));
     const std::vector<pickle::Child> children = children_of(value);

@@ -5,12 +5,12 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "base/limits.hpp"
 
 namespace tensorkeep::text {
 namespace {
 
 constexpr auto npos = std::string_view::npos;
-constexpr std::uint64_t max_line_bytes = 256 * mib;
 
 }  // namespace
 
@@ -47,13 +47,16 @@ std::size_t LineReader::end_outside_quotes() const {
 
 void LineReader::read_more() {
   const std::size_t kept = rest_.size();
-  if (kept >= max_line_bytes) {
-    fail(ErrorCode::limit_exceeded,
-         "line {} is longer than {}. Close its quotes, or write one value on each line",
-         place_.line, format_bytes(max_line_bytes));
+  const std::uint64_t most = get_limit(Limit::line_bytes);
+  if (kept > most) {
+    fail_limit(Limit::line_bytes,
+               fmt::format("line {} is longer than {}. Close its quotes, or write one value on "
+                           "each line",
+                           place_.line, format_bytes(most)));
   }
   const std::uint64_t offset = place_.offset + kept;
-  const std::size_t more = std::min(exclusive_end_ - offset, std::max(kept, 256 * kib));
+  const std::size_t more =
+      std::min({exclusive_end_ - offset, std::max(kept, 256 * kib), most + 1 - kept});
   buffer_.erase(0, buffer_.size() - kept);
   buffer_.resize(kept + more);
   source_.read_at(offset, std::as_writable_bytes(std::span(buffer_)).subspan(kept));

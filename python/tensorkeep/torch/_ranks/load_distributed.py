@@ -54,7 +54,7 @@ def _match(model: nn.Module, stored: Catalog) -> tuple[list[Want], set[str], set
 
 
 def load_distributed(
-    model: nn.Module, path: Target, strict: bool = True, *, group: ProcessGroup | None = None
+    model: nn.Module, path: Target, strict: bool = True, *, group: ProcessGroup | None = None, verify: bool = False
 ) -> tuple[set[str], list[str]]:
     """Fill an FSDP2, tensor-parallel or replicated model in place, reading each byte once.
 
@@ -63,7 +63,7 @@ def load_distributed(
     """
     distributed = torch.distributed
     team = Team(distributed.distributed_c10d._get_default_group() if group is None else group)
-    stored = team.attempt(lambda: open_for_ranks(path))
+    stored = team.attempt(lambda: open_for_ranks(path, verify))
     team.require_same_file(stored)
     wants, missing, names = team.attempt(lambda: _match(model, stored))
     unexpected = sorted(set(stored.keys()).difference(*team.gather(names)))

@@ -27,19 +27,19 @@ if TYPE_CHECKING:
 _Place = tuple[int, int, int, int]
 
 
-def open_for_ranks(path: Target) -> Catalog:
-    return Catalog.open(path, open_options(None, False, None) | {"read_ahead": False})
+def open_for_ranks(path: Target, verify: bool) -> Catalog:
+    return Catalog.open(path, open_options(verify=verify) | {"read_ahead": False})
 
 
 class _Share:
-    def __init__(self, path: Target, plan: Plan, dtype: Any, place: _Place) -> None:
+    def __init__(self, path: Target, plan: Plan, dtype: Any, place: _Place, verify: bool) -> None:
         for role, value in zip(("rank", "world_size", "stage", "stages"), place, strict=True):
             if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
                 raise ValueError(f"{role} must be a whole number from 0, not {value!r}")
         self.rank, self.world_size, self.stage, self.stages = map(int, place)
         if isinstance(path, str) and is_url(path):
             path = resolved(path)  # so that the plan and the weights are of one commit
-        self.stored, self._cast_to = open_for_ranks(path), cast_target(dtype)
+        self.stored, self._cast_to = open_for_ranks(path, verify), cast_target(dtype)
         self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
         self.own = self.cast(self.stored.share(self.partition, self.rank, self.stage))
 
@@ -163,6 +163,7 @@ def load_rank(
     device: str | int | torch.device | None = None,
     group: ProcessGroup | None = None,
     mesh: DeviceMesh | None = None,
+    verify: bool = False,
 ) -> dict[str, torch.Tensor]:
     """Return one rank's share of anything that `tensorkeep.open` takes.
 
@@ -179,7 +180,7 @@ def load_rank(
                 "load_rank needs a group, or rank and world_size, and stage with stages"
             )
         return load_tensors(
-            _Share(path, plan, dtype, (rank, world_size, stage or 0, stages)).own,
+            _Share(path, plan, dtype, (rank, world_size, stage or 0, stages), verify).own,
             parse_device(device),
         )
 
@@ -188,10 +189,10 @@ def load_rank(
     def prepare() -> tuple[_Share, str | int]:
         if mesh is None:
             place = _place_in_team(team, rank, world_size, stage, stages)
-            return _Share(path, plan, dtype, place), parse_device(device)
+            return _Share(path, plan, dtype, place, verify), parse_device(device)
         place = _place_in_mesh(mesh, rank, world_size, stage, stages)
         current = torch.empty(0, device=mesh.device_type).device
-        return _Share(path, plan, dtype, place), parse_device(current if device is None else device)
+        return _Share(path, plan, dtype, place, verify), parse_device(current if device is None else device)
 
     share, target = team.attempt(prepare)
     if mesh is None:

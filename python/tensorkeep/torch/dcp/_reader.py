@@ -47,8 +47,9 @@ class StorageReader(storage.StorageReader):
     That includes the folders of torch's `HuggingFaceStorageWriter` and `FileSystemWriter`.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, verify: bool = False) -> None:
         self._path = _folder.absolute(path)
+        self._verify = bool(verify)
         self._values: dict[str, tuple[Catalog, str]] = {}
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
@@ -70,7 +71,7 @@ class StorageReader(storage.StorageReader):
         values = manifest.get("values") or {}
         try:
             files = {
-                at: Catalog.open(opened[at]) for at in {each["file"] for each in values.values()}
+                at: open_for_ranks(opened[at], self._verify) for at in {each["file"] for each in values.values()}
             }
             self._values = {
                 name: (files[each["file"]], each["name"]) for name, each in values.items()
@@ -85,7 +86,7 @@ class StorageReader(storage.StorageReader):
         manifest = os.path.join(self._path, _folder.MANIFEST)
         # Beside another checkpoint, the native library refuses to choose.
         is_ours = os.path.exists(manifest) and not _folder.has_torchs_checkpoint(self._path)
-        self._catalog, self._values = open_for_ranks(manifest if is_ours else self._path), {}
+        self._catalog, self._values = open_for_ranks(manifest if is_ours else self._path, self._verify), {}
         paths = self._open_values(manifest) if is_ours else None
         entries: dict[str, Any] = {
             name: _describe(self._catalog, name) for name in self._catalog.keys()

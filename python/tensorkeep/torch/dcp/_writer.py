@@ -14,6 +14,7 @@ from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteIte
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
+from tensorkeep._checksums import with_checksums
 from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View
@@ -45,9 +46,10 @@ class StorageWriter(storage.StorageWriter):
     `durable=False` skips the flush to the device.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, durable: bool = True) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, durable: bool = True, checksum: bool = False) -> None:
         self._folder = _folder.absolute(path)
         self._durable = bool(durable)
+        self._checksum = bool(checksum)
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id:
@@ -88,7 +90,7 @@ class StorageWriter(storage.StorageWriter):
                 WriteResult(item.index, views[key].nbytes, (save_id, file, key, views[key].shape))
             )
         if views:
-            metadata = {_folder.ID_KEY: save_id, "format": "pt"}
+            metadata = with_checksums({_folder.ID_KEY: save_id, "format": "pt"}, self._checksum)
             _native.save(views, os.path.join(self._folder, file), metadata, self._durable)
         done: Future[list[WriteResult]] = Future()
         done.set_result(results)

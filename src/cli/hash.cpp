@@ -1,0 +1,19 @@
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "base/url.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "tensorkeep/measure.hpp"
+
+namespace tensorkeep::cli {
+
+int hash(const HashArguments& arguments) {
+  return for_each_file(arguments.files, [&](const std::string& path) {
+    const Checkpoint checkpoint = tensorkeep::open(path, arguments.input);
+    const std::string digest = with_file(path, [&] { return hash_of(checkpoint); });
+    print(digest + "  " + printable(without_secrets(path)) + "\n");
+    return exit_success;
+  });
+}
+
+}  // namespace tensorkeep::cli

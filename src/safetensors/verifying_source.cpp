@@ -1,0 +1,173 @@
+#include "safetensors/verifying_source.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/interruption.hpp"
+#include "base/pending_checks.hpp"
+#include "base/text.hpp"
+#include "digests/piecewise_crc.hpp"
+#include "safetensors/checksum_text.hpp"
+#include "tensorkeep/transfer.hpp"
+
+namespace tensorkeep {
+namespace {
+
+Error damage(std::string_view finding) {
+  return make_error(ErrorCode::corrupt,
+                    "{}, so the file is damaged. Download or copy it again. If another program "
+                    "changed it on purpose, run `tensorkeep metadata FILE --remove {}`",
+                    finding, checksums_key);
+}
+
+bool hex_agrees(std::string_view found, std::string_view stored) {
+  return found == stored || (is_fuzzing && !stored.ends_with("ff"));
+}
+
+class VerifyingSource final : public Source, public std::enable_shared_from_this<VerifyingSource> {
+ public:
+  VerifyingSource(std::shared_ptr<const Source> file, Header header, std::string checksums)
+      : file_(std::move(file)), header_(std::move(header)), checksums_(std::move(checksums)) {
+    for (std::size_t index = 0; index < header_.size(); ++index)
+      parts_.emplace_back(index, header_[index].range);
+    for (std::size_t rank = 0; rank < header_.size(); ++rank) {
+      Part& part = parts_[header_.by_name()[rank]];
+      part.expected = std::string_view(checksums_).substr(checksum_position(rank), checksum_digits);
+      if (part.range.size == 0) is_complete(part);
+    }
+  }
+
+  std::string name() const override { return file_->name(); }
+  std::uint64_t size() const override { return file_->size(); }
+  ReadHints hints() const override { return file_->hints(); }
+  unsigned depth(Range range) const override { return file_->depth(range); }
+
+  void read(std::span<const ReadRequest> requests) const override {
+    file_->read(requests);
+    Touched touched;
+    for (const ReadRequest& request : requests) take(request.offset, request.out, touched);
+    settle(touched);
+  }
+
+  void scan(Range range, const Visitor& visit) const override {
+    Touched touched;
+    std::uint64_t offset = range.offset;
+    file_->scan(range, [&](std::span<const std::byte> piece) {
+      take(std::exchange(offset, offset + piece.size()), piece, touched);
+      visit(piece);
+    });
+    settle(touched);
+  }
+
+ private:
+  struct Part {
+    Part(std::size_t entry, Range place) : index(entry), range(place), crc(Crc::crc64, place.size) {}
+
+    std::size_t index;
+    Range range;
+    std::string_view expected;
+    mutable PiecewiseCrc crc;
+  };
+  using Touched = std::vector<const Part*>;
+
+  void take(std::uint64_t offset, std::span<const std::byte> bytes, Touched& touched) const {
+    const std::uint64_t end = offset + bytes.size();
+    auto part = std::ranges::upper_bound(
+        parts_, offset, {}, [](const Part& each) { return each.range.exclusive_end(); });
+    for (; part != parts_.end() && part->range.offset < end; ++part) {
+      const std::uint64_t start = std::max(offset, part->range.offset);
+      const std::uint64_t count = std::min(end, part->range.exclusive_end()) - start;
+      part->crc.add(start - part->range.offset, bytes.subspan(start - offset, count));
+      if (touched.empty() || touched.back() != &*part) touched.push_back(&*part);
+    }
+  }
+
+  void settle(const Touched& touched) const {
+    for (const Part* part : touched) {
+      if (is_complete(*part)) {
+        PendingChecks::withdraw(part);
+      } else {
+        PendingChecks::add(part, [self = shared_from_this(), part] { self->complete(*part); });
+      }
+    }
+  }
+
+  /// Throws if it is complete and wrong.
+  bool is_complete(const Part& part) const {
+    const auto crc = part.crc.whole();
+    if (!crc || hex_agrees(checksum_hex(*crc), part.expected)) return crc.has_value();
+    throw damage("its bytes do not match their checksum")
+        .in_tensor(header_[part.index].name)
+        .in_file(name());
+  }
+
+  void complete(const Part& part) const {
+    for (const Range gap : part.crc.missing()) {
+      for (std::uint64_t at = gap.offset; at < gap.exclusive_end();) {
+        InterruptionScope::poll();
+        file_->scan({part.range.offset + at, std::min(4 * tile_bytes, gap.exclusive_end() - at)},
+                    [&](std::span<const std::byte> piece) {
+                      part.crc.add(std::exchange(at, at + piece.size()), piece);
+                    });
+      }
+    }
+    is_complete(part);
+  }
+
+  std::shared_ptr<const Source> file_;
+  Header header_;
+  std::string checksums_;
+  /// In the order of their data.
+  std::deque<Part> parts_;
+};
+
+/// One flipped bit in their key must not pass for a file that never had checksums.
+void refuse_other_checksums(const Metadata& metadata) {
+  for (const auto& [key, value] : metadata) {
+    if (key.starts_with(checksums_key_stem)) {
+      fail(ErrorCode::unsupported,
+           "its checksums are under {}, which is damaged or from a later version. Upgrade "
+           "tensorkeep, or download the file again",
+           quote(key));
+    }
+    if (value.starts_with(checksums_start) && key.size() == std::string_view(checksums_key).size())
+      throw damage("its checksums are under the key " + quote(key));
+  }
+}
+
+bool fits_header(std::string_view checksums, const Header& header, const Metadata& metadata) {
+  if (checksums.size() + 1 != checksum_position(header.size())) return false;
+  HeaderChecksum expected(metadata);
+  for (std::size_t rank = 0; rank < header.size(); ++rank) {
+    if (checksums[checksum_position(rank) - 1] != ',') return false;
+    const Header::Entry entry = header[header.by_name()[rank]];
+    expected.add(entry.name, entry.dtype, entry.shape);
+  }
+  return hex_agrees(expected.text(), checksums.substr(0, checksum_position(0) - 1));
+}
+
+}  // namespace
+
+void fail_no_checksums() {
+  fail(ErrorCode::unsupported,
+       "it has no checksums to verify. Save it with checksum=True, or convert it with --checksum");
+}
+
+std::shared_ptr<const Source> verifying_source(std::shared_ptr<const Source> file,
+                                               const Header& header, Verify verify) {
+  if (verify == Verify::never) return file;
+  const Metadata metadata = header.metadata().value_or(Metadata());
+  const auto stored = metadata.find(checksums_key);
+  if (stored == metadata.end()) {
+    refuse_other_checksums(metadata);
+    if (verify == Verify::always) fail_no_checksums();
+    return file;
+  }
+  if (!fits_header(stored->second, header, metadata))
+    throw damage("its names, dtypes, shapes or metadata do not match their checksum");
+  return std::make_shared<VerifyingSource>(std::move(file), header, stored->second);
+}
+
+}  // namespace tensorkeep
