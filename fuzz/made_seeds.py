@@ -1,0 +1,230 @@
+"""Seeds for the formats that have no fixtures, written by their own libraries where there is one."""
+
+import argparse
+import io
+import json
+import pickle
+import struct
+import sys
+import tarfile
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import torch
+import torch.distributed.checkpoint as dcp
+
+import tensorkeep
+from seeds import FIXTURES, bundle, files_in, remote, rezipped
+from tensorkeep.torch import save, save_file, save_sharded
+
+sys.path.insert(0, str(FIXTURES.parent / "python"))
+
+from quantized_support import tiny_model, train_bpe, train_sentencepiece
+from support import run_cli
+
+GRID = torch.arange(12.0).reshape(3, 4)
+SMALL = {"a.weight": GRID, "b": torch.ones(2, dtype=torch.bfloat16), "none": torch.ones(0, 2)}
+
+
+def written(write: Callable[[Any], object]) -> bytes:
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+def torch_tar(file: io.BytesIO) -> None:
+    def dumps(*values: object) -> bytes:
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    members = {
+        "sys_info": dumps({}),
+        "pickle": b"\x80\x02}(U\x01aU\x0220Qu.",
+        "tensors": dumps(1, (20, 11, torch.FloatTensor)) + struct.pack("<4q", 1, 2, 1, 1),
+        "storages": dumps(1, (10, "cpu", torch.FloatStorage))
+        + struct.pack("<q6f", 6, *range(6))
+        + dumps([(11, 10, 2, 4)]),
+    }
+    with tarfile.open(fileobj=file, mode="w", format=tarfile.PAX_FORMAT) as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size, info.mtime = len(data), 1.5 if name == "pickle" else 0
+            archive.addfile(info, io.BytesIO(data))
+
+
+def torch_seeds(folder: Path) -> Iterator[bytes]:
+    views = {"t": GRID.T, "part": GRID[1:, ::2], 7: [GRID[0], (torch.ones(2).half(),)]}
+    odd = {
+        "conj": torch.ones(2, dtype=torch.complex64).conj(),
+        "fp8": torch.ones(2).to(torch.float8_e4m3fn),
+        "sparse": torch.eye(2).to_sparse(),
+        "quantized": torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8),
+        "meta": torch.ones(2, device="meta"),
+        "other": [argparse.Namespace(a=np.ones(2)), {1.5, b"x"}, 1 << 70, np.float32(1)],
+    }
+    for value in (views, odd, torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 2).state_dict()):
+        for protocol, is_zip in ((2, True), (5, True), (2, False)):
+            options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": is_zip}
+            torch.save(value, folder / "a", **options)
+            yield (folder / "a").read_bytes()
+    plain = written(lambda file: torch.save(views, file))
+    yield rezipped(plain, {"archive/byteorder": b"big"}, zipfile.ZIP_DEFLATED)
+    yield written(lambda file: torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), file))
+    yield written(torch_tar)
+    index = json.dumps({"weight_map": {"t": "a.bin"}}).encode()
+    yield bundle("", {"pytorch_model.bin.index.json": index, "a.bin": plain})
+    dcp.save({"w": GRID, "step": 3}, checkpoint_id=folder / "dcp", no_dist=True)
+    yield bundle("", files_in(folder / "dcp"))
+
+
+def numpy_seeds(_folder: Path) -> Iterator[bytes]:
+    arrays = {
+        "f": np.asfortranarray(GRID.numpy()),
+        "big": np.arange(3, dtype=">i2"),
+        "c": np.ones((), "c8"),
+        "record": np.zeros(1, "i1,f4"),
+        "objects": np.array([{"w": np.ones(2)}, "x"], object),
+    }
+    for array in arrays.values():
+        yield written(lambda file, array=array: np.save(file, array))
+    yield written(lambda file: np.lib.format.write_array(file, arrays["f"], (3, 0)))
+    yield written(lambda file: np.savez(file, **arrays))
+    yield written(lambda file: np.savez_compressed(file, **arrays))
+    value = {"a": arrays, "é\n": [1.5, -(1 << 70), None, True, frozenset("a"), bytearray(2)]}
+    for protocol in range(6):
+        yield pickle.dumps(value, protocol) + pickle.dumps(np.ones(300 * (protocol % 2)), protocol)
+
+
+def ggml_seeds(folder: Path) -> Iterator[bytes]:
+    def write(kinds: list[Any], **options: Any) -> None:
+        writer = gguf.GGUFWriter(folder / "a.gguf", "llama", **options)
+        writer.add_custom_alignment(8)
+        writer.add_float32("real", 0.1)
+        writer.add_bool("flag", True)
+        writer.add_array("nested", [[-1, 2], ["a"]])
+        for kind in kinds:
+            blocks = np.random.default_rng(0).integers(0, 256, (2, gguf.GGML_QUANT_SIZES[kind][1]))
+            writer.add_tensor(kind.name, blocks.astype(np.uint8), raw_dtype=kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+
+    kinds = list(gguf.GGMLQuantizationType)
+    for start in range(0, len(kinds), 4):
+        write(kinds[start : start + 4])
+        yield (folder / "a.gguf").read_bytes()
+    write(kinds[:3], endianess=gguf.GGUFEndian.BIG)
+    yield (folder / "a.gguf").read_bytes()
+    (folder / "a.gguf").unlink()
+    write(kinds[:2], split_max_tensors=1)
+    yield bundle("a-00001-of-00002.gguf", files_in(folder))
+
+    tensor = struct.pack("<5I", 2, 4, 0, 3, 2) + b"norm"
+    llama = [3, 64, 256, 4, 1, 16, 2]
+    for magic, numbers, score in (
+        (b"lmgg", llama, b""),
+        (b"fmgg", [1, *llama], bytes(4)),
+        (b"tjgg", [3, *llama], bytes(4)),
+        (b"lmgg", [3, 1024, 64, 4, 1, 2001, 3], b""),
+        (b"lmgg", [3, 1500, 64, 4, 1, 448, 64, 4, 1, 80, 1, 1, 1, 0, 3], b""),
+        (b"fmgg", [101, 3, 64, 1, 0], None),
+    ):
+        start = magic + struct.pack(f"<{len(numbers)}I", *numbers)
+        start += (b"" if score is None else (b"\2\0\0\0hi" + score) * 3) + tensor
+        yield start + bytes(-len(start) % 32 if magic == b"tjgg" else 0) + bytes(24)
+
+
+def safetensors_seeds(folder: Path) -> Iterator[bytes]:
+    yield save(SMALL, {"a": "b"}, checksum=True)
+    save_sharded(SMALL, folder / "shards", 40, checksum=True)
+    yield bundle("", files_in(folder / "shards"))
+    sections = [{"size": 2, "heads": 2}, {"size": 1, "kv_heads": 1}, 1]
+    for rule in (0, {"dim": -1, "split": "chunk"}, {"dim": 1, "sections": sections}):
+        plan = json.dumps({"*weight": rule, "b": {"stage": "ends", "optional": True}}).encode()
+        yield bundle("model.safetensors", {"model.safetensors": save(SMALL), "plan.json": plan})
+    layers = {f"h.{at}.experts.{at}.w": torch.ones(2) for at in range(2)}
+    plan = b'{"*.experts.{}.*": "experts", "h.{}.*": "layers"}'
+    yield bundle("", {"model.safetensors": save(layers), "plan.json": plan, "x": b""})
+    for at, scheme in enumerate(sorted((FIXTURES / "quantized").glob("*/"))):
+        yield bundle("", files_in(scheme) | {"plan.json": b'{"*weight": %d}' % (at % 2)})
+    (folder / "plan.json").write_text('{"*weight": 1}')
+    for at, model in enumerate((folder / "shards", FIXTURES / "quantized" / "nf4")):
+        run_cli("split", model, folder / str(at), "--tp", 2, "--plan", folder / "plan.json")
+        yield bundle("", files_in(folder / str(at)))
+    pieces = {
+        f"shard-0000{at + 1}-model-00001-of-00001.safetensors": save(
+            {"w": GRID}, {"DCP_SHARDING_INFO": json.dumps({"w": {"saved_offsets": [3 * at, 0]}})}
+        )
+        for at in range(2)
+    }
+    yield bundle("", pieces)
+    tiny_model(folder / "llama", dtype=torch.float16, **TINY)
+    yield bundle("", files_in(folder / "llama"))
+
+
+TINY = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 340}
+
+
+def export_seeds(folder: Path) -> Iterator[bytes]:
+    yarn = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 8}
+    llama3 = yarn | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    narrow = {"intermediate_size": 4, "num_key_value_heads": 1, "tie_word_embeddings": True}
+    for kind, settings in (
+        ("llama", narrow | {"rope_scaling": llama3}),
+        ("mistral", narrow),
+        ("qwen2", narrow | {"rope_scaling": yarn}),
+        ("qwen3", narrow | {"head_dim": 32}),
+        ("gpt2", {"n_positions": 4}),
+    ):
+        model = folder / kind
+        tiny_model(model, kind, torch.float16, **TINY | settings)
+        if kind == "mistral":
+            train_sentencepiece(model, vocab_size=335)
+        else:
+            train_bpe(model, size=265)
+        config = {"bos_token": {"content": "<s>"}, "eos_token": "</s>", "chat_template": "{{ x }}"}
+        config |= {"add_bos_token": True, "added_tokens_decoder": {"339": {"content": "<x>"}}}
+        (model / "tokenizer_config.json").write_text(json.dumps(config))
+        files = files_in(model)
+        compact = {
+            name: json.dumps(json.loads(data), separators=(",", ":")).encode()
+            for name, data in files.items()
+            if name.endswith(".json")
+        }
+        yield bundle("", files | compact)
+    vocabulary = json.loads(files["tokenizer.json"])["model"]
+    older = {name: data for name, data in files.items() if name != "tokenizer.json"}
+    older["vocab.json"] = json.dumps(vocabulary["vocab"]).encode()
+    older["merges.txt"] = "\n".join(" ".join(pair) for pair in vocabulary["merges"]).encode()
+    yield bundle("", older | {"added_tokens.json": b'{"<y>": 338}'})
+    tensorkeep.convert(folder / "gpt2", folder / "a.gguf")
+    yield bundle("a.gguf", {"a.gguf": (folder / "a.gguf").read_bytes()})
+
+
+def reference_seeds(folder: Path) -> Iterator[bytes]:
+    for tensors, metadata in ((SMALL, None), ({"é\n\U0001f600": GRID[0, 0]}, {"a": "\\"}), ({}, {})):
+        save_file(tensors, folder / "a", metadata)
+        data = (folder / "a").read_bytes()
+        end = 8 + struct.unpack_from("<Q", data)[0]
+        yield data[8:end] + b"\x1f" + data[end:]
+    yield b'{"\\ud83d\\ude00": {"dtype": "F4", "shape": [2], "data_offsets": [0, 1]}}\x1fa'
+    yield b'{"a":{"x":[{"y":-1.5e3},null,true],"dtype":"U8","shape":[0],"data_offsets":[0,0]}}'
+    yield b' {"__metadata__": null, "a": ["F6_E2M3", [4], [0, 3]]}\t\r\n\x1fabc'
+    yield b'{"a":{"dtype":{"U8":null},"shape":[18446744073709551615,0],"data_offsets":[0,0]}}'
+
+
+MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
+    "torch": torch_seeds,
+    "numpy": numpy_seeds,
+    "ggml": ggml_seeds,
+    "safetensors": safetensors_seeds,
+    "export": export_seeds,
+    "reference": reference_seeds,
+    "remote": lambda _folder: remote(save(SMALL)),
+}
+warnings.simplefilter("ignore")

@@ -1,0 +1,179 @@
+"""Run the fuzzers, show what they reach, or replay their findings."""
+
+import argparse
+import collections
+import hashlib
+import json
+import os
+import re
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from seeds import from_fixtures
+
+ROOT = Path(__file__).parents[1]
+WORK = ROOT / "build" / "fuzz"
+FINDINGS = ROOT / "fuzz" / "findings"
+
+# The sources whose strings make each target's dictionary, besides src/formats/TARGET.
+TARGETS = {
+    "safetensors": ["safetensors", "partition", "quant", "base/dtype.cpp"],
+    "reference": ["safetensors/header_json.cpp", "base/dtype.cpp"],
+    "torch": ["formats/pickle", "containers/pickle"],
+    "numpy": ["formats/pickle", "containers/pickle", "containers/npy.cpp"],
+    "ggml": ["containers/gguf_header.cpp"],
+    "keras": [],
+    "tensorflow": [],
+    "onnx": [],
+    "coreml": [],
+    "caffe": [],
+    "tflite": [],
+    "executorch": [],
+    "matlab": [],
+    "flax": [],
+    "orbax": ["formats/flax"],
+    "text": [],
+    "export": ["recipes"],
+    "remote": ["remote"],
+}
+# An input past these is a finding.
+BOUNDS = ["-timeout=20", "-rss_limit_mb=2048", "-malloc_limit_mb=1100"]
+NUMBERS = ["0", "-1", "4294967296", "9223372036854775807", "18446744073709551615", "1e999", "null"]
+ENVIRONMENT = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    "ASAN_SYMBOLIZER_PATH": shutil.which("llvm-symbolizer-19") or "",
+    "ASAN_OPTIONS": "quarantine_size_mb=16:malloc_context_size=2:handle_abort=1",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "TMPDIR": "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir(),
+}
+
+
+def dictionary(target: str) -> str:
+    words = set(NUMBERS)
+    for place in (ROOT / "src" / each for each in [f"formats/{target}", *TARGETS[target]]):
+        for file in [place] if place.is_file() else place.glob("*.?pp"):
+            code = re.sub(r"#include.*", "", file.read_text())
+            words.update(re.findall(r'"([!#-\[\]-~]{2,40})"', code))
+    return "".join(f'"{word}"\n' for word in sorted(words))
+
+
+def write_seeds(target: str, program: Path) -> None:
+    folder = WORK / "seeds" / target
+    if folder.is_dir():
+        return
+    from made_seeds import MAKERS  # noqa: PLC0415
+
+    with tempfile.TemporaryDirectory() as scratch:
+        made = list(MAKERS[target](Path(scratch))) if target in MAKERS else []
+    seeds = [*made, *from_fixtures(target, program)]
+    folder.mkdir(parents=True)
+    for seed in seeds:
+        (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+
+
+def totals_of(target: str) -> dict[str, float]:
+    file = WORK / "logs" / f"{target}.json"
+    return json.loads(file.read_text()) if file.exists() else {"seconds": 0, "runs": 0}
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def fuzz_one(target: str, program: Path, seconds: float) -> bool:
+    """Go on until it has had `seconds` of CPU time in all, or has a finding."""
+    corpus, log = WORK / "corpus" / target, WORK / "logs" / f"{target}.log"
+    for folder in (corpus, log.parent, WORK / "found"):
+        folder.mkdir(parents=True, exist_ok=True)
+    log.with_suffix(".dict").write_text(dictionary(target))
+    totals = totals_of(target)
+    while totals["seconds"] < seconds:
+        before = cpu_seconds()
+        command = [
+            *(program, corpus, WORK / "seeds" / target, f"--target={target}", *BOUNDS),
+            f"-max_total_time={int(seconds - totals['seconds']) + 3}",
+            f"-dict={log.with_suffix('.dict')}",
+            f"-artifact_prefix={WORK}/found/{target}-",
+            *("-print_final_stats=1", "-print_funcs=0", "-entropic_scale_per_exec_time=1"),
+        ]
+        with log.open("w") as output:
+            done = subprocess.run(command, stderr=output, env=ENVIRONMENT, check=False)
+        runs = re.findall(r"number_of_executed_units: (\d+)", log.read_text(errors="replace"))
+        totals["seconds"] += cpu_seconds() - before
+        totals["runs"] += sum(map(int, runs))
+        log.with_suffix(".json").write_text(json.dumps(totals))
+        if done.returncode != 0:
+            print(f"{target}: a finding; see {log}", flush=True)
+            return False
+    print(f"{target}: {totals['runs']:,} inputs in {totals['seconds']:.0f} s of CPU", flush=True)
+    return True
+
+
+def fuzz(targets: list[str], program: Path, minutes: float, jobs: int) -> bool:
+    for target in targets:
+        write_seeds(target, program)
+    with ProcessPoolExecutor(jobs) as pool:
+        runs = [pool.submit(fuzz_one, target, program, 60 * minutes) for target in targets]
+    return all(run.result() for run in runs)
+
+
+def show_coverage(targets: list[str], program: Path) -> None:
+    """Print the edges reached in each folder, and list the others in build/fuzz/unreached.txt."""
+    with tempfile.TemporaryDirectory() as merged:
+        for target in targets:
+            for file in (*WORK.glob(f"corpus/{target}/*"), *WORK.glob(f"seeds/{target}/*")):
+                Path(merged, target + file.name).write_bytes(f"{target}\n".encode() + file.read_bytes())
+        command = [program, merged, "-runs=0", "-print_coverage=1", *BOUNDS]
+        report = subprocess.run(command, stderr=subprocess.PIPE, env=ENVIRONMENT, check=True).stderr
+    reached, edges = collections.Counter[str](), collections.Counter[str]()
+    unreached = set()
+    for line in report.decode(errors="replace").splitlines():
+        place = re.search(r"/src/(((?:formats/)?\w+)/\S+:\d+)$", line)
+        if place and (counts := re.search(r"edges: (\d+)/(\d+)", line)):
+            reached[place[2]] += int(counts[1])
+            edges[place[2]] += int(counts[2])
+        if place and line.lstrip().startswith("UNCOVERED"):
+            unreached.add(place[1] + (" (the whole function)" if "_FUNC" in line else ""))
+    for folder in sorted(edges):
+        print(f"{folder:20} {reached[folder] / edges[folder]:4.0%} of {edges[folder]:,} edges")
+    (WORK / "unreached.txt").write_text("\n".join(sorted(unreached)) + "\n")
+
+
+def replay(targets: list[str], program: Path) -> bool:
+    for target in targets:
+        files = sorted(FINDINGS.glob(f"{target}/*"))
+        if not files:
+            continue
+        command = [program, f"--target={target}", *files]
+        done = subprocess.run(command, stderr=subprocess.PIPE, env=ENVIRONMENT, timeout=120, check=False)
+        if done.returncode != 0:
+            sys.stderr.buffer.write(done.stderr)
+            return False
+        print(f"{target}: {len(files)} findings stay fixed")
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["fuzz", "coverage", "replay"])
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--minutes", type=float, default=10, help="of CPU, earlier runs included")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--program", type=Path, default=WORK / "bin" / "tensorkeep_fuzz")
+    given = parser.parse_args()
+    if given.action == "coverage":
+        show_coverage(given.targets, given.program)
+    elif given.action == "replay":
+        sys.exit(not replay(given.targets, given.program))
+    else:
+        sys.exit(not fuzz(given.targets, given.program, given.minutes, given.jobs))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+// `--target=NAME` chooses what libFuzzer's inputs go to. README.md lists the targets.
+#include <fmt/core.h>
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+
+#include "app/formats.hpp"
+#include "base/text.hpp"
+#include "base/url.hpp"
+#include "checks.hpp"
+#include "io/read_text.hpp"
+#include "reference.hpp"
+#include "stand_ins.hpp"
+#include "tensorkeep/tensorkeep.hpp"
+
+namespace tensorkeep::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+OpenOptions options_for(std::string_view format) {
+  return {.format = std::string(format),
+          .skip_unsupported = true,
+          .max_bytes = max_bytes,
+          .verify = Verify::if_present};
+}
+
+void read_shares(const Checkpoint& checkpoint, const Bundle& bundle) {
+  const std::string_view plan = bundle.bytes_of("plan.json");
+  const Partition partition(
+      checkpoint, parse_plan(plan.empty() ? builtin_plan(bundle.bytes_of("config.json")) : plan), 2,
+      1 + bundle.files.size() % 2);
+  read_all(partition.share(1));
+}
+
+/// A plain file is opened as each of `formats`, and a bundle as whatever it seems to be.
+void open_as(std::string_view input, std::initializer_list<std::string_view> formats,
+             bool has_pickles = false) {
+  if (const auto bundle = Bundle::parse(input)) {
+    const fs::path path = bundle->unpack();
+    attempt([&] {
+      const Checkpoint checkpoint = tensorkeep::open(path, options_for(""));
+      read_all(checkpoint);
+      if (*formats.begin() == "safetensors") read_shares(checkpoint, *bundle);
+    });
+    if (has_pickles) attempt([&] { scan(path); });
+    return;
+  }
+  const auto source = source_of(input);
+  if (input.size() % 8 == 0) attempt([&] { find_format(source, ""); });
+  for (const std::string_view format : formats)
+    attempt([&] { read_all(open_model(source, options_for(format)).checkpoint); });
+  if (has_pickles) attempt([&] { scan(source); });
+}
+
+void open_text(std::string_view input) {
+  open_as(input, {"text"});
+  OpenOptions options = options_for("text");
+  const std::size_t choice = input.size();
+  options.text = {",;\t "[choice % 4], choice / 4 % 2 == 0 ? '.' : ',', choice / 8 % 2 == 0,
+                  choice / 16 % 2 == 0};
+  attempt([&] { read_all(open_model(source_of(input), options).checkpoint); });
+}
+
+void export_gguf(std::string_view input) {
+  const auto bundle = Bundle::parse(input);
+  if (!bundle) return;
+  const fs::path output = scratch_folder() / "out.gguf";
+  const ConvertOptions options{.input = options_for(""), .force = true, .durable = false,
+                               .quantize = input.size() % 2 == 0 ? "" : "Q4_K_M"};
+  if (attempt([&] { convert(bundle->unpack(), output, options); }))
+    require(attempt([&] { tensorkeep::open(output); }), "we wrote a GGUF file that we cannot open");
+}
+
+void open_remote(std::string_view input) {
+  const auto bundle = Bundle::parse(input);
+  if (!bundle || !is_url(bundle->what)) return;
+  std::ofstream(scratch_folder() / "aws") << bundle->bytes_of("aws-config");
+  serve(*bundle);
+  attempt([&] {
+    const Checkpoint checkpoint = tensorkeep::open(bundle->what, options_for("safetensors"));
+    read_all(checkpoint);
+    if (bundle->what.starts_with("s3://b/")) save(checkpoint, "s3://b/upload");
+  });
+}
+
+void run(std::string_view target, std::string_view input) {
+  if (target == "reference") return compare_with_reference(input);
+  if (target == "export") return export_gguf(input);
+  if (target == "remote") return open_remote(input);
+  if (target == "text") return open_text(input);
+  if (target == "numpy") return open_as(input, {"npy", "npz", "pickle"}, true);
+  if (target == "torch") return open_as(input, {"torch"}, true);
+  if (target == "ggml") return open_as(input, {"gguf", "ggml"});
+  const auto names = format_names();
+  require(std::ranges::count(names, target) == 1, "there is no such target");
+  open_as(input, {target});
+}
+
+/// Nothing of the user's own settings, caches or credentials may be reached.
+void isolate() {
+  for (const char* variable : {"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "AWS_SHARED_CREDENTIALS_FILE"})
+    ::setenv(variable, (scratch_folder() / "none").c_str(), 1);
+  ::setenv("AWS_CONFIG_FILE", (scratch_folder() / "aws").c_str(), 1);
+  ::setenv("TENSORKEEP_RETRIES", "0", 1);
+  for (const char* variable : {"AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+                               "HF_TOKEN", "HF_HUB_OFFLINE"})
+    ::unsetenv(variable);
+  set_num_threads(1);
+}
+
+std::string_view chosen_target;
+
+}  // namespace
+}  // namespace tensorkeep::fuzz
+
+// NOLINTBEGIN(readability-identifier-naming, readability-non-const-parameter): libFuzzer's
+extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
+  using namespace tensorkeep;
+  for (const std::string_view argument : std::span(*arguments, *count)) {
+    const std::string_view value = argument.substr(argument.find('=') + 1);
+    if (argument.starts_with("--target=")) fuzz::chosen_target = value;
+    if (argument.starts_with("--with-listing=")) {
+      const bool is_listed =
+          fuzz::attempt([&] { fmt::print("{}", fuzz::with_listing(read_text(*open_file(value)))); });
+      std::exit(is_listed ? 0 : 1);
+    }
+  }
+  fuzz::isolate();
+  return 0;
+}
+
+/// With no target, each input starts with a line that names its own.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace tensorkeep;
+  const std::string_view input = as_text(std::as_bytes(std::span(data, size)));
+  if (!fuzz::chosen_target.empty()) {
+    fuzz::run(fuzz::chosen_target, input);
+  } else if (const std::size_t end = input.find('\n'); end != std::string_view::npos) {
+    fuzz::run(input.substr(0, end), input.substr(end + 1));
+  }
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming, readability-non-const-parameter)
