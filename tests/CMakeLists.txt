@@ -2,12 +2,17 @@ include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX /fake_driver/)
+if(TENSORKEEP_SANITIZE STREQUAL thread)
+  list(FILTER sources EXCLUDE REGEX /faults/)  # TSan's operator new cannot be replaced
+endif()
 add_executable(tensorkeep_tests ${sources})
 target_include_directories(tensorkeep_tests PRIVATE .)
 target_link_libraries(tensorkeep_tests PRIVATE
   tensorkeep tensorkeep_settings GTest::gtest_main simdjson::simdjson ZLIB::ZLIB)
 # Optimising the tests would take longer than running them. The library keeps its own flags.
-target_compile_options(tensorkeep_tests PRIVATE -O0)
+target_compile_options(tensorkeep_tests PRIVATE -O0 -Wno-cpp)
+target_precompile_headers(tensorkeep_tests PRIVATE
+  <filesystem> <functional> <random> <thread> <fmt/format.h> <gtest/gtest.h>)
 target_compile_definitions(tensorkeep_tests PRIVATE
   TENSORKEEP_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
 

@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <fstream>
 #include <cstdlib>
 
 #include "capi/helpers.hpp"
@@ -174,6 +175,39 @@ TEST(CSettings, GiveTheVersionAndCapTheThreads) {
   EXPECT_EQ(tensorkeep_num_threads(), before + 1);
   tensorkeep_set_num_threads(0);
   EXPECT_EQ(tensorkeep_num_threads(), before);
+}
+
+TEST_F(CWriting, ChecksumsFindDamageThatChangesTheHash) {
+  const auto hash_of = [](const Owned<tensorkeep_checkpoint>& model) {
+    std::string digest(65, 'x');
+    check(tensorkeep_checkpoint_hash(model.get(), nullptr, digest.data()));
+    return digest;
+  };
+  tensorkeep_options_set_checksum(options_.get(), 1);
+  tensorkeep_options_set_verify(options_.get(), 1);
+  check(save());
+  EXPECT_EQ(hash_of(open_path(path_)), hash_of(model_));
+  EXPECT_EQ(hash_of(model_).find('\0'), 64U);
+  std::string file = read_file(path_);
+  file.back() = 'C';
+  std::ofstream(path_) << file;
+  EXPECT_NE(hash_of(open_path(path_)), hash_of(model_));
+  const auto opened = make<tensorkeep_checkpoint>(tensorkeep_open_with, path_.c_str(), options_.get());
+  EXPECT_EQ(read_whole(find(opened, "wide")), "WIDE");
+  EXPECT_TRUE(failed(tensorkeep_tensor_read(find(opened, "narrow").get(), file.data(), 3, nullptr),
+                     TENSORKEEP_CORRUPT, "narrow"));
+}
+
+TEST_F(CWriting, LimitsAreSetByName) {
+  check(save());
+  check(tensorkeep_set_limit("header_bytes", 10));
+  tensorkeep_checkpoint* opened = nullptr;
+  EXPECT_TRUE(failed(tensorkeep_open(path_.c_str(), &opened), TENSORKEEP_CORRUPT, "limit is 10"));
+  check(tensorkeep_set_limit("header_bytes", 0));
+  std::uint64_t value = 0;
+  check(tensorkeep_get_limit("header_bytes", &value));
+  EXPECT_EQ(value, 100'000'000U);
+  EXPECT_TRUE(refused(tensorkeep_set_limit("size", 1), "header_bytes"));
 }
 
 }  // namespace

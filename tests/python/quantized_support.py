@@ -71,7 +71,7 @@ def train_sentencepiece(folder, **settings):
     return sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model"))
 
 
-def train_bpe(folder, pattern=None, ignore_merges=False):
+def train_bpe(folder, pattern=None, ignore_merges=False, size=600):
     """A byte-level tokenizer, which splits as GPT-2's does or by `pattern`."""
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
@@ -80,7 +80,7 @@ def train_bpe(folder, pattern=None, ignore_merges=False):
     tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     trainer = trainers.BpeTrainer(
-        vocab_size=600,
+        vocab_size=size,
         special_tokens=["<pad>", "<s>", "</s>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,

@@ -81,9 +81,9 @@ def test_a_model_that_cannot_be_read_is_explained(model, message, tmp_path):
 
 def test_pipelines_cannot_nest_without_end(tmp_path):
     model = dense()
-    for _ in range(100):
+    for _ in range(300):
         model = field(202, field(1, model))
-    assert "nested more than 64 deep" in error_of(written(model, tmp_path), tmp_path)
+    assert "nested more than 200 deep" in error_of(written(model, tmp_path), tmp_path)
 
 
 @pytest.mark.parametrize(

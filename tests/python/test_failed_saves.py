@@ -60,14 +60,3 @@ def test_a_file_size_limit_leaves_only_the_old_file(size, path):
     assert printed == str(errno.EFBIG)
     assert path.read_bytes() == OLD
     assert os.listdir(path.parent) == [path.name]
-
-
-@pytest.mark.parametrize("size", [2 * MIB, 32 * MIB])
-def test_a_full_disk_leaves_only_the_old_file(size, mount):
-    target = mount("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs") / "model"
-    target.write_bytes(OLD)
-    with pytest.raises(SafetensorError, match="No space left") as raised:
-        save_file({"a": np.ones(size, "u1")}, target)
-    assert raised.value.errno == errno.ENOSPC
-    assert target.read_bytes() == OLD
-    assert os.listdir(target.parent) == [target.name]

@@ -143,9 +143,9 @@ def test_a_cast_leaves_the_scales_of_weights_alone(operation, inputs, scale, mod
 
 def test_graphs_cannot_nest_without_end(model):
     graph = b""
-    for _ in range(200):
+    for _ in range(300):
         graph = field(1, field(5, field(6, graph)))
-    assert "nested more than 100 deep" in error_of(model(graph))
+    assert "nested more than 200 deep" in error_of(model(graph))
 
 
 def test_a_cut_off_model_is_known_by_its_content(tmp_path):

@@ -1,6 +1,9 @@
 """Living in a process: importing, threads, forks, settings and exit."""
 
+import itertools
 import os
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -34,7 +37,7 @@ def test_numpy_use_loads_neither_torch_nor_ml_dtypes():
     assert printed == "set()"
 
 
-def test_threads_can_share_one_open_file(framework, backend, path):
+def test_sixteen_threads_can_share_one_open_file(framework, backend, path):
     save_file({str(n): np.full((100, 200), n) for n in range(8)}, path)
     file = tensorkeep.safe_open(path, framework.name, backend=backend)
 
@@ -45,8 +48,97 @@ def test_threads_can_share_one_open_file(framework, backend, path):
         tensor[:] = -1
         return correct
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(16) as pool:
         assert all(pool.map(read_and_spoil, range(400)))
+
+
+@pytest.mark.parametrize("opener", ["mmap", "pread", "open"])
+def test_closing_during_reads_ends_them_with_values_or_an_error(opener, path):
+    save_file({"a": np.arange(1 << 20)}, path)
+    if opener == "open":
+        file = tensorkeep.open(path)
+    else:
+        file = tensorkeep.safe_open(path, "np", backend=opener)
+    reading = threading.Barrier(5)
+
+    def read_until_closed():
+        for turn in itertools.count():
+            part = file["a"][::-1] if opener == "open" else file.get_slice("a")[::-1]
+            assert (part[0], part[-1]) == ((1 << 20) - 1, 0)
+            if turn == 0:
+                reading.wait(60)
+
+    with ThreadPoolExecutor(4) as pool:
+        with file:
+            readers = [pool.submit(read_until_closed) for _ in range(4)]
+            reading.wait(60)
+            time.sleep(0.02)
+        assert ["closed" in str(each.exception(60)) for each in readers] == [True] * 4
+
+
+def test_a_data_loaders_workers_can_use_what_their_parent_opened(path):
+    printed = run_python(
+        """
+        import sys, torch, tensorkeep.torch
+        rows = torch.arange(64.0).repeat(1 << 15, 1).T
+        tensorkeep.torch.save_file({"rows": rows}, sys.argv[1], checksum=True)
+        loaded = tensorkeep.torch.load_file(sys.argv[1], backend="pread")["rows"]
+        lazy = tensorkeep.open(sys.argv[1], "pt", verify=True)["rows"]
+
+        def total(batch):
+            return sum(int(lazy[at][-1] + loaded[at][0]) for at in batch)
+
+        options = {"num_workers": 2, "multiprocessing_context": "fork", "collate_fn": total}
+        print(sum(torch.utils.data.DataLoader(range(64), 8, **options)))
+        """,
+        path,
+    )
+    assert printed == str(63 * 64)
+
+
+def test_ten_thousand_opens_leave_nothing_behind(path):
+    printed = run_python(
+        """
+        import os, sys, numpy as np, tensorkeep.numpy
+        path = sys.argv[1]
+        tensorkeep.numpy.save_file({str(n): np.ones(9000) for n in range(3)}, path, checksum=True)
+
+        def usage_after(cycles):
+            for turn in range(cycles):
+                with tensorkeep.safe_open(path, "np", verify=turn % 2) as file:
+                    file.get_tensor("0"), file.get_tensor("0"), file.get_slice("1")[::2]
+                with tensorkeep.open(path) as model:
+                    model["2"][:5]
+            resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+            counts = [len(os.listdir(f"/proc/self/{each}")) for each in ("fd", "task")]
+            return np.array([*counts, len(open("/proc/self/maps").readlines()), resident])
+
+        before = usage_after(500)
+        print(*usage_after(10_000) - before)
+        """,
+        path,
+    )
+    descriptors, threads, mappings, memory = map(int, printed.split())
+    assert (descriptors, threads) == (0, 0)
+    assert mappings < 5
+    assert memory < 256 << 10
+
+
+def test_a_thousand_shards_need_few_descriptors(tmp_path):
+    printed = run_python(
+        """
+        import resource, sys, torch, tensorkeep.torch
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        first, second = sys.argv[1] + "/first", sys.argv[1] + "/second"
+        tensors = {str(n): torch.full((1024,), n) for n in range(1000)}
+        tensorkeep.torch.save_sharded(tensors, first, 8192, durable=False)
+        tensorkeep.convert(first, second, max_shard_size=8192, durable=False)
+        model = tensorkeep.open(second, "pt")
+        print(len(model.files), all(torch.equal(v, tensors[k]) for k, v in model.load().items()))
+        """,
+        tmp_path,
+    )
+    assert printed == "1000 True"
 
 
 def test_a_forked_child_can_use_open_files_and_save(backend, path):
