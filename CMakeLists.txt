@@ -58,4 +58,6 @@ if(TENSORKEEP_TESTS)
 endif()
 if(TENSORKEEP_SANITIZE)
   add_subdirectory(fuzz)
+elseif(TENSORKEEP_TESTS)
+  add_subdirectory(fuzz EXCLUDE_FROM_ALL)  # for the linter, which needs its flags
 endif()

@@ -50,9 +50,7 @@ lint: build-tests lint-tools
 	ruff check --quiet
 	mypy
 	$(BIN)/python scripts/check_layers.py
-	@printf '%s\n' $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES))) | \
-	  xargs -P "$$(nproc)" -n 1 $(CLANG_TIDY) --quiet -p $(BUILD) 2>&1 | \
-	  sed '/warnings\? generated/d'
+	@$(BIN)/python scripts/tidy.py $(CLANG_TIDY) $(BUILD) $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES)))
 
 format: $(VENV)/.tensorkeep-dev lint-tools
 	$(CLANG_FORMAT) -i $(CXX_FILES)

@@ -43,7 +43,9 @@ def print_growth(formats: list[str]) -> None:
     for format in formats:
         cells = []
         for count, size in (*MANY, *LARGE):
-            milliseconds, peak = measure(partial(WRITERS[format], count=count, size=size), format, 0)
+            milliseconds, peak = measure(
+                partial(WRITERS[format], count=count, size=size), format, 0
+            )
             cells.append(f"{milliseconds:.0f} ms, {peak:.0f} MB")
         print(f"| {format} | {' | '.join(cells)} |", flush=True)
 

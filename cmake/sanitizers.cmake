@@ -1,7 +1,8 @@
 # TENSORKEEP_SANITIZE and TENSORKEEP_FUZZ, for everything that the build compiles.
 if(TENSORKEEP_SANITIZE)
   add_compile_options(-fsanitize=${TENSORKEEP_SANITIZE} -fno-sanitize-recover=all
-    -fno-omit-frame-pointer -g1)
+    -fno-omit-frame-pointer -g1
+    -Wno-deprecated-declarations)  # Clang raises it inside libstdc++ 12's stable_sort
   add_link_options(-fsanitize=${TENSORKEEP_SANITIZE})
 endif()
 if(TENSORKEEP_FUZZ)

@@ -207,7 +207,11 @@ def export_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def reference_seeds(folder: Path) -> Iterator[bytes]:
-    for tensors, metadata in ((SMALL, None), ({"é\n\U0001f600": GRID[0, 0]}, {"a": "\\"}), ({}, {})):
+    for tensors, metadata in (
+        (SMALL, None),
+        ({"é\n\U0001f600": GRID[0, 0]}, {"a": "\\"}),
+        ({}, {}),
+    ):
         save_file(tensors, folder / "a", metadata)
         data = (folder / "a").read_bytes()
         end = 8 + struct.unpack_from("<Q", data)[0]

@@ -53,7 +53,8 @@ std::string verdict_of_reference(const std::string& file) {
   static const int socket = start_reference();
   const std::string message = with_length(file);
   for (std::string_view rest = message; !rest.empty();) {
-    const ssize_t sent = retry_interrupted([&] { return ::write(socket, rest.data(), rest.size()); });
+    const ssize_t sent =
+        retry_interrupted([&] { return ::write(socket, rest.data(), rest.size()); });
     require(sent > 0, "the reference has ended");
     rest.remove_prefix(sent);
   }
@@ -90,7 +91,8 @@ void compare_with_reference(std::string_view input) {
     if (error.cause().find("in conflict") != std::string::npos) return;
   }
   const std::string theirs = verdict_of_reference(file);
-  require(ours == theirs, fmt::format("we say {}, and the reference {}", quote(ours), quote(theirs)));
+  require(ours == theirs,
+          fmt::format("we say {}, and the reference {}", quote(ours), quote(theirs)));
 }
 
 }  // namespace tensorkeep::fuzz

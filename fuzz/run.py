@@ -128,7 +128,9 @@ def show_coverage(targets: list[str], program: Path) -> None:
     with tempfile.TemporaryDirectory() as merged:
         for target in targets:
             for file in (*WORK.glob(f"corpus/{target}/*"), *WORK.glob(f"seeds/{target}/*")):
-                Path(merged, target + file.name).write_bytes(f"{target}\n".encode() + file.read_bytes())
+                Path(merged, target + file.name).write_bytes(
+                    f"{target}\n".encode() + file.read_bytes()
+                )
         command = [program, merged, "-runs=0", "-print_coverage=1", *BOUNDS]
         report = subprocess.run(command, stderr=subprocess.PIPE, env=ENVIRONMENT, check=True).stderr
     reached, edges = collections.Counter[str](), collections.Counter[str]()
@@ -151,7 +153,9 @@ def replay(targets: list[str], program: Path) -> bool:
         if not files:
             continue
         command = [program, f"--target={target}", *files]
-        done = subprocess.run(command, stderr=subprocess.PIPE, env=ENVIRONMENT, timeout=120, check=False)
+        done = subprocess.run(
+            command, stderr=subprocess.PIPE, env=ENVIRONMENT, timeout=120, check=False
+        )
         if done.returncode != 0:
             sys.stderr.buffer.write(done.stderr)
             return False

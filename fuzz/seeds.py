@@ -56,7 +56,9 @@ def from_fixtures(target: str, program: Path) -> Iterator[bytes]:
         elif top in files:
             yield files[top]
         else:
-            yield bundle(name, {key: data for key, data in files.items() if key.startswith(top + "/")})
+            yield bundle(
+                name, {key: data for key, data in files.items() if key.startswith(top + "/")}
+            )
     if target == "keras":
         yield (folder / "keras2.h5").read_bytes()
 

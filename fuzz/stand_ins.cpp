@@ -71,7 +71,8 @@ remote::Reply exchange(const std::string& url, const remote::Request& request,
     return reply;
   }
   request.receive(reply, {});
-  for (const std::string_view piece : {body.substr(0, body.size() / 2), body.substr(body.size() / 2)}) {
+  for (const std::string_view piece :
+       {body.substr(0, body.size() / 2), body.substr(body.size() / 2)}) {
     if (!piece.empty()) request.receive(reply, std::as_bytes(std::span(piece)));
   }
   return reply;

@@ -68,7 +68,9 @@ void export_gguf(std::string_view input) {
   const auto bundle = Bundle::parse(input);
   if (!bundle) return;
   const fs::path output = scratch_folder() / "out.gguf";
-  const ConvertOptions options{.input = options_for(""), .force = true, .durable = false,
+  const ConvertOptions options{.input = options_for(""),
+                               .force = true,
+                               .durable = false,
                                .quantize = input.size() % 2 == 0 ? "" : "Q4_K_M"};
   if (attempt([&] { convert(bundle->unpack(), output, options); }))
     require(attempt([&] { tensorkeep::open(output); }), "we wrote a GGUF file that we cannot open");
@@ -101,12 +103,13 @@ void run(std::string_view target, std::string_view input) {
 
 /// Nothing of the user's own settings, caches or credentials may be reached.
 void isolate() {
-  for (const char* variable : {"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "AWS_SHARED_CREDENTIALS_FILE"})
+  for (const char* variable :
+       {"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "AWS_SHARED_CREDENTIALS_FILE"})
     ::setenv(variable, (scratch_folder() / "none").c_str(), 1);
   ::setenv("AWS_CONFIG_FILE", (scratch_folder() / "aws").c_str(), 1);
   ::setenv("TENSORKEEP_RETRIES", "0", 1);
-  for (const char* variable : {"AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
-                               "HF_TOKEN", "HF_HUB_OFFLINE"})
+  for (const char* variable :
+       {"AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "HF_HUB_OFFLINE"})
     ::unsetenv(variable);
   set_num_threads(1);
 }
@@ -123,8 +126,8 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
     const std::string_view value = argument.substr(argument.find('=') + 1);
     if (argument.starts_with("--target=")) fuzz::chosen_target = value;
     if (argument.starts_with("--with-listing=")) {
-      const bool is_listed =
-          fuzz::attempt([&] { fmt::print("{}", fuzz::with_listing(read_text(*open_file(value)))); });
+      const bool is_listed = fuzz::attempt(
+          [&] { fmt::print("{}", fuzz::with_listing(read_text(*open_file(value)))); });
       std::exit(is_listed ? 0 : 1);
     }
   }

@@ -66,6 +66,6 @@ Diff diff(const Checkpoint& left, const Checkpoint& right, const DiffOptions& op
 
 /// A SHA-256, in hex, of the names, dtypes, shapes and values. Their order, their container and the
 /// metadata play no part. docs/checksums.md defines it.
-std::string hash_of(const Checkpoint& checkpoint, const TransferOptions& options = {});
+std::string hash(const Checkpoint& checkpoint, const TransferOptions& options = {});
 
 }  // namespace tensorkeep

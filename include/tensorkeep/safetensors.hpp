@@ -8,10 +8,10 @@
 #include <span>
 #include <string_view>
 
-#include "tensorkeep/header.hpp"
-#include "tensorkeep/transfer.hpp"
 #include "tensorkeep/checksums.hpp"
+#include "tensorkeep/header.hpp"
 #include "tensorkeep/open_options.hpp"
+#include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep {
 

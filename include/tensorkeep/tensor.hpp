@@ -51,6 +51,9 @@ class Tensor {
     virtual std::optional<StridedLayout> layout() const { return std::nullopt; }
     /// As `Source::depth`, for whatever lies beneath.
     virtual unsigned depth() const { return 0; }
+    /// Does now, if there is the memory, what the first read would wait for, such as inflating the
+    /// whole. Returns false at once if another thread is doing that.
+    virtual bool prepare() const { return true; }
 
    private:
     TensorType type_;
@@ -84,6 +87,7 @@ class Tensor {
   std::optional<Extent> extent() const { return impl_->extent(); }
   std::optional<StridedLayout> layout() const { return impl_->layout(); }
   unsigned depth() const { return impl_->depth(); }
+  bool prepare() const { return impl_->prepare(); }
 
  private:
   void expect_dtype(DType wanted) const;

@@ -15,11 +15,11 @@
 #include "interpreter.hpp"
 #include "measure/same_bytes.hpp"
 #include "selection.hpp"
+#include "tensorkeep/measure.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/partition.hpp"
 #include "tensorkeep/safetensors.hpp"
 #include "writer.hpp"
-#include "tensorkeep/measure.hpp"
 
 namespace tensorkeep::python {
 namespace {
@@ -207,7 +207,7 @@ class Catalog {
 
   std::string hash() const {
     return with_file(name_, [&] {
-      return without_gil([&] { return hash_of(model_.checkpoint, interruptible()); });
+      return without_gil([&] { return tensorkeep::hash(model_.checkpoint, interruptible()); });
     });
   }
 

@@ -2,10 +2,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
+#include "tensorkeep/checksums.hpp"
+#include "tensorkeep/limits.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
-#include "tensorkeep/limits.hpp"
-#include "tensorkeep/checksums.hpp"
 
 NB_MODULE(_native, module) {
   namespace tk = tensorkeep;

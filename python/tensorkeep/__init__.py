@@ -5,7 +5,6 @@ from tensorkeep._native import version as __version__
 from tensorkeep._raw import TensorSpec, deserialize, serialize, serialize_file
 from tensorkeep._safe_open import _safe_open_handle, safe_open  # noqa: F401
 from tensorkeep._threads import num_threads, set_num_threads
-from tensorkeep._writer import Writer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,9 +12,10 @@ if TYPE_CHECKING:
     from tensorkeep._checkpoint import open as open
     from tensorkeep._convert import ConvertReport, convert
     from tensorkeep._install import install
-    from tensorkeep._limits import limits, set_limit
+    from tensorkeep._limits import get_limit, limits, set_limit
     from tensorkeep._plans import plan_for
     from tensorkeep._state.background import PendingSave
+    from tensorkeep._writer import Writer
 
 # Loaded at first use, which keeps the import quick.
 _LAZY = {
@@ -24,6 +24,8 @@ _LAZY = {
     "convert": "_convert",
     "LazyTensor": "_checkpoint",
     "PendingSave": "_state.background",
+    "Writer": "_writer",
+    "get_limit": "_limits",
     "install": "_install",
     "limits": "_limits",
     "set_limit": "_limits",
@@ -43,6 +45,7 @@ __all__ = [
     "__version__",
     "convert",
     "deserialize",
+    "get_limit",
     "install",
     "limits",
     "num_threads",

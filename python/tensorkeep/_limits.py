@@ -5,7 +5,11 @@ from tensorkeep import _native
 
 def limits() -> dict[str, int]:
     """Return every limit, by its name."""
-    return {name: _native.get_limit(name) for name in _native.limit_names()}
+    return {name: get_limit(name) for name in _native.limit_names()}
+
+
+def get_limit(name: str) -> int:
+    return _native.get_limit(name)
 
 
 def set_limit(name: str, value: int) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep import _dtypes, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View, views_of
+from tensorkeep._saving import to_bytes, to_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,9 +80,11 @@ def _view_of(name: str, spec: TensorSpec) -> View:
     return spec._view
 
 
-def serialize(tensor_dict: Mapping[str, TensorSpec], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
+def serialize(
+    tensor_dict: Mapping[str, TensorSpec], metadata: Metadata = None, *, checksum: bool = False
+) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensor_dict, _view_of), with_checksums(metadata, checksum))
+    return to_bytes(views_of(tensor_dict, _view_of), metadata, checksum)
 
 
 def serialize_file(
@@ -94,7 +96,7 @@ def serialize_file(
     checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensor_dict, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
+    to_file(views_of(tensor_dict, _view_of), filename, metadata, durable, checksum)
 
 
 def deserialize(bytes: BytesLike) -> list[tuple[str, dict[str, Any]]]:

@@ -103,7 +103,9 @@ class safe_open:  # noqa: N801
         verify: bool = False,
     ) -> None:
         self._adapter = adapter_for(framework, device)
-        self._open_reader: Reader | None = open_reader(filename, backend_for(framework, backend), verify)
+        self._open_reader: Reader | None = open_reader(
+            filename, backend_for(framework, backend), verify
+        )
 
     @property
     def _reader(self) -> Reader:

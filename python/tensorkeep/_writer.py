@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from _thread import RLock
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep import _dtypes, _native
 from tensorkeep._frameworks import view_of_any
+from tensorkeep._saving import with_checksums
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """Save and load MLX arrays. This module stands in for `safetensors.mlx`."""
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep._frameworks import require, require_cpu
 
 require("mlx.core", "'mlx[cpu]'")
@@ -15,6 +14,7 @@ import numpy as np
 from tensorkeep import _arrays, _native, safe_open
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
+from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
@@ -50,9 +50,11 @@ def _view_of(name: str, array: mx.array) -> View:
     return _arrays.view_of(name, np.asarray(array))
 
 
-def save(tensors: Mapping[str, mx.array], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
+def save(
+    tensors: Mapping[str, mx.array], metadata: Metadata = None, *, checksum: bool = False
+) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensors, _view_of), with_checksums(metadata, checksum))
+    return to_bytes(views_of(tensors, _view_of), metadata, checksum)
 
 
 def save_file(
@@ -64,7 +66,7 @@ def save_file(
     checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensors, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
+    to_file(views_of(tensors, _view_of), filename, metadata, durable, checksum)
 
 
 def load(data: BytesLike, *, verify: bool = False) -> dict[str, mx.array]:

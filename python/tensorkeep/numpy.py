@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy.typing as npt
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep import (
     TensorSpec,
     _arrays,
@@ -18,6 +17,7 @@ from tensorkeep._arrays import Array
 from tensorkeep._frameworks import require_cpu
 from tensorkeep._memory import views_of
 from tensorkeep._safe_open import bytes_reader, open_reader
+from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = [
@@ -33,9 +33,11 @@ __all__ = [
 ]
 
 
-def save(tensor_dict: Mapping[str, Array], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
+def save(
+    tensor_dict: Mapping[str, Array], metadata: Metadata = None, *, checksum: bool = False
+) -> bytes:
     """Return the bytes of a safetensors file. Arrays may have any layout and byte order."""
-    return _native.serialize(views_of(tensor_dict, _arrays.view_of), with_checksums(metadata, checksum))
+    return to_bytes(views_of(tensor_dict, _arrays.view_of), metadata, checksum)
 
 
 def save_file(
@@ -47,7 +49,7 @@ def save_file(
     checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensor_dict, _arrays.view_of), filename, with_checksums(metadata, checksum), bool(durable))
+    to_file(views_of(tensor_dict, _arrays.view_of), filename, metadata, durable, checksum)
 
 
 def load(data: BytesLike, *, verify: bool = False) -> dict[str, Array]:
@@ -56,7 +58,11 @@ def load(data: BytesLike, *, verify: bool = False) -> dict[str, Array]:
 
 
 def load_file(
-    filename: Target, *, backend: Backend = None, dtype: npt.DTypeLike | None = None, verify: bool = False
+    filename: Target,
+    *,
+    backend: Backend = None,
+    dtype: npt.DTypeLike | None = None,
+    verify: bool = False,
 ) -> dict[str, Array]:
     """Return every array of a file; `safe_open` describes `backend`.
 

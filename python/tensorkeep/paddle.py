@@ -1,6 +1,5 @@
 """Save and load Paddle tensors. This module stands in for `safetensors.paddle`."""
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep._frameworks import parse_device, require
 
 require("paddle", "paddlepaddle")
@@ -16,6 +15,7 @@ from paddle.utils.dlpack import from_dlpack
 from tensorkeep import _dtypes, _native, safe_open
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
+from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
@@ -70,9 +70,11 @@ def _view_of(name: str, tensor: paddle.Tensor) -> View:
     return View(tensor, _CODES[tensor.dtype], shape, address, math.prod(shape) * size, strides)
 
 
-def save(tensors: Mapping[str, paddle.Tensor], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
+def save(
+    tensors: Mapping[str, paddle.Tensor], metadata: Metadata = None, *, checksum: bool = False
+) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensors, _view_of), with_checksums(metadata, checksum))
+    return to_bytes(views_of(tensors, _view_of), metadata, checksum)
 
 
 def save_file(
@@ -84,18 +86,23 @@ def save_file(
     checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensors, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
+    to_file(views_of(tensors, _view_of), filename, metadata, durable, checksum)
 
 
-def load(data: BytesLike, device: object = "cpu", *, verify: bool = False) -> dict[str, paddle.Tensor]:
+def load(
+    data: BytesLike, device: object = "cpu", *, verify: bool = False
+) -> dict[str, paddle.Tensor]:
     """Return copies of the tensors in the bytes of a safetensors file."""
-    return bytes_reader(data, verify).tensors(
-        _adapter_for(parse_device(device, "paddle")), None
-    )
+    return bytes_reader(data, verify).tensors(_adapter_for(parse_device(device, "paddle")), None)
 
 
 def load_file(
-    filename: Target, device: object = "cpu", *, backend: Backend = None, dtype: object = None, verify: bool = False
+    filename: Target,
+    device: object = "cpu",
+    *,
+    backend: Backend = None,
+    dtype: object = None,
+    verify: bool = False,
 ) -> dict[str, paddle.Tensor]:
     """Return all the tensors of a file. `dtype` casts the wide floats as they are read."""
     return load_all(filename, "paddle", device, backend, dtype, verify)

@@ -17,9 +17,9 @@
 #include "quant/quantize.hpp"
 #include "recipes/file_types.hpp"
 #include "safetensors/file_plan.hpp"
+#include "tensorkeep/checksums.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transform/cast_losses.hpp"
-#include "tensorkeep/checksums.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
@@ -69,10 +70,8 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
     if (is_one_file && weight_files.front().starts_with(stem))
       special_name_ = stem + ".safetensors";
   }
-  // The other files of these are the format's own, and mean nothing beside safetensors.
-  const bool is_bare =
-      model.format == "orbax" || model.format == "tensorflow" || model.format == "coreml";
-  if (is_folder_ && folder && !is_bare && !is_same_place(*folder, output_)) {
+  if (is_folder_ && folder && !format_named(model.format).owns_folder &&
+      !is_same_place(*folder, output_)) {
     side_files_ = SideFiles(*folder, weight_files, change, skipped);
   } else if (is_folder_ && folder && options.dtype && options.force) {
     side_files_ = SideFiles::config_of(*folder, change);

@@ -47,7 +47,8 @@ Metadata edit_metadata(const std::filesystem::path& path,
     }
   };
   save(checkpoint, file, {.transfer = {options.threads, progress}});
-  return keeps_checksums ? SafetensorsFile(file).header().metadata().value_or(Metadata()) : metadata;
+  return keeps_checksums ? SafetensorsFile(file).header().metadata().value_or(Metadata())
+                         : metadata;
 }
 
 }  // namespace tensorkeep

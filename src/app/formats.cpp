@@ -7,86 +7,43 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "containers/npy.hpp"
 #include "containers/tar.hpp"
-#include "containers/zip.hpp"
 #include "safetensors/impostors.hpp"
 #include "tensorkeep/open.hpp"
-#include "tensorkeep/safetensors.hpp"
+
+// The table of formats. Each is defined as NAME_format, in a folder of formats/. They are asked in
+// this order: those with a magic number, and then those with none.
+// clang-format off
+#define FOR_EACH_FORMAT(row) \
+  row(safetensors) \
+  row(torch) \
+  row(keras) \
+  row(npz) \
+  row(npy) \
+  row(gguf) \
+  row(ggml) \
+  row(tflite) \
+  row(executorch) \
+  row(pickle) \
+  row(matlab) \
+  row(orbax) \
+  row(tensorflow) \
+  row(onnx) \
+  row(coreml) \
+  row(caffe) \
+  row(flax) \
+  row(text)
+// clang-format on
 
 namespace tensorkeep {
+
+#define DECLARE(name) extern const Format name##_format;
+FOR_EACH_FORMAT(DECLARE)
+
 namespace {
 
-using namespace std::string_view_literals;
-
-/// Its length field can start like any other format, so it is asked first.
-bool probe_safetensors(const Probe& file) {
-  const std::string_view start = file.start;
-  if (start.size() < 10 || start.substr(4, 4) != "\0\0\0\0"sv) return false;
-  const std::size_t first = start.find_first_not_of(" \t\r\n", 8);
-  if (first == std::string_view::npos || start[first] != '{') return false;
-  // A pickle's first frame has a length here too.
-  const bool is_framed = start[0] == '\x80' && start[2] == '\x95';
-  return !is_framed || Cursor(file.source).read<std::uint64_t>() < file.source->size();
-}
-
-bool probe_torch(const Probe& file) {
-  return is_zip(file.start) ? is_torch_zip(file.source)
-                            : is_torch_stream(file.start) || is_tar(file.start);
-}
-
-bool probe_pickle(const Probe& file) {
-  const auto& [source, start, name] = file;
-  if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) return true;
-  // Protocols 0 and 1 have no magic number, and start with a container or an import.
-  if (start.find_first_of("(c]})") != 0) return false;
-  if (name.ends_with(".pkl") || name.ends_with(".pickle")) return true;
-  pickle::Imports imports;
-  try {
-    Cursor cursor(source);
-    pickle::read(cursor, imports);
-    return true;
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::io) throw;
-    return false;
-  }
-}
-
-void import_safetensors(const SourcePtr& source, Collector& out) {
-  out.checkpoint() = SafetensorsFile(source).verifying(out.options().verify).checkpoint();
-}
-
-constexpr Format safetensors_format{"safetensors", "safetensors files, and sets of shards",
-                                    ".safetensors", probe_safetensors, import_safetensors};
-constexpr Format torch_format{"torch",
-                              "PyTorch checkpoints and TorchScript",
-                              ".pt .pth .bin .ckpt .jit",
-                              probe_torch,
-                              import_torch,
-                              nullptr,
-                              nullptr,
-                              true};
-constexpr Format npz_format{
-    "npz",      "NumPy archives", ".npz",  [](const Probe& file) { return is_zip(file.start); },
-    import_npz, nullptr,          nullptr, true};
-constexpr Format npy_format{
-    "npy",      "NumPy arrays", ".npy",  [](const Probe& file) { return is_npy(file.start); },
-    import_npy, nullptr,        nullptr, true};
-constexpr Format gguf_format{"gguf", "llama.cpp's GGUF", ".gguf",
-                             [](const Probe& file) { return file.start.starts_with("GGUF"); },
-                             import_gguf};
-constexpr Format ggml_format{"ggml", "GGML, GGMF and GGJT", ".bin",
-                             [](const Probe& file) { return is_ggml(file.start); }, import_ggml};
-constexpr Format pickle_format{
-    "pickle", "pickles of arrays", ".pkl .pickle", probe_pickle, import_pickle, nullptr, nullptr,
-    true};
-
-/// They are asked in this order: those with a magic number, and then those with none.
-constexpr auto formats = std::to_array<const Format*>(
-    {&safetensors_format, &torch_format, &keras_format, &npz_format, &npy_format, &gguf_format,
-     &ggml_format, &tflite_format, &executorch_format, &pickle_format, &matlab_format,
-     &orbax_format, &tensorflow_format, &onnx_format, &coreml_format, &caffe_format, &flax_format,
-     &text_format});
+#define ADDRESS_OF(name) &name##_format,
+constexpr auto formats = std::to_array<const Format*>({FOR_EACH_FORMAT(ADDRESS_OF)});
 
 std::vector<std::string> endings_of(const Format& format) {
   std::vector<std::string> endings;
@@ -109,14 +66,14 @@ bool is_claimed(const Format& format, const Probe& file) {
   }
 }
 
+}  // namespace
+
 const Format& format_named(std::string_view name) {
   const auto* found = std::ranges::find(formats, name, &Format::name);
   if (found != formats.end()) return **found;
   fail(ErrorCode::invalid_argument, "there is no format {}. Use one of {}", quote(name),
        fmt::join(format_names(), ", "));
 }
-
-}  // namespace
 
 std::vector<FormatDescription> describe_formats() {
   std::vector<FormatDescription> all;

@@ -3,10 +3,11 @@
 #include <string_view>
 
 #include "formats/format.hpp"
-#include "formats/importers.hpp"
 
 namespace tensorkeep {
 
+/// Throws if there is none.
+const Format& format_named(std::string_view name);
 /// By its name or, if that is empty, by the content. What nothing claims is left to the
 /// safetensors reader, which says best what a stray file is.
 const Format& find_format(const SourcePtr& source, std::string_view name);

@@ -125,7 +125,7 @@ bool is_weights_name(std::string_view name) {
 
 bool is_foreign_weights_name(std::string_view name) {
   const Format* format = name.starts_with('.') ? nullptr : format_by_ending(name);
-  return format != nullptr && format != &text_format && !is_weights_name(name);
+  return format != nullptr && format->name != "text" && !is_weights_name(name);
 }
 
 const Format* format_of_folder(const Folder& folder, const Listing& listing,
@@ -143,7 +143,7 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
   const Format* format = find_folder_format(folder, listing, wanted);
   // Beside weights, a table is a log or a list of labels.
   const bool is_aside =
-      format == &text_format && (has(is_weights_name) || has(is_foreign_weights_name));
+      format == &format_named("text") && (has(is_weights_name) || has(is_foreign_weights_name));
   return is_aside ? nullptr : format;
 }
 

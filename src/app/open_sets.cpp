@@ -9,9 +9,10 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "base/workers.hpp"
+#include "formats/torch/import_torch.hpp"
+#include "io/lazy_file.hpp"
 #include "partition/manifest.hpp"
 #include "safetensors/shard_index.hpp"
-#include "io/lazy_file.hpp"
 #include "safetensors/verifying_source.hpp"
 #include "tensorkeep/checksums.hpp"
 

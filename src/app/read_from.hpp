@@ -20,6 +20,9 @@ inline Tensor read_from(std::string file, const Tensor& tensor) {
       with_file(file_, [&] { input_.read_bytes(first * dtype_bits(type().dtype) / 8, out); });
     }
     unsigned depth() const override { return input_.depth(); }
+    bool prepare() const override {
+      return with_file(file_, [&] { return input_.prepare(); });
+    }
 
    private:
     std::string file_;

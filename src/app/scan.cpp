@@ -13,6 +13,7 @@
 #include "containers/tar.hpp"
 #include "containers/zip.hpp"
 #include "formats/numpy/arrays.hpp"
+#include "formats/torch/import_torch.hpp"
 #include "io/folder.hpp"
 #include "io/output_folder.hpp"
 #include "safetensors/shard_index.hpp"

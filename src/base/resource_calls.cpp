@@ -8,7 +8,8 @@ ResourceCalls& resources() {
   static constinit ResourceCalls calls{
       .map_pages =
           [](std::size_t size) {
-            return ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            return ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                          0);
           },
       .start_thread = [](const std::function<void()>& work) { return std::jthread(work); },
   };

@@ -20,8 +20,8 @@
 #include "base/environment.hpp"
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
-#include "tensorkeep/threads.hpp"
 #include "base/resource_calls.hpp"
+#include "tensorkeep/threads.hpp"
 
 namespace tensorkeep {
 namespace {

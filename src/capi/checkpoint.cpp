@@ -1,8 +1,8 @@
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
+#include "tensorkeep/measure.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/transform.hpp"
-#include "tensorkeep/measure.hpp"
 
 using namespace tensorkeep;
 using namespace tensorkeep::capi;
@@ -129,7 +129,7 @@ tensorkeep_status tensorkeep_checkpoint_hash(const tensorkeep_checkpoint* checkp
   return guarded([&] {
     required(result, "result");
     const std::string digest = with_handle(checkpoint, [&](const Checkpoint& value) {
-      return hash_of(value, or_defaults(options).transfer);
+      return hash(value, or_defaults(options).transfer);
     });
     result[digest.copy(result, digest.size())] = '\0';
   });

@@ -1,9 +1,9 @@
+#include "capi/arguments.hpp"
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
+#include "tensorkeep/limits.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
-#include "tensorkeep/limits.hpp"
-#include "capi/arguments.hpp"
 
 using namespace tensorkeep;
 using namespace tensorkeep::capi;

@@ -74,6 +74,25 @@ struct FormatsArguments {
 };
 int formats(const FormatsArguments& arguments);
 
+struct OptionUsage {
+  /// With its dashes.
+  std::string name;
+  std::string summary;
+  bool takes_value = false;
+  /// Empty if the value can be anything.
+  std::vector<std::string> choices;
+};
+struct CommandUsage {
+  std::string name;
+  std::string summary;
+  std::vector<OptionUsage> options;
+};
+struct CompletionsArguments {
+  std::string shell;
+  std::vector<CommandUsage> commands;
+};
+int completions(const CompletionsArguments& arguments);
+
 struct MetadataArguments {
   std::string file;
   OpenOptions input;

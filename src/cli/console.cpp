@@ -23,8 +23,9 @@ void print(std::string_view text) {
 void print_beside(const std::string& output, std::string_view text) {
   struct stat named{};
   struct stat standard{};
-  const bool is_same = ::stat(output.c_str(), &named) == 0 && ::fstat(STDOUT_FILENO, &standard) == 0 &&
-                       named.st_dev == standard.st_dev && named.st_ino == standard.st_ino;
+  const bool is_same = ::stat(output.c_str(), &named) == 0 &&
+                       ::fstat(STDOUT_FILENO, &standard) == 0 && named.st_dev == standard.st_dev &&
+                       named.st_ino == standard.st_ino;
   if (!is_same) return print(text);
   std::fwrite(text.data(), 1, text.size(), stderr);
 }

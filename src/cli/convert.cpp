@@ -123,7 +123,8 @@ int convert(const ConvertArguments& arguments) {
   warn_of_imports(without_secrets(arguments.input), report.unsafe_imports);
   warn_of_losses(report);
   warn_of_clashes(report);
-  print_beside(arguments.output, arguments.json ? as_json(arguments, report) : as_text_report(arguments, report));
+  print_beside(arguments.output,
+               arguments.json ? as_json(arguments, report) : as_text_report(arguments, report));
   return exit_success;
 }
 

@@ -10,7 +10,7 @@ namespace tensorkeep::cli {
 int hash(const HashArguments& arguments) {
   return for_each_file(arguments.files, [&](const std::string& path) {
     const Checkpoint checkpoint = tensorkeep::open(path, arguments.input);
-    const std::string digest = with_file(path, [&] { return hash_of(checkpoint); });
+    const std::string digest = with_file(path, [&] { return tensorkeep::hash(checkpoint); });
     print(digest + "  " + printable(without_secrets(path)) + "\n");
     return exit_success;
   });

@@ -1,102 +1,17 @@
 #include <CLI/CLI.hpp>
 #include <string>
 
-#include "base/dtype_names.hpp"
 #include "base/fail.hpp"
-#include "base/marks.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
-#include "tensorkeep/shards.hpp"
+#include "cli/options.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::cli {
 namespace {
-
-using Texts = std::vector<std::string>;
-
-/// A repeatable option with one value each time, so that it cannot swallow the files after it.
-CLI::Option* add_each(CLI::App& parser, const char* name, const char* value, const char* help,
-                      const std::function<void(const std::string&)>& take) {
-  const auto take_all = [=](const Texts& values) {
-    try {
-      for (const std::string& each : values) take(each);
-    } catch (const Error& error) {
-      throw CLI::ValidationError(name, error.what());
-    }
-    return true;
-  };
-  return parser.add_option(name, take_all, help)->type_name(value)->take_all();
-}
-
-std::pair<std::string, std::string> split_pair(const std::string& text) {
-  const std::size_t equals = text.find('=');
-  if (equals == std::string::npos)
-    fail(ErrorCode::invalid_argument, "{} needs an '='", quote(text));
-  return {text.substr(0, equals), text.substr(equals + 1)};
-}
-
-DType cast_target(const std::string& text) {
-  std::string name = lower_case(text);
-  if (name.starts_with("fp")) name.erase(1, 1);
-  for (std::size_t index = 0; index < dtype_count; ++index) {
-    const auto dtype = static_cast<DType>(index);
-    const bool is_named = name == lower_case(dtype_name(dtype)) || name == framework_name(dtype);
-    if (is_named && (is_wide_float(dtype) || is_float8(dtype))) return dtype;
-  }
-  fail(ErrorCode::invalid_argument,
-       "{} is none of f64, f32, f16, bf16, f8_e4m3 and the other FP8 types", quote(text));
-}
-
-bool is_yes(const std::string& text) {
-  if (text != "yes" && text != "no")
-    fail(ErrorCode::invalid_argument, "{} is neither yes nor no", quote(text));
-  return text == "yes";
-}
-
-void add_text_options(CLI::App& parser, TextOptions& text) {
-  for (CLI::Option* option :
-       {add_each(parser, "--separator", "MARK", "What is between cells: a character, tab or space",
-                 [&text](const std::string& mark) { text.separator = parse_mark(mark); }),
-        add_each(parser, "--decimal", "MARK", "The decimal mark: point or comma",
-                 [&text](const std::string& mark) { text.decimal = parse_mark(mark); }),
-        add_each(parser, "--header", "yes|no", "Whether the first row names the columns",
-                 [&text](const std::string& answer) { text.header = is_yes(answer); }),
-        add_each(parser, "--index", "yes|no", "Whether the first column names the rows",
-                 [&text](const std::string& answer) { text.index = is_yes(answer); })})
-    option->group("Tables in text");
-}
-
-void add_limits(CLI::App& parser) {
-  add_each(parser, "--limit", "NAME=N", "Change a limit, such as tensors or rank; may be repeated",
-           [](const std::string& setting) { std::apply(set_limit, parse_limit(setting)); });
-}
-
-void add_checksum(CLI::App& parser, bool& checksum) {
-  parser.add_flag("--checksum", checksum, "Store a checksum for each tensor, for `verify`");
-}
-
-void add_input_options(CLI::App& parser, OpenOptions& input) {
-  add_limits(parser);
-  parser
-      .add_option("--format", input.format, "The input's format, if its content should not decide")
-      ->check(CLI::IsMember(format_names()));
-  add_each(parser, "--max-bytes", "SIZE", "The most that the tensors of one file may add up to",
-           [&input](const std::string& size) { input.max_bytes = parse_size(size); });
-  add_text_options(parser, input.text);
-}
-
-void add_skip_unsupported(CLI::App& parser, OpenOptions& input) {
-  parser.add_flag("--skip-unsupported", input.skip_unsupported,
-                  "Go on without tensors that cannot be read, such as sparse ones");
-}
-
-void add_dequantize(CLI::App& parser, OpenOptions& input) {
-  parser.add_flag("--dequantize", input.dequantize, "Take quantized weights as floats");
-}
 
 /// The command line, and the command that parsing it chose.
 class Program {
@@ -115,6 +30,7 @@ class Program {
     add_metadata();
     add_command("formats", "List the formats that can be read", "--json", formats, formats_)
         .add_flag("--json", formats_.json, "Print as JSON");
+    add_completions();
   }
 
   int run(int argc, char** argv) {
@@ -246,9 +162,9 @@ class Program {
     parser.add_option("MODEL", split_.input, "A file, a shard index or a model's folder")
         ->required();
     parser.add_option("OUT", split_.output, "A folder")->required();
-    parser.add_option("--tp", options.world_size, "The ranks of tensor parallelism")
+    parser.add_option("--tp,--world-size", options.world_size, "The ranks of tensor parallelism")
         ->check(CLI::Range(1, 4096));
-    parser.add_option("--pp", options.stages, "The stages of the pipeline")
+    parser.add_option("--pp,--stages", options.stages, "The stages of the pipeline")
         ->check(CLI::Range(1, 256));
     parser.add_option("--plan", split_.plan,
                       "A JSON file, instead of the built-in plan for config.json");
@@ -307,6 +223,19 @@ class Program {
     add_input_options(parser, metadata_.input);
   }
 
+  void add_completions() {
+    add_command("completions", "Print a script that completes commands and options in a shell",
+                "bash > ~/.local/share/bash-completion/completions/tensorkeep", completions,
+                completions_)
+        .preparse_callback([this](std::size_t) {
+          for (const CLI::App* command : std::as_const(app_).get_subcommands({}))
+            completions_.commands.push_back(usage_of(*command));
+        })
+        ->add_option("SHELL", completions_.shell)
+        ->required()
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  }
+
   CLI::App app_{"Store, load, convert and check model weights.", "tensorkeep"};
   std::function<int()> chosen_;
   unsigned threads_ = 0;
@@ -319,6 +248,7 @@ class Program {
   DiffArguments diff_;
   MetadataArguments metadata_;
   FormatsArguments formats_;
+  CompletionsArguments completions_;
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
-#include "tensorkeep/open.hpp"
 #include "tensor/passing_sink.hpp"
+#include "tensorkeep/open.hpp"
 
 namespace tensorkeep::cli {
 namespace {

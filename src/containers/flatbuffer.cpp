@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "io/read_text.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::flatbuffer {
 namespace {

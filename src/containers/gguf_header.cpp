@@ -2,15 +2,14 @@
 #include <map>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/cursor.hpp"
 #include "containers/gguf.hpp"
 #include "kernels/strided_copy.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::gguf {
 namespace {
-
 
 class HeaderReader {
  public:

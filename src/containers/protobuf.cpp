@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/cursor.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {

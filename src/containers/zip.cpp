@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/cursor.hpp"
 #include "containers/window.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {

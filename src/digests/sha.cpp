@@ -39,7 +39,8 @@ std::string Sha::finish() {
     SHA256_Final(digest.data(), &state_->sha256);
   }
   return fmt::format(
-      "{:02x}", fmt::join(std::span(digest).first(is_short ? SHA_DIGEST_LENGTH : digest.size()), ""));
+      "{:02x}",
+      fmt::join(std::span(digest).first(is_short ? SHA_DIGEST_LENGTH : digest.size()), ""));
 }
 
 }  // namespace tensorkeep

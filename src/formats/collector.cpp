@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "io/lazy_file.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {

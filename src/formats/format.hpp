@@ -30,10 +30,8 @@ struct Format {
   bool (*probe_folder)(const Folder& folder, const Listing& listing) = nullptr;
   void (*import_folder)(const Listing& listing, Collector& out) = nullptr;
   bool has_pickles = false;
+  /// Whether the other files of its folders are its own, and mean nothing beside safetensors.
+  bool owns_folder = false;
 };
-
-/// Each is defined in the folder of its name.
-extern const Format caffe_format, coreml_format, executorch_format, flax_format, keras_format,
-    matlab_format, onnx_format, orbax_format, tensorflow_format, text_format, tflite_format;
 
 }  // namespace tensorkeep

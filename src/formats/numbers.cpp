@@ -7,19 +7,18 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/cursor.hpp"
 #include "kernels/codes.hpp"
 #include "tensor/run_tensor.hpp"
 #include "tensorkeep/transform.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
 
 using Field = Message::Field;
 using Wire = Message::Wire;
-
 
 [[noreturn]] void fail_list(const Field& field) {
   fail(ErrorCode::corrupt, "the list of numbers at offset {} is damaged. Download or save it again",

@@ -64,8 +64,7 @@ Tensor tensor_of_chunks(const Dataset& dataset, const std::shared_ptr<DecodeCach
   const TensorType chunk_type = type_of(dataset, storage.chunk_shape);
   if (chunk_type.shape.size() != type.shape.size() || chunk_type.elements() == 0)
     fail(ErrorCode::corrupt, "its chunks do not suit its shape. Download or copy the file again");
-  Shape grid = type.shape;
-  for (std::size_t d = 0; d < grid.size(); ++d) grid[d] = divide_up(grid[d], chunk_type.shape[d]);
+  const Shape grid = grid_of(type.shape, chunk_type.shape);
 
   std::vector<Piece> pieces;
   pieces.reserve(storage.chunks.size());

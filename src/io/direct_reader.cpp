@@ -40,9 +40,7 @@ Descriptor open_direct(const Descriptor& file) {
 }  // namespace
 
 DirectReader::DirectReader(const Descriptor& file, std::uint64_t size)
-    : file_(file),
-      direct_(open_direct(file)),
-      probe_(map_for_probing(file, size)) {}
+    : file_(file), direct_(open_direct(file)), probe_(map_for_probing(file, size)) {}
 
 bool DirectReader::is_cached(std::uint64_t offset) const {
   if (probe_.owner) return is_resident(&probe_.span[round_down(offset, page_size())]);

@@ -29,7 +29,8 @@ std::string hash_of_values(const Tensor& tensor, std::atomic<std::uint64_t>& don
 }
 
 /// In the checkpoint's order, which is the fastest to read.
-std::vector<std::string> hashes_of_values(const TensorMap& tensors, const TransferOptions& options) {
+std::vector<std::string> hashes_of_values(const TensorMap& tensors,
+                                          const TransferOptions& options) {
   std::uint64_t total = 0;
   for (const NamedTensor& entry : tensors) total += entry.tensor.bytes();
   std::atomic<std::uint64_t> done{0};
@@ -39,12 +40,12 @@ std::vector<std::string> hashes_of_values(const TensorMap& tensors, const Transf
   const unsigned depth = tensors.empty() ? 0 : tensors[0].tensor.depth();
   std::vector<std::string> hashes(tensors.size());
   PendingChecks checks;
-  for_each_index(tensors.size(), depth == 1 ? 1 : worker_count(options.threads, depth),
-                 [&](std::size_t at) {
-                   const PendingChecks::Scope checks_wait(checks);
-                   hashes[at] = with_tensor(tensors[at].name,
-                                            [&] { return hash_of_values(tensors[at].tensor, done); });
-                 });
+  for_each_index(
+      tensors.size(), depth == 1 ? 1 : worker_count(options.threads, depth), [&](std::size_t at) {
+        const PendingChecks::Scope checks_wait(checks);
+        hashes[at] =
+            with_tensor(tensors[at].name, [&] { return hash_of_values(tensors[at].tensor, done); });
+      });
   checks.run(options.threads);
   InterruptionScope::poll();
   return hashes;
@@ -52,7 +53,7 @@ std::vector<std::string> hashes_of_values(const TensorMap& tensors, const Transf
 
 }  // namespace
 
-std::string hash_of(const Checkpoint& checkpoint, const TransferOptions& options) {
+std::string hash(const Checkpoint& checkpoint, const TransferOptions& options) {
   const TensorMap& tensors = checkpoint.tensors;
   const std::vector<std::string> hashes = hashes_of_values(tensors, options);
   std::vector<std::size_t> order(tensors.size());
@@ -61,9 +62,9 @@ std::string hash_of(const Checkpoint& checkpoint, const TransferOptions& options
   Sha sha(Sha::Kind::sha256);
   for (const std::size_t at : order) {
     const auto& [name, tensor] = tensors[at];
-    const std::string line = fmt::format("{}:{} {} [{}] {}\n", name.size(), name,
-                                         dtype_name(tensor.dtype()), fmt::join(tensor.shape(), ","),
-                                         hashes[at]);
+    const std::string line =
+        fmt::format("{}:{} {} [{}] {}\n", name.size(), name, dtype_name(tensor.dtype()),
+                    fmt::join(tensor.shape(), ","), hashes[at]);
     sha.add(std::as_bytes(std::span(line)));
   }
   return sha.finish();

@@ -38,6 +38,8 @@ void HeaderChecksum::add(std::string_view name, DType dtype, std::span<const std
                                     fmt::join(shape, ",")));
 }
 
-std::string HeaderChecksum::text() const { return std::string(checksums_start) + checksum_hex(crc_); }
+std::string HeaderChecksum::text() const {
+  return std::string(checksums_start) + checksum_hex(crc_);
+}
 
 }  // namespace tensorkeep

@@ -7,14 +7,14 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
-#include <string>
 #include <numeric>
+#include <string>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "safetensors/checksum_text.hpp"
 #include "safetensors/header_tables.hpp"
 #include "tensorkeep/header.hpp"
-#include "safetensors/checksum_text.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -83,7 +83,8 @@ std::vector<std::size_t> by_name(std::span<const NamedTensor* const> order) {
 
 /// Whatever checksums the metadata came with are of other bytes, so they go.
 Metadata with_room_for_checksums(Metadata metadata, std::span<const NamedTensor* const> order) {
-  std::erase_if(metadata, [](const auto& pair) { return pair.first.starts_with(checksums_key_stem); });
+  std::erase_if(metadata,
+                [](const auto& pair) { return pair.first.starts_with(checksums_key_stem); });
   HeaderChecksum header(metadata);
   std::string room;
   for (const std::size_t at : by_name(order)) {
@@ -130,8 +131,8 @@ FilePlan plan_file(const Checkpoint& checkpoint, bool checksum) {
   const auto order = in_file_order(checkpoint.tensors);
   checksum |= has_checksums(checkpoint.metadata);
   const auto text = std::make_shared<HeaderText>(
-      checksum ? header_text(
-                     order, with_room_for_checksums(checkpoint.metadata.value_or(Metadata()), order))
+      checksum ? header_text(order, with_room_for_checksums(
+                                        checkpoint.metadata.value_or(Metadata()), order))
                : header_text(order, checkpoint.metadata));
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(text->bytes));
   const Bytes header{bytes, text};

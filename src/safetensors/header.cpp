@@ -4,10 +4,10 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "safetensors/header_tables.hpp"
 #include "safetensors/impostors.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -92,8 +92,9 @@ void check_ignored(Strings& strings, json::value& value, int depth) {
     if (depth > deepest_nesting) reject("it is nested more than 127 levels deep");
   }
   if (type == json::json_type::object) {
-    strings.for_each_field(expect(value.get_object()),
-                   [&](std::string_view, json::value& item) { check_ignored(strings, item, depth + 1); });
+    strings.for_each_field(expect(value.get_object()), [&](std::string_view, json::value& item) {
+      check_ignored(strings, item, depth + 1);
+    });
   } else if (type == json::json_type::array) {
     for (auto result : expect(value.get_array())) {
       json::value item = expect(result);
@@ -147,14 +148,15 @@ class HeaderParser {
 
   void parse_metadata(json::value& value) {
     tables_.has_metadata = true;
-    strings_.for_each_field(expect(value.get_object(), "`__metadata__` must be an object or null"),
-                   [&](std::string_view key, json::value& item) {
-                     json::raw_json_string text;
-                     if (item.get_raw_json_string().get(text) != simdjson::SUCCESS) {
-                       reject(fmt::format("the metadata value of {} must be a string", quote(key)));
-                     }
-                     tables_.metadata.push_back({keep(key), keep(strings_.text_of(text))});
-                   });
+    strings_.for_each_field(
+        expect(value.get_object(), "`__metadata__` must be an object or null"),
+        [&](std::string_view key, json::value& item) {
+          json::raw_json_string text;
+          if (item.get_raw_json_string().get(text) != simdjson::SUCCESS) {
+            reject(fmt::format("the metadata value of {} must be a string", quote(key)));
+          }
+          tables_.metadata.push_back({keep(key), keep(strings_.text_of(text))});
+        });
   }
 
   void parse_tensor(std::string_view name, json::value& value) {
@@ -224,10 +226,11 @@ class HeaderParser {
     std::string_view name;
     if (expect(value.type()) == json::json_type::object) {  // {"F32": null}
       int count = 0;
-      strings_.for_each_field(expect(value.get_object()), [&](std::string_view key, json::value& item) {
-        if (++count > 1 || !is_null(item)) reject(form);
-        name = key;
-      });
+      strings_.for_each_field(expect(value.get_object()),
+                              [&](std::string_view key, json::value& item) {
+                                if (++count > 1 || !is_null(item)) reject(form);
+                                name = key;
+                              });
     } else {
       name = strings_.text_of(expect(value.get_raw_json_string(), form));
     }
@@ -275,7 +278,8 @@ HeaderTables parse_header_json(std::string_view text) {
     reject(simdjson::validate_utf8(text.data(), text.size()) ? status : simdjson::UTF8_ERROR,
            bad_syntax);
   }
-  HeaderTables tables = HeaderParser(parser, text.size()).parse(expect(document.get_object(), form));
+  HeaderTables tables =
+      HeaderParser(parser, text.size()).parse(expect(document.get_object(), form));
   if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) reject(form);
   return tables;
 }

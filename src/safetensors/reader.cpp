@@ -2,9 +2,9 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "safetensors/verifying_source.hpp"
 #include "tensorkeep/remote.hpp"
 #include "tensorkeep/safetensors.hpp"
-#include "safetensors/verifying_source.hpp"
 
 namespace tensorkeep {
 

@@ -7,9 +7,9 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "io/read_text.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -1,14 +1,14 @@
 #include <algorithm>
-#include <utility>
 #include <deque>
+#include <utility>
 
 #include "base/arithmetic.hpp"
+#include "safetensors/checksum_output.hpp"
 #include "safetensors/file_plan.hpp"
 #include "safetensors/repeating_progress.hpp"
 #include "safetensors/shard_set.hpp"
-#include "tensorkeep/shards.hpp"
-#include "safetensors/checksum_output.hpp"
 #include "tensor/passing_sink.hpp"
+#include "tensorkeep/shards.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "remote/location.hpp"
-#include "safetensors/file_plan.hpp"
 #include "safetensors/checksum_output.hpp"
+#include "safetensors/file_plan.hpp"
 #include "tensor/passing_sink.hpp"
 
 namespace tensorkeep {
@@ -128,7 +128,8 @@ StreamWriter::StreamWriter(const Declaration& declaration, const std::filesystem
     file_options.on_wait = [progress] { progress(0, 0); };
   }
   with_file(path.native(), [&] {
-    draft_ = std::make_unique<Draft>(declaration, path.native(), options.transfer, options.checksum);
+    draft_ =
+        std::make_unique<Draft>(declaration, path.native(), options.transfer, options.checksum);
     draft_->start(create_output(path, file_options));
   });
 }

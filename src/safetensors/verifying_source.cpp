@@ -63,7 +63,8 @@ class VerifyingSource final : public Source, public std::enable_shared_from_this
 
  private:
   struct Part {
-    Part(std::size_t entry, Range place) : index(entry), range(place), crc(Crc::crc64, place.size) {}
+    Part(std::size_t entry, Range place)
+        : index(entry), range(place), crc(Crc::crc64, place.size) {}
 
     std::size_t index;
     Range range;

@@ -104,6 +104,14 @@ std::uint64_t read_tile(const Tile& tile, std::span<std::byte> staging) {
   return placed;
 }
 
+void prepare_ahead(const Tile& tile, std::span<const Placement> all) {
+  for (const Placement& next : all.subspan(&tile.placements.back() - all.data())) {
+    bool is_free = true;
+    if (next.tensor.bytes() > tile_bytes) read_as(next, [&] { is_free = next.tensor.prepare(); });
+    if (is_free) return;
+  }
+}
+
 std::optional<Bytes> view_tile(const Tile& tile) {
   if (tile.placements.size() != 1) return std::nullopt;
   const auto extent = tile.placements.front().tensor.extent();

@@ -38,6 +38,10 @@ class TileQueue {
 /// large as the tile. Returns the number of placed bytes.
 std::uint64_t read_tile(const Tile& tile, std::span<std::byte> staging);
 
+/// Prepares the first tensor of the tile, or after it, that no other thread is preparing. So a
+/// thread that would only wait for one to be inflated inflates the next.
+void prepare_ahead(const Tile& tile, std::span<const Placement> all);
+
 /// The tile's bytes with no copy, if they are one stretch of memory.
 std::optional<Bytes> view_tile(const Tile& tile);
 

@@ -6,9 +6,9 @@
 #include "base/arithmetic.hpp"
 #include "base/interruption.hpp"
 #include "base/memory.hpp"
+#include "base/pending_checks.hpp"
 #include "base/workers.hpp"
 #include "tensor/tiles.hpp"
-#include "base/pending_checks.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -103,6 +103,7 @@ Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
       const auto tile = tiles.next();
       if (!tile) return;
       if (worker == 0 && options.progress) options.progress(done, total);
+      if (pace.threads > 1) prepare_ahead(*tile, plan.placements);
       done += move_tile(*tile, sink, plan.hints);
     }
   };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <set>
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "tensorkeep/transform.hpp"
@@ -36,13 +37,27 @@ void check_inside(const TensorType& type, const Piece& piece) {
        dtype_name(type.dtype), format_shape(type.shape));
 }
 
-/// `pieces` are sorted by their starts, and none is empty.
-void check_cover(const TensorType& type, const std::vector<Piece>& pieces) {
+/// The dimension along which the pieces start at the most places.
+std::size_t most_cut_dimension(std::size_t rank, const std::vector<Piece>& pieces) {
+  std::vector<std::size_t> places(rank);
+  for (std::size_t d = 0; d < rank; ++d) {
+    std::set<std::uint64_t> starts;
+    for (const Piece& piece : pieces) starts.insert(piece.start[d]);
+    places[d] = starts.size();
+  }
+  return static_cast<std::size_t>(std::ranges::max_element(places) - places.begin());
+}
+
+/// None of `pieces` is empty. A sweep along one dimension compares each only with its neighbours.
+void check_cover(const TensorType& type, std::vector<Piece> pieces) {
+  const std::size_t d = most_cut_dimension(type.shape.size(), pieces);
+  if (!type.shape.empty())
+    std::ranges::stable_sort(pieces, {}, [d](const Piece& piece) { return piece.start[d]; });
   std::uint64_t covered = 0;
   for (auto piece = pieces.begin(); piece != pieces.end(); ++piece) {
     const Box box{piece->start, piece->tensor.shape()};
     for (auto later = piece + 1; later != pieces.end(); ++later) {
-      if (!box.size.empty() && later->start[0] >= box.start[0] + box.size[0]) break;
+      if (!box.size.empty() && later->start[d] >= box.start[d] + box.size[d]) break;
       if (overlap(box, *later)) {
         fail(ErrorCode::corrupt,
              "its pieces at {} and {} overlap. The files are from different saves",

@@ -51,6 +51,7 @@ class CastTensor final : public Tensor::Impl {
   }
 
   unsigned depth() const override { return input_.depth(); }
+  bool prepare() const override { return input_.prepare(); }
 
  private:
   /// Converts `in` to the front of `out`, and moves `out` past it.

@@ -44,6 +44,11 @@ class ChunkedTensor final : public Tensor::Impl {
 
 }  // namespace
 
+Shape grid_of(Shape shape, const Shape& cell) {
+  for (std::size_t d = 0; d < shape.size(); ++d) shape[d] = divide_up(shape[d], cell.at(d));
+  return shape;
+}
+
 Tensor constant_tensor(TensorType type, std::string element) {
   std::vector<std::int64_t> strides(type.shape.size(), 0);
   return strided_tensor(std::move(type),
@@ -58,8 +63,7 @@ Tensor chunked_tensor(TensorType type, const Shape& chunk_shape, std::vector<Pie
          format_shape(chunk_shape), format_shape(type.shape));
   }
   const TensorType chunk_type{type.dtype, chunk_shape};
-  Shape grid = type.shape;
-  for (std::size_t d = 0; d < grid.size(); ++d) grid[d] = divide_up(grid[d], chunk_shape[d]);
+  const Shape grid = grid_of(type.shape, chunk_shape);
   std::map<Shape, Tensor> placed;
   for (Piece& chunk : chunks) {
     bool is_valid = chunk.start.size() == grid.size() && chunk.tensor.type() == chunk_type;

@@ -14,6 +14,9 @@ namespace tensorkeep {
 Tensor chunked_tensor(TensorType type, const Shape& chunk_shape, std::vector<Piece> chunks,
                       const std::optional<std::string>& fill);
 
+/// How many cells it takes to cover each dimension.
+Shape grid_of(Shape shape, const Shape& cell);
+
 /// Every element is `element`.
 Tensor constant_tensor(TensorType type, std::string element);
 

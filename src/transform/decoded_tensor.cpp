@@ -24,20 +24,17 @@ class DecodeCache {
 
   std::shared_ptr<Item> acquire(const void* owner, std::uint64_t bytes) {
     std::unique_lock lock(mutex_);
-    const auto has_room = [&] { return items_.empty() || bytes_ + bytes <= budget; };
     // Other threads are likely to be reading the last tiles of the item before.
-    if (bytes > budget / 4) {
-      freed_.wait_for(lock, std::chrono::milliseconds(200),
-                      [&] { return places_.contains(owner) || has_room(); });
-    }
-    if (const auto found = places_.find(owner); found != places_.end()) {
-      items_.splice(items_.end(), items_, found->second);
-    } else {
-      while (!has_room()) erase(items_.front()->owner);
-      places_[owner] = items_.insert(items_.end(), std::make_shared<Item>(owner, bytes));
-      bytes_ += bytes;
-    }
-    return items_.back();
+    if (bytes > budget / 4)
+      freed_.wait_for(lock, std::chrono::milliseconds(200), [&] { return can_take(owner, bytes); });
+    while (!can_take(owner, bytes)) erase(items_.front()->owner);
+    return take(owner, bytes);
+  }
+
+  /// Null if another item would have to go.
+  std::shared_ptr<Item> try_acquire(const void* owner, std::uint64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    return can_take(owner, bytes) ? take(owner, bytes) : nullptr;
   }
 
   void count_served(Item& item, std::uint64_t bytes) {
@@ -54,6 +51,22 @@ class DecodeCache {
  private:
   using Items = std::list<std::shared_ptr<Item>>;
   static constexpr std::uint64_t budget = 160 * mib;
+
+  bool can_take(const void* owner, std::uint64_t bytes) const {
+    return places_.contains(owner) || items_.empty() || bytes_ + bytes <= budget;
+  }
+
+  std::shared_ptr<Item> take(const void* owner, std::uint64_t bytes) {
+    if (const auto found = places_.find(owner); found != places_.end()) {
+      items_.splice(items_.end(), items_, found->second);
+    } else {
+      Items added{std::make_shared<Item>(owner, bytes)};
+      places_.emplace(owner, added.begin());
+      items_.splice(items_.end(), added);
+      bytes_ += bytes;
+    }
+    return items_.back();
+  }
 
   void erase(const void* owner) {
     const auto found = places_.find(owner);
@@ -88,6 +101,14 @@ class DecodedTensor final : public Tensor::Impl {
     }
     item->values->read(box, out);
     cache_->count_served(*item, out.size());
+  }
+
+  bool prepare() const override {
+    const auto item = cache_->try_acquire(this, bytes());
+    if (!item) return true;
+    const std::unique_lock lock(item->mutex, std::try_to_lock);
+    if (lock && !item->values) item->values = decode_();
+    return lock.owns_lock();
   }
 
  private:

@@ -1,8 +1,8 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <fstream>
 #include <cstdlib>
+#include <fstream>
 
 #include "capi/helpers.hpp"
 #include "support/data.hpp"
@@ -192,7 +192,8 @@ TEST_F(CWriting, ChecksumsFindDamageThatChangesTheHash) {
   file.back() = 'C';
   std::ofstream(path_) << file;
   EXPECT_NE(hash_of(open_path(path_)), hash_of(model_));
-  const auto opened = make<tensorkeep_checkpoint>(tensorkeep_open_with, path_.c_str(), options_.get());
+  const auto opened =
+      make<tensorkeep_checkpoint>(tensorkeep_open_with, path_.c_str(), options_.get());
   EXPECT_EQ(read_whole(find(opened, "wide")), "WIDE");
   EXPECT_TRUE(failed(tensorkeep_tensor_read(find(opened, "narrow").get(), file.data(), 3, nullptr),
                      TENSORKEEP_CORRUPT, "narrow"));

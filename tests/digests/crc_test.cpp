@@ -8,7 +8,9 @@
 namespace tensorkeep::test {
 namespace {
 
-std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
 
 TEST(Digests, GiveThePublishedCheckValues) {
   EXPECT_EQ(crc_of(Crc::crc32, bytes_of("123456789")), 0xCBF43926U);
@@ -29,7 +31,8 @@ TEST(Digests, PiecesInAnyOrderAndOverlapGiveTheCrcOfTheWhole) {
       crc.add(start, bytes_of(text).subspan(start, random.between(0, 40)));
     }
     EXPECT_FALSE(crc.whole());
-    for (const Range gap : crc.missing()) crc.add(gap.offset, bytes_of(text).subspan(gap.offset, gap.size));
+    for (const Range gap : crc.missing())
+      crc.add(gap.offset, bytes_of(text).subspan(gap.offset, gap.size));
     EXPECT_EQ(crc.whole(), crc_of(kind, bytes_of(text)));
   }
   EXPECT_EQ(crc_of(Crc::crc32, bytes_of(text)),

@@ -70,7 +70,8 @@ bool threads_return_to(std::ptrdiff_t count) {
 
 Checkpoint model_of(std::size_t tensor_bytes, std::uint64_t seed, const char* age) {
   Checkpoint model{.metadata = Metadata{{"age", age}, {checksums_key, ""}}};
-  for (const char* name : {"a", "b"}) model.tensors.add(name, byte_tensor(random_bytes(tensor_bytes, seed++)));
+  for (const char* name : {"a", "b"})
+    model.tensors.add(name, byte_tensor(random_bytes(tensor_bytes, seed++)));
   return model;
 }
 
@@ -79,10 +80,12 @@ class EveryFailure : public testing::TestWithParam<std::tuple<Job, Kind>> {
   void SetUp() override {
     set_num_threads(3);
     // Threads, mapped pages and direct writes come only with several tiles.
-    const bool is_large = fault() == Fault::thread || fault() == Fault::pages || fault() == Fault::write;
+    const bool is_large =
+        fault() == Fault::thread || fault() == Fault::pages || fault() == Fault::write;
     const std::size_t size = is_large ? 4 * mib + 1 : 100;
     old_ = model_of(size, 1, "old");
-    save(model_of(size, job().keeps_tensors ? 1 : 3, "new"), inputs_ / file_name, {.durable = false});
+    save(model_of(size, job().keeps_tensors ? 1 : 3, "new"), inputs_ / file_name,
+         {.durable = false});
     wanted_ = open(inputs_ / file_name);
     old_bytes_ = contents(old_);
     new_bytes_ = contents(wanted_);

@@ -154,6 +154,8 @@ def test_the_wheel_has_the_licences_of_what_it_bundles(wheel):
         "highway",
         "cli11",
         "libdeflate",
+        "libisal",
+        "openssl",
         "libzstd",
         "snappy",
         "hdf5",

@@ -59,7 +59,11 @@ GGUF = struct.pack("<4sIQQQsI", b"GGUF", 3, 0, 1, 1, b"k", 9)
 # For each: the limit that stops it, its format, and what writes it.
 FILES = {
     "a long header": ("header_bytes", "safetensors", sparse(struct.pack("<Q", 10**9), 2 * 10**9)),
-    "a long GGUF array": ("header_bytes", "gguf", sparse(GGUF + struct.pack("<IQ", 10, 99 * MILLION), 10**9)),
+    "a long GGUF array": (
+        "header_bytes",
+        "gguf",
+        sparse(GGUF + struct.pack("<IQ", 10, 99 * MILLION), 10**9),
+    ),
     "GGUF arrays of text": (
         "header_bytes",
         "gguf",
@@ -71,7 +75,11 @@ FILES = {
         onnx_of(lambda: b"".join(named_tensor(f"{n:1000}") for n in range(60_000))),
     ),
     "many tensors": ("tensors", "onnx", lambda path: write_onnx(path, 260_000, 1)),
-    "many fields": ("tensors", "onnx", onnx_of(lambda: (field(1, "") + field(2, "")) * 5 * MILLION)),
+    "many fields": (
+        "tensors",
+        "onnx",
+        onnx_of(lambda: (field(1, "") + field(2, "")) * 5 * MILLION),
+    ),
     "many dimensions": ("rank", "npy", plain(lambda: npy_of_rank(100_000))),
     "deep maps": ("nesting", "flax", plain(lambda: b"\x81\xa1a" * MILLION)),
     "deep lists": ("nesting", "torch", pickled(lambda: b"]" * MILLION + b"a" * (MILLION - 1))),

@@ -147,7 +147,9 @@ def flatbuffer(root, identifier):
             for each in reversed(items):
                 builder.PrependUOffsetTRelative(each)
             return builder.EndVector()
-        built = {slot: build(each) for slot, each in value.items() if not isinstance(each, int | tuple)}
+        built = {
+            slot: build(each) for slot, each in value.items() if not isinstance(each, int | tuple)
+        }
         builder.StartObject(max(value, default=0) + 1)
         for slot, each in value.items():
             if slot in built:

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from support import MIB, python_command, run_cli, run_python
-from tensorkeep import SafetensorError
-from tensorkeep.numpy import save, save_file
+from tensorkeep.numpy import save
 
 OLD = save({"old": np.arange(4)})
 

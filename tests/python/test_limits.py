@@ -88,7 +88,12 @@ def test_the_environment_sets_what_a_process_starts_with():
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("size=1", "header_bytes"), ("rank", "such as"), ("rank=-1", "such as"), ("rank=5000", "1,000")],
+    [
+        ("size=1", "header_bytes"),
+        ("rank", "such as"),
+        ("rank=-1", "such as"),
+        ("rank=5000", "1,000"),
+    ],
 )
 def test_a_wrong_setting_is_explained(setting, message, path):
     write_onnx(path, 1, 1)

@@ -47,7 +47,8 @@ TEST(Checksums, EveryWayToWriteGivesTheSameFile) {
     EXPECT_TRUE(same_bytes(read_file(path), expected));
 
     Declaration declaration;
-    for (const auto& [name, tensor] : model.tensors) declaration.tensors.push_back({name, tensor.type()});
+    for (const auto& [name, tensor] : model.tensors)
+      declaration.tensors.push_back({name, tensor.type()});
     StreamWriter writer(declaration, path, {.checksum = true});
     for (std::size_t at = model.tensors.size(); at-- > 0;)
       writer.write(model.tensors[at].name, model.tensors[at].tensor);
@@ -95,7 +96,8 @@ TEST(Checksums, ATensorThatChangesBetweenTwoPassesFailsTheSave) {
   const TempFolder folder;
   Faults faults;
   faults.pretend_mount(fuse_mount);
-  const SaveOptions options{.transfer = {.progress = [&](auto...) { ++values[0]; }}, .checksum = true};
+  const SaveOptions options{.transfer = {.progress = [&](auto...) { ++values[0]; }},
+                            .checksum = true};
   EXPECT_TRUE(mentions(error_of([&] { save(model, folder / "a", options); }), "changed"));
   EXPECT_TRUE(folder.names().empty());
 }

@@ -30,7 +30,8 @@ TEST(Concurrency, SixteenThreadsShareOneHandle) {
     }
     for (const auto& [name, tensor] : model.tensors) {
       const Box part{{tensor.bytes() * number / 16}, {tensor.bytes() / 16}};
-      EXPECT_TRUE(same_bytes(contents(crop(opened.tensors.at(name), part)), contents(crop(tensor, part))));
+      EXPECT_TRUE(
+          same_bytes(contents(crop(opened.tensors.at(name), part)), contents(crop(tensor, part))));
     }
   });
 }
@@ -71,7 +72,8 @@ class ConcurrencyWithFewDescriptors : public testing::Test {
 
   static Checkpoint model_of(char value) {
     Checkpoint model;
-    for (int at = 1000; at < 2000; ++at) model.tensors.add(std::to_string(at), byte_tensor(value + std::to_string(at)));
+    for (int at = 1000; at < 2000; ++at)
+      model.tensors.add(std::to_string(at), byte_tensor(value + std::to_string(at)));
     return model;
   }
 

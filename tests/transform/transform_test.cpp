@@ -86,5 +86,18 @@ TEST(CheckpointCasts, NameASelectedTensorThatCannotBeCast) {
   EXPECT_EQ(error_of([&] { cast(checkpoint, DType::f16, all); }).tensor(), "ids");
 }
 
+TEST(Assemble, ManyColumnsAreCheckedWithoutComparingEveryPair) {
+  constexpr std::uint64_t columns = 50'000;
+  const Tensor column = memory_tensor({DType::u8, {2, 1}}, Bytes::of("ab"));
+  std::vector<Piece> pieces;
+  pieces.reserve(columns);
+  for (std::uint64_t at = 0; at < columns; ++at) pieces.push_back({{0, at}, column});
+  const auto values = assemble({DType::u8, {2, columns}}, pieces).values<std::uint8_t>();
+  EXPECT_EQ(values.front(), 'a');
+  EXPECT_EQ(values.back(), 'b');
+  pieces.back() = {{1, 7}, memory_tensor({DType::u8, {1, 2}}, Bytes::of("cd"))};
+  EXPECT_THROW(assemble({DType::u8, {2, columns}}, pieces), Error);
+}
+
 }  // namespace
 }  // namespace tensorkeep::test

@@ -4,10 +4,10 @@ import functools
 import os
 from typing import Any
 
-from tensorkeep._checksums import with_checksums
-from tensorkeep._checkpoint import open_options
 from tensorkeep import _arrays, _native
+from tensorkeep._checkpoint import open_options
 from tensorkeep._errors import SafetensorError
+from tensorkeep._saving import with_checksums
 from tensorkeep._state.background import PendingSave, Turn, wait_for_saves
 from tensorkeep._state.decode import Structure
 from tensorkeep._state.encode import encode
@@ -25,7 +25,13 @@ def _absolute(target: Target) -> str | None:
 
 
 def save(
-    state: object, target: Target, framework: Framework, *, blocking: bool, durable: bool, checksum: bool
+    state: object,
+    target: Target,
+    framework: Framework,
+    *,
+    blocking: bool,
+    durable: bool,
+    checksum: bool,
 ) -> PendingSave | None:
     path = _absolute(target)
     if path is None and not (blocking and hasattr(target, "write")):

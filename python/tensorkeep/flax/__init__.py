@@ -1,6 +1,5 @@
 """Save and load JAX arrays. This module stands in for `safetensors.flax`."""
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep._frameworks import require, require_cpu
 
 require("jax", "jax")
@@ -15,6 +14,7 @@ import numpy as np
 from tensorkeep import _arrays, _native, safe_open
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
+from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.flax._state import load_state, save_state
 
@@ -58,9 +58,11 @@ def _view_of(name: str, array: jax.Array) -> View:
     return _arrays.view_of(name, on_host)
 
 
-def save(tensors: Mapping[str, jax.Array], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
+def save(
+    tensors: Mapping[str, jax.Array], metadata: Metadata = None, *, checksum: bool = False
+) -> bytes:
     """Return the bytes of a safetensors file."""
-    return _native.serialize(views_of(tensors, _view_of), with_checksums(metadata, checksum))
+    return to_bytes(views_of(tensors, _view_of), metadata, checksum)
 
 
 def save_file(
@@ -72,7 +74,7 @@ def save_file(
     checksum: bool = False,
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device."""
-    _native.save(views_of(tensors, _view_of), filename, with_checksums(metadata, checksum), bool(durable))
+    to_file(views_of(tensors, _view_of), filename, metadata, durable, checksum)
 
 
 def load(data: BytesLike, *, verify: bool = False) -> dict[str, jax.Array]:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import torch
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep import _native
 from tensorkeep._frameworks import parse_device
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, open_reader
+from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.torch import _gpu
 from tensorkeep.torch._loading import load_tensors
@@ -34,9 +34,11 @@ def unshared_views(tensors: Mapping[str, torch.Tensor]) -> dict[str, View]:
     return views_of(tensors, view_of)
 
 
-def save(tensors: Mapping[str, torch.Tensor], metadata: Metadata = None, *, checksum: bool = False) -> bytes:
+def save(
+    tensors: Mapping[str, torch.Tensor], metadata: Metadata = None, *, checksum: bool = False
+) -> bytes:
     """Return the bytes of a safetensors file. Tensors may have any strides."""
-    return _native.serialize(unshared_views(tensors), with_checksums(metadata, checksum))
+    return to_bytes(unshared_views(tensors), metadata, checksum)
 
 
 def save_file(
@@ -51,7 +53,7 @@ def save_file(
 
     The tensors are written from where they are, so they must not change during the call.
     """
-    _native.save(unshared_views(tensors), filename, with_checksums(metadata, checksum), bool(durable))
+    to_file(unshared_views(tensors), filename, metadata, durable, checksum)
 
 
 def load(data: BytesLike, *, verify: bool = False) -> dict[str, torch.Tensor]:
@@ -64,7 +66,8 @@ def load_file(
     device: str | int | torch.device = "cpu",
     *,
     backend: Backend = None,
-    dtype: torch.dtype | str | None = None, verify: bool = False
+    dtype: torch.dtype | str | None = None,
+    verify: bool = False,
 ) -> dict[str, torch.Tensor]:
     """Return every tensor of a file; `safe_open` describes `backend`.
 

@@ -16,7 +16,9 @@ from tensorkeep.torch._tensors import cast_target
 _BATCH_BYTES = 128 << 20
 
 
-def _batches(paths: Iterable[Path], cast_to: str | None, verify: bool) -> Iterator[tuple[Catalog, list[str]]]:
+def _batches(
+    paths: Iterable[Path], cast_to: str | None, verify: bool
+) -> Iterator[tuple[Catalog, list[str]]]:
     for path in paths:
         catalog = Catalog.open(path, open_options(verify=verify))
         catalog = catalog.cast(cast_to) if cast_to else catalog
@@ -45,7 +47,9 @@ def iterate_weights(
     """
     place = parse_device(device)
     batches = _batches(
-        [paths] if isinstance(paths, str | bytes | os.PathLike) else paths, cast_target(dtype), verify
+        [paths] if isinstance(paths, str | bytes | os.PathLike) else paths,
+        cast_target(dtype),
+        verify,
     )
     ready: dict[str, torch.Tensor] = {}
     with ThreadPoolExecutor(1) as reader:

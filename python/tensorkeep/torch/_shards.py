@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import torch
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep import _native
 from tensorkeep._memory import views_of
+from tensorkeep._saving import with_checksums
 from tensorkeep._typing import Metadata, Path
 from tensorkeep.torch._files import check_all_savable
 from tensorkeep.torch._sharing import view_identity
@@ -38,4 +38,6 @@ def save_sharded(
     # Transformers wants to be told the framework.
     metadata = {**aliases, "format": "pt", **(metadata or {})}
     views = views_of(stored, view_of)
-    _native.save_sharded(views, folder, str(max_shard_size), with_checksums(metadata, checksum), bool(durable))
+    _native.save_sharded(
+        views, folder, str(max_shard_size), with_checksums(metadata, checksum), bool(durable)
+    )

@@ -48,18 +48,33 @@ class _Torch:
 
 @overload
 def save_state(
-    obj: object, path: Target, *, blocking: Literal[True] = True, durable: bool = True, checksum: bool = False
+    obj: object,
+    path: Target,
+    *,
+    blocking: Literal[True] = True,
+    durable: bool = True,
+    checksum: bool = False,
 ) -> None: ...
 @overload
 def save_state(
-    obj: object, path: Path, *, blocking: Literal[False], durable: bool = True, checksum: bool = False
+    obj: object,
+    path: Path,
+    *,
+    blocking: Literal[False],
+    durable: bool = True,
+    checksum: bool = False,
 ) -> PendingSave: ...
 @overload
 def save_state(
     obj: object, path: Path, *, blocking: bool, durable: bool = True, checksum: bool = False
 ) -> PendingSave | None: ...
 def save_state(
-    obj: object, path: Target, *, blocking: bool = True, durable: bool = True, checksum: bool = False
+    obj: object,
+    path: Target,
+    *,
+    blocking: bool = True,
+    durable: bool = True,
+    checksum: bool = False,
 ) -> PendingSave | None:
     """Write nested dicts, lists, tuples, scalars and tensors as one safetensors file, atomically.
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
-#include "base/text.hpp"
 #include "base/limits.hpp"
+#include "base/text.hpp"
 
 namespace tensorkeep::pickle {
 namespace {
@@ -34,7 +34,8 @@ void fail_irregular(std::string_view fault) {
        "its pickle is damaged or made by hand: {}. Download or save it again", fault);
 }
 
-Builder::Builder(Imports& imports) : imports_(imports), max_steps_(get_limit(Limit::pickle_steps)) {}
+Builder::Builder(Imports& imports)
+    : imports_(imports), max_steps_(get_limit(Limit::pickle_steps)) {}
 
 void Builder::count_steps(std::uint64_t count) {
   if ((steps_ += count) > max_steps_) check_limit(Limit::pickle_steps, steps_);

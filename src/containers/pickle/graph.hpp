@@ -49,7 +49,10 @@ struct Graph {
 
     Node() = default;
     Node(Kind of, bool is_in_source = false, std::uint64_t number = 0, std::uint64_t length = 0)
-        : kind(of), in_source(is_in_source), size(length & (~std::uint64_t{0} >> 9U)), value(number) {}
+        : kind(of),
+          in_source(is_in_source),
+          size(length & (~std::uint64_t{0} >> 9U)),
+          value(number) {}
   };
   struct Content {
     /// For an object, what was appended to it.

@@ -2,11 +2,11 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/pickle/builder.hpp"
 #include "containers/pickle/literals.hpp"
 #include "containers/pickle/opcodes.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::pickle {
 namespace {

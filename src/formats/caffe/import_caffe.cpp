@@ -117,6 +117,6 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-const Format caffe_format{"caffe", "Caffe models", ".caffemodel", probe, import_file};
+extern const Format caffe_format{"caffe", "Caffe models", ".caffemodel", probe, import_file};
 
 }  // namespace tensorkeep

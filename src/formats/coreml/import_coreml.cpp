@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "formats/coreml/parts.hpp"
 #include "formats/format.hpp"
@@ -10,7 +11,6 @@
 #include "io/read_text.hpp"
 #include "json/document.hpp"
 #include "tensorkeep/transform.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -268,12 +268,13 @@ std::string coreml::stem_of(const std::string& name) {
   return name.size() > max_stem_bytes ? abbreviate(name, max_stem_bytes) : name;
 }
 
-const Format coreml_format{"coreml",
-                           "Core ML networks and programs",
-                           ".mlmodel .mlpackage",
-                           probe,
-                           import_file,
-                           probe_package,
-                           import_package};
+extern const Format coreml_format{.name = "coreml",
+                                  .summary = "Core ML networks and programs",
+                                  .endings = ".mlmodel .mlpackage",
+                                  .probe = probe,
+                                  .import = import_file,
+                                  .probe_folder = probe_package,
+                                  .import_folder = import_package,
+                                  .owns_folder = true};
 
 }  // namespace tensorkeep

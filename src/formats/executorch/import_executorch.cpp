@@ -212,7 +212,7 @@ void import_file(const SourcePtr& source, Collector& out) {
 }  // namespace
 }  // namespace executorch
 
-const Format executorch_format{"executorch", "ExecuTorch programs and data", ".pte .ptd",
-                               executorch::probe, executorch::import_file};
+extern const Format executorch_format{"executorch", "ExecuTorch programs and data", ".pte .ptd",
+                                      executorch::probe, executorch::import_file};
 
 }  // namespace tensorkeep

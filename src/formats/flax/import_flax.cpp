@@ -14,6 +14,6 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-const Format flax_format{"flax", "Flax's MessagePack", ".msgpack .mpk", probe, import_file};
+extern const Format flax_format{"flax", "Flax's MessagePack", ".msgpack .mpk", probe, import_file};
 
 }  // namespace tensorkeep

@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/msgpack.hpp"
 #include "formats/flax/element_type.hpp"
 #include "formats/numbers.hpp"
 #include "tensorkeep/transform.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -217,8 +217,7 @@ class TreeReader {
     }
     const auto differs = [&](const StoredArray& each) { return each.dtype != chunks[0].dtype; };
     if (shape) check_limit(Limit::rank, shape->size());
-    if (!shape || chunks.empty() ||
-        std::ranges::any_of(chunks, differs))
+    if (!shape || chunks.empty() || std::ranges::any_of(chunks, differs))
       fail_at(cursor_, "an array with a shape, and chunks of one dtype,");
     add(*shape, chunks);
   }

@@ -78,11 +78,9 @@ void add_next(Cursor& cursor, const Preamble& preamble, Collector& out) {
   });
 }
 
-}  // namespace
+bool probe(const Probe& file) { return !ggml::preambles_for(file.start).empty(); }
 
-bool is_ggml(std::string_view start) { return !ggml::preambles_for(start).empty(); }
-
-void import_ggml(const SourcePtr& source, Collector& out) {
+void import_file(const SourcePtr& source, Collector& out) {
   Error fault(ErrorCode::corrupt,
               "it does not start as a GGML, GGMF or GGJT file does. Check the format");
   std::uint64_t furthest = 0;
@@ -108,5 +106,9 @@ void import_ggml(const SourcePtr& source, Collector& out) {
   }
   throw std::move(fault);
 }
+
+}  // namespace
+
+extern const Format ggml_format{"ggml", "GGML, GGMF and GGJT", ".bin", probe, import_file};
 
 }  // namespace tensorkeep

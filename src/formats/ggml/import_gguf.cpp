@@ -48,9 +48,10 @@ void add_metadata(const gguf::Header& header, Collector& out) {
   }
 }
 
-}  // namespace
+bool probe(const Probe& file) { return file.start.starts_with("GGUF"); }
 
-void import_gguf(const SourcePtr& source, Collector& out) {
+/// With the other files of a split model.
+void import_file(const SourcePtr& source, Collector& out) {
   const gguf::Header given = gguf::read_header(source);
   const std::uint64_t count = count_at(given, "split.count");
   std::set<std::string> names;
@@ -85,5 +86,9 @@ void import_gguf(const SourcePtr& source, Collector& out) {
          names.size(), promised);
   }
 }
+
+}  // namespace
+
+extern const Format gguf_format{"gguf", "llama.cpp's GGUF", ".gguf", probe, import_file};
 
 }  // namespace tensorkeep

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "blocks/block_types.hpp"
-#include "formats/importers.hpp"
+#include "formats/format.hpp"
 
 namespace tensorkeep::ggml {
 

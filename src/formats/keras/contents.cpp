@@ -4,12 +4,11 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/text.hpp"
 #include "base/limits.hpp"
+#include "base/text.hpp"
 
 namespace tensorkeep::keras {
 namespace {
-
 
 Tensor values_of(const hdf5::Object& object, const Collector& out) {
   const hdf5::Dataset& dataset = *object.dataset;

@@ -165,12 +165,12 @@ void import_folder(const Listing& listing, Collector& out) {
 
 }  // namespace
 
-const Format keras_format{"keras",
-                          "Keras 1 to 3, and plain HDF5",
-                          ".h5 .hdf5 .keras .weights.json",
-                          probe,
-                          import_file,
-                          probe_folder,
-                          import_folder};
+extern const Format keras_format{"keras",
+                                 "Keras 1 to 3, and plain HDF5",
+                                 ".h5 .hdf5 .keras .weights.json",
+                                 probe,
+                                 import_file,
+                                 probe_folder,
+                                 import_folder};
 
 }  // namespace tensorkeep

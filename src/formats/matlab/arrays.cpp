@@ -9,10 +9,10 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/memory.hpp"
 #include "base/runs.hpp"
 #include "base/text.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {
@@ -138,8 +138,6 @@ std::string element_path(const std::string& path, const Shape& shape, std::uint6
   return name;
 }
 
-void check_depth(std::size_t depth) {
-  check_limit(Limit::nesting, depth);
-}
+void check_depth(std::size_t depth) { check_limit(Limit::nesting, depth); }
 
 }  // namespace tensorkeep::matlab

@@ -14,7 +14,6 @@
 // MATLAB's arrays and their names, whichever version of the file holds them.
 namespace tensorkeep::matlab {
 
-
 struct ArrayType {
   /// Its class, which may be wider than what the file stores.
   DType dtype = DType::f64;

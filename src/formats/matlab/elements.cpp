@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 #include <limits>
+#include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "formats/matlab/sparse.hpp"
 #include "formats/numpy/arrays.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {
@@ -138,7 +138,8 @@ Header read_header(Elements& matrix) {
   if (matrix.rest().size == 0) return header;
   const std::uint64_t flags = matrix.next_integers(2).front();
   header.kind = static_cast<Class>(flags & 0xFFU);
-  if (header.kind != Class::opaque) header.type.shape = matrix.next_integers(std::numeric_limits<std::size_t>::max());
+  if (header.kind != Class::opaque)
+    header.type.shape = matrix.next_integers(std::numeric_limits<std::size_t>::max());
   header.name = matrix.next_name();
   header.type.is_complex = (flags & complex_flag) != 0;
   if ((flags & logical_flag) != 0) {

@@ -51,7 +51,7 @@ void import_file(const SourcePtr& source, Collector& out) {
 }  // namespace
 }  // namespace matlab
 
-const Format matlab_format{"matlab", "MATLAB, versions 4 to 7.3", ".mat", matlab::probe,
-                           matlab::import_file};
+extern const Format matlab_format{"matlab", "MATLAB, versions 4 to 7.3", ".mat", matlab::probe,
+                                  matlab::import_file};
 
 }  // namespace tensorkeep

@@ -2,12 +2,12 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "formats/matlab/compressed.hpp"
 #include "formats/matlab/elements.hpp"
 #include "formats/matlab/versions.hpp"
 #include "tensor/run_tensor.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {

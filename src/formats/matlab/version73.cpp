@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "formats/matlab/sparse.hpp"
 #include "formats/matlab/versions.hpp"
 #include "hdf5/objects.hpp"
 #include "tensorkeep/transform.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::matlab {
 namespace {
@@ -151,7 +151,8 @@ class Importer {
   /// Its dataset holds its shape.
   Tensor empty_array(const Dataset& dataset, DType dtype) const {
     const Tensor sizes = hdf5::tensor_of(dataset, out_.cache());
-    if (sizes.type().elements() > get_limit(Limit::rank)) fail_damaged("it is empty, and has values");
+    if (sizes.type().elements() > get_limit(Limit::rank))
+      fail_damaged("it is empty, and has values");
     const TensorType type{dtype, converted(sizes, DType::u64).values<std::uint64_t>()};
     if (type.elements() != 0) fail_damaged("it is empty, and of {}", format_shape(type.shape));
     return memory_tensor(type, {});

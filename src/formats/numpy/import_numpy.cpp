@@ -3,7 +3,7 @@
 #include "base/fail.hpp"
 #include "containers/npy.hpp"
 #include "containers/zip.hpp"
-#include "formats/importers.hpp"
+#include "formats/format.hpp"
 #include "formats/numpy/arrays.hpp"
 #include "formats/pickle/walk.hpp"
 #include "formats/views.hpp"
@@ -30,8 +30,6 @@ void import_array(const SourcePtr& source, const std::shared_ptr<const ZipMember
              header.descr.empty() ? "an array of records" : "an array of text, dates or raw bytes");
   }
 }
-
-}  // namespace
 
 void import_npy(const SourcePtr& source, Collector& out) { import_array(source, nullptr, "", out); }
 
@@ -64,5 +62,20 @@ void import_npz(const SourcePtr& source, Collector& out) {
          "unpack it");
   }
 }
+
+}  // namespace
+
+extern const Format npy_format{.name = "npy",
+                               .summary = "NumPy arrays",
+                               .endings = ".npy",
+                               .probe = [](const Probe& file) { return is_npy(file.start); },
+                               .import = import_npy,
+                               .has_pickles = true};
+extern const Format npz_format{.name = "npz",
+                               .summary = "NumPy archives",
+                               .endings = ".npz",
+                               .probe = [](const Probe& file) { return is_zip(file.start); },
+                               .import = import_npz,
+                               .has_pickles = true};
 
 }  // namespace tensorkeep

@@ -1,13 +1,13 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
 #include "formats/onnx/scales.hpp"
 #include "formats/onnx/tensors.hpp"
 #include "transform/packed_tensor.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -34,7 +34,6 @@ constexpr std::uint32_t name = 1, real = 2, integer = 3, text = 4, tensor = 5, g
                         integers = 8, texts = 9, tensors = 10, graphs = 11, reference = 21,
                         sparse_tensor = 22, sparse_tensors = 23;
 }
-
 
 class Walker {
  public:
@@ -192,6 +191,6 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-const Format onnx_format{"onnx", "ONNX models", ".onnx", probe, import_file};
+extern const Format onnx_format{"onnx", "ONNX models", ".onnx", probe, import_file};
 
 }  // namespace tensorkeep

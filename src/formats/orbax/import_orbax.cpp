@@ -184,12 +184,12 @@ void import_file(const SourcePtr& /*source*/, Collector& /*out*/) {
 
 namespace tensorkeep {
 
-const Format orbax_format{"orbax",
-                          "Orbax checkpoints",
-                          "",
-                          orbax::probe,
-                          orbax::import_file,
-                          orbax::probe_folder,
-                          orbax::import_folder};
+extern const Format orbax_format{.name = "orbax",
+                                 .summary = "Orbax checkpoints",
+                                 .probe = orbax::probe,
+                                 .import = orbax::import_file,
+                                 .probe_folder = orbax::probe_folder,
+                                 .import_folder = orbax::import_folder,
+                                 .owns_folder = true};
 
 }  // namespace tensorkeep

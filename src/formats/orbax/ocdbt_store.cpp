@@ -5,10 +5,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
-#include "digests/crc.hpp"
 #include "containers/cursor.hpp"
 #include "containers/decompress.hpp"
 #include "containers/window.hpp"
+#include "digests/crc.hpp"
 #include "formats/orbax/store.hpp"
 
 // A manifest names the root of a B+tree. Both keep their entries column by column.
@@ -36,8 +36,7 @@ struct DataFile {
 
 Column read_column(Cursor& cursor, std::uint64_t count) {
   if (count <= cursor.remaining()) check_key_count(count);
-  if (count > cursor.remaining())
-    fail_damaged("tree counts more entries than it can hold");
+  if (count > cursor.remaining()) fail_damaged("tree counts more entries than it can hold");
   Column column(count);
   for (std::uint64_t& each : column) each = cursor.varint();
   return column;
@@ -95,7 +94,8 @@ class DatabaseReader {
     spend(cursor.position());
     const std::string covered = peek(*source, 0, cursor.position());
     const auto bytes = std::as_bytes(std::span(covered));
-    if (!sums_agree(crc_of(Crc::crc32c, bytes), cursor.read<std::uint32_t>())) fail_damaged("checksum does not match");
+    if (!sums_agree(crc_of(Crc::crc32c, bytes), cursor.read<std::uint32_t>()))
+      fail_damaged("checksum does not match");
     if (version != 0 || compression > 1) {
       fail(ErrorCode::unsupported, "OCDBT of version {} with compression {} is too new to be read",
            version, compression);

@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include "formats/collector.hpp"
 #include "base/limits.hpp"
+#include "formats/collector.hpp"
 
 namespace tensorkeep::orbax {
 

@@ -10,9 +10,9 @@
 #include "base/runs.hpp"
 #include "base/text.hpp"
 #include "containers/blosc.hpp"
-#include "digests/crc.hpp"
 #include "containers/decompress.hpp"
 #include "containers/window.hpp"
+#include "digests/crc.hpp"
 #include "transform/chunked_tensor.hpp"
 
 namespace tensorkeep::orbax {
@@ -23,11 +23,6 @@ constexpr std::uint64_t no_chunk = ~std::uint64_t{0};
 /// Chunks that are read in turns must fit in the cache together, with room to spare.
 constexpr std::uint64_t max_interleaved_bytes = 64 * mib;
 constexpr std::uint64_t max_bands = 1 << 16;
-
-Shape grid_of(Shape shape, const Shape& cell) {
-  for (std::size_t d = 0; d < shape.size(); ++d) shape[d] = divide_up(shape[d], cell[d]);
-  return shape;
-}
 
 /// Where the cell with that row-major number starts.
 Shape start_of(std::uint64_t number, const Shape& grid, Shape cell) {

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "formats/pickle/children.hpp"
 #include "formats/pickle/tensors.hpp"
-#include "base/limits.hpp"
 
 namespace tensorkeep::pickle {
 namespace {

@@ -9,7 +9,6 @@
 // Passes over a whole graph, each in linear time.
 namespace tensorkeep::pickle {
 
-
 void check_depth(std::size_t depth, std::string_view path);
 
 /// For each node, whether it is a tensor or leads to one.

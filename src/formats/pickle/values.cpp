@@ -1,8 +1,8 @@
 #include "formats/pickle/values.hpp"
 
 #include "base/fail.hpp"
-#include "containers/pickle/literals.hpp"
 #include "base/limits.hpp"
+#include "containers/pickle/literals.hpp"
 
 namespace tensorkeep::pickle {
 

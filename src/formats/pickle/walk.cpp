@@ -4,7 +4,6 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/importers.hpp"
 #include "formats/pickle/children.hpp"
 #include "formats/pickle/structure.hpp"
 #include "formats/pickle/tensors.hpp"
@@ -90,23 +89,6 @@ void collect_tensors(const pickle::Graph& graph, std::string prefix,
                      const torch::FindStorage& find_storage, Collector& out) {
   check_containers(graph, prefix);
   Walker(graph, std::move(prefix), find_storage, out).visit({graph, graph.root}, 0);
-}
-
-void import_pickle(const SourcePtr& source, Collector& out) {
-  Cursor cursor(source);
-  collect_tensors(pickle::read(cursor, out.imports()), "", {}, out);
-  // A program may dump several objects into one file.
-  for (std::uint64_t count = 2; cursor.remaining() > 0; ++count) {
-    const std::uint64_t left = cursor.remaining();
-    std::optional<pickle::Graph> graph;
-    try {
-      graph = pickle::read(cursor, out.imports());
-    } catch (const Error& error) {
-      fail(error.code(), "{} bytes follow its pickle, and are not another. {}", with_commas(left),
-           "It is damaged, or its writer mixes pickles with other data");
-    }
-    collect_tensors(*graph, fmt::format("pickle{}", count), {}, out);
-  }
 }
 
 }  // namespace tensorkeep

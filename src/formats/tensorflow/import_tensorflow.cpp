@@ -248,9 +248,13 @@ void import_folder(const Listing& listing, Collector& out) {
 
 }  // namespace
 
-const Format tensorflow_format{"tensorflow", "TensorFlow checkpoints, SavedModels and graphs",
-                               ".pb .index", probe,
-                               import_file,  probe_folder,
-                               import_folder};
+extern const Format tensorflow_format{.name = "tensorflow",
+                                      .summary = "TensorFlow checkpoints, SavedModels and graphs",
+                                      .endings = ".pb .index",
+                                      .probe = probe,
+                                      .import = import_file,
+                                      .probe_folder = probe_folder,
+                                      .import_folder = import_folder,
+                                      .owns_folder = true};
 
 }  // namespace tensorkeep

@@ -127,12 +127,12 @@ void import_folder(const Listing& listing, Collector& out) {
 
 }  // namespace
 
-const Format text_format{"text",
-                         "tables of numbers, word2vec and GloVe",
-                         ".csv .tsv .txt .vec",
-                         probe,
-                         import_file,
-                         probe_folder,
-                         import_folder};
+extern const Format text_format{"text",
+                                "tables of numbers, word2vec and GloVe",
+                                ".csv .tsv .txt .vec",
+                                probe,
+                                import_file,
+                                probe_folder,
+                                import_folder};
 
 }  // namespace tensorkeep

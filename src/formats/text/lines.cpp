@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/arithmetic.hpp"
-#include "base/text.hpp"
 #include "base/limits.hpp"
+#include "base/text.hpp"
 
 namespace tensorkeep::text {
 namespace {

@@ -299,7 +299,7 @@ void import_file(const SourcePtr& source, Collector& out) {
 }  // namespace
 }  // namespace tflite
 
-const Format tflite_format{"tflite", "TensorFlow Lite and LiteRT models", ".tflite", tflite::probe,
-                           tflite::import_file};
+extern const Format tflite_format{"tflite", "TensorFlow Lite and LiteRT models", ".tflite",
+                                  tflite::probe, tflite::import_file};
 
 }  // namespace tensorkeep

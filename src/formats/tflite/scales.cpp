@@ -85,8 +85,7 @@ void add_weight(std::vector<std::string> parts, unsigned bits, const Layout& lay
                 const Shape& shape, Collector& out) {
   const TensorMap& tensors = out.checkpoint().tensors;
   const Tensor stored = tensors.at(parts[0]);
-  Shape grid = shape;
-  for (std::size_t d = 0; d < grid.size(); ++d) grid[d] = divide_up(shape[d], layout.block[d]);
+  const Shape grid = grid_of(shape, layout.block);
   Scaling scaling{on_grid(tensors.at(parts[1]), grid, false), layout.block};
   if (parts.size() > 2) scaling.zeros = on_grid(tensors.at(parts[2]), grid, true);
   const auto decode = [stored, shape, scaling](DType dtype) {

@@ -5,8 +5,8 @@
 #include "base/fail.hpp"
 #include "containers/window.hpp"
 #include "containers/zip.hpp"
-#include "formats/importers.hpp"
 #include "formats/pickle/values.hpp"
+#include "formats/torch/import_torch.hpp"
 #include "tensorkeep/transform.hpp"
 
 // What torch's FileSystemWriter saves: a pickled index, and files of `torch.save` archives end to

@@ -1,9 +1,18 @@
+#include "formats/torch/import_torch.hpp"
 #include "containers/tar.hpp"
 #include "containers/zip.hpp"
 #include "formats/pickle/walk.hpp"
 #include "formats/torch/layouts.hpp"
 
 namespace tensorkeep {
+namespace {
+
+bool probe(const Probe& file) {
+  return is_zip(file.start) ? is_torch_zip(file.source)
+                            : is_torch_stream(file.start) || is_tar(file.start);
+}
+
+}  // namespace
 
 void import_torch(const SourcePtr& source, Collector& out) {
   // In the order that `torch.load` tries them.
@@ -13,5 +22,12 @@ void import_torch(const SourcePtr& source, Collector& out) {
   const torch::Saved saved = read(source, out.imports());
   collect_tensors(saved.graph, "", saved.find_storage, out);
 }
+
+extern const Format torch_format{.name = "torch",
+                                 .summary = "PyTorch checkpoints and TorchScript",
+                                 .endings = ".pt .pth .bin .ckpt .jit",
+                                 .probe = probe,
+                                 .import = import_torch,
+                                 .has_pickles = true};
 
 }  // namespace tensorkeep

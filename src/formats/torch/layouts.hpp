@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/importers.hpp"
+#include "formats/format.hpp"
 #include "formats/torch/storage.hpp"
 
 namespace tensorkeep::torch {
@@ -17,3 +17,12 @@ Saved read_tar_layout(const SourcePtr& source, pickle::Imports& imports);
 void import_zip_layout(const SourcePtr& source, Collector& out);
 
 }  // namespace tensorkeep::torch
+
+namespace tensorkeep {
+
+/// Whether a file that is no archive starts as torch's stream layout does.
+bool is_torch_stream(std::string_view start);
+/// Whether a zip archive is laid out as torch's are, judging by its first member and then all.
+bool is_torch_zip(const SourcePtr& source);
+
+}  // namespace tensorkeep

@@ -32,9 +32,13 @@ class Want(NamedTuple):
 
 def read_alone(catalog: Catalog, wants: Sequence[Want]) -> None:
     order = {name: position for position, name in enumerate(catalog.keys())}
+    _read_in_order(catalog, sorted(wants, key=lambda want: order[want.name]))
+
+
+def _read_in_order(catalog: Catalog, wants: Sequence[Want]) -> None:
     parts = []
     targets: dict[str, torch.Tensor] = {}
-    for name, box, target in sorted(wants, key=lambda want: order[want.name]):
+    for name, box, target in wants:
         start, size = list(box.start), list(box.size)
         if catalog.describe(name)[0] == "F4" and size:
             start[-1], size[-1] = 2 * start[-1], 2 * size[-1]
@@ -179,7 +183,7 @@ class _Exchange:
         self._unpack()
         me, mine = self._team.rank, this_round[self._team.rank]
         blocks = _lay_out(self._buffer("read", sum(block.nbytes for block in mine)), mine)
-        read_alone(
+        _read_in_order(
             self._catalog,
             [Want(each.name, each.box, values) for each, values in zip(mine, blocks, strict=True)],
         )

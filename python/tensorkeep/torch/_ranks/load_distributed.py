@@ -54,7 +54,12 @@ def _match(model: nn.Module, stored: Catalog) -> tuple[list[Want], set[str], set
 
 
 def load_distributed(
-    model: nn.Module, path: Target, strict: bool = True, *, group: ProcessGroup | None = None, verify: bool = False
+    model: nn.Module,
+    path: Target,
+    strict: bool = True,
+    *,
+    group: ProcessGroup | None = None,
+    verify: bool = False,
 ) -> tuple[set[str], list[str]]:
     """Fill an FSDP2, tensor-parallel or replicated model in place, reading each byte once.
 

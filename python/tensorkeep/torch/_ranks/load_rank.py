@@ -192,7 +192,9 @@ def load_rank(
             return _Share(path, plan, dtype, place, verify), parse_device(device)
         place = _place_in_mesh(mesh, rank, world_size, stage, stages)
         current = torch.empty(0, device=mesh.device_type).device
-        return _Share(path, plan, dtype, place, verify), parse_device(current if device is None else device)
+        return _Share(path, plan, dtype, place, verify), parse_device(
+            current if device is None else device
+        )
 
     share, target = team.attempt(prepare)
     if mesh is None:

@@ -71,7 +71,8 @@ class StorageReader(storage.StorageReader):
         values = manifest.get("values") or {}
         try:
             files = {
-                at: open_for_ranks(opened[at], self._verify) for at in {each["file"] for each in values.values()}
+                at: open_for_ranks(opened[at], self._verify)
+                for at in {each["file"] for each in values.values()}
             }
             self._values = {
                 name: (files[each["file"]], each["name"]) for name, each in values.items()
@@ -86,7 +87,10 @@ class StorageReader(storage.StorageReader):
         manifest = os.path.join(self._path, _folder.MANIFEST)
         # Beside another checkpoint, the native library refuses to choose.
         is_ours = os.path.exists(manifest) and not _folder.has_torchs_checkpoint(self._path)
-        self._catalog, self._values = open_for_ranks(manifest if is_ours else self._path, self._verify), {}
+        self._catalog, self._values = (
+            open_for_ranks(manifest if is_ours else self._path, self._verify),
+            {},
+        )
         paths = self._open_values(manifest) if is_ours else None
         entries: dict[str, Any] = {
             name: _describe(self._catalog, name) for name in self._catalog.keys()

@@ -14,10 +14,10 @@ from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteIte
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
-from tensorkeep._checksums import with_checksums
 from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View
+from tensorkeep._saving import with_checksums
 from tensorkeep.torch._tensors import CODES, checked_view_of
 from tensorkeep.torch.dcp import _folder
 
@@ -46,7 +46,9 @@ class StorageWriter(storage.StorageWriter):
     `durable=False` skips the flush to the device.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, durable: bool = True, checksum: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, durable: bool = True, checksum: bool = False
+    ) -> None:
         self._folder = _folder.absolute(path)
         self._durable = bool(durable)
         self._checksum = bool(checksum)

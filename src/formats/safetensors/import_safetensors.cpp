@@ -1,0 +1,29 @@
+#include "formats/format.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// Its length field can start like any other format, so it is asked first.
+bool probe(const Probe& file) {
+  const std::string_view start = file.start;
+  if (start.size() < 10 || start.substr(4, 4) != "\0\0\0\0"sv) return false;
+  const std::size_t first = start.find_first_not_of(" \t\r\n", 8);
+  if (first == std::string_view::npos || start[first] != '{') return false;
+  // A pickle's first frame has a length here too.
+  const bool is_framed = start[0] == '\x80' && start[2] == '\x95';
+  return !is_framed || Cursor(file.source).read<std::uint64_t>() < file.source->size();
+}
+
+void import_file(const SourcePtr& source, Collector& out) {
+  out.checkpoint() = SafetensorsFile(source).verifying(out.options().verify).checkpoint();
+}
+
+}  // namespace
+
+extern const Format safetensors_format{"safetensors", "safetensors files, and sets of shards",
+                                       ".safetensors", probe, import_file};
+
+}  // namespace tensorkeep
