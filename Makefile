@@ -3,7 +3,7 @@
 # make test-all  those, and the slow ones with other frameworks and the packages
 # make lint    formatters, linters, types and the layer check
 # make format  rewrite the code as the formatters want it
-# make bench   the benchmark (BENCH_ARGS=--help for its options)
+# make bench   the benchmark (BENCH_ARGS=--help for its options); bench-scaling, for docs/limits.md
 #
 # Each sets up what it needs. VENV=path uses an environment of your own, and keeps its torch.
 
@@ -30,14 +30,14 @@ run: build
 	$(BIN)/python scripts/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: build-tests
-	$(INSTALL_PACKAGES) bindfs
+	$(INSTALL_PACKAGES) bindfs zsh fish
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2 | grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 test-all: test
 
 bench: $(VENV)/.tensorkeep-dev build
-	@! command -v nvidia-smi >/dev/null || $(PIP) fastsafetensors
+	$(PIP) -r requirements/peers.txt
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
 
 bench-scaling: $(VENV)/.tensorkeep-dev build

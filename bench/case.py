@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 
 from meter import Meter
 
+CLI = Path(sysconfig.get_path("scripts")) / "tensorkeep"
+Digest = Callable[[], str]
 # Does its set-up, times its work with the meter, and returns a function that digests the result.
-Contender = Callable[[Meter], Callable[[], str]]
+Contender = Callable[[Meter], Digest]
 
 
 @dataclass(frozen=True)

@@ -85,3 +85,14 @@ def gpt2(path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("openai-community/gpt2", "model.safetensors"), path)
+
+
+def _pickled(source: Callable[[Path], Path], path: Path) -> None:
+    import torch
+    from safetensors.torch import load_file
+
+    torch.save(load_file(source(path.parent)), path)
+
+
+llama_pickle = kept_as("llama.bin")(functools.partial(_pickled, llama))
+gpt2_pickle = kept_as("gpt2.bin")(functools.partial(_pickled, gpt2))

@@ -24,12 +24,12 @@ def _bytes_read() -> tuple[int, int]:
     return int(counts["rchar"]), int(counts["read_bytes"])
 
 
-def _files_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
     return sorted(path.iterdir()) if path.is_dir() else [path]
 
 
 def evict(path: Path) -> None:
-    for file in _files_in(path):
+    for file in files_in(path):
         with file.open("rb") as opened:
             os.fsync(opened.fileno())
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -37,7 +37,7 @@ def evict(path: Path) -> None:
 
 def cache(path: Path) -> None:
     block = bytearray(1 << 20)
-    for file in _files_in(path):
+    for file in files_in(path):
         with file.open("rb", buffering=0) as opened:
             while opened.readinto(block):
                 pass

@@ -1,8 +1,7 @@
-"""The benchmark's results, as a Markdown table and a chart."""
+"""The benchmark's results, as a Markdown table."""
 
 import statistics
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from case import Case
 
@@ -28,6 +27,11 @@ class Result:
         fastest_peer = min(self.runs[name].median for name in self.case.peers)
         return fastest_peer / self.runs["tensorkeep"].median
 
+    @property
+    def times_the_limit(self) -> float:
+        limits = [runs for name, runs in self.runs.items() if name not in self.case.contenders]
+        return self.runs["tensorkeep"].median / min(each.median for each in limits)
+
 
 def _milliseconds(seconds: float) -> str:
     digits = 2 if seconds < 0.01 else 1 if seconds < 0.1 else 0
@@ -35,8 +39,8 @@ def _milliseconds(seconds: float) -> str:
 
 
 HEADING = (
-    "| Work | Who | Median, ms | Least to most | Peak memory, MB | Ratio | Target |\n"
-    "|---|---|--:|--:|--:|--:|---|"
+    "| Work | Who | Median, ms | Least to most | Peak memory, MB | Ratio | Target "
+    "| Over the limit |\n|---|---|--:|--:|--:|--:|---|--:|"
 )
 
 
@@ -52,25 +56,7 @@ def table_rows(result: Result) -> str:
             f"{max(runs.peak_bytes) / 1e6:,.0f}" if runs.peak_bytes else "",
             f"**{result.ratio:.1f}x**" if first and result.case.peers else "",
             result.case.target if first else "",
+            f"{result.times_the_limit:.2f}x" if first else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
-
-
-def draw_chart(results: list[Result], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    # The import row has a limit, not a ratio, as its target.
-    shown = [result for result in results if result.case.peers and result.case.key != "import"]
-    figure = Figure(figsize=(8, 0.8 + 0.32 * len(shown)), layout="constrained")
-    axes = figure.subplots()
-    titles = [result.case.title.replace("`", "") for result in shown]
-    bars = axes.barh(titles, [result.ratio for result in shown], color="#2f6f9f", log=True)
-    axes.bar_label(bars, fmt="%.1fx", padding=3)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xlim(left=0.5)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.invert_yaxis()
-    axes.set_xlabel("Times as fast as the fastest peer (log scale)")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)

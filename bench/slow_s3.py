@@ -4,11 +4,14 @@ Usage: slow_s3.py FOLDER CONNECTIONS. It serves that many reads at a time, and p
 Uploads are dropped, and signatures are not checked.
 """
 
+import contextlib
 import os
 import re
+import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,12 +19,24 @@ from urllib.parse import urlsplit
 LATENCY, RATE, STEP = 0.02, 50e6, 1 << 20
 #: The size of each range that was sent, and its client's port. "/ranges" sums them up.
 _sent: list[tuple[int, int]] = []
-_slots = threading.Semaphore(int(sys.argv[2]))
+
+
+@contextlib.contextmanager
+def started(folder: Path, connections: int = 1000) -> Iterator[str]:
+    """Run the server in a process of its own, and give its URL."""
+    command = [sys.executable, __file__, str(folder), str(connections)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        assert server.stdout
+        try:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+        finally:
+            server.kill()
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    slots: threading.Semaphore
 
     def log_message(self, format: str, *args: object) -> None:
         pass
@@ -40,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def do_GET(self) -> None:
-        with _slots:
+        with self.slots:
             self.serve()
 
     def serve(self) -> None:
@@ -77,6 +92,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    Handler.slots = threading.Semaphore(int(sys.argv[2]))
     ThreadingHTTPServer.request_queue_size = 256
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         os.write(1, f"{server.server_port}\n".encode())

@@ -1,4 +1,4 @@
-"""Seeds for the formats that have no fixtures, written by their own libraries where there is one."""
+"""Seeds for the formats with no fixtures, written by their own libraries where there is one."""
 
 import argparse
 import io

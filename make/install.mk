@@ -4,4 +4,4 @@ test: test-install
 
 test-install: build-tests
 	$(INSTALL_PACKAGES) pkg-config
-	TENSORKEEP_BUILD=$(BUILD) $(BIN)/python -m pytest --quiet tests/packages/test_installed.py
+	PYTHONPATH=tests/python TENSORKEEP_BUILD=$(BUILD) $(BIN)/python -m pytest --quiet tests/packages/test_installed.py

@@ -2,9 +2,8 @@
 
 export WEED ?= $(abspath build/seaweedfs/bin/weed)
 
-.PHONY: test-servers streamer
+.PHONY: test-servers
 test-all: test-servers
-bench: streamer
 
 test-servers: build-tests $(WEED)
 	$(INSTALL_PACKAGES) nginx-light
@@ -13,6 +12,3 @@ test-servers: build-tests $(WEED)
 $(WEED):
 	$(if $(CONDA),,$(error Install micromamba, or set WEED to SeaweedFS's program))
 	$(CONDA) create --yes --quiet --prefix $(dir $(@D)) --override-channels -c conda-forge seaweedfs
-
-streamer: $(VENV)/.tensorkeep-dev
-	$(PIP) runai-model-streamer runai-model-streamer-s3

@@ -4,8 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import inputs
-from case import Case, digest_tensors, touch_pages
-from cases.files import Digest
+from case import Case, Digest, digest_tensors, touch_pages
 from meter import Meter
 
 

@@ -1,13 +1,12 @@
 """Transformers, unchanged, on each package."""
 
 import shutil
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import inputs
-from case import Case, digest_tensors
+from case import Case, Digest, digest_tensors
 from meter import Meter
 
 
@@ -20,7 +19,7 @@ def gpt2_folder(path: Path) -> None:
         shutil.copyfile(hf_hub_download("openai-community/gpt2", name), path / name)
 
 
-def load_and_run(package: str, meter: Meter) -> Callable[[], str]:
+def load_and_run(package: str, meter: Meter) -> Digest:
     if package == "tensorkeep":
         import_module(package).install()
     import torch

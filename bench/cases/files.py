@@ -1,20 +1,16 @@
 """Opening, loading and saving one safetensors file."""
 
-import mmap
-import os
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import inputs
-from case import Case, digest_file, digest_tensors, flush, touch_pages
+from case import Case, Digest, digest_file, digest_tensors, flush, touch_pages
+from loaders import LOADERS
 from meter import Meter
-
-Digest = Callable[[], str]
 
 
 def load_lazily(package: str, meter: Meter) -> Digest:
@@ -24,14 +20,12 @@ def load_lazily(package: str, meter: Meter) -> Digest:
     return partial(digest_tensors, tensors)
 
 
-def load_pickle(meter: Meter) -> Digest:
+def map_pickle(meter: Meter) -> Digest:
     import torch
-    from safetensors.torch import load_file
 
-    torch.save(load_file(meter.source, backend="pread"), meter.output)
-    flush(meter.output)
+    meter.source = inputs.gpt2_pickle(meter.source.parent)
     with meter.timed():
-        tensors = torch.load(meter.output)
+        tensors = torch.load(meter.source, mmap=True)
     return partial(digest_tensors, tensors)
 
 
@@ -67,24 +61,6 @@ def save_durably(package: str, meter: Meter) -> Digest:
     return partial(digest_file, meter.output)
 
 
-def write_raw(meter: Meter) -> Digest:
-    """Measure what the disk can do: the same bytes, already aligned, in direct writes."""
-    size, request = meter.source.stat().st_size, 4 << 20
-    memory = mmap.mmap(-1, size + -size % request, flags=mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
-    with meter.source.open("rb") as file:
-        file.readinto(memory)
-    view = memoryview(memory)
-    with meter.timed(), ThreadPoolExecutor(8) as threads:
-        output = os.open(meter.output, os.O_WRONLY | os.O_CREAT | os.O_DIRECT, 0o644)
-        os.posix_fallocate(output, 0, len(view))
-        starts = range(0, len(view), request)
-        list(threads.map(lambda at: os.pwrite(output, view[at : at + request], at), starts))
-        os.ftruncate(output, size)
-        os.fsync(output)
-    return partial(digest_file, meter.output)
-
-
 def import_package(package: str, meter: Meter) -> Digest:
     # In a bare interpreter, where no module that the package needs is loaded already.
     program = (
@@ -107,6 +83,7 @@ def _owned(key: str, title: str, target: str, *, cold: bool) -> Case:
     peers = {
         "safetensors, pread": partial(load_owned, "safetensors", backend="pread"),
         "safetensors, mmap and clone": partial(load_owned, "safetensors", then=lambda t: t.clone()),
+        **LOADERS,
     }
     ours = partial(load_owned, "tensorkeep", backend="pread")
     return Case(key, title, inputs.llama, ours, peers, target, cold=cold)
@@ -119,11 +96,16 @@ CASES = [
         inputs.gpt2,
         load_lazily,
         target="3x",
-        others={"torch.load": load_pickle},
+        others={"`torch.load(mmap=True)`": map_pickle},
         large=False,
     ),
     _like_for_like(
-        "open-many", "Open 92,160 tensors, get one", inputs.experts, get_one, target="6x"
+        "open-many",
+        "Open 92,160 tensors, get one",
+        inputs.experts,
+        get_one,
+        target="8x",
+        large=False,
     ),
     _like_for_like(
         "load-many", "`load_file` of 92,160 tensors", inputs.experts, load_lazily, target="4x"
@@ -144,7 +126,6 @@ CASES = [
         inputs.llama,
         save_durably,
         target="2x; 128 MB",
-        others={"the disk alone": write_raw},
     ),
     _like_for_like(
         "import", "`import`", inputs.experts, import_package, target="10 ms", large=False

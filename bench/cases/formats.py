@@ -2,17 +2,13 @@
 
 import hashlib
 import subprocess
-import sysconfig
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import inputs
-from case import Case
+from case import CLI, Case, Digest
 from meter import Meter
 
-Digest = Callable[[], str]
-CLI = Path(sysconfig.get_path("scripts")) / "tensorkeep"
 LIBRARIES: list[str | Path] = [
     "build/formats/bin/python",
     Path(__file__).parents[1] / "libraries.py",

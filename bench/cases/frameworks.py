@@ -1,13 +1,12 @@
 """Loading into frameworks other than torch."""
 
 import hashlib
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import inputs
-from case import Case
+from case import Case, Digest
 from meter import Meter
 
 
@@ -22,7 +21,7 @@ def _digest(tensors: dict[str, Any]) -> str:
     return digest.hexdigest()
 
 
-def load(module: str, meter: Meter) -> Callable[[], str]:
+def load(module: str, meter: Meter) -> Digest:
     import numpy as np
 
     load_file = import_module(module).load_file

@@ -1,26 +1,17 @@
 """Loading to a GPU, and saving from it. These rows run where `nvidia-smi` is installed."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import inputs
-from case import Case, digest_file, digest_tensors, flush
+from case import Case, Digest, digest_file, digest_tensors, flush
+from loaders import fastsafetensors_load
 from meter import Meter
 
-Digest = Callable[[], str]
 DEVICE = "cuda:0"
-
-
-def _with_fastsafetensors(path: Path, device: str) -> dict[str, Any]:
-    opener = import_module("fastsafetensors").fastsafe_open
-    with opener(filenames=[str(path)], nogds=True, device=device) as file:
-        # Its tensors end with the block.
-        return {name: file.get_tensor(name).clone() for name in file.keys()}
 
 
 def _started(is_native: bool) -> Any:
@@ -35,7 +26,7 @@ def load(package: str, meter: Meter, is_native: bool = False) -> Digest:
     cuda = _started(is_native)
     import_module(package)
     is_fast = package == "fastsafetensors"
-    load_file = _with_fastsafetensors if is_fast else import_module(f"{package}.torch").load_file
+    load_file = fastsafetensors_load if is_fast else import_module(f"{package}.torch").load_file
     with meter.timed(cuda.synchronize):
         tensors = load_file(meter.source, DEVICE)
     return partial(digest_tensors, {name: tensor.cpu() for name, tensor in tensors.items()})

@@ -1,15 +1,14 @@
 """Loading into an existing model."""
 
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
 import inputs
-from case import Case, digest_tensors
+from case import Case, Digest, digest_tensors
 from meter import Meter
 
 
-def load_model(package: str, meter: Meter) -> Callable[[], str]:
+def load_model(package: str, meter: Meter) -> Digest:
     import torch
 
     model = torch.nn.Module()

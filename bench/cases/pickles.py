@@ -4,17 +4,12 @@ import hashlib
 import json
 import shutil
 import sys
-import sysconfig
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import inputs
-from case import Case, digest_file, digest_tensors, flush, touch_pages
+from case import CLI, Case, Digest, digest_file, digest_tensors, flush, touch_pages
 from meter import Meter, cache
-
-Digest = Callable[[], str]
-CLI = Path(sysconfig.get_path("scripts")) / "tensorkeep"
 
 _CONVERT = """
 import os, sys, torch, safetensors.torch
@@ -26,14 +21,6 @@ import json, sys, torch
 tensors = torch.load(sys.argv[1], mmap=True)
 print(json.dumps({"tensors": [{"name": n, "shape": t.shape} for n, t in tensors.items()]}))
 """
-
-
-@inputs.kept_as("llama.bin")
-def llama_pickle(path: Path) -> None:
-    import torch
-    from safetensors.torch import load_file
-
-    torch.save(load_file(inputs.llama(path.parent)), path)
 
 
 @inputs.kept_as("llama-10x.bin")
@@ -91,7 +78,7 @@ CASES = [
     Case(
         "convert",
         "Convert a 2 GB `.bin`, whole process",
-        llama_pickle,
+        inputs.llama_pickle,
         partial(convert, [CLI, "convert"]),
         {"`torch.load`, `save_file`, `fsync`": partial(convert, [sys.executable, "-c", _CONVERT])},
         "4x; 128 MB",
@@ -110,7 +97,7 @@ CASES = [
     Case(
         "load-bin",
         "Load a 2 GB `.bin` into owned tensors",
-        llama_pickle,
+        inputs.llama_pickle,
         partial(load, "tensorkeep"),
         {"`torch.load`": partial(load, "torch")},
         "2.5x",
@@ -118,7 +105,7 @@ CASES = [
     Case(
         "inspect-bin",
         "`inspect` of it, whole process",
-        llama_pickle,
+        inputs.llama_pickle,
         partial(inspect, [CLI, "inspect", "--json"]),
         {"`torch.load(mmap=True)`": partial(inspect, [sys.executable, "-c", _INSPECT])},
         "50x",

@@ -6,7 +6,6 @@ import pydoc_data.topics
 import re
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -14,11 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import inputs
-from case import Case, digest_tensors
+from case import CLI, Case, Digest, digest_tensors
 from meter import Meter
 
-Digest = Callable[[], str]
-CLI = Path(sysconfig.get_path("scripts")) / "tensorkeep"
 LLAMA_CPP = Path(os.environ.get("LLAMA_CPP", "build/llama.cpp/bin"))
 THREADS = str(len(os.sched_getaffinity(0)))
 LAYERS, OUTPUTS, INPUTS = 8, 4096, 4096

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import struct
-from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import partial
 from importlib import import_module
@@ -13,11 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import inputs
-from case import Case, digest_tensors, touch_pages
-from cases.pickles import CLI
+from case import CLI, Case, Digest, digest_tensors, touch_pages
 from meter import Meter, cache
-
-Digest = Callable[[], str]
 
 # The first match counts.
 MEGATRON = {"*o_proj*": 1, "*down_proj*": 1, "*_proj*": 0, "*embed_tokens*": 0, "lm_head*": 0}

@@ -2,22 +2,17 @@
 
 import contextlib
 import os
-import subprocess
-import sys
-import sysconfig
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import inputs
-from case import Case, digest_tensors, touch_pages
+import slow_s3
+from case import CLI, Case, Digest, digest_tensors, touch_pages
 from meter import Meter
 
-Digest = Callable[[], str]
-CLI = Path(sysconfig.get_path("scripts")) / "tensorkeep"
 # boto3's default.
 CONNECTIONS = 10
 
@@ -25,26 +20,17 @@ CONNECTIONS = 10
 @contextlib.contextmanager
 def _served(meter: Meter, connections: int | None = None) -> Iterator[str]:
     """Give the URL of the source. The note gets what the server sent."""
-    script = Path(__file__).parents[1] / "slow_s3.py"
-    with subprocess.Popen(
-        [sys.executable, script, meter.source.parent, str(connections or 1000)],
-        stdout=subprocess.PIPE,
-    ) as server:
-        assert server.stdout
-        try:
-            endpoint = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            os.environ |= {
-                "AWS_ENDPOINT_URL": endpoint,
-                "AWS_ACCESS_KEY_ID": "key",
-                "AWS_SECRET_ACCESS_KEY": "secret",
-                "AWS_DEFAULT_REGION": "us-east-1",
-                "AWS_EC2_METADATA_DISABLED": "true",
-                "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
-            }
-            yield f"s3://bucket/{meter.source.name}"
-            meter.note += urllib.request.urlopen(f"{endpoint}/ranges").read().decode()
-        finally:
-            server.kill()
+    with slow_s3.started(meter.source.parent, connections or 1000) as endpoint:
+        os.environ |= {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
+        }
+        yield f"s3://bucket/{meter.source.name}"
+        meter.note += urllib.request.urlopen(f"{endpoint}/ranges").read().decode()
 
 
 @contextlib.contextmanager

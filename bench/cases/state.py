@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import inputs
-from case import Case, digest_tensors, flush
+from case import Case, Digest, digest_tensors, flush
 from meter import Meter, cache
-
-Digest = Callable[[], str]
 
 
 @inputs.kept_as("training.pt")

@@ -88,7 +88,7 @@ class safe_open:  # noqa: N801
     mapped, but read for TensorFlow and JAX and on network or FUSE mounts. Tensors and slices stay
     valid after the file is closed.
 
-    With `verify`, the file must have checksums, and each tensor is read and checked against its own.
+    With `verify`, the file must have checksums, and each tensor is checked as it is read.
     """
 
     __module__ = "tensorkeep"

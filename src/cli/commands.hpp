@@ -63,6 +63,8 @@ struct DiffArguments {
   std::string left;
   std::string right;
   OpenOptions input;
+  /// Its `root`, `include`, `exclude` and `rename` apply to `left`.
+  ConvertOptions selection;
   double atol = 0;
   double rtol = 0;
   bool json = false;

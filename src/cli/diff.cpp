@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "app/selection.hpp"
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "cli/commands.hpp"
@@ -91,10 +93,22 @@ std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
          section("different", std::move(rows), "<<", shown_rows, "--json");
 }
 
+Checkpoint open_left(const DiffArguments& arguments) {
+  ConvertOptions options = arguments.selection;
+  if (options.root.empty() && options.include.empty() && options.exclude.empty() &&
+      options.rename.empty())
+    return tensorkeep::open(arguments.left, arguments.input);
+  // Whether an unreadable tensor matters depends on the selection.
+  OpenOptions lenient = options.input = arguments.input;
+  lenient.skip_unsupported = true;
+  const Checkpoint all = tensorkeep::open(arguments.left, lenient);
+  return with_file(arguments.left, [&] { return select(all, options).checkpoint; });
+}
+
 }  // namespace
 
 int diff(const DiffArguments& arguments) {
-  const Checkpoint left = tensorkeep::open(arguments.left, arguments.input);
+  const Checkpoint left = open_left(arguments);
   const Checkpoint right = tensorkeep::open(arguments.right, arguments.input);
   const Diff result =
       tensorkeep::diff(left, right, {arguments.atol, arguments.rtol, Progress().options()});

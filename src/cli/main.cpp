@@ -114,18 +114,7 @@ class Program {
         ->required();
     parser.add_option("OUT", convert_.output, "A .safetensors or .gguf file, or a folder")
         ->required();
-    parser.add_option("--root", options.root,
-                      "Keep only what is below this name, and drop the prefix");
-    add_each(parser, "--include", "GLOB", "Keep only names that match; may be repeated",
-             [&](const std::string& glob) { options.include.push_back(glob); });
-    add_each(parser, "--exclude", "GLOB", "Leave out names that match; may be repeated",
-             [&](const std::string& glob) { options.exclude.push_back(glob); });
-    add_each(parser, "--rename", "OLD=NEW",
-             "Replace text in names; ^OLD only at the start, OLD$ only at the end",
-             [&](const std::string& rule) {
-               auto [from, to] = split_pair(rule);
-               options.rename.push_back({std::move(from), std::move(to)});
-             });
+    add_selection(parser, options, "Options");
     add_each(
         parser, "--tied", "", "Store each name of a tied weight (the default), or only the first",
         [&](const std::string& way) { options.tied = way == "drop" ? Tied::drop : Tied::keep; })
@@ -197,6 +186,7 @@ class Program {
     parser.add_option("--rtol", diff_.rtol, "The error to allow, as a share of B's value")
         ->check(CLI::NonNegativeNumber);
     parser.add_flag("--json", diff_.json, "Print every tensor's result as JSON");
+    add_selection(parser, diff_.selection, "To select from A, as convert does");
     add_dequantize(parser, diff_.input);
     add_input_options(parser, diff_.input);
     add_skip_unsupported(parser, diff_.input);

@@ -90,6 +90,23 @@ inline void add_input_options(CLI::App& parser, OpenOptions& input) {
   add_text_options(parser, input.text);
 }
 
+inline void add_selection(CLI::App& parser, ConvertOptions& options, const char* group) {
+  for (CLI::Option* option :
+       {parser.add_option("--root", options.root,
+                          "Keep only what is below this name, and drop the prefix"),
+        add_each(parser, "--include", "GLOB", "Keep only names that match; may be repeated",
+                 [&](const std::string& glob) { options.include.push_back(glob); }),
+        add_each(parser, "--exclude", "GLOB", "Leave out names that match; may be repeated",
+                 [&](const std::string& glob) { options.exclude.push_back(glob); }),
+        add_each(parser, "--rename", "OLD=NEW",
+                 "Replace text in names; ^OLD only at the start, OLD$ only at the end",
+                 [&](const std::string& rule) {
+                   auto [from, to] = split_pair(rule);
+                   options.rename.push_back({std::move(from), std::move(to)});
+                 })})
+    option->group(group);
+}
+
 inline void add_skip_unsupported(CLI::App& parser, OpenOptions& input) {
   parser.add_flag("--skip-unsupported", input.skip_unsupported,
                   "Go on without tensors that cannot be read, such as sparse ones");

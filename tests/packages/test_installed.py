@@ -13,6 +13,8 @@ from commands import ROOT, attempt, libraries_of, run
 from safetensors import deserialize
 from safetensors.numpy import load_file, save_file
 
+from doc_examples import PAGES, blocks_of, make_files
+
 BUILD = ROOT / os.environ.get("TENSORKEEP_BUILD", "build/release")
 FROZEN_ABI = ROOT / "tests/capi/frozen_abi.h"
 STRICT = ["-Wall", "-Wextra", "-Wstrict-prototypes", "-pedantic-errors", "-Werror"]
@@ -74,6 +76,24 @@ def reshard(prefix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cpp")
     build_example("cpp", prefix, folder)
     return folder / "reshard"
+
+
+@pytest.mark.parametrize(("language", "compiler"), [("c", "cc"), ("cpp", "c++")])
+def test_the_manuals_examples_run(language, compiler, library, tmp_path):
+    make_files(tmp_path)
+    blocks = [code for page in PAGES for _, code in blocks_of(page, language)]
+    lines = "".join(blocks).splitlines()
+    outside = [line for line in lines if line.startswith(("#include", "namespace"))]
+    inside = [line for line in lines if line not in outside]
+    source = tmp_path / f"examples.{language}"
+    source.write_text(
+        "\n".join([*outside, "int main(void) {", *inside, "return values[5] != 5; }\n"])
+    )
+    search = {"PKG_CONFIG_LIBDIR": library.parent / "pkgconfig"}
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "tensorkeep", **search))
+    flags += [f"-Wl,-rpath,{library.parent}", *(["-std=c++20"] if language == "cpp" else [])]
+    run(compiler, source, "-o", tmp_path / "examples", *flags)
+    run(tmp_path / "examples", cwd=tmp_path)
 
 
 def test_the_c_example_reads_and_writes_what_the_reference_does(halve, model, tmp_path):

@@ -134,3 +134,10 @@ def test_a_refused_change_of_metadata_leaves_the_file(path, tmp_path):
         before = file.read_bytes()
         assert run_cli("metadata", file, "--set", pair).returncode == 1
         assert file.read_bytes() == before
+
+
+def test_a_conversion_is_checked_with_its_own_options(tmp_path):
+    left = {"ema.net.w": np.ones(2), "ema.net.steps": np.zeros(1), "raw.net.w": np.zeros(2)}
+    options = ("--root", "ema", "--rename", "^net.=", "--exclude", "*steps")
+    assert diff(tmp_path, left, {"w": np.ones(2)}, *options)["equal"]
+    assert not diff(tmp_path, left, {"w": np.zeros(2)}, *options)["equal"]

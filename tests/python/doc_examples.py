@@ -1,0 +1,34 @@
+"""The examples of the manual, and a folder with the files that they name."""
+
+import re
+import shutil
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from quantized_support import tiny_model, train_bpe
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks_of(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, code) for language, code in found if language in languages]
+
+
+def make_files(folder):
+    weights = tiny_model(folder / "llama").state_dict()
+    train_bpe(folder / "llama")
+    shutil.copytree(folder / "llama", folder / "openai-community" / "gpt2")
+    shutil.copy(folder / "llama" / "model.safetensors", folder)
+    torch.save(weights, folder / "pytorch_model.bin")
+    lightning = {"state_dict": {f"model.{name}": each for name, each in weights.items()}}
+    torch.save(lightning | {"epoch": 3}, folder / "last.ckpt")
+    for name in ("downloads", "model", "package"):
+        (folder / name).mkdir()
+    shutil.copy(folder / "last.ckpt", folder / "downloads")
+    save_file({"weight": torch.arange(6.0).reshape(2, 3)}, folder / "model" / "model.safetensors")
+    for script in ("train.py", "package/module.py"):
+        (folder / script).write_text("import safetensors\nprint(safetensors.__tensorkeep__)\n")
