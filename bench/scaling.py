@@ -28,7 +28,7 @@ def measure(write: Callable[[Path], object], format: str, status: int) -> tuple[
         model, times = Path(folder, "model"), []
         write(model)
         # A child of this process would start at its peak.
-        command = [shutil.which("time") or "time", "-f", "%M", CLI, "verify", model]
+        command = [shutil.which("time") or "time", "-f", "%M", str(CLI), "verify", str(model)]
         for _ in range(3):
             start = time.perf_counter()
             done = subprocess.run([*command, "--format", format], capture_output=True, check=False)

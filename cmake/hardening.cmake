@@ -1,8 +1,7 @@
 # What every build gets against the faults that tests have missed. SECURITY.md lists it.
 function(tensorkeep_harden target)
   target_compile_options(${target} INTERFACE -fstack-protector-strong -fstack-clash-protection)
-  target_compile_definitions(${target} INTERFACE
-    $<$<NOT:$<BOOL:$<TARGET_PROPERTY:TENSORKEEP_HOT>>>:_GLIBCXX_ASSERTIONS>)
+  target_compile_definitions(${target} INTERFACE _GLIBCXX_ASSERTIONS)
   if(NOT TENSORKEEP_SANITIZE)
     # It needs the optimiser, and some compilers have set it already.
     target_compile_options(${target} INTERFACE

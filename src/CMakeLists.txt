@@ -17,19 +17,12 @@ set_target_properties(tensorkeep_shared PROPERTIES
   OUTPUT_NAME tensorkeep EXPORT_NAME tensorkeep SOVERSION 1 VERSION 1.${PROJECT_VERSION}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
 
-# Their loops over values are built without the standard library's assertions.
-set(hot_folders "")
-
 # Makes one folder a target, and part of both libraries. Further arguments are what it links.
 function(tensorkeep_layer folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(tensorkeep_${folder} OBJECT ${sources})
   target_link_libraries(tensorkeep_${folder} PRIVATE tensorkeep_settings ${ARGN})
-  if(folder IN_LIST hot_folders AND NOT TENSORKEEP_SANITIZE)
-    set_target_properties(tensorkeep_${folder} PROPERTIES TENSORKEEP_HOT ON)
-  else()
-    tensorkeep_use_precompiled(tensorkeep_${folder})
-  endif()
+  tensorkeep_use_precompiled(tensorkeep_${folder})
   target_link_libraries(tensorkeep PRIVATE tensorkeep_${folder})
   target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_${folder})
 endfunction()

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 import inputs
-from case import Case, Digest, digest_file, digest_tensors, flush, touch_pages
+from case import Case, Contender, Digest, digest_file, digest_tensors, flush, touch_pages
 from loaders import LOADERS
 from meter import Meter
 
@@ -80,7 +80,7 @@ def _like_for_like(
 
 
 def _owned(key: str, title: str, target: str, *, cold: bool) -> Case:
-    peers = {
+    peers: dict[str, Contender] = {
         "safetensors, pread": partial(load_owned, "safetensors", backend="pread"),
         "safetensors, mmap and clone": partial(load_owned, "safetensors", then=lambda t: t.clone()),
         **LOADERS,

@@ -47,7 +47,6 @@ class Reader {
   }
 
   SafetensorsFile file() const { return file_; }
-  bool is_mapped() const { return mappings_.has_value(); }
   nb::object metadata() const { return to_python(header().metadata()); }
 
   nb::list keys(bool by_name) const {
@@ -182,7 +181,6 @@ void bind_reader(nb::module_& module) {
       .def_static("open", &Reader::open, "filename"_a.none(), "mapped"_a.none())
       .def_static("from_bytes", &Reader::from_bytes, "data"_a.none())
       .def("verifying", &Reader::verifying)
-      .def_prop_ro("is_mapped", &Reader::is_mapped)
       .def("metadata", &Reader::metadata)
       .def("keys", &Reader::keys, "by_name"_a)
       .def("index_of", &Reader::index_of, "name"_a.none())

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorkeep import _dtypes, _native
-from tensorkeep._errors import SafetensorError
+from tensorkeep._errors import SafetensorError, not_a, unsavable
 from tensorkeep._memory import View
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -64,11 +64,9 @@ def view_of(name: str, array: Array) -> View:
     if isinstance(array, np.generic):
         array = np.asarray(array)
     if not isinstance(array, np.ndarray):
-        raise ValueError(
-            f"Key `{name}` is invalid, expected numpy.ndarray but received {type(array)}"
-        )
+        raise not_a("numpy.ndarray", name, array)
     if hasattr(array, "mask") and np.ma.is_masked(array):
-        raise ValueError(f"Key `{name}` has masked values, which the format lacks. Use `.filled()`")
+        raise unsavable(name, "has masked values, which the format lacks. Use `.filled()`")
     dtype_name = array.dtype.name
     if dtype_name == _F4_NAME:
         return _packed_f4(name, np.asarray(array))

@@ -106,7 +106,7 @@ class Checkpoint(Mapping[str, LazyTensor]):
         if device is None and framework in (None, self._framework):
             device = self._device
         adapter = adapter_for(framework or self._framework, device)
-        cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
+        cast_to = _dtypes.cast_target(dtype)
         names = [names] if isinstance(names, str) else names
         chosen = None if names is None else list(dict.fromkeys(names))
         if (framework or self._framework) in TORCH_NAMES:

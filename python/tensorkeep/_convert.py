@@ -106,7 +106,7 @@ def convert(
     ) | {
         "quantize": quantize or "",
         "keep_float": _globs(keep_float),
-        "dtype": None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype)),
+        "dtype": _dtypes.cast_target(dtype),
         "root": root or "",
         "include": _globs(include),
         "exclude": _globs(exclude),

@@ -48,8 +48,11 @@ def code_of(name: str) -> str | None:
     return "F4" if name == "float4_e2m1fn" else CODES.get(name)
 
 
-def cast_target(name: str) -> str:
-    """Return the code of a dtype that tensors can be cast to."""
+def cast_target(dtype: object) -> str | None:
+    """Return the code of a dtype that tensors can be cast to, or None for None."""
+    if dtype is None:
+        return None
+    name = name_of(dtype)
     code = CODES.get(name, name)
     if code not in ("F64", "F32", "F16", "BF16") and not (code in NAMES and code.startswith("F8_")):
         raise ValueError(

@@ -3,9 +3,9 @@
 import os
 
 
-def printable(text: str) -> str:
+def printable(text: object) -> str:
     """Escape what a terminal would act on, as a name from a file may hold it."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
 
 
 class SafetensorError(Exception):
@@ -58,3 +58,11 @@ def from_native(stage: str, message: str, phrase: str, number: int, file: bytes)
     if number:
         return _file_error(number, text, filename)
     return SliceError(text) if phrase == "Error during slicing" else SafetensorError(text)
+
+
+def unsavable(name: object, fault: str) -> ValueError:
+    return ValueError(printable(f"Key `{name}` {fault}"))
+
+
+def not_a(expected: str, name: object, value: object) -> ValueError:
+    return unsavable(name, f"is invalid, expected {expected} but received {type(value)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from tensorkeep._errors import SafetensorError
+from tensorkeep._errors import SafetensorError, not_a
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def view_of_any(name: str, tensor: object) -> View:
             __import__(module)
             view: View = sys.modules[module]._view_of(name, tensor)
             return view
-    raise ValueError(f"Key `{name}` is invalid, expected a tensor but received {type(tensor)}")
+    raise not_a("a tensor", name, tensor)
 
 
 def parse_device(device: object, framework: str = "pt") -> str | int:

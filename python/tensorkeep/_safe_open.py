@@ -41,7 +41,7 @@ def load_all(
 ) -> dict[str, Any]:
     """`load_file`, for any framework."""
     adapter = adapter_for(framework, device)
-    cast_to = None if dtype is None else _dtypes.cast_target(_dtypes.name_of(dtype))
+    cast_to = _dtypes.cast_target(dtype)
     return open_reader(filename, backend_for(framework, backend), verify).tensors(adapter, cast_to)
 
 

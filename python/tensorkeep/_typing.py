@@ -1,4 +1,4 @@
-"""Names for annotations. Import it only under TYPE_CHECKING: `typing` is slow to load."""
+"""Names for annotations. What `import tensorkeep` loads does without it, as `typing` is slow."""
 
 import os
 from collections.abc import Mapping

@@ -12,6 +12,7 @@ import mlx.core as mx
 import numpy as np
 
 from tensorkeep import _arrays, _native, safe_open
+from tensorkeep._errors import not_a
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._saving import to_bytes, to_file
@@ -43,7 +44,7 @@ def _view_of(name: str, array: mx.array) -> View:
     if isinstance(array, np.ndarray | np.generic):
         return _arrays.view_of(name, np.asarray(array))
     if not isinstance(array, mx.array):
-        raise ValueError(f"Key `{name}` is invalid, expected mx.array but received {type(array)}")
+        raise not_a("mx.array", name, array)
     if array.dtype == mx.bfloat16:
         bits = np.asarray(array.view(mx.uint16))
         return _arrays.view_of(name, bits.view(ml_dtypes.bfloat16))

@@ -13,6 +13,7 @@ import paddle
 from paddle.utils.dlpack import from_dlpack
 
 from tensorkeep import _dtypes, _native, safe_open
+from tensorkeep._errors import not_a, unsavable
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._saving import to_bytes, to_file
@@ -54,14 +55,12 @@ def _adapter_for(device: str | int) -> _native.Adapter:
 
 def _view_of(name: str, tensor: paddle.Tensor) -> View:
     if not isinstance(tensor, paddle.Tensor):
-        raise ValueError(
-            f"Key `{name}` is invalid, expected paddle.Tensor but received {type(tensor)}"
-        )
+        raise not_a("paddle.Tensor", name, tensor)
     if tensor.dtype not in _CODES:
         raise _dtypes.unknown(_dtypes.name_of(tensor.dtype), name)
     shape = list(tensor.shape)
     if not tensor.is_dense() or (math.prod(shape) and not tensor._is_initialized()):
-        raise ValueError(f"Key `{name}` is sparse, distributed or has no data. Save a dense tensor")
+        raise unsavable(name, "is sparse, distributed or has no data. Save a dense tensor")
     if not tensor.place.is_cpu_place():
         tensor = tensor.cpu()
     size = tensor.element_size()

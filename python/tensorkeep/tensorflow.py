@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorkeep import _arrays, _native, safe_open
+from tensorkeep._errors import not_a, unsavable
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._saving import to_bytes, to_file
@@ -54,9 +55,9 @@ def _view_of(name: str, tensor: tf.Tensor) -> View:
     if isinstance(tensor, tf.Variable) or hasattr(type(tensor), "__tf_tensor__"):
         tensor = tf.convert_to_tensor(tensor)
     if not isinstance(tensor, tf.Tensor):
-        raise ValueError(f"Key `{name}` is invalid, expected tf.Tensor but received {type(tensor)}")
+        raise not_a("tf.Tensor", name, tensor)
     if not hasattr(tensor, "numpy"):
-        raise ValueError(f"Key `{name}` is symbolic. Save it outside `tf.function`")
+        raise unsavable(name, "is symbolic. Save it outside `tf.function`")
     # `asarray` takes no copy, but fails on a bf16 scalar.
     return _arrays.view_of(name, np.asarray(tensor if tensor.shape.rank else tensor.numpy()))
 

@@ -90,6 +90,15 @@ std::vector<std::string> format_names() {
   return names;
 }
 
+bool is_bare_data_name(std::string_view name) {
+  constexpr std::string_view form = ".data-00000-of-00000";
+  const auto fits = [](char given, char wanted) {
+    return wanted == '0' ? given >= '0' && given <= '9' : given == wanted;
+  };
+  return name.size() >= form.size() &&
+         std::ranges::equal(name.substr(name.size() - form.size()), form, fits);
+}
+
 const Format* format_by_ending(std::string_view file_name) {
   const std::string name = lower_case(file_name);
   for (const Format* format : formats) {

@@ -15,10 +15,7 @@ const Format& find_format(const SourcePtr& source, std::string_view name);
 const Format* find_folder_format(const Folder& folder, const Listing& listing,
                                  std::string_view name);
 /// TensorFlow's shards are raw values, which can start like anything.
-inline bool is_bare_data_name(std::string_view name) {
-  const std::size_t at = name.rfind(".data-");
-  return at != std::string_view::npos && name.size() - at == sizeof ".data-00000-of-00001" - 1;
-}
+bool is_bare_data_name(std::string_view name);
 /// The first whose files are named so; null if there is none.
 const Format* format_by_ending(std::string_view file_name);
 

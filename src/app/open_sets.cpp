@@ -21,7 +21,11 @@ namespace {
 
 constexpr unsigned headers_in_flight = 16;
 
-Model open_shard(const Folder& folder, const std::string& name, const OpenOptions& options) {
+// Up to so many stay open however busy the process is, so they can be renamed or saved over.
+constexpr std::size_t few_shards = 32;
+
+Model open_shard(const Folder& folder, const std::string& name, const OpenOptions& options,
+                 bool is_one_of_few) {
   std::shared_ptr<const Source> source;
   try {
     source = folder.open(name);
@@ -30,7 +34,7 @@ Model open_shard(const Folder& folder, const std::string& name, const OpenOption
     fail(ErrorCode::not_found, "its shard {} is missing. Download or copy it into the same folder",
          quote(name));
   }
-  return open_one(sparing_descriptors(std::move(source)), nullptr, options);
+  return open_one(is_one_of_few ? source : sparing_descriptors(source), nullptr, options);
 }
 
 /// Opens one or more files in parallel, and makes one checkpoint of theirs with `join`.
@@ -38,8 +42,9 @@ template <class Join>
 Model open_joined(const std::vector<std::string>& names, const Folder& folder,
                   const OpenOptions& options, const Join& join) {
   std::vector<Model> shards(names.size());
-  for_each_index(names.size(), worker_count(0, headers_in_flight),
-                 [&](std::size_t at) { shards[at] = open_shard(folder, names[at], options); });
+  for_each_index(names.size(), worker_count(0, headers_in_flight), [&](std::size_t at) {
+    shards[at] = open_shard(folder, names[at], options, names.size() <= few_shards);
+  });
 
   Model model{.format = shards.front().format};
   std::vector<Checkpoint> parts;
@@ -63,7 +68,9 @@ Model open_joined(const std::vector<std::string>& names, const Folder& folder,
 Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
   Model model{std::move(found.checkpoint()), std::string(format), found.files()};
   if (format == "safetensors") {
-    model.files.front().has_checksums = has_checksums(model.checkpoint.metadata);
+    model.files.front().has_checksums =
+        has_checksums(model.checkpoint.metadata) &&
+        !std::ranges::count(*model.checkpoint.metadata, Metadata::value_type(checksums_key, ""));
   } else if (options.verify == Verify::always) {
     fail_no_checksums();
   }

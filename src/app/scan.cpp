@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "containers/npy.hpp"
+#include "containers/pickle/imports.hpp"
 #include "containers/tar.hpp"
 #include "containers/zip.hpp"
 #include "formats/numpy/arrays.hpp"
@@ -59,6 +60,7 @@ class Scanner {
     try {
       with_file(report_.file, work);
     } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) throw;
       if (report_.error.empty()) report_.error = error.message();
     }
   }
@@ -85,9 +87,15 @@ class Scanner {
     const auto is_in_name = [](unsigned char each) {
       return std::isalnum(each) != 0 || each == '_' || each == '.';
     };
-    std::erase_if(imports,
-                  [&](const auto& entry) { return !std::ranges::all_of(entry.first, is_in_name); });
-    found_.imports().merge(imports);
+    const auto is_real = [&](const auto& entry) {
+      return std::ranges::all_of(entry.first, is_in_name);
+    };
+    // A name can be computed only by something that was imported.
+    const bool can_compute = std::ranges::any_of(imports, is_real);
+    std::erase_if(imports, [&](const auto& entry) {
+      return !is_real(entry) && !(can_compute && entry.first == pickle::computed_name);
+    });
+    pickle::merge(found_.imports(), imports);
   }
 
   void read_members() {
@@ -161,6 +169,7 @@ std::vector<ScanReport> scan(const fs::path& location) {
         if (is_new) reports.push_back(scan(source));
       }
     } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) throw;
       reports.push_back({.file = without_secrets(file.native()), .error = error.message()});
     }
   };

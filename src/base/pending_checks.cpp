@@ -16,24 +16,27 @@ PendingChecks::Scope::Scope(PendingChecks& checks) : outer_(std::exchange(curren
 
 PendingChecks::Scope::~Scope() { current = outer_; }
 
-void PendingChecks::add(const void* key, std::function<void()> check) {
-  if (current == nullptr) return check();
+bool PendingChecks::is_in_scope() { return current != nullptr; }
+
+std::shared_ptr<PendingChecks::Check> PendingChecks::find_or_add(const void* key,
+                                                                 const Make& make) {
   const std::scoped_lock lock(current->mutex_);
-  current->checks_.try_emplace(key, std::move(check));
+  const auto found = current->checks_.find(key);
+  return (found != current->checks_.end() ? found : current->checks_.emplace(key, make()).first)
+      ->second;
 }
 
 void PendingChecks::withdraw(const void* key) {
-  if (current == nullptr) return;
   const std::scoped_lock lock(current->mutex_);
   current->checks_.erase(key);
 }
 
 void PendingChecks::run(unsigned threads) {
   if (checks_.empty()) return;
-  std::vector<const std::function<void()>*> all;
+  std::vector<Check*> all;
   all.reserve(checks_.size());
-  for (const auto& entry : checks_) all.push_back(&entry.second);
-  for_each_index(all.size(), worker_count(threads, 0), [&](std::size_t at) { (*all[at])(); });
+  for (const auto& entry : checks_) all.push_back(entry.second.get());
+  for_each_index(all.size(), worker_count(threads, 0), [&](std::size_t at) { all[at]->finish(); });
 }
 
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 
 namespace tensorkeep {
@@ -10,6 +11,12 @@ namespace tensorkeep {
 /// leaves its check here, and what the other parts do not complete is completed at the end.
 class PendingChecks {
  public:
+  struct Check {
+    virtual ~Check() = default;
+    virtual void finish() = 0;
+  };
+  using Make = std::function<std::shared_ptr<Check>()>;
+
   /// While it lives, this thread's checks wait in `checks`.
   class Scope {
    public:
@@ -22,8 +29,9 @@ class PendingChecks {
     PendingChecks* outer_;
   };
 
-  /// Outside any scope, `check` runs at once. `key` tells checks apart.
-  static void add(const void* key, std::function<void()> check);
+  static bool is_in_scope();
+  /// The check that waits under `key` in this thread's scope, which it must have.
+  static std::shared_ptr<Check> find_or_add(const void* key, const Make& make);
   static void withdraw(const void* key);
 
   /// Called once every scope has ended.
@@ -31,7 +39,7 @@ class PendingChecks {
 
  private:
   std::mutex mutex_;
-  std::map<const void*, std::function<void()>> checks_;
+  std::map<const void*, std::shared_ptr<Check>> checks_;
 };
 
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -106,7 +107,7 @@ std::string abbreviate(std::string_view text, std::size_t limit) {
   return printable(text.substr(0, cut)) + (cut < text.size() ? "..." : "");
 }
 
-std::string quote(std::string_view text) { return "'" + abbreviate(text) + "'"; }
+std::string quote(std::string_view text) { return fmt::format("'{}'", abbreviate(text)); }
 
 void append_json_string(std::string& out, std::string_view text) {
   out += '"';
@@ -129,9 +130,7 @@ std::string printable_json_string(std::string_view text) {
 }
 
 std::string with_commas(std::uint64_t number) {
-  std::string digits = std::to_string(number);
-  for (std::size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, 1, ',');
-  return digits;
+  return fmt::format("{}", fmt::group_digits(number));
 }
 
 std::string format_bytes(std::uint64_t bytes) {
@@ -145,12 +144,8 @@ std::string format_bytes(std::uint64_t bytes) {
 
 std::string format_shape(std::span<const std::uint64_t> shape) {
   constexpr std::size_t shown = 64;
-  std::string out = "[";
-  for (std::size_t d = 0; d < std::min(shape.size(), shown); ++d) {
-    if (d > 0) out += ", ";
-    out += std::to_string(shape[d]);
-  }
-  return out + (shape.size() > shown ? ", ...]" : "]");
+  return fmt::format("[{}{}]", fmt::join(shape.first(std::min(shape.size(), shown)), ", "),
+                     shape.size() > shown ? ", ..." : "");
 }
 
 std::string as_utf8(std::string_view text) {

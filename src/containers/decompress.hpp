@@ -8,6 +8,9 @@
 // Whole items, in memory. Each function throws `corrupt` for damage or a failed checksum.
 namespace tensorkeep {
 
+/// Deflate cannot do better, and LZF does worse.
+inline constexpr std::uint64_t largest_ratio = 1032;
+
 enum class Codec : std::uint8_t { zlib, gzip, zstd, snappy };
 
 /// The item must fill `out` exactly.

@@ -10,6 +10,7 @@
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
+#include "containers/decompress.hpp"
 #include "containers/zip_member.hpp"
 #include "digests/crc.hpp"
 
@@ -17,9 +18,6 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::uint64_t step_bytes = 256 * kib;
-// Deflate cannot do better.
-constexpr std::uint64_t largest_ratio = 1032;
-
 /// One pass over a deflate stream.
 class Inflater {
  public:

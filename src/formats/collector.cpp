@@ -51,8 +51,11 @@ void Collector::count_name(const std::string& name) {
   name_bytes_ += name.size() + bytes_beside_a_name;
   // Each name is held several times over.
   if (const std::uint64_t most = get_limit(Limit::header_bytes) / 3; name_bytes_ > most) {
-    fail_limit(Limit::header_bytes,
-               fmt::format("its names take more than {} bytes", with_commas(most)));
+    with_tensor(name, [&] {
+      fail_limit(
+          Limit::header_bytes,
+          fmt::format("the names up to this one take more than {} bytes", with_commas(most)));
+    });
   }
 }
 

@@ -16,9 +16,6 @@ namespace {
 
 constexpr std::uint64_t deflate = 1, shuffle = 2, fletcher32 = 3, lzf = 32000;
 constexpr std::uint64_t checksum_bytes = 4;
-// Deflate cannot do better, and LZF does worse.
-constexpr std::uint64_t largest_ratio = 1032;
-
 [[noreturn]] void fail_chunk(std::string_view fault) {
   fail(ErrorCode::corrupt, "one of its chunks {}. Download or copy the file again", fault);
 }

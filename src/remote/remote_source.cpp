@@ -121,11 +121,7 @@ void RemoteSource::read(std::span<const ReadRequest> requests) const {
         std::min<std::size_t>(groups.size(), allowed - std::min(in_flight_.load(), allowed - 1)));
     in_flight_ += threads;
     const std::shared_ptr<void> counted(nullptr, [&](void*) { in_flight_ -= threads; });
-    std::atomic<std::size_t> next{0};
-    run_workers(threads, [&](unsigned, const std::atomic<bool>& stop) {
-      for (std::size_t at = next++; at < groups.size() && !stop; at = next++)
-        read_group(groups[at]);
-    });
+    for_each_index(groups.size(), threads, [&](std::size_t at) { read_group(groups[at]); });
   });
 }
 

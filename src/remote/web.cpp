@@ -34,11 +34,8 @@ class WebFolder final : public Folder {
 
   Listing list_checked(std::string_view inner) const override {
     Listing listing(inner.empty() ? usual_names.size() : 0);
-    std::atomic<std::size_t> next{0};
-    run_workers(worker_count(0, usual_names.size()), [&](unsigned, const std::atomic<bool>& stop) {
-      for (std::size_t at = next++; at < listing.size() && !stop; at = next++) {
-        if (const auto size = size_of(usual_names[at])) listing[at] = {usual_names[at], *size};
-      }
+    for_each_index(listing.size(), worker_count(0, usual_names.size()), [&](std::size_t at) {
+      if (const auto size = size_of(usual_names[at])) listing[at] = {usual_names[at], *size};
     });
     std::erase_if(listing, [](const FolderEntry& entry) { return entry.name.empty(); });
     // Throws if the server denies access, which says more than an empty folder does.

@@ -14,7 +14,7 @@ inline constexpr std::uint64_t length_prefix_bytes = 8;
 inline constexpr std::string_view metadata_key = "__metadata__";
 
 /// A header's content in a few flat arrays, so that no tensor costs an allocation. 32-bit
-/// positions suffice because a header is at most 100 MB.
+/// positions suffice because a header can never pass 2 GB.
 struct HeaderTables {
   struct Stretch {
     std::uint32_t first = 0;

@@ -4,6 +4,8 @@
 #include <deque>
 #include <utility>
 
+#include <atomic>
+#include <numeric>
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
 #include "base/pending_checks.hpp"
@@ -15,11 +17,11 @@
 namespace tensorkeep {
 namespace {
 
-Error damage(std::string_view finding) {
+Error damage(std::string_view finding, std::string_view key = checksums_key) {
   return make_error(ErrorCode::corrupt,
                     "{}, so the file is damaged. Download or copy it again. If another program "
                     "changed it on purpose, run `tensorkeep metadata FILE --remove {}`",
-                    finding, checksums_key);
+                    finding, printable(key));
 }
 
 bool hex_agrees(std::string_view found, std::string_view stored) {
@@ -35,7 +37,7 @@ class VerifyingSource final : public Source, public std::enable_shared_from_this
     for (std::size_t rank = 0; rank < header_.size(); ++rank) {
       Part& part = parts_[header_.by_name()[rank]];
       part.expected = std::string_view(checksums_).substr(checksum_position(rank), checksum_digits);
-      if (part.range.size == 0) is_complete(part);
+      if (part.range.size == 0) compare(part, 0);
     }
   }
 
@@ -46,75 +48,95 @@ class VerifyingSource final : public Source, public std::enable_shared_from_this
 
   void read(std::span<const ReadRequest> requests) const override {
     file_->read(requests);
-    Touched touched;
-    for (const ReadRequest& request : requests) take(request.offset, request.out, touched);
-    settle(touched);
+    checked([&] {
+      for (const ReadRequest& request : requests) take(request.offset, request.out);
+    });
   }
 
   void scan(Range range, const Visitor& visit) const override {
-    Touched touched;
-    std::uint64_t offset = range.offset;
-    file_->scan(range, [&](std::span<const std::byte> piece) {
-      take(std::exchange(offset, offset + piece.size()), piece, touched);
-      visit(piece);
+    checked([&] {
+      file_->scan(range, [&](std::span<const std::byte> piece) {
+        take(std::exchange(range.offset, range.offset + piece.size()), piece);
+        visit(piece);
+      });
     });
-    settle(touched);
   }
 
  private:
   struct Part {
-    Part(std::size_t entry, Range place)
-        : index(entry), range(place), crc(Crc::crc64, place.size) {}
+    Part(std::size_t entry, Range place) : index(entry), range(place) {}
 
     std::size_t index;
     Range range;
     std::string_view expected;
-    mutable PiecewiseCrc crc;
+    mutable std::atomic<bool> has_matched{false};
   };
-  using Touched = std::vector<const Part*>;
 
-  void take(std::uint64_t offset, std::span<const std::byte> bytes, Touched& touched) const {
+  /// What one read or one transfer has had of a part.
+  struct Reading final : PendingChecks::Check {
+    Reading(std::shared_ptr<const VerifyingSource> source, const Part& of)
+        : owner(std::move(source)), part(of), crc(Crc::crc64, of.range.size) {}
+
+    void finish() override {
+      if (part.has_matched) return;
+      for (const Range gap : crc.missing()) {
+        for (std::uint64_t at = gap.offset; at < gap.exclusive_end();) {
+          InterruptionScope::poll();
+          const Range next{part.range.offset + at,
+                           std::min(4 * tile_bytes, gap.exclusive_end() - at)};
+          owner->file_->scan(next, [&](std::span<const std::byte> piece) {
+            crc.add(std::exchange(at, at + piece.size()), piece);
+          });
+        }
+      }
+      owner->compare(part, crc.whole().value());
+    }
+
+    std::shared_ptr<const VerifyingSource> owner;
+    const Part& part;
+    PiecewiseCrc crc;
+  };
+
+  template <class Work>
+  static void checked(const Work& work) {
+    if (PendingChecks::is_in_scope()) return work();
+    PendingChecks checks;
+    {
+      const PendingChecks::Scope scope(checks);
+      work();
+    }
+    checks.run(1);
+  }
+
+  void take(std::uint64_t offset, std::span<const std::byte> bytes) const {
     const std::uint64_t end = offset + bytes.size();
     auto part = std::ranges::upper_bound(
         parts_, offset, {}, [](const Part& each) { return each.range.exclusive_end(); });
     for (; part != parts_.end() && part->range.offset < end; ++part) {
       const std::uint64_t start = std::max(offset, part->range.offset);
       const std::uint64_t count = std::min(end, part->range.exclusive_end()) - start;
-      part->crc.add(start - part->range.offset, bytes.subspan(start - offset, count));
-      if (touched.empty() || touched.back() != &*part) touched.push_back(&*part);
+      take(*part, start - part->range.offset, bytes.subspan(start - offset, count));
     }
   }
 
-  void settle(const Touched& touched) const {
-    for (const Part* part : touched) {
-      if (is_complete(*part)) {
-        PendingChecks::withdraw(part);
-      } else {
-        PendingChecks::add(part, [self = shared_from_this(), part] { self->complete(*part); });
-      }
+  void take(const Part& part, std::uint64_t offset, std::span<const std::byte> bytes) const {
+    if (bytes.size() == part.range.size) return compare(part, crc_of(Crc::crc64, bytes));
+    const auto reading = std::static_pointer_cast<Reading>(PendingChecks::find_or_add(
+        &part, [&] { return std::make_shared<Reading>(shared_from_this(), part); }));
+    reading->crc.add(offset, bytes);
+    if (const auto crc = reading->crc.whole()) {
+      compare(part, *crc);
+      PendingChecks::withdraw(&part);
     }
   }
 
-  /// Throws if it is complete and wrong.
-  bool is_complete(const Part& part) const {
-    const auto crc = part.crc.whole();
-    if (!crc || hex_agrees(checksum_hex(*crc), part.expected)) return crc.has_value();
+  void compare(const Part& part, std::uint64_t crc) const {
+    const bool agrees = hex_agrees(checksum_hex(crc), part.expected);
+    part.has_matched = agrees;
+    if (agrees) return;
     throw damage("its bytes do not match their checksum")
         .in_tensor(header_[part.index].name)
         .in_file(name());
-  }
-
-  void complete(const Part& part) const {
-    for (const Range gap : part.crc.missing()) {
-      for (std::uint64_t at = gap.offset; at < gap.exclusive_end();) {
-        InterruptionScope::poll();
-        file_->scan({part.range.offset + at, std::min(4 * tile_bytes, gap.exclusive_end() - at)},
-                    [&](std::span<const std::byte> piece) {
-                      part.crc.add(std::exchange(at, at + piece.size()), piece);
-                    });
-      }
-    }
-    is_complete(part);
   }
 
   std::shared_ptr<const Source> file_;
@@ -124,17 +146,24 @@ class VerifyingSource final : public Source, public std::enable_shared_from_this
   std::deque<Part> parts_;
 };
 
+bool is_nearly_the_key(std::string_view key) {
+  const std::string_view ours = checksums_key;
+  return key.size() == ours.size() && std::inner_product(key.begin(), key.end(), ours.begin(), 0,
+                                                         std::plus(), std::not_equal_to()) <= 4;
+}
+
 /// One flipped bit in their key must not pass for a file that never had checksums.
 void refuse_other_checksums(const Metadata& metadata) {
   for (const auto& [key, value] : metadata) {
+    if (key == checksums_key) continue;
     if (key.starts_with(checksums_key_stem)) {
       fail(ErrorCode::unsupported,
            "its checksums are under {}, which is damaged or from a later version. Upgrade "
            "tensorkeep, or download the file again",
            quote(key));
     }
-    if (value.starts_with(checksums_start) && key.size() == std::string_view(checksums_key).size())
-      throw damage("its checksums are under the key " + quote(key));
+    if (value.starts_with(checksums_start) && is_nearly_the_key(key))
+      throw damage("its checksums are under the key " + quote(key), key);
   }
 }
 
@@ -161,7 +190,8 @@ std::shared_ptr<const Source> verifying_source(std::shared_ptr<const Source> fil
   if (verify == Verify::never) return file;
   const Metadata metadata = header.metadata().value_or(Metadata());
   const auto stored = metadata.find(checksums_key);
-  if (stored == metadata.end()) {
+  // Another program may have passed on a mere request for them.
+  if (stored == metadata.end() || stored->second.empty()) {
     refuse_other_checksums(metadata);
     if (verify == Verify::always) fail_no_checksums();
     return file;

@@ -7,8 +7,8 @@
 
 namespace tensorkeep {
 
-/// Checks `header` now. Whatever is read from the result is checked, along with the rest of each
-/// tensor that it touches, before that read or the transfer around it returns.
+/// Checks `header` now. A read or a transfer of a whole tensor is checked before it returns. The
+/// first of only a part reads and checks the rest too; later ones of a part are not checked.
 std::shared_ptr<const Source> verifying_source(std::shared_ptr<const Source> file,
                                                const Header& header, Verify verify);
 

@@ -189,23 +189,23 @@ def disagreements_and_failures_reach_every_rank(folder):
         load_rank(folder / "absent" if is_first else small, {}, group=world())
 
     exchange, calls = tensorkeep.torch._ranks.exchange, []
-    read_alone = exchange.read_alone
+    _read_in_order = exchange._read_in_order
 
     def failing_part_way(*arguments):
         calls.append(None)
         if not is_first and len(calls) == 2:
             raise OSError("the disk broke")
-        read_alone(*arguments)
+        _read_in_order(*arguments)
 
-    exchange.read_alone = failing_part_way
+    exchange._read_in_order = failing_part_way
     with pytest.raises((OSError, SafetensorError), match="the disk broke"):
         load_rank(folder / "mixed.safetensors", MIXED_PLAN, group=world())
-    exchange.read_alone = read_alone
+    exchange._read_in_order = _read_in_order
 
 
 def a_death_is_noticed(folder):
     if dist.get_rank() == 1:
-        tensorkeep.torch._ranks.exchange.read_alone = lambda *_: os._exit(0)
+        tensorkeep.torch._ranks.exchange._read_in_order = lambda *_: os._exit(0)
     with pytest.raises(RuntimeError):
         load_rank(folder / "mixed.safetensors", MIXED_PLAN, group=world())
     (folder / "noticed").touch()

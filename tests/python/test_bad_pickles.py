@@ -30,7 +30,7 @@ def file(tmp_path):
         (b"]q\xf0h\xf0a", "data.pkl", "contains itself"),
         (b"]" * 100_000 + b"a" * 99_999, "data.pkl", "nested more than 200 deep"),
         (b"cm\nC\n)R" * 500 + VECTOR + b"b" * 500, "data.pkl", "nested more than 200 deep"),
-        (VECTOR + b"2\x86" * 100, "data.pkl", "would never end"),
+        (VECTOR + b"2\x86" * 100, "data.pkl", "names up to this one"),
         (
             b"(}q\xf0(" + text("w") + VECTOR + b"K\0N" * 30_000 + b"u" + b"h\xf0" * 30_000 + b"l",
             "data.pkl",

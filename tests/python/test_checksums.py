@@ -90,6 +90,25 @@ def test_every_reader_names_the_damaged_tensor(read, saved):
         read(saved)
 
 
+@pytest.mark.parametrize("rows", [2, 3000])
+def test_each_read_of_a_whole_tensor_is_checked_afresh(rows, path):
+    tk.save_file({"weight": torch.ones(rows, 1000)}, path, checksum=True)
+    with tensorkeep.safe_open(path, "pt", verify=True) as file:
+        assert file.get_slice("weight")[:1].all()
+        for _ in range(2):
+            flip(path)
+            with pytest.raises(SafetensorError, match=DAMAGED):
+                file.get_tensor("weight")
+            flip(path)
+            assert file.get_tensor("weight").eq(1).all()
+
+
+@pytest.mark.parametrize("metadata", [{"source_dataset_checksum": "crc64:" + "0" * 16}, {KEY: ""}])
+def test_metadata_that_only_looks_like_checksums_is_no_damage(metadata, path):
+    safetensors.torch.save_file(TENSORS, path, metadata)
+    assert "no checksums" in run_cli("verify", path).stdout
+
+
 def test_the_cli_tells_damage_from_a_lack_of_checksums(saved):
     flip(saved)
     done = run_cli("verify", saved)

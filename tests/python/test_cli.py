@@ -154,7 +154,7 @@ def test_verify_checks_every_file_and_fails_if_any_does(model):
     cut.write_bytes(model.read_bytes()[:-1])
     passed = run_cli("verify", "--threads", 1, model)
     assert (passed.returncode, passed.stderr) == (0, "")
-    assert passed.stdout == f"{model}: ok (25 tensors, 8.6 kB)\n"
+    assert passed.stdout == f"{model}: ok (25 tensors, 8.6 kB, no checksums)\n"
     failed = run_cli("verify", cut, model)
     assert (failed.returncode, failed.stdout) == (1, passed.stdout)
     assert re.fullmatch(rf"error: {re.escape(str(cut))}.*truncated.*\n", failed.stderr)

@@ -9,7 +9,7 @@ import pytest
 import safetensors
 
 import tensorkeep
-from support import FORMAT_FIXTURES, flat_bytes, run_cli
+from support import FORMAT_FIXTURES, entry, file_bytes, flat_bytes, run_cli
 
 EXPECTED = {
     f"{listing.parent.name}/{key}": rows
@@ -103,3 +103,9 @@ def test_tensorflows_values_may_start_like_a_pickle(tmp_path):
     data = max(folder.glob("*.data-*"))
     data.write_bytes(b"\x80\x04" + data.read_bytes()[2:])
     assert tensorkeep.open(data).format == "tensorflow"
+
+
+def test_a_name_that_is_only_like_a_tensorflow_shards_does_not_decide(tmp_path):
+    path = tmp_path / "m.data-v1.safetensors"
+    path.write_bytes(file_bytes({"a": entry("U8", [1], 0, 1)}, b"a"))
+    assert tensorkeep.open(path).format == "safetensors"

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import tensorkeep
+import tensorkeep.numpy
 import tensorkeep.torch
 from support import run_cli
 from tensorkeep.numpy import save_file
@@ -116,6 +117,9 @@ def test_pythons_errors_warnings_and_reprs_are_text_too(hostile, tmp_path):
         lambda: tensorkeep.torch.load_state(hostile),
         lambda: tensorkeep.torch.load_rank(hostile, {"*": 0}, 0, 3),
         lambda: tensorkeep.plan_for(hostile),
+        lambda: tensorkeep.torch.save(dict.fromkeys(model, 3)),
+        lambda: tensorkeep.numpy.save(dict.fromkeys(model, 3)),
+        lambda: tensorkeep.torch.save(dict.fromkeys(model, torch.ones(1, device="meta"))),
     ):
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")

@@ -77,6 +77,18 @@ def test_a_refusal_takes_little_memory(limit, format, write, path):
     assert int(peak) < 256e6
 
 
+def test_the_index_of_a_distributed_checkpoint_may_grow_with_its_ranks(tmp_path):
+    import torch
+    import torch.distributed.checkpoint as dcp
+
+    dcp.save({str(at): torch.ones(1) for at in range(100)}, checkpoint_id=tmp_path, no_dist=True)
+    tensorkeep.set_limit("pickle_steps", 1000)
+    assert len(tensorkeep.open(tmp_path)) == 100
+    tensorkeep.set_limit("header_bytes", (tmp_path / ".metadata").stat().st_size - 1)
+    with pytest.raises(SafetensorError, match="--limit header_bytes=N"):
+        tensorkeep.open(tmp_path)
+
+
 def test_the_environment_sets_what_a_process_starts_with():
     code = """
         import tensorkeep

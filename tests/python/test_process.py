@@ -124,6 +124,19 @@ def test_ten_thousand_opens_leave_nothing_behind(path):
     assert memory < 256 << 10
 
 
+def test_a_few_shards_stay_open_in_a_busy_process(tmp_path):
+    code = """
+        import os, resource, sys, torch, tensorkeep.torch
+        tensorkeep.torch.save_sharded({name: torch.ones(9) for name in "abc"}, sys.argv[1], 40)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        others = [os.dup(0) for _ in range(150)]
+        model = tensorkeep.open(sys.argv[1])
+        os.rename(sys.argv[1], sys.argv[1] + "-old")
+        print(sum(each.sum() for each in model.load().values()))
+        """
+    assert run_python(code, tmp_path / "model") == "27.0"
+
+
 def test_a_thousand_shards_need_few_descriptors(tmp_path):
     printed = run_python(
         """

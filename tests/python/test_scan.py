@@ -238,3 +238,20 @@ def test_no_ordinary_safetensors_file_is_taken_for_a_pickle(tmp_path):
         (tmp_path / f"{step}.safetensors").write_bytes(header + data[8 + length :])
     done = run_cli("scan", tmp_path)
     assert (done.returncode, done.stdout.count(": ok")) == (0, 300), done.stderr
+
+
+def test_a_computed_name_in_an_array_of_records_is_not_harmless(path):
+    header = str({"descr": [("a", "|O")], "fortran_order": False, "shape": (1,)}).encode()
+    computed = b"\x80\4cbuiltins\nstr\n" + text("os") + b"\x85R" + text("getcwd") + b"\x93)R."
+    path.write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + computed)
+    done = run_cli("scan", path)
+    assert done.returncode == 1
+    assert "a computed name" in done.stdout
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_call_counts_though_another_member_only_imports_the_same(order, path):
+    header = str({"descr": [("a", "|O")], "fortran_order": False, "shape": (1,)}).encode()
+    start = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + b"cnumpy\nndarray\n"
+    path.write_bytes(zip_bytes(dict([("a.npy", start + b"."), ("b.npy", start + b")R.")][::order])))
+    assert run_cli("scan", path).returncode == 1

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from tensorkeep import _arrays, _native, safe_open
+from tensorkeep._errors import not_a, unsavable
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, load_all
 from tensorkeep._saving import to_bytes, to_file
@@ -50,11 +51,11 @@ def _adapter_for(device: str | int) -> _native.Adapter:
 
 def _view_of(name: str, array: jax.Array) -> View:
     if not isinstance(array, jax.Array | np.ndarray | np.generic):
-        raise ValueError(f"Key `{name}` is invalid, expected jax.Array but received {type(array)}")
+        raise not_a("jax.Array", name, array)
     try:
         on_host = np.asarray(array)
     except (TypeError, RuntimeError) as error:  # traced, donated, or a typed random key
-        raise ValueError(f"Key `{name}` has no data that can be saved: {error}") from error
+        raise unsavable(name, f"has no data that can be saved: {error}") from error
     return _arrays.view_of(name, on_host)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 
 from tensorkeep import _native
+from tensorkeep._dtypes import cast_target
 from tensorkeep._frameworks import parse_device
 from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import bytes_reader, open_reader
@@ -13,7 +14,7 @@ from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.torch import _gpu
 from tensorkeep.torch._loading import load_tensors
 from tensorkeep.torch._sharing import find_shared
-from tensorkeep.torch._tensors import adapter_for, cast_target, check_savable, view_of
+from tensorkeep.torch._tensors import adapter_for, check_savable, view_of
 
 
 def check_all_savable(tensors: Mapping[str, torch.Tensor]) -> None:

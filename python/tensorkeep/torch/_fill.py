@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import torch
 
+from tensorkeep._errors import printable
 from tensorkeep._native import Catalog
 from tensorkeep.torch import _gpu
 from tensorkeep.torch._sharing import end_address
@@ -49,7 +50,9 @@ def _copy_in_pieces(
 def check_has_memory(name: str, target: torch.Tensor) -> None:
     storage = target.untyped_storage()
     if target.numel() and end_address(target) > storage.data_ptr() + storage.nbytes():
-        raise RuntimeError(f"`{name}` cannot be loaded into: its storage was freed or shrunk")
+        raise RuntimeError(
+            f"`{printable(name)}` cannot be loaded into: its storage was freed or shrunk"
+        )
 
 
 def fill(catalog: Catalog, targets: Mapping[str, torch.Tensor]) -> None:

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from tensorkeep._checkpoint import open_options
+from tensorkeep._dtypes import cast_target
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._typing import Path
 from tensorkeep.torch._loading import load_tensors
-from tensorkeep.torch._tensors import cast_target
 
 _BATCH_BYTES = 128 << 20
 

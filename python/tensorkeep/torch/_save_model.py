@@ -2,6 +2,7 @@
 
 import torch
 
+from tensorkeep._errors import printable
 from tensorkeep._typing import Metadata, Target
 from tensorkeep.torch._files import check_all_savable, save_file
 from tensorkeep.torch._sharing import duplicate_names
@@ -30,7 +31,7 @@ def save_model(
     for name, tensor in tensors.items():
         if not force_contiguous and not tensor.is_contiguous():
             raise ValueError(
-                f"You are trying to save a non contiguous tensor: `{name}`. "
+                f"You are trying to save a non contiguous tensor: `{printable(name)}`. "
                 "Make it contiguous, or use save_model(..., force_contiguous=True)."
             )
     save_file(tensors, filename, metadata, durable=durable, checksum=checksum)

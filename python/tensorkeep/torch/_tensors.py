@@ -8,7 +8,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from tensorkeep import _dtypes, _native
-from tensorkeep._errors import SafetensorError
+from tensorkeep._errors import SafetensorError, not_a, printable, unsavable
 from tensorkeep._memory import View
 from tensorkeep.torch import _gpu
 from tensorkeep.torch._sharing import end_address, storage_ptr
@@ -58,20 +58,10 @@ def adapter_for(device: str | int) -> _native.Adapter:
     )
 
 
-def _name_of(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def cast_target(dtype: torch.dtype | str | None) -> str | None:
-    return None if dtype is None else _dtypes.cast_target(_name_of(dtype))
-
-
 def check_savable(name: str, tensor: object) -> None:
     """Raise unless `tensor` is a dense tensor with data, of a dtype that the format has."""
     if not isinstance(tensor, torch.Tensor):
-        raise ValueError(
-            f"Key `{name}` is invalid, expected torch.Tensor but received {type(tensor)}"
-        )
+        raise not_a("torch.Tensor", name, tensor)
     if tensor.layout != torch.strided or tensor.is_nested:
         raise ValueError(
             f"You are trying to save a sparse tensors: `{[name]}` which this library does not "
@@ -79,19 +69,21 @@ def check_savable(name: str, tensor: object) -> None:
         )
     if tensor.is_meta:
         raise MetaTensorError(
-            f"Cannot copy out of meta tensor; no data! Give `{name}` its values before saving it."
+            f"Cannot copy out of meta tensor; no data! Give `{printable(name)}` its values "
+            "before saving it."
         )
     if tensor.dtype not in CODES:
-        raise UnknownDtypeError(*_dtypes.unknown(_name_of(tensor.dtype), name).args)
+        raise UnknownDtypeError(*_dtypes.unknown(_dtypes.name_of(tensor.dtype), name).args)
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise ValueError(
-            f"Key `{name}` is a {type(tensor).__name__}, whose values are not plain memory. "
-            "Save a plain tensor, such as a DTensor's `.full_tensor()`."
+        raise unsavable(
+            name,
+            f"is a {type(tensor).__name__}, whose values are not plain memory. "
+            "Save a plain tensor, such as a DTensor's `.full_tensor()`.",
         )
     try:
         storage_ptr(tensor)
     except (RuntimeError, ValueError) as error:
-        raise ValueError(f"Key `{name}` has no data that can be saved: {error}") from error
+        raise unsavable(name, f"has no data that can be saved: {error}") from error
 
 
 def checked_view_of(name: str, tensor: torch.Tensor) -> View:
@@ -110,14 +102,14 @@ def view_of(name: str, tensor: torch.Tensor) -> View:
     shape = list(tensor.shape)
     if code == "F4":
         if not shape:
-            raise ValueError(f"Key `{name}` is a pair of F4 values with no dimension to hold them")
+            raise unsavable(name, "is a pair of F4 values with no dimension to hold them")
         shape[-1] *= 2
     size = tensor.element_size()
     strides = None if tensor.is_contiguous() else [step * size for step in tensor.stride()]
     storage = tensor.untyped_storage()
     # FSDP frees a parameter's storage and leaves its shape.
     if tensor.numel() and end_address(tensor) > storage.data_ptr() + storage.nbytes():
-        raise ValueError(f"Key `{name}` has no data: its storage was freed or shrunk")
+        raise unsavable(name, "has no data: its storage was freed or shrunk")
     return View(
         storage, code, shape, tensor.data_ptr(), tensor.numel() * size, strides, device=stream
     )

@@ -1,5 +1,6 @@
 #include "containers/pickle/builder.hpp"
 
+#include <limits>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -38,10 +39,11 @@ Builder::Builder(Imports& imports)
     : imports_(imports), max_steps_(get_limit(Limit::pickle_steps)) {}
 
 void Builder::count_steps(std::uint64_t count) {
-  if ((steps_ += count) > max_steps_) check_limit(Limit::pickle_steps, steps_);
+  if ((steps_ += count) > max_steps_ + free_steps_) check_limit(Limit::pickle_steps, steps_);
 }
 
 Id Builder::add(Graph::Node node) {
+  check_bound(graph_.nodes.size(), std::numeric_limits<Id>::max(), "values");
   graph_.nodes.push_back(node);
   return static_cast<Id>(graph_.nodes.size() - 1);
 }

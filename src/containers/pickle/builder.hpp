@@ -19,6 +19,9 @@ class Builder {
  public:
   explicit Builder(Imports& imports);
 
+  /// So many in all do not count towards the limit.
+  void set_free_steps(std::uint64_t count) { free_steps_ = count; }
+
   Graph& graph() { return graph_; }
   Value value(Id id) const { return {graph_, id}; }
 
@@ -60,6 +63,7 @@ class Builder {
   std::map<std::uint64_t, Id> sparse_memo_;
   Graph::Content ignored_;
   std::uint64_t steps_ = 0;
+  std::uint64_t free_steps_ = 0;
   std::uint64_t max_steps_;
 };
 

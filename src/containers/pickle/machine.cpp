@@ -5,7 +5,9 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "containers/pickle/builder.hpp"
+#include "containers/pickle/imports.hpp"
 #include "containers/pickle/literals.hpp"
+#include "containers/pickle/machine.hpp"
 #include "containers/pickle/opcodes.hpp"
 
 namespace tensorkeep::pickle {
@@ -24,11 +26,12 @@ class Machine {
     out_.graph().source = cursor.source();
   }
 
-  Graph run() {
+  Graph run(std::uint64_t free_steps_for_a_byte = 0) {
     // Some operations take no step, but each of those that a pickler writes follows one that does.
     const std::uint64_t max_operations = 3 * get_limit(Limit::pickle_steps);
-    for (std::uint64_t count = 0; count < max_operations; ++count) {
+    for (std::uint64_t count = 0; count < max_operations || free_steps_for_a_byte > 0; ++count) {
       const std::uint64_t start = in_.position();
+      out_.set_free_steps(free_steps_for_a_byte * start);
       const auto op = in_.read<Op>();
       if (op == Op::stop) {
         out_.graph().root = out_.pop();
@@ -80,7 +83,7 @@ class Machine {
       case Op::float_text:
         return out_.add_string(Kind::number, word());
       case Op::binfloat:
-        return real(std::bit_cast<double>(__builtin_bswap64(in_.read<std::uint64_t>())));
+        return real(in_.read<double>(std::endian::big));
       default:
         return std::nullopt;
     }
@@ -303,7 +306,7 @@ class Machine {
     const Value name = out_.value(out_.pop());
     const Value module = out_.value(out_.pop());
     const auto is_plain = [](Value part) { return part.is_string() && !part.text().empty(); };
-    if (!is_plain(module) || !is_plain(name)) return out_.add_global("<a computed name>");
+    if (!is_plain(module) || !is_plain(name)) return out_.add_global(computed_name);
     return out_.add_global(fmt::format("{}.{}", module.text(), name.text()));
   }
 
@@ -356,6 +359,14 @@ class Machine {
 
 Graph read(Cursor& cursor, Imports& imports) {
   return with_file(cursor.source()->name(), [&] { return Machine(cursor, imports).run(); });
+}
+
+Graph read_index(const std::shared_ptr<const Source>& source, Imports& imports) {
+  return with_file(source->name(), [&] {
+    check_limit(Limit::header_bytes, source->size());
+    Cursor cursor(source);
+    return Machine(cursor, imports).run(2);
+  });
 }
 
 }  // namespace tensorkeep::pickle

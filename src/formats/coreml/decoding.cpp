@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/content_fault.hpp"
 #include "base/text.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transform/packed_tensor.hpp"
@@ -199,7 +200,7 @@ void add_decoding(Collector& out, const std::string& name, const std::function<D
     out.add_quantized(std::move(scheme), std::move(parts), std::move(type), std::move(decode));
     out.checkpoint().quantized.back().name = as_utf8(name);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::io) throw;
+    if (!is_fault_of_content(error)) throw;
     std::optional<Error>& fault = out.checkpoint().quantization_fault;
     if (fault) return;
     fault =

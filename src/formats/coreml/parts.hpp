@@ -8,10 +8,9 @@
 // The kinds of model that a Core ML file can hold. `prefix` starts the name of each tensor.
 namespace tensorkeep::coreml {
 
-/// Of pipelines, branches, loops and blocks.
 inline constexpr std::size_t max_stem_bytes = 4096;
 
-/// Returns `depth + 1`, or throws.
+/// Counts a pipeline, a branch, a loop or a block: returns `depth + 1`, or throws.
 unsigned deeper(unsigned depth);
 /// A name that starts many others is cut, or it would be copied without bound.
 std::string stem_of(const std::string& name);

@@ -140,4 +140,10 @@ std::string element_path(const std::string& path, const Shape& shape, std::uint6
 
 void check_depth(std::size_t depth) { check_limit(Limit::nesting, depth); }
 
+Tensor in_memory(const Tensor& tensor) {
+  Buffer memory = allocate(tensor.bytes());
+  tensor.read_bytes(0, memory.span);
+  return memory_tensor(tensor.type(), Bytes::of(std::move(memory)));
+}
+
 }  // namespace tensorkeep::matlab

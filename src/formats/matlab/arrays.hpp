@@ -52,4 +52,7 @@ template <class... Args>
        fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// A copy that needs the file no more.
+Tensor in_memory(const Tensor& tensor);
+
 }  // namespace tensorkeep::matlab

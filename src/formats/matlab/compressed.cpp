@@ -14,8 +14,6 @@ namespace tensorkeep::matlab {
 namespace {
 
 constexpr std::uint64_t zlib_header_bytes = 2;
-// Deflate cannot do better.
-constexpr std::uint64_t largest_ratio = 1032;
 /// Less than this can be in memory beside a variable of any size.
 constexpr std::uint64_t large_bytes = 32 * mib;
 

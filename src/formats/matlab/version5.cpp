@@ -59,12 +59,6 @@ class SharedTensor final : public RunTensor {
   std::uint64_t offset_;
 };
 
-Tensor copy_of(const Tensor& tensor) {
-  std::string bytes(tensor.bytes(), '\0');
-  tensor.read_bytes(0, std::as_writable_bytes(std::span(bytes)));
-  return memory_tensor(tensor.type(), Bytes::of(std::move(bytes)));
-}
-
 /// The arrays of one compressed variable. They are one item of the cache, so that one inflation
 /// serves them all, and its memory is freed when all have been read.
 class SharedInflation {
@@ -175,7 +169,7 @@ class Importer {
         if (size > std::min(small_bytes, max_bytes_read_at_opening - read_at_opening_))
           return shared.add(array);
         read_at_opening_ += size;
-        for (Tensor& part : parts) part = copy_of(part);
+        for (Tensor& part : parts) part = in_memory(part);
         return parts;
       });
     });

@@ -59,12 +59,6 @@ Tensor half_of(const Tensor& stored, const Dataset& dataset, std::uint64_t half)
   return strided_tensor({stored.dtype(), shape}, std::move(layout));
 }
 
-Tensor in_memory(const Tensor& tensor) {
-  Buffer memory = allocate(tensor.bytes());
-  tensor.read_bytes(0, memory.span);
-  return memory_tensor(tensor.type(), Bytes::of(std::move(memory)));
-}
-
 class Importer {
  public:
   Importer(const SourcePtr& source, Collector& out) : file_(hdf5::read_file(source)), out_(out) {}

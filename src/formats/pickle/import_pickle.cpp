@@ -1,3 +1,4 @@
+#include "base/content_fault.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/format.hpp"
@@ -18,7 +19,7 @@ bool probe(const Probe& file) {
     pickle::read(cursor, imports);
     return true;
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::io) throw;
+    if (!is_fault_of_content(error)) throw;
     return false;
   }
 }
@@ -33,6 +34,7 @@ void import_file(const SourcePtr& source, Collector& out) {
     try {
       graph = pickle::read(cursor, out.imports());
     } catch (const Error& error) {
+      if (!is_fault_of_content(error) || error.code() == ErrorCode::limit_exceeded) throw;
       fail(error.code(), "{} bytes follow its pickle, and are not another. {}", with_commas(left),
            "It is damaged, or its writer mixes pickles with other data");
     }

@@ -96,7 +96,8 @@ bool probe_folder(const Folder& folder, const Listing& listing) {
     if (entry.is_folder || entry.size == 0 || !may_be_table(name)) return false;
     try {
       return starts_like_table(*folder.open(entry.name), is_named_as_table(name));
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) throw;
       return false;  // it must not keep the model beside it from opening
     }
   });

@@ -3,6 +3,8 @@
 
 #include "base/dtype_names.hpp"
 #include "base/fail.hpp"
+#include "containers/pickle/imports.hpp"
+#include "containers/pickle/machine.hpp"
 #include "containers/window.hpp"
 #include "containers/zip.hpp"
 #include "formats/pickle/values.hpp"
@@ -74,7 +76,7 @@ class DistributedReader {
     }
     Collector found;
     with_file(file->name(), [&] { import_torch(window(file, range, file->name()), found); });
-    out_.imports().merge(found.imports());
+    pickle::merge(out_.imports(), found.imports());
     const Checkpoint& inner = found.checkpoint();
     if (!inner.skipped.empty() && inner.skipped.front().is_tensor)
       fail(ErrorCode::unsupported, "{}", inner.skipped.front().reason);
@@ -89,8 +91,7 @@ class DistributedReader {
 }  // namespace
 
 void import_distributed(const SourcePtr& index, Collector& out) {
-  Cursor cursor(index);
-  const pickle::Graph graph = pickle::read(cursor, out.imports());
+  const pickle::Graph graph = pickle::read_index(index, out.imports());
   const Value root(graph, graph.root);
   const Value entries = attribute(root, "state_dict_metadata");
   if (entries.kind() != pickle::Kind::dict)

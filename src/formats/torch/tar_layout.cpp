@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/limits.hpp"
 #include "containers/tar.hpp"
 #include "containers/window.hpp"
 #include "formats/torch/layouts.hpp"
@@ -59,7 +60,7 @@ void read_tensors(Records in, Storages& storages) {
     const Value record = in.next();
     const auto rank = in.cursor().read<std::uint32_t>();
     in.cursor().skip(4);
-    if (rank > 64) pickle::fail_field("shape");
+    check_limit(Limit::rank, rank);
     View view{0, Shape(rank), Shape(rank)};
     for (std::uint64_t& size : view.shape) size = in.cursor().read<std::uint64_t>();
     for (std::uint64_t& stride : view.strides) stride = in.cursor().read<std::uint64_t>();

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorkeep._checkpoint import open_options
+from tensorkeep._dtypes import cast_target
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog, is_url, resolved
 from tensorkeep._plans import Plan, plan_text
@@ -16,7 +17,6 @@ from tensorkeep.torch._loading import allocate, freed_on_failure, load_tensors
 from tensorkeep.torch._ranks.boxes import Box
 from tensorkeep.torch._ranks.exchange import Want, read_together
 from tensorkeep.torch._ranks.team import Team
-from tensorkeep.torch._tensors import cast_target
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
