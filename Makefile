@@ -18,9 +18,11 @@ CLANG_FORMAT := clang-format-19
 CLANG_TIDY := clang-tidy-22
 
 BIN := $(abspath $(VENV))/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 INSTALL_PACKAGES := scripts/install_system_packages.sh
 CXX_FILES = $(shell find $(wildcard include src python tests fuzz examples) -name '*.[ch]pp' -o -name '*.[ch]')
+RUN_CXX_TESTS = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel 2 $(2) | \
+  grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
 export PATH := $(BIN):$(PATH)
 
 .PHONY: run test test-all lint format bench bench-scaling build build-tests system-packages lint-tools clean
@@ -31,8 +33,8 @@ run: build
 
 test: build-tests
 	$(INSTALL_PACKAGES) bindfs zsh fish
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2 | grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(call RUN_CXX_TESTS,$(BUILD))
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 test-all: test
 
@@ -58,7 +60,7 @@ format: $(VENV)/.tensorkeep-dev lint-tools
 	ruff format --quiet
 
 # The package is installed as users get it, and the build folder makes that incremental.
-INSTALL_PROJECT = $(PIP) --no-build-isolation --no-deps --force-reinstall . \
+INSTALL_PROJECT = $(PIP) --compile --no-build-isolation --no-deps --force-reinstall . \
   --config-settings=build-dir=$(BUILD) --config-settings=cmake.define.TENSORKEEP_TESTS=
 
 build: $(VENV)/.tensorkeep-run
@@ -76,7 +78,7 @@ system-packages:
 	  libzstd-dev libsnappy-dev libhdf5-dev libcurl4-openssl-dev
 
 lint-tools:
-	@$(INSTALL_PACKAGES) $(CLANG_FORMAT) $(CLANG_TIDY)
+	@$(INSTALL_PACKAGES) $(CLANG_FORMAT) $(CLANG_TIDY) $(subst -tidy,,$(CLANG_TIDY))
 
 $(VENV)/.tensorkeep-run: requirements/run.txt | system-packages
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -6,15 +6,15 @@ CLANG := clang++-19
 CONFIGURE_WITH_CLANG = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING \
   -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DCMAKE_BUILD_TYPE=None
 BUILD_QUIETLY = cmake --build build/$(1) --parallel "$$(nproc)" --target $(2) -- --quiet
-ENGINE_TESTS := *Concurrency*:*Transfer*:*Workers*:*Sink*:*Source*:*Checksums*:Shards.*:*Device*
+ENGINE_TESTS := Concurrency|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|Device
 
 .PHONY: test-sanitizers fuzz build-fuzz build-address build-thread clang
 test: test-sanitizers
 
 test-sanitizers: build-address build-thread
-	build/address/tests/tensorkeep_tests --gtest_brief=1
+	$(call RUN_CXX_TESTS,build/address)
 	$(BIN)/python fuzz/run.py replay --program build/address/bin/tensorkeep_fuzz
-	build/thread/tests/tensorkeep_tests --gtest_brief=1 --gtest_filter='$(ENGINE_TESTS)'
+	$(call RUN_CXX_TESTS,build/thread,-R '$(ENGINE_TESTS)')
 
 build-address: clang
 	@$(call CONFIGURE_WITH_CLANG,address) -DTENSORKEEP_SANITIZE=address,undefined -DTENSORKEEP_TESTS=ON

@@ -1,4 +1,4 @@
-"""Run clang-tidy on the files that are named, with the flags of a GCC build."""
+"""Run clang-tidy on files of a GCC build. Usage: tidy.py CLANG_TIDY BUILD FILE..."""
 
 import json
 import os
@@ -9,15 +9,28 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# Clang cannot read GCC's precompiled headers, and lacks some of its warnings.
-_FOR_GCC = re.compile(r" -include \S*cmake_pch\S*| -Winvalid-pch| -Wno-restrict| -Wno-stringop\S*")
+# Clang cannot read GCC's precompiled headers, and its own must be used with the flags that made it.
+_DROPPED = re.compile(
+    r" -(include \S+|Winvalid-pch|Wno-restrict|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)"
+)
+_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-DFMT_SHARED", "-D_GLIBCXX_ASSERTIONS"]
+# Parsing these again for each file would take a quarter of the time.
+_HEADERS = "algorithm array filesystem functional map memory mutex span string vector fmt/core.h"
+
+
+def precompile(compiler: str, folder: Path) -> Path:
+    (folder / "all.hpp").write_text("".join(f"#include <{each}>\n" for each in _HEADERS.split()))
+    command = [compiler, *_FLAGS, "-w", "-fpch-instantiate-templates", "all.hpp", "-o", "all.pch"]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder / "all.pch"
 
 
 def main(program: str, build: str, *files: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
-    for entry in entries:
-        entry["command"] = _FOR_GCC.sub("", entry["command"])
     with tempfile.TemporaryDirectory() as folder:
+        header = precompile(program.replace("clang-tidy", "clang++"), Path(folder))
+        for entry in entries:
+            entry["command"] = f"{_DROPPED.sub('', entry['command'])} -O2 -include-pch {header}"
         Path(folder, "compile_commands.json").write_text(json.dumps(entries))
 
         def is_clean(file: str) -> bool:

@@ -1,3 +1,5 @@
+// In a build that is not optimised, its checks use memory that they may not have got.
+#define SIMDJSON_DEVELOPMENT_CHECKS 0
 #include <simdjson.h>
 
 #include <cstring>
