@@ -112,7 +112,7 @@ bool StagedFile::link_into_folder(bool durable) {
   const auto link_as = [&](const fs::path& name) {
     return retry_interrupted([&] { return sys().link(self.c_str(), name.c_str()); }) == 0;
   };
-  if (link_as(target_.path)) return true;
+  if (!target_.existing && link_as(target_.path)) return true;
   name_ = temporary_name_beside(target_.path);
   if (link_as(name_)) return false;
   if (!is_refused(errno)) throw Error::from_errno(errno, "add the new file to its folder");

@@ -13,12 +13,13 @@ Stream: TypeAlias = tuple[bool, int, int]
 
 def stream_for(device: torch.device | str | int) -> Stream | None:
     """Return torch's current stream, or None if copies to this device go through torch."""
-    device = torch.device(device) if not isinstance(device, int) else torch.device("cuda", device)
+    if not isinstance(device, torch.device):
+        device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if device.type != "cuda":
+        return None
     is_hip = torch.version.hip is not None
     is_wanted = (os.environ.get("TENSORKEEP_NATIVE_GPU") or ("0" if is_hip else "1")) == "1"
-    if device.type != "cuda" or not is_wanted or not torch.cuda.is_available():
-        return None
-    if not _native.has_driver(is_hip):
+    if not (is_wanted and torch.cuda.is_available() and _native.has_driver(is_hip)):
         return None
     index = torch.cuda.current_device() if device.index is None else device.index
     return is_hip, index, torch.cuda.current_stream(index).cuda_stream
