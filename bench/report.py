@@ -54,7 +54,7 @@ def table_rows(result: Result) -> str:
             _milliseconds(runs.median),
             f"{_milliseconds(min(runs.seconds))} to {_milliseconds(max(runs.seconds))}",
             f"{max(runs.peak_bytes) / 1e6:,.0f}" if runs.peak_bytes else "",
-            f"**{result.ratio:.1f}x**" if first and result.case.peers else "",
+            f"**{result.ratio:.{2 if result.ratio < 2 else 1}f}x**" if first and result.case.peers else "",
             result.case.target if first else "",
             f"{result.times_the_limit:.2f}x" if first else "",
         ]

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <numeric>
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
 #include "base/pending_checks.hpp"
@@ -16,6 +17,8 @@
 
 namespace tensorkeep {
 namespace {
+
+constexpr std::uint64_t step_bytes = 256 * kib;
 
 Error damage(std::string_view finding, std::string_view key = checksums_key) {
   return make_error(ErrorCode::corrupt,
@@ -47,9 +50,17 @@ class VerifyingSource final : public Source, public std::enable_shared_from_this
   unsigned depth(Range range) const override { return file_->depth(range); }
 
   void read(std::span<const ReadRequest> requests) const override {
-    file_->read(requests);
+    const auto is_large_and_near = [&](const ReadRequest& each) {
+      return each.out.size() > step_bytes && file_->depth({each.offset, each.out.size()}) == 0;
+    };
     checked([&] {
-      for (const ReadRequest& request : requests) take(request.offset, request.out);
+      for (auto next = requests.begin();;) {
+        const auto large = std::find_if(next, requests.end(), is_large_and_near);
+        read_together({next, large});
+        if (large == requests.end()) return;
+        read_in_steps(*large);
+        next = large + 1;
+      }
     });
   }
 
@@ -106,6 +117,21 @@ class VerifyingSource final : public Source, public std::enable_shared_from_this
       work();
     }
     checks.run(1);
+  }
+
+  void read_together(std::span<const ReadRequest> requests) const {
+    if (!requests.empty()) file_->read(requests);
+    for (const ReadRequest& request : requests) take(request.offset, request.out);
+  }
+
+  /// Each step is summed while the core's cache still has it, which is twice as fast.
+  void read_in_steps(const ReadRequest& request) const {
+    for (std::uint64_t at = 0; at < request.out.size(); at += step_bytes) {
+      const ReadRequest step{
+          request.offset + at,
+          request.out.subspan(at, std::min(step_bytes, request.out.size() - at))};
+      read_together({&step, 1});
+    }
   }
 
   void take(std::uint64_t offset, std::span<const std::byte> bytes) const {
