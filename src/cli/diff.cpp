@@ -116,6 +116,8 @@ int diff(const DiffArguments& arguments) {
     warn("only tensors are compared, and the files hold " + count_of(others, "other value") +
          ". `inspect` lists them\n");
   }
+  if (result.tensors.empty() && !result.agrees())
+    warn("they have no name in common. --root and --rename change those of the first\n");
   print(arguments.json ? as_json(arguments, result) : as_text_report(arguments, result));
   return result.agrees() ? exit_success : exit_failure;
 }

@@ -141,3 +141,4 @@ def test_a_conversion_is_checked_with_its_own_options(tmp_path):
     options = ("--root", "ema", "--rename", "^net.=", "--exclude", "*steps")
     assert diff(tmp_path, left, {"w": np.ones(2)}, *options)["equal"]
     assert not diff(tmp_path, left, {"w": np.zeros(2)}, *options)["equal"]
+    assert "--root" in run_cli("diff", tmp_path / "a.npz", tmp_path / "b.safetensors").stderr

@@ -84,6 +84,12 @@ def test_a_newer_version_asks_for_an_upgrade(path):
         load_state(path)
 
 
+def test_a_file_of_torch_save_points_to_what_reads_it(path):
+    torch.save({"a": torch.ones(1)}, path)
+    with pytest.raises(SafetensorError, match=r"format is torch.*tensorkeep\.open"):
+        load_state(path)
+
+
 def test_a_file_without_state_points_to_load_file(path):
     save_file({"a": torch.ones(1)}, path)
     with pytest.raises(SafetensorError, match=r"model\.safetensors.*`load_file`"):

@@ -73,6 +73,12 @@ def load(source: Target, framework: Framework, adapter: _native.Adapter, verify:
         wait_for_saves(path)
     catalog = _native.Catalog.open(source, open_options(verify=verify))
     name = _native.without_secrets(path) if path else "the file object"
+    if catalog.format() != "safetensors":
+        raise SafetensorError(
+            f"Cannot load {name}: its format is {catalog.format()}, and `save_state` did not write "
+            "it. `tensorkeep.open` gives its tensors. If you trust it, load it in the old way once, "
+            "and give the result to `save_state`"
+        )
     try:
         structure = Structure(catalog.metadata())
         tensors = _read(catalog, structure.tensor_names, adapter)
