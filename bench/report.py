@@ -38,6 +38,10 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.{digits}f}"
 
 
+def _ratio(ratio: float) -> str:
+    return f"**{ratio:.{2 if ratio < 2 else 1}f}x**"
+
+
 HEADING = (
     "| Work | Who | Median, ms | Least to most | Peak memory, MB | Ratio | Target "
     "| Over the limit |\n|---|---|--:|--:|--:|--:|---|--:|"
@@ -54,7 +58,7 @@ def table_rows(result: Result) -> str:
             _milliseconds(runs.median),
             f"{_milliseconds(min(runs.seconds))} to {_milliseconds(max(runs.seconds))}",
             f"{max(runs.peak_bytes) / 1e6:,.0f}" if runs.peak_bytes else "",
-            f"**{result.ratio:.{2 if result.ratio < 2 else 1}f}x**" if first and result.case.peers else "",
+            _ratio(result.ratio) if first and result.case.peers else "",
             result.case.target if first else "",
             f"{result.times_the_limit:.2f}x" if first else "",
         ]

@@ -51,7 +51,7 @@ class Table {
     return value;
   }
 
-  /// A vector of 32-bit sizes. Throws if one is negative, or there are more than 64.
+  /// A vector of 32-bit sizes. Throws if one is negative, or there are too many.
   Shape shape(Slot slot) const;
   /// Where the elements of a vector lie in the source. They are not read.
   Range array(Slot slot, std::uint64_t width = 1) const;

@@ -25,7 +25,7 @@ Tensor shaped(const Tensor& values, TensorType type);
 Tensor widened_integers(const Tensor& stream, unsigned bits, TensorType type,
                         std::endian bit_order = std::endian::little);
 
-/// `sizes` as a shape. Throws if one is negative, or there are more than 64.
+/// `sizes` as a shape. Throws if one is negative, or there are too many.
 Shape checked_shape(Shape sizes);
 
 }  // namespace tensorkeep

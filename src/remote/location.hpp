@@ -8,7 +8,7 @@
 #include "io/output_folder.hpp"
 #include "tensorkeep/remote.hpp"
 
-// A location is a path or a URL. Nothing above this layer tells them apart.
+// A location is a path or a URL.
 namespace tensorkeep {
 
 /// Asks the server what a URL stands for: a revision becomes a commit, and a folder gets a slash at

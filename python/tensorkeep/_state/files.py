@@ -76,8 +76,8 @@ def load(source: Target, framework: Framework, adapter: _native.Adapter, verify:
     if catalog.format() != "safetensors":
         raise SafetensorError(
             f"Cannot load {name}: its format is {catalog.format()}, and `save_state` did not write "
-            "it. `tensorkeep.open` gives its tensors. If you trust it, load it in the old way once, "
-            "and give the result to `save_state`"
+            "it. `tensorkeep.open` gives its tensors. If you trust it, load it in the old way "
+            "once, and give the result to `save_state`"
         )
     try:
         structure = Structure(catalog.metadata())
