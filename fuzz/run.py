@@ -1,4 +1,4 @@
-"""Run the fuzzers, show what they reach, or replay their findings."""
+"""Run the fuzzers, show what they reach, or replay their seeds and findings."""
 
 import argparse
 import collections
@@ -149,9 +149,8 @@ def show_coverage(targets: list[str], program: Path) -> None:
 
 def replay(targets: list[str], program: Path) -> bool:
     for target in targets:
-        files = sorted(FINDINGS.glob(f"{target}/*"))
-        if not files:
-            continue
+        write_seeds(target, program)
+        files = sorted([*FINDINGS.glob(f"{target}/*"), *WORK.glob(f"seeds/{target}/*")])
         command = [program, f"--target={target}", *files]
         done = subprocess.run(
             command, stderr=subprocess.PIPE, env=ENVIRONMENT, timeout=120, check=False
@@ -159,7 +158,7 @@ def replay(targets: list[str], program: Path) -> bool:
         if done.returncode != 0:
             sys.stderr.buffer.write(done.stderr)
             return False
-        print(f"{target}: {len(files)} findings stay fixed")
+        print(f"{target}: {len(files)} seeds and findings pass")
     return True
 
 

@@ -1,5 +1,5 @@
-# make test-sanitizers  the C++ tests and the fuzzers' findings under ASan and UBSan, and the
-#                       engine's tests under TSan
+# make test-sanitizers  the C++ tests and the fuzzers' seeds and findings under ASan and UBSan,
+#                       and the engine's tests under TSan
 # make fuzz             every fuzzer (FUZZ_ARGS=--help for the options)
 
 CLANG := clang++-19

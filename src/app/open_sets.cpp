@@ -121,8 +121,7 @@ Model open_one(const SourcePtr& source, const FolderPtr& folder, const OpenOptio
 Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options) {
   const ShardIndex listed = read_shard_index(*index);
   const std::vector<std::string> names = listed.shards();
-  if (names.empty())
-    fail(ErrorCode::corrupt, "the index lists no tensors. Download or save it again");
+  if (names.empty()) fail_damaged("the index lists no tensors");
   return open_joined(names, *folder, options,
                      [&](const auto& parts) { return join_shards(listed, parts); });
 }

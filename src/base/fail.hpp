@@ -20,6 +20,13 @@ template <class... Args>
   throw make_error(code, format, std::forward<Args>(args)...);
 }
 
+/// Throws `corrupt`, with the one thing to do about a damaged file.
+template <class... Args>
+[[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
+  fail(ErrorCode::corrupt, "{}. Download or save it again",
+       fmt::format(format, std::forward<Args>(args)...));
+}
+
 /// Runs `work`, and names `file` in any error that names none.
 template <class Work>
 decltype(auto) with_file(std::string_view file, Work&& work) {

@@ -70,8 +70,7 @@ std::uint64_t Cursor::varint() {
     value |= std::uint64_t{byte & 0x7FU} << shift;
     if (byte < 0x80) return value;
   }
-  fail(ErrorCode::corrupt, "the number before offset {} has no end. Download or save it again",
-       with_commas(position_));
+  fail_damaged("the number before offset {} has no end", with_commas(position_));
 }
 
 }  // namespace tensorkeep

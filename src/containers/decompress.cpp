@@ -15,9 +15,7 @@
 namespace tensorkeep {
 namespace {
 
-[[noreturn]] void fail_damaged() {
-  fail(ErrorCode::corrupt, "its compressed data is damaged. Download or copy it again");
-}
+[[noreturn]] void fail_undecodable() { fail_damaged("its compressed data is damaged"); }
 
 /// The size of the item; empty if `out` is too small for it.
 std::optional<std::size_t> try_into(Codec codec, std::span<const std::byte> in,
@@ -26,12 +24,12 @@ std::optional<std::size_t> try_into(Codec codec, std::span<const std::byte> in,
   if (codec == Codec::zstd) {
     size = ZSTD_decompress(out.data(), out.size(), in.data(), in.size());
     if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall) return std::nullopt;
-    if (ZSTD_isError(size) != 0) fail_damaged();
+    if (ZSTD_isError(size) != 0) fail_undecodable();
   } else if (codec == Codec::snappy) {
     const snappy_status status = snappy_uncompress(as_text(in).data(), in.size(),
                                                    reinterpret_cast<char*>(out.data()), &size);
     if (status == SNAPPY_BUFFER_TOO_SMALL) return std::nullopt;
-    if (status != SNAPPY_OK) fail_damaged();
+    if (status != SNAPPY_OK) fail_undecodable();
   } else {
     const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> state(
         libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
@@ -39,7 +37,7 @@ std::optional<std::size_t> try_into(Codec codec, std::span<const std::byte> in,
     const auto run = codec == Codec::zlib ? libdeflate_zlib_decompress : libdeflate_gzip_decompress;
     const auto status = run(state.get(), in.data(), in.size(), out.data(), out.size(), &size);
     if (status == LIBDEFLATE_INSUFFICIENT_SPACE) return std::nullopt;
-    if (status != LIBDEFLATE_SUCCESS) fail_damaged();
+    if (status != LIBDEFLATE_SUCCESS) fail_undecodable();
   }
   return size;
 }
@@ -74,9 +72,8 @@ void unshuffle_bytes(std::span<const std::byte> in, std::span<std::byte> out, st
 
 void decompress(Codec codec, std::span<const std::byte> in, std::span<std::byte> out) {
   if (try_into(codec, in, out) == out.size()) return;
-  fail(ErrorCode::corrupt,
-       "its compressed data does not hold the {} bytes that it should. Download or copy it again",
-       with_commas(out.size()));
+  fail_damaged("its compressed data does not hold the {} bytes that it should",
+               with_commas(out.size()));
 }
 
 std::string decompress(Codec codec, std::span<const std::byte> in, std::uint64_t limit) {

@@ -41,7 +41,7 @@ class Inflater {
       if (status == Z_STREAM_END) break;
       if (status == Z_MEM_ERROR) throw std::bad_alloc();
       if (status != Z_OK) {
-        fail(ErrorCode::corrupt, "its compressed data is damaged. Download or copy it again");
+        fail_damaged("its compressed data is damaged");
       }
     }
     crc_ = crc_of(Crc::crc32, out.first(out.size() - stream_.avail_out), crc_);
@@ -127,9 +127,8 @@ class DeflatedMember final : public ZipMember {
     std::byte extra{};
     const bool is_last = pass_->position() + out.size() == size_;
     if (!pass_->next(out) || (is_last && pass_->next({&extra, 1}))) {
-      fail(ErrorCode::corrupt,
-           "it does not inflate to the {} bytes that the archive lists. Download or copy it again",
-           with_commas(size_));
+      fail_damaged("it does not inflate to the {} bytes that the archive lists",
+                   with_commas(size_));
     }
     if (!is_last) return;
     damaged_ = expected_ != 0 && !sums_agree(pass_->crc(), expected_);

@@ -182,10 +182,8 @@ std::string identifier(const std::string& start) {
 
 void expect_inside(const Source& source, Range range) {
   if (fits(range.offset, range.size, source.size())) return;
-  fail(ErrorCode::corrupt,
-       "it is cut off or damaged: it needs {} bytes at offset {}, and has {} in all. Download it "
-       "again",
-       with_commas(range.size), with_commas(range.offset), with_commas(source.size()));
+  fail_damaged("it is cut off or damaged: it needs {} bytes at offset {}, and has {} in all",
+               with_commas(range.size), with_commas(range.offset), with_commas(source.size()));
 }
 
 }  // namespace tensorkeep::flatbuffer

@@ -68,8 +68,8 @@ class HeaderReader {
   Kind kind() {
     const auto found = number<std::uint32_t>();
     if (found <= static_cast<std::uint32_t>(Kind::f64)) return static_cast<Kind>(found);
-    fail(ErrorCode::corrupt, "a GGUF value at offset {} has the unknown type {}. Download it again",
-         with_commas(cursor_.position()), found);
+    fail_damaged("a GGUF value at offset {} has the unknown type {}",
+                 with_commas(cursor_.position()), found);
   }
 
   void read_values(Kind of, std::uint64_t how_many, int depth, std::string& out) {

@@ -32,8 +32,7 @@ MsgpackHead read_msgpack_head(Cursor& cursor) {
   if (tag <= 0xBF) return {Kind::text, tag - 0xA0};
   if (tag == 0xC0) return {Kind::nil};
   if (tag == 0xC1) {
-    fail(ErrorCode::corrupt, "no MessagePack value starts at offset {}. Download or save it again",
-         with_commas(cursor.position() - 1));
+    fail_damaged("no MessagePack value starts at offset {}", with_commas(cursor.position() - 1));
   }
   if (tag <= 0xC3) return {Kind::boolean, tag - 0xC2};
   if (tag <= 0xC6) return {Kind::binary, big_endian(cursor, tag - 0xC4)};

@@ -13,7 +13,7 @@ namespace {
 constexpr std::uint64_t max_header_bytes = mib;
 
 void require(bool condition) {
-  if (!condition) fail(ErrorCode::corrupt, "its .npy header is damaged. Download or save it again");
+  if (!condition) fail_damaged("its .npy header is damaged");
 }
 
 /// Reads the Python literal of a dict that the header is.

@@ -23,8 +23,7 @@ constexpr std::uint8_t snappy = 1;
 constexpr std::uint64_t max_growth = 32;
 
 [[noreturn]] void fail_block(Range range, std::string_view fault) {
-  fail(ErrorCode::corrupt, "the table's block at offset {} {}. Download or save it again",
-       with_commas(range.offset), fault);
+  fail_damaged("the table's block at offset {} {}", with_commas(range.offset), fault);
 }
 
 Range read_handle(Cursor& cursor, std::uint64_t file_size) {
@@ -75,9 +74,8 @@ void SortedTable::Block::verify() const {
 
 SortedTable::SortedTable(std::shared_ptr<const Source> source) : source_(std::move(source)) {
   if (!is_sorted_table(*source_)) {
-    fail(ErrorCode::corrupt,
-         "it is cut off or damaged: no table ends at offset {}. Download or save it again",
-         with_commas(source_->size()));
+    fail_damaged("it is cut off or damaged: no table ends at offset {}",
+                 with_commas(source_->size()));
   }
   Cursor footer(source_, source_->size() - footer_bytes);
   read_handle(footer, source_->size());  // of the filters
@@ -95,8 +93,7 @@ SortedTable::SortedTable(std::shared_ptr<const Source> source) : source_(std::mo
 
 std::size_t SortedTable::block_for(const std::string& key) const {
   const auto found = std::ranges::lower_bound(bounds_, key);
-  if (found == bounds_.end())
-    fail(ErrorCode::corrupt, "the table lacks the key {}. Download or save it again", quote(key));
+  if (found == bounds_.end()) fail_damaged("the table lacks the key {}", quote(key));
   return static_cast<std::size_t>(found - bounds_.begin());
 }
 

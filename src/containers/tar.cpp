@@ -60,7 +60,7 @@ std::map<std::string, std::shared_ptr<const Source>> read_tar(
     if (header.find_first_not_of('\0') == std::string::npos) break;
     const auto size = number_in(std::string_view(header).substr(size_at, 12));
     if (!is_tar(header) || !size) {
-      fail(ErrorCode::corrupt, "a header of the tar archive is damaged. Download or copy it again");
+      fail_damaged("a header of the tar archive is damaged");
     }
     const std::string name = header.substr(0, std::min<std::size_t>(header.find('\0'), 100));
     auto data = window(source, {cursor.position(), *size}, member_name(*source, name));

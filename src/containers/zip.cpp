@@ -26,7 +26,7 @@ constexpr std::uint16_t method_deflate = 8;
 
 void expect(Cursor& cursor, std::string_view magic, std::string_view part) {
   if (cursor.take(magic.size()) == magic) return;
-  fail(ErrorCode::corrupt, "the zip archive's {} is damaged. Download or copy it again", part);
+  fail_damaged("the zip archive's {} is damaged", part);
 }
 
 std::optional<std::uint64_t> find_end_record(const Source& source) {
@@ -40,8 +40,7 @@ std::optional<std::uint64_t> find_end_record(const Source& source) {
 
 /// Python would shift every offset to fit, and so read other members than torch does.
 [[noreturn]] void fail_misplaced() {
-  fail(ErrorCode::corrupt,
-       "the zip archive's directory is not where its end record says. Download or copy it again");
+  fail_damaged("the zip archive's directory is not where its end record says");
 }
 
 struct Directory {
@@ -176,7 +175,7 @@ std::shared_ptr<const ZipMember> Zip::open(const ZipEntry& entry) const {
     const LocalHeader header = read_local_header(source_, entry.header_offset);
     if (header.name != entry.name ||
         (entry.method == method_stored && entry.size != entry.stored_size)) {
-      fail(ErrorCode::corrupt, "its header and the directory disagree. Download or copy it again");
+      fail_damaged("its header and the directory disagree");
     }
     auto data = window(source_, {header.data_offset, entry.stored_size}, name);
     if (entry.method == method_stored) return stored_member(std::move(data), entry.crc);

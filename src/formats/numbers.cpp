@@ -21,8 +21,7 @@ using Field = Message::Field;
 using Wire = Message::Wire;
 
 [[noreturn]] void fail_list(const Field& field) {
-  fail(ErrorCode::corrupt, "the list of numbers at offset {} is damaged. Download or save it again",
-       with_commas(field.range.offset));
+  fail_damaged("the list of numbers at offset {} is damaged", with_commas(field.range.offset));
 }
 
 /// Each varint has one byte without the high bit.
@@ -106,9 +105,8 @@ class WidenedTensor final : public RunTensor {
 
 void expect_bytes(const Tensor& values, std::uint64_t bytes, const Shape& shape) {
   if (values.bytes() == bytes) return;
-  fail(ErrorCode::corrupt,
-       "it has {} bytes of values, and its shape {} needs {}. Download or save it again",
-       with_commas(values.bytes()), format_shape(shape), with_commas(bytes));
+  fail_damaged("it has {} bytes of values, and its shape {} needs {}", with_commas(values.bytes()),
+               format_shape(shape), with_commas(bytes));
 }
 
 }  // namespace
@@ -180,7 +178,7 @@ Tensor widened_integers(const Tensor& stream, unsigned bits, TensorType type,
 Shape checked_shape(Shape sizes) {
   check_limit(Limit::rank, sizes.size());
   if (std::ranges::any_of(sizes, [](std::uint64_t size) { return size >> 63U != 0; }))
-    fail(ErrorCode::corrupt, "it has a negative dimension. Download or save it again");
+    fail_damaged("it has a negative dimension");
   return sizes;
 }
 

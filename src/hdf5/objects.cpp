@@ -42,8 +42,7 @@ class ListingReader {
 
  private:
   static void expect(bool is_valid) {
-    if (!is_valid)
-      fail(ErrorCode::corrupt, "its groups and datasets are damaged. Download or copy it again");
+    if (!is_valid) fail_damaged("its groups and datasets are damaged");
   }
 
   std::uint64_t number() { return cursor_.read<std::uint64_t>(); }

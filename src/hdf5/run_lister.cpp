@@ -130,10 +130,8 @@ class Child {
     if (result < 0 && errno == EINTR) return 0;
     const int status = stop();
     const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    fail(ErrorCode::corrupt,
-         "libhdf5 {} while listing it in a separate process, so it is probably damaged. Download "
-         "or copy it again",
-         signal == SIGPROF || signal == SIGKILL ? "ran out of time" : "crashed");
+    fail_damaged("libhdf5 {} while listing it in a separate process, so it is probably damaged",
+                 signal == SIGPROF || signal == SIGKILL ? "ran out of time" : "crashed");
   }
 
   int stop() {
@@ -161,8 +159,8 @@ class Child {
 
 [[noreturn]] void fail_cut_off(const Source& source, std::string_view detail) {
   const auto promised = parse_count(detail.substr(detail.rfind(' ') + 1));
-  fail(ErrorCode::corrupt, "it is truncated: it has {} bytes{}. Download or copy it again",
-       with_commas(source.size()), promised ? " of " + with_commas(*promised) : "");
+  fail_damaged("it is truncated: it has {} bytes{}", with_commas(source.size()),
+               promised ? " of " + with_commas(*promised) : "");
 }
 
 }  // namespace
@@ -178,7 +176,7 @@ std::string run_lister(const Source& source) {
     child.receive(&message, sizeof message);
     if (message.say != static_cast<std::uint64_t>(Say::read)) break;
     if (!fits(message.offset, message.size, size) || message.size > allowance)
-      fail(ErrorCode::corrupt, "its structure leads in circles. Download or copy it again");
+      fail_damaged("its structure leads in circles");
     allowance -= message.size;
     for (std::uint64_t done = 0; done < message.size; done += mib) {
       const std::string bytes =
@@ -197,8 +195,7 @@ std::string run_lister(const Source& source) {
     case Say::out_of_memory:
       fail_too_large();
     default:
-      fail(ErrorCode::corrupt, "it is damaged at {}. Download or copy it again",
-           abbreviate(text, 300));
+      fail_damaged("it is damaged at {}", abbreviate(text, 300));
   }
 }
 

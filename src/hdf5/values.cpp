@@ -40,9 +40,7 @@ Tensor chunk_tensor(const Storage& storage, const Chunk& chunk, const TensorType
     if ((chunk.skipped_filters >> at & 1) == 0) applied.push_back(storage.filters[at]);
   }
   if (!fits(chunk.range.offset, chunk.range.size, storage.source->size())) {
-    fail(ErrorCode::corrupt,
-         "its chunk at byte {} passes the file's end. Download or copy it again",
-         with_commas(chunk.range.offset));
+    fail_damaged("its chunk at byte {} passes the file's end", with_commas(chunk.range.offset));
   }
   check_filters(applied, chunk.range.size, type.bytes());
   if (applied.empty())
@@ -96,8 +94,8 @@ Tensor tensor_of(const Dataset& dataset, const std::shared_ptr<DecodeCache>& cac
     return constant_tensor(std::move(type), fill_of(dataset));
   if (storage.layout == Layout::chunked) return tensor_of_chunks(dataset, cache);
   if (storage.range.size != type.bytes()) {
-    fail(ErrorCode::corrupt, "it has {} bytes, and its shape needs {}. Download or copy it again",
-         with_commas(storage.range.size), with_commas(type.bytes()));
+    fail_damaged("it has {} bytes, and its shape needs {}", with_commas(storage.range.size),
+                 with_commas(type.bytes()));
   }
   return dense_tensor(std::move(type), storage.source, storage.range.offset, storage.byte_order);
 }

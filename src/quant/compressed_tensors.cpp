@@ -66,8 +66,7 @@ Layout layout_of(const JsonDocument& json, Json weights, std::size_t rank) {
 }
 
 Shape stored_shape(const Tensor& sizes) {
-  if (sizes.type().elements() > 8)
-    fail(ErrorCode::corrupt, "its weight_shape is no shape. Download it again");
+  if (sizes.type().elements() > 8) fail_damaged("its weight_shape is no shape");
   Shape shape;
   if (sizes.dtype() == DType::i32) {
     for (const std::int32_t size : sizes.values<std::int32_t>())

@@ -24,7 +24,7 @@ namespace {
   if (status == simdjson::UTF8_ERROR || text.find('\0') != std::string_view::npos) {
     fail(ErrorCode::corrupt, "the index is not UTF-8 text. Save it as UTF-8, or download it again");
   }
-  fail(ErrorCode::corrupt, "the index is cut off, or is not valid JSON. Download or save it again");
+  fail_damaged("the index is cut off, or is not valid JSON");
 }
 
 simdjson::dom::object find_weight_map(simdjson::dom::element root) {

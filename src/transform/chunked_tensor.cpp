@@ -59,8 +59,8 @@ Tensor chunked_tensor(TensorType type, const Shape& chunk_shape, std::vector<Pie
                       const std::optional<std::string>& fill) {
   if (type.elements() == 0) return memory_tensor(std::move(type), {});
   if (chunk_shape.size() != type.shape.size() || element_count(chunk_shape) == 0) {
-    fail(ErrorCode::corrupt, "chunks of {} cannot make up {}. Download or save it again",
-         format_shape(chunk_shape), format_shape(type.shape));
+    fail_damaged("chunks of {} cannot make up {}", format_shape(chunk_shape),
+                 format_shape(type.shape));
   }
   const TensorType chunk_type{type.dtype, chunk_shape};
   const Shape grid = grid_of(type.shape, chunk_shape);
@@ -70,8 +70,7 @@ Tensor chunked_tensor(TensorType type, const Shape& chunk_shape, std::vector<Pie
     for (std::size_t d = 0; is_valid && d < grid.size(); ++d)
       is_valid = chunk.start[d] % chunk_shape[d] == 0 && chunk.start[d] < type.shape[d];
     if (!is_valid || !placed.emplace(chunk.start, std::move(chunk.tensor)).second) {
-      fail(ErrorCode::corrupt, "its chunk at {} has no place of its own. Download or save it again",
-           format_shape(chunk.start));
+      fail_damaged("its chunk at {} has no place of its own", format_shape(chunk.start));
     }
   }
   if (!fill && placed.size() != element_count(grid)) {

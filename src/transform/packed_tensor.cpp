@@ -196,8 +196,7 @@ class ScaleChunk {
     bool follows_blocks = true;
     for (std::size_t at = 0; at < groups_.size(); ++at) {
       if (!std::cmp_less(groups_[at], count) || groups_[at] < 0) {
-        fail(ErrorCode::corrupt, "its g_idx names group {}, and there are {}. Download it again",
-             groups_[at], count);
+        fail_damaged("its g_idx names group {}, and there are {}", groups_[at], count);
       }
       follows_blocks &= std::cmp_equal(groups_[at], (first_column_ + at) / scaling_.block.back());
     }

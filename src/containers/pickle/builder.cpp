@@ -26,9 +26,7 @@ void check_bound(std::uint64_t count, std::uint64_t limit, std::string_view thin
 
 }  // namespace
 
-void fail_pickle(std::string_view fault) {
-  fail(ErrorCode::corrupt, "its pickle is damaged: {}. Download or save it again", fault);
-}
+void fail_pickle(std::string_view fault) { fail_damaged("its pickle is damaged: {}", fault); }
 
 void fail_irregular(std::string_view fault) {
   fail(ErrorCode::unsupported,

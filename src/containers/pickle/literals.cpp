@@ -12,9 +12,7 @@
 namespace tensorkeep::pickle {
 namespace {
 
-[[noreturn]] void fail_string() {
-  fail(ErrorCode::corrupt, "a string in its pickle is damaged. Download or save it again");
-}
+[[noreturn]] void fail_string() { fail_damaged("a string in its pickle is damaged"); }
 
 /// Takes between `fewest` and `most` digits off the front of `rest`.
 std::uint32_t take_digits(std::string_view& rest, int base, std::size_t fewest, std::size_t most) {

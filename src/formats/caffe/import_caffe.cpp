@@ -49,7 +49,7 @@ Shape shape_of(const Message& blob) {
   constexpr std::size_t max_rank = 32;
   if (shape.size() > max_rank ||
       std::ranges::any_of(shape, [](std::uint64_t size) { return size >> 63U != 0; }))
-    fail(ErrorCode::corrupt, "its shape is damaged. Download or save it again");
+    fail_damaged("its shape is damaged");
   return shape;
 }
 
@@ -110,7 +110,7 @@ bool probe(const Probe& file) {
 void import_file(const SourcePtr& source, Collector& out) {
   const Message net(source);
   if (!net.range(layers_field) && !net.range(old_layers_field))
-    fail(ErrorCode::corrupt, "it has no layers, so it is cut off or is no net. Download it again");
+    fail_damaged("it has no layers, so it is cut off or is no net");
   for (const std::uint32_t field : {old_layers_field, layers_field})
     net.for_each(field, [&](const Message& layer) { import_layer(layer_of(field, layer), out); });
 }

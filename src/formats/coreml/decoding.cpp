@@ -61,8 +61,7 @@ class LookedUpTensor final : public Tensor::Impl {
     const std::uint64_t entries = table_box.size[last + 1];
     const std::uint64_t length = table_box.size[last + 2];
     if (const std::uint64_t highest = std::ranges::max(indices); highest >= entries) {
-      fail(ErrorCode::corrupt, "it has the index {} into a table of {}. Download or save it again",
-           highest, entries);
+      fail_damaged("it has the index {} into a table of {}", highest, entries);
     }
     Shape at = box.start;
     for (std::byte* next = out.data(); next != out.data() + out.size();) {

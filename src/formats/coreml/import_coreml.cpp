@@ -194,7 +194,7 @@ bool is_kind(const Message::Field& field) {
 
 void add_model(const Step& step, const Message& model) {
   if (std::ranges::none_of(model.fields(), is_kind))
-    fail(ErrorCode::corrupt, "it has no model, so it may be cut off. Download or save it again");
+    fail_damaged("it has no model, so it may be cut off");
   for (const Message::Field& field : model.fields()) {
     if (!is_kind(field)) continue;
     const auto* kind = std::ranges::find(model_kinds, field.number, &ModelKind::number);

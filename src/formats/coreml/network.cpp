@@ -45,7 +45,7 @@ Tensor plain_values(const Tensor& values, DType dtype, const Sizes& sizes) {
 Tensor codes_of(const Tensor& stream, DType dtype, std::uint64_t bits, const Sizes& sizes) {
   if (bits == 8) return plain_values(stream, dtype, sizes);
   if (bits == 0 || bits > 8 || dtype == DType::i8)
-    fail(ErrorCode::corrupt, "its codes cannot have {} bits. Download or save it again", bits);
+    fail_damaged("its codes cannot have {} bits", bits);
   if (!sizes) {
     fail(ErrorCode::unsupported,
          "its layer does not say how many codes of {} bits it has. Save it in floats", bits);
@@ -101,8 +101,7 @@ void add_weight(const std::string& name, const Message& weight, const Sizes& siz
   // A custom layer may keep bytes of its own in the field of the codes.
   const bool has_codes = !is_wide_float(store->first) && (sizes || !quantization.fields().empty());
   const NamedTensor* added = out.add(name, [&] {
-    if (std::ranges::count_if(stores, is_used) > 1)
-      fail(ErrorCode::corrupt, "it has values of two types. Download or save it again");
+    if (std::ranges::count_if(stores, is_used) > 1) fail_damaged("it has values of two types");
     if (!has_codes) return plain_values(store->second, store->first, sizes);
     return codes_of(store->second, store->first, quantization.integer(quantization_field::bits),
                     sizes);

@@ -58,8 +58,7 @@ const ElementType& element_type(std::uint64_t code) {
 Shape shape_of(const Message& type) {
   Shape shape;
   type.for_each(type_field::dimensions, [&](const Message& dimension) {
-    if (!dimension.has(1))
-      fail(ErrorCode::corrupt, "it has a dimension of no size. Download or save it again");
+    if (!dimension.has(1)) fail_damaged("it has a dimension of no size");
     shape.push_back(dimension.message(1).integer(1));
   });
   return checked_shape(shape);
@@ -77,8 +76,7 @@ Tensor blob_bytes(const Message& blob, const ElementType& element, const std::st
   const SourcePtr file = out.open_beside(home + name.substr(home_mark.size()));
   return with_file(file->name(), [&] {
     if (const auto version = Cursor(file, 4).read<std::uint32_t>(); version != blob_file_version) {
-      fail(ErrorCode::corrupt, "its version is {}, and a weight file's is {}. Download it again",
-           version, blob_file_version);
+      fail_damaged("its version is {}, and a weight file's is {}", version, blob_file_version);
     }
     const std::uint64_t place = blob.integer(blob_field::offset);
     Cursor record(file, place);

@@ -36,8 +36,7 @@ struct StoredArray {
 };
 
 [[noreturn]] void fail_at(const Cursor& cursor, std::string_view expected) {
-  fail(ErrorCode::corrupt, "{} should end at offset {}. Download or save it again", expected,
-       with_commas(cursor.position()));
+  fail_damaged("{} should end at offset {}", expected, with_commas(cursor.position()));
 }
 
 /// The number in the next head, which must be of that kind.
@@ -123,8 +122,8 @@ class TreeReader {
       throw;
     }
     if (cursor_.remaining() > 0) {
-      fail(ErrorCode::corrupt, "{} bytes follow its end at offset {}. Download or save it again",
-           with_commas(cursor_.remaining()), with_commas(cursor_.position()));
+      fail_damaged("{} bytes follow its end at offset {}", with_commas(cursor_.remaining()),
+                   with_commas(cursor_.position()));
     }
   }
 

@@ -15,9 +15,8 @@ void add_tensor(Collector& out, const std::string& name, const Shape& shape, con
   const NamedTensor* added = out.add(name, [&] {
     size = type.size_of(shape);
     if (size > 0 && !fits(offset, size, source->size())) {
-      fail(ErrorCode::corrupt,
-           "it is cut off: its {} bytes at offset {} pass the file's end at {}. Download it again",
-           with_commas(size), with_commas(offset), with_commas(source->size()));
+      fail_damaged("it is cut off: its {} bytes at offset {} pass the file's end at {}",
+                   with_commas(size), with_commas(offset), with_commas(source->size()));
     }
     if (size == 0) return memory_tensor({type.dtype.value_or(DType::f32), shape}, {});
     if (type.dtype) {

@@ -108,8 +108,7 @@ void import_shards(const Source& source, Collector& out) {
     }
     for (const Json file : index.array(files, "a list of shards")) add(file);
   }
-  if (shards.empty())
-    fail(ErrorCode::corrupt, "the index lists no weights. Download or save it again");
+  if (shards.empty()) fail_damaged("the index lists no weights");
 
   keras::Contents contents;
   for (const auto& [name, groups] : shards) {
@@ -142,9 +141,7 @@ void import_file(const SourcePtr& source, Collector& out) {
   } else if (trimmed(start).starts_with('{')) {
     import_shards(*source, out);
   } else {
-    fail(ErrorCode::corrupt,
-         "it does not start as an HDF5 file, a zip archive or an index of shards does. Download "
-         "or copy it again");
+    fail_damaged("it does not start as an HDF5 file, a zip archive or an index of shards does");
   }
 }
 

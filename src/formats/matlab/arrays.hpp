@@ -46,12 +46,6 @@ std::string element_path(const std::string& path, const Shape& shape, std::uint6
 /// Throws if cells and structs are nested too deeply.
 void check_depth(std::size_t depth);
 
-template <class... Args>
-[[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
-  fail(ErrorCode::corrupt, "{}. Download or save it again",
-       fmt::format(format, std::forward<Args>(args)...));
-}
-
 /// A copy that needs the file no more.
 Tensor in_memory(const Tensor& tensor);
 

@@ -161,9 +161,9 @@ Tensor TensorReader::external_bytes(const Message& tensor, std::uint64_t needed)
   const std::uint64_t size = length != 0 ? length : needed;
   if (size == 0) return memory_tensor({DType::u8, {0}}, {});
   if (!fits(offset, size, file->size())) {
-    fail(ErrorCode::corrupt,
-         "its file {} is cut off: {} bytes at offset {} pass the end at {}. Download it again",
-         quote(location), with_commas(size), with_commas(offset), with_commas(file->size()));
+    fail_damaged("its file {} is cut off: {} bytes at offset {} pass the end at {}",
+                 quote(location), with_commas(size), with_commas(offset),
+                 with_commas(file->size()));
   }
   return stored_tensor({DType::u8, {size}}, std::move(file), offset);
 }

@@ -30,20 +30,18 @@ struct DataFile {
   std::string base;
 };
 
-[[noreturn]] void fail_damaged(std::string_view what) {
-  fail(ErrorCode::corrupt, "its OCDBT {}. Download or copy it again", what);
-}
+[[noreturn]] void fail_store(std::string_view what) { fail_damaged("its OCDBT {}", what); }
 
 Column read_column(Cursor& cursor, std::uint64_t count) {
   if (count <= cursor.remaining()) check_key_count(count);
-  if (count > cursor.remaining()) fail_damaged("tree counts more entries than it can hold");
+  if (count > cursor.remaining()) fail_store("tree counts more entries than it can hold");
   Column column(count);
   for (std::uint64_t& each : column) each = cursor.varint();
   return column;
 }
 
 const DataFile& file_at(const std::vector<DataFile>& files, std::uint64_t index) {
-  if (index >= files.size()) fail_damaged("tree refers to a file that it does not list");
+  if (index >= files.size()) fail_store("tree refers to a file that it does not list");
   return files[index];
 }
 
@@ -80,12 +78,10 @@ class DatabaseReader {
   Cursor read_body(const SourcePtr& source, std::uint32_t magic) {
     Cursor cursor(source);
     if (cursor.read<std::uint32_t>(std::endian::big) != magic)
-      fail_damaged("header has the wrong magic number");
+      fail_store("header has the wrong magic number");
     if (const auto size = cursor.read<std::uint64_t>(); size != source->size()) {
-      fail(ErrorCode::corrupt,
-           "it is cut off or damaged: its header promises {} bytes, and it has {}. Download or "
-           "copy it again",
-           with_commas(size), with_commas(source->size()));
+      fail_damaged("it is cut off or damaged: its header promises {} bytes, and it has {}",
+                   with_commas(size), with_commas(source->size()));
     }
     const std::uint64_t version = cursor.varint();
     const std::uint64_t compression = cursor.varint();
@@ -95,7 +91,7 @@ class DatabaseReader {
     const std::string covered = peek(*source, 0, cursor.position());
     const auto bytes = std::as_bytes(std::span(covered));
     if (!sums_agree(crc_of(Crc::crc32c, bytes), cursor.read<std::uint32_t>()))
-      fail_damaged("checksum does not match");
+      fail_store("checksum does not match");
     if (version != 0 || compression > 1) {
       fail(ErrorCode::unsupported, "OCDBT of version {} with compression {} is too new to be read",
            version, compression);
@@ -111,7 +107,7 @@ class DatabaseReader {
     std::vector<std::string> strings;
     std::string last;
     for (std::size_t at = 0; at < lengths.own.size(); ++at) {
-      if (lengths.shared[at] > last.size()) fail_damaged("tree has a damaged name");
+      if (lengths.shared[at] > last.size()) fail_store("tree has a damaged name");
       last.resize(lengths.shared[at]);
       last += cursor.take(lengths.own[at]);
       // Each is copied a few times, and kept in a container.
@@ -127,7 +123,7 @@ class DatabaseReader {
     std::vector<DataFile> files;
     for (const std::string& path : read_strings(cursor, lengths, base)) {
       const std::uint64_t size = base_sizes[files.size()];
-      if (size > path.size() - base.size()) fail_damaged("tree has a damaged path");
+      if (size > path.size() - base.size()) fail_store("tree has a damaged path");
       files.push_back({path, path.substr(0, base.size() + size)});
     }
     return files;
@@ -141,7 +137,7 @@ class DatabaseReader {
       if (entry.name.starts_with(start) && entry.name.size() == start.size() + 16)
         latest = entry.name;
     }
-    if (latest.empty()) fail_damaged("database has none of its numbered manifests");
+    if (latest.empty()) fail_store("database has none of its numbered manifests");
     return latest;
   }
 
@@ -151,7 +147,7 @@ class DatabaseReader {
       Cursor cursor = read_body(source, manifest_magic);
       cursor.skip(16);  // the database's id
       if (const std::uint64_t kind = cursor.varint(); kind != 0) {
-        if (kind != 1 || name != ocdbt_manifest_name) fail_damaged("manifest is of no known kind");
+        if (kind != 1 || name != ocdbt_manifest_name) fail_store("manifest is of no known kind");
         return read_manifest(latest_numbered_manifest());
       }
       read_column(cursor, 2);                    // limits for writers
@@ -159,25 +155,24 @@ class DatabaseReader {
       if (cursor.varint() != 0) cursor.skip(4);  // zstd's level
       const std::vector<DataFile> files = read_files(cursor, folder_);
       const std::uint64_t versions = read_column(cursor, cursor.varint()).size();
-      if (versions == 0) fail_damaged("manifest lists no version");
+      if (versions == 0) fail_store("manifest lists no version");
       const auto height = static_cast<std::uint8_t>(cursor.take(versions).back());
       const auto latest = [&] { return read_column(cursor, versions).back(); };
       const std::uint64_t file = latest();
       const Range range{latest(), latest()};
       const std::uint64_t keys = latest();
       if (range.offset != no_root) read_node(file_at(files, file), range, height, "");
-      if (store_.size() != keys) fail_damaged("tree does not have the keys that it should");
+      if (store_.size() != keys) fail_store("tree does not have the keys that it should");
     });
   }
 
   /// Heights fall towards the leaves, so the recursion ends.
   void read_node(const DataFile& file, Range range, unsigned height, const std::string& prefix) {
-    if (!visited_.emplace(file.path, range.offset).second)
-      fail_damaged("tree reaches a node twice");
+    if (!visited_.emplace(file.path, range.offset).second) fail_store("tree reaches a node twice");
     const SourcePtr whole = out_.open_beside(file.path);
     with_file(whole->name(), [&] {
       Cursor cursor = read_body(window(whole, range, whole->name()), node_magic);
-      if (cursor.read<std::uint8_t>() != height) fail_damaged("node is at the wrong height");
+      if (cursor.read<std::uint8_t>() != height) fail_store("node is at the wrong height");
       const std::vector<DataFile> files = read_files(cursor, file.base);
       const std::uint64_t count = cursor.varint();
       const Lengths lengths(cursor, count);
@@ -188,7 +183,7 @@ class DatabaseReader {
       const Column offsets = read_column(cursor, count);
       const Column sizes = read_column(cursor, count);
       for (std::size_t at = 0; at < count; ++at) {
-        if (common[at] > keys[at].size()) fail_damaged("tree has a damaged name");
+        if (common[at] > keys[at].size()) fail_store("tree has a damaged name");
         spend(prefix.size());
         read_node(file_at(files, ids[at]), {offsets[at], sizes[at]}, height - 1,
                   prefix + keys[at].substr(0, common[at]));
@@ -203,7 +198,7 @@ class DatabaseReader {
     const Column ids = read_column(cursor, std::ranges::count(is_indirect, 1));
     const Column offsets = read_column(cursor, ids.size());
     for (std::size_t at = 0, indirect = 0; at < keys.size(); ++at) {
-      if (is_indirect[at] > 1) fail_damaged("tree has a value of no known kind");
+      if (is_indirect[at] > 1) fail_store("tree has a value of no known kind");
       const bool is_inline = is_indirect[at] == 0;
       const SourcePtr whole =
           is_inline ? cursor.source() : out_.open_beside(file_at(files, ids[indirect]).path);
@@ -212,7 +207,7 @@ class DatabaseReader {
       const auto open = [whole, range, key = keys[at]] {
         return window(whole, range, member_name(*whole, key));
       };
-      if (!store_.emplace(keys[at], open).second) fail_damaged("tree has a key twice");
+      if (!store_.emplace(keys[at], open).second) fail_store("tree has a key twice");
     }
     check_key_count(store_.size());
   }

@@ -66,7 +66,7 @@ Bytes decode(const Source& source, const Encoding& encoding, std::uint64_t size)
       stored.span = stored.span.first(stored.span.size() - checksum_bytes);
     }
     if (!has_room || !sums_agree(crc_of(Crc::crc32c, stored.span), expected))
-      fail(ErrorCode::corrupt, "a chunk's checksum does not match. Download or copy it again");
+      fail_damaged("a chunk's checksum does not match");
   }
   const Compressor compressor = encoding.compressor;
   if (compressor == Compressor::none) return Bytes::of(std::move(stored));

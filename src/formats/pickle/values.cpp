@@ -6,9 +6,7 @@
 
 namespace tensorkeep::pickle {
 
-void fail_field(std::string_view field) {
-  fail(ErrorCode::corrupt, "the pickle gives it no valid {}. Download or save it again", field);
-}
+void fail_field(std::string_view field) { fail_damaged("the pickle gives it no valid {}", field); }
 
 std::uint64_t size_from(Value value, std::string_view field) {
   const std::int64_t size = value.integer().value_or(-1);

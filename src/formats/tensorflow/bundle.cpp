@@ -71,8 +71,7 @@ class Bundle {
  private:
   Message entry(const std::string& key) const {
     const auto found = entries_.find(key);
-    if (found == entries_.end())
-      fail(ErrorCode::corrupt, "the index lacks the key {}. Download or save it again", quote(key));
+    if (found == entries_.end()) fail_damaged("the index lacks the key {}", quote(key));
     return {found->second.source, found->second.range};
   }
 
@@ -95,8 +94,7 @@ class Bundle {
       Part part = part_of(key, type.shape, slice);
       Tensor tensor = stored(entry(part.key));
       if (tensor.shape() != part.box.size) {
-        fail(ErrorCode::corrupt, "its part at {} has the wrong shape. Download or save it again",
-             format_shape(part.box.start));
+        fail_damaged("its part at {} has the wrong shape", format_shape(part.box.start));
       }
       pieces.push_back({std::move(part.box.start), std::move(tensor)});
     });

@@ -172,7 +172,7 @@ void import_saved_model(const SourcePtr& source, Collector& out) {
       const std::string scope = graphs++ == 0 ? "" : fmt::format("graph_{}/", graphs);
       import_graph(meta.message(2), scope, has_variables, out);
     });
-    if (graphs == 0) fail(ErrorCode::corrupt, "it has no graph. Download or save it again");
+    if (graphs == 0) fail_damaged("it has no graph");
   });
 }
 

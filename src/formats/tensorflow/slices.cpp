@@ -24,8 +24,7 @@ struct Listed {
 
 Message value_in(const SortedTable::Block& block, const std::string& key) {
   const auto found = block.values.find(key);
-  if (found == block.values.end())
-    fail(ErrorCode::corrupt, "the table lacks the key {}. Download or save it again", quote(key));
+  if (found == block.values.end()) fail_damaged("the table lacks the key {}", quote(key));
   return {block.content, found->second};
 }
 

@@ -151,7 +151,7 @@ TensorType type_of(std::uint64_t code, const Message& shape) {
   shape.for_each(2, [&](const Message& dimension) { type.shape.push_back(dimension.integer(1)); });
   if (shape.integer(3) != 0 || type.shape.size() > max_rank ||
       std::ranges::any_of(type.shape, [](std::uint64_t size) { return size >> 63U != 0; }))
-    fail(ErrorCode::corrupt, "its shape is unknown or damaged. Download or save it again");
+    fail_damaged("its shape is unknown or damaged");
   return type;
 }
 
@@ -212,8 +212,8 @@ Part part_of(const std::string& name, const Shape& whole, const Message& slice) 
   for (std::size_t d = 0; is_inside && d < whole.size(); ++d)
     is_inside = fits(part.box.start[d], part.box.size[d], whole[d]);
   if (!is_inside) {
-    fail(ErrorCode::corrupt, "its part of {} at {} lies outside {}. Download or save it again",
-         format_shape(part.box.size), format_shape(part.box.start), format_shape(whole));
+    fail_damaged("its part of {} at {} lies outside {}", format_shape(part.box.size),
+                 format_shape(part.box.start), format_shape(whole));
   }
   return part;
 }

@@ -40,8 +40,7 @@ std::map<std::string, Stored> locate_storages(Cursor& cursor, const pickle::Grap
   for (std::size_t index = 0; index < keys.size() && cursor.remaining() >= 8; ++index) {
     const auto type = types.find(torch::key_from(keys[index]));
     if (type == types.end()) {
-      fail(ErrorCode::corrupt,
-           "it has a storage that nothing refers to. Download or save it again");
+      fail_damaged("it has a storage that nothing refers to");
     }
     const std::uint64_t size =
         checked_mul(cursor.read<std::uint64_t>(), type->second.element_bytes);
@@ -73,7 +72,7 @@ torch::Saved torch::read_stream_layout(const SourcePtr& source, pickle::Imports&
   auto find = [source, storages = locate_storages(cursor, graph, root_of(keys))](Value id) mutable {
     const auto found = storages.find(key_from(id[2]));
     if (found == storages.end()) {
-      fail(ErrorCode::corrupt, "the file is cut off before its storage. Download or save it again");
+      fail_damaged("the file is cut off before its storage");
     }
     Stored& stored = found->second;
     if (!stored.source) stored.source = window(source, stored.range, source->name());
