@@ -17,4 +17,5 @@ target_link_options(tensorkeep_fuzz PRIVATE
   $<$<BOOL:${TENSORKEEP_FUZZ}>:-fsanitize=fuzzer>
   LINKER:--wrap=${lister} LINKER:--wrap=${exchange} LINKER:--defsym=unused=__real_${exchange})
 set_target_properties(tensorkeep_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+tensorkeep_compile_by_folder(tensorkeep_fuzz)
 tensorkeep_use_precompiled(tensorkeep_fuzz)

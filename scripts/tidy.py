@@ -25,22 +25,33 @@ def precompile(compiler: str, folder: Path) -> Path:
     return folder / "all.pch"
 
 
+def sources_in(unit: str) -> set[str]:
+    """The build compiles a folder as one file, which includes the others."""
+    return {unit, *re.findall(r'#include "(/.+\.cpp)"', Path(unit).read_text())}
+
+
 def main(program: str, build: str, *files: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
+    wanted = {os.path.abspath(file) for file in files}
+    units = {entry["file"]: sources_in(entry["file"]) & wanted for entry in entries}
+    if missing := wanted.difference(*units.values()):
+        sys.exit(f"{build} does not compile {', '.join(sorted(missing))}")
     with tempfile.TemporaryDirectory() as folder:
         header = precompile(program.replace("clang-tidy", "clang++"), Path(folder))
         for entry in entries:
             entry["command"] = f"{_DROPPED.sub('', entry['command'])} -O2 -include-pch {header}"
         Path(folder, "compile_commands.json").write_text(json.dumps(entries))
 
-        def is_clean(file: str) -> bool:
-            command = [program, "--quiet", "-p", folder, file]
+        def is_clean(unit: str) -> bool:
+            places = (each / ".clang-tidy" for each in Path(min(units[unit])).parents)
+            settings = next(each for each in places if each.exists())
+            command = [program, "--quiet", f"--config-file={settings}", "-p", folder, unit]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             print(done.stdout, done.stderr if done.returncode else "", sep="", end="", flush=True)
             return done.returncode == 0
 
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return int(not all(list(pool.map(is_clean, files))))
+            return int(not all(list(pool.map(is_clean, filter(units.get, units)))))
 
 
 if __name__ == "__main__":

@@ -23,9 +23,16 @@ function(tensorkeep_layer folder)
   add_library(tensorkeep_${folder} OBJECT ${sources})
   target_link_libraries(tensorkeep_${folder} PRIVATE tensorkeep_settings ${ARGN})
   tensorkeep_use_precompiled(tensorkeep_${folder})
+  tensorkeep_compile_by_folder(tensorkeep_${folder})
   target_link_libraries(tensorkeep PRIVATE tensorkeep_${folder})
   target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_${folder})
 endfunction()
+
+set_source_files_properties(
+  blocks/decode.cpp blocks/encode.cpp kernels/cast.cpp kernels/codes.cpp  # each includes itself
+  digests/sha.cpp safetensors/header_json.cpp  # each sets a macro for a library's header
+  remote/exchange.cpp  # the fuzzers replace it as they link
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 tensorkeep_layer(base)
 tensorkeep_layer(io)
@@ -58,4 +65,5 @@ add_executable(tensorkeep_cli ${cli_sources})
 set_target_properties(tensorkeep_cli PROPERTIES
   OUTPUT_NAME tensorkeep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 tensorkeep_use_precompiled(tensorkeep_cli)
+tensorkeep_compile_by_folder(tensorkeep_cli)
 target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)

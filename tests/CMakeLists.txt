@@ -6,6 +6,7 @@ if(TENSORKEEP_SANITIZE STREQUAL thread)
   list(FILTER sources EXCLUDE REGEX /faults/)  # TSan's operator new cannot be replaced
 endif()
 add_executable(tensorkeep_tests ${sources})
+tensorkeep_compile_by_folder(tensorkeep_tests)
 target_include_directories(tensorkeep_tests PRIVATE .)
 target_link_libraries(tensorkeep_tests PRIVATE
   tensorkeep tensorkeep_settings GTest::gtest_main simdjson::simdjson ZLIB::ZLIB)

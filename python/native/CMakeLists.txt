@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorkeep ${sources})
 target_link_libraries(_native PRIVATE tensorkeep tensorkeep_settings)
+tensorkeep_compile_by_folder(_native)
 # The library's symbols stay private, so that another copy in the process cannot replace them.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 

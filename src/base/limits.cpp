@@ -14,7 +14,7 @@
 namespace tensorkeep {
 namespace {
 
-struct Row {
+struct LimitRow {
   std::string_view name;
   std::uint64_t usual;
   /// Past it, an index or the stack would overflow.
@@ -22,7 +22,7 @@ struct Row {
   std::string_view excess;
 };
 
-constexpr auto rows = std::to_array<Row>({
+constexpr auto limit_rows = std::to_array<LimitRow>({
     {"header_bytes", 100'000'000, 2'000'000'000, "its header has more than {} bytes"},
     {"tensors", 250'000, 1'000'000'000, "it has more than {} tensors"},
     {"rank", 64, 1'000, "it has more than {} dimensions"},
@@ -33,12 +33,12 @@ constexpr auto rows = std::to_array<Row>({
 });
 
 /// 0 until it is set or first asked for.
-std::array<std::atomic<std::uint64_t>, rows.size()> values{};
+std::array<std::atomic<std::uint64_t>, limit_rows.size()> values{};
 
-const Row& row_of(Limit limit) { return rows.at(static_cast<std::size_t>(limit)); }
+const LimitRow& row_of(Limit limit) { return limit_rows.at(static_cast<std::size_t>(limit)); }
 
 void check_settable(Limit limit, std::uint64_t value) {
-  const Row& row = row_of(limit);
+  const LimitRow& row = row_of(limit);
   if (value > row.most)
     fail(ErrorCode::invalid_argument, "{} can be at most {}", row.name, with_commas(row.most));
 }
@@ -61,14 +61,14 @@ std::uint64_t starting_value(Limit limit) {
 }  // namespace
 
 std::vector<std::string_view> limit_names() {
-  std::vector<std::string_view> names(rows.size());
-  std::ranges::transform(rows, names.begin(), &Row::name);
+  std::vector<std::string_view> names(limit_rows.size());
+  std::ranges::transform(limit_rows, names.begin(), &LimitRow::name);
   return names;
 }
 
 Limit limit_named(std::string_view name) {
-  const auto* found = std::ranges::find(rows, name, &Row::name);
-  if (found != rows.end()) return static_cast<Limit>(found - rows.begin());
+  const auto* found = std::ranges::find(limit_rows, name, &LimitRow::name);
+  if (found != limit_rows.end()) return static_cast<Limit>(found - limit_rows.begin());
   fail(ErrorCode::invalid_argument, "there is no limit {}. Use one of {}", quote(name),
        fmt::join(limit_names(), ", "));
 }

@@ -16,7 +16,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t strip_bytes = 256 * kib;
+constexpr std::uint64_t decode_strip_bytes = 256 * kib;
 
 class DecodedBlocks final : public RunTensor {
  public:
@@ -24,7 +24,7 @@ class DecodedBlocks final : public RunTensor {
       : RunTensor({DType::f32, std::move(shape)}), blocks_(std::move(blocks)), type_(type) {}
 
   void read_run(std::uint64_t first, std::uint64_t count, std::span<std::byte> out) const override {
-    const std::uint64_t step = strip_bytes / type_.bytes;
+    const std::uint64_t step = decode_strip_bytes / type_.bytes;
     const std::uint64_t end = first + count;
     const std::uint64_t end_block = divide_up(end, type_.values);
     const Scratch strip(std::min(step, end_block - first / type_.values) * type_.bytes);

@@ -14,7 +14,7 @@ namespace tensorkeep {
 namespace {
 
 // Read at once, and then encoded in pieces that stay in the first-level cache.
-constexpr std::uint64_t strip_bytes = 2 * mib;
+constexpr std::uint64_t encode_strip_bytes = 2 * mib;
 constexpr std::uint64_t piece_values = 4096;
 
 [[noreturn]] void fail_not_finite() {
@@ -69,7 +69,7 @@ class EncodedTensor final : public RunTensor {
   void read_run(std::uint64_t first, std::uint64_t /*count*/,
                 std::span<std::byte> out) const override {
     const std::uint64_t unit_bytes = encoding_.bytes;
-    const std::uint64_t strip_units = std::max<std::uint64_t>(1, strip_bytes / unit_input_);
+    const std::uint64_t strip_units = std::max<std::uint64_t>(1, encode_strip_bytes / unit_input_);
     for (std::uint64_t offset = first * dtype_bits(type().dtype) / 8; !out.empty();) {
       const std::uint64_t lead = offset % unit_bytes;
       const std::uint64_t units = lead == 0 ? std::min(strip_units, out.size() / unit_bytes) : 0;

@@ -13,7 +13,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-constexpr std::size_t shown_rows = 20;
+constexpr std::size_t shown_skips = 20;
 
 std::string as_json(const ConvertArguments& arguments, const ConvertReport& report) {
   const auto describe = [](const ConvertedTensor& tensor) {
@@ -79,7 +79,7 @@ std::string as_text_report(const ConvertArguments& arguments, const ConvertRepor
   for (const std::string& name : report.copied) copied.push_back({printable(name)});
   return text + section("tensors", std::move(tensors), "<<<") + quantized_section(report, dry_run) +
          section("copied", std::move(copied), "<") +
-         skipped_section(report.skipped, shown_rows, "--json");
+         skipped_section(report.skipped, shown_skips, "--json");
 }
 
 void warn_of_losses(const ConvertReport& report) {

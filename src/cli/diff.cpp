@@ -16,7 +16,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-constexpr std::size_t shown_rows = 50;
+constexpr std::size_t shown_differences = 50;
 
 double largest(const Diff& result, double TensorDiff::* error) {
   double most = 0;
@@ -75,7 +75,7 @@ std::string only_in(const std::string& file, const std::vector<std::string>& nam
   std::vector<TableRow> rows;
   rows.reserve(names.size());
   for (const std::string& name : names) rows.push_back({abbreviate(name)});
-  return section("only in " + printable(file), std::move(rows), "<", shown_rows, "--json");
+  return section("only in " + printable(file), std::move(rows), "<", shown_differences, "--json");
 }
 
 std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
@@ -90,7 +90,7 @@ std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
       largest(result, &TensorDiff::max_relative));
   return summary + only_in(without_secrets(arguments.left), result.only_left) +
          only_in(without_secrets(arguments.right), result.only_right) +
-         section("different", std::move(rows), "<<", shown_rows, "--json");
+         section("different", std::move(rows), "<<", shown_differences, "--json");
 }
 
 Checkpoint open_left(const DiffArguments& arguments) {

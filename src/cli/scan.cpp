@@ -13,7 +13,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-std::string as_json(const ScanReport& report) {
+std::string scan_as_json(const ScanReport& report) {
   const auto describe = [](const PickleImport& each) {
     return json::row({{"name", json::text(each.name)},
                       {"called", json::boolean(each.called)},
@@ -61,7 +61,7 @@ int scan(const ScanArguments& arguments) {
       reports.push_back(std::move(report));
     }
   }
-  if (arguments.json) print(json::list_of(reports, as_json) + "\n");
+  if (arguments.json) print(json::list_of(reports, scan_as_json) + "\n");
   return std::ranges::all_of(reports, &ScanReport::is_harmless) ? exit_success : exit_failure;
 }
 

@@ -14,7 +14,7 @@
 namespace tensorkeep::cli {
 namespace {
 
-std::string as_json(const RankFile& file) {
+std::string file_as_json(const RankFile& file) {
   return json::row({{"file", json::text(file.name)},
                     {"rank", json::count(file.rank)},
                     {"stage", json::count(file.stage)},
@@ -49,7 +49,8 @@ int split(const SplitArguments& arguments) {
     return tensorkeep::split(arguments.input, arguments.output, options);
   }();
   if (!skipped.empty()) warn(skipped_section(skipped, 10, "inspect").substr(1));
-  print(arguments.json ? json::list_of(files, as_json) + "\n" : as_text_report(arguments, files));
+  print(arguments.json ? json::list_of(files, file_as_json) + "\n"
+                       : as_text_report(arguments, files));
   return exit_success;
 }
 

@@ -19,10 +19,10 @@ constexpr unsigned only_copied = 0x02;
 constexpr unsigned bits_shuffled = 0x04;
 constexpr unsigned not_split = 0x10;
 
-[[noreturn]] void fail_undecodable() { fail_damaged("its Blosc data is cut off or damaged"); }
+[[noreturn]] void fail_bad_blosc() { fail_damaged("its Blosc data is cut off or damaged"); }
 
 Input take(Input& in, std::size_t size) {
-  if (size > in.size()) fail_undecodable();
+  if (size > in.size()) fail_bad_blosc();
   const Input front = in.first(size);
   in = in.subspan(size);
   return front;
@@ -47,16 +47,16 @@ void decompress_lz4(Input in, Output out) {
   while (true) {
     const std::size_t token = take_number<std::uint8_t>(in);
     const Input literals = take(in, length(token >> 4));
-    if (literals.size() > out.size() - at) fail_undecodable();
+    if (literals.size() > out.size() - at) fail_bad_blosc();
     std::ranges::copy(literals, out.data() + at);
     at += literals.size();
     if (in.empty()) break;
     const std::size_t distance = take_number<std::uint16_t>(in);
     const std::size_t end = at + length(token & 15) + 4;
-    if (distance == 0 || distance > at || end > out.size()) fail_undecodable();
+    if (distance == 0 || distance > at || end > out.size()) fail_bad_blosc();
     for (; at < end; ++at) out[at] = out[at - distance];
   }
-  if (at != out.size()) fail_undecodable();
+  if (at != out.size()) fail_bad_blosc();
 }
 
 void decompress_stream(std::size_t method, Input in, Output out) {
@@ -109,7 +109,7 @@ void decompress_blosc(Input in, Output out) {
   const std::size_t block_size = take_number<std::uint32_t>(rest);
   if (take_number<std::uint32_t>(rest) != in.size() || version != 2 || size != out.size() ||
       width == 0 || block_size == 0)
-    fail_undecodable();
+    fail_bad_blosc();
   if ((flags & only_copied) != 0) {
     std::ranges::copy(take(rest, size), out.data());
     return;
@@ -120,7 +120,7 @@ void decompress_blosc(Input in, Output out) {
     // A whole block that is large enough has a stream for each byte of an element.
     const bool is_split = (flags & not_split) == 0 && block.size() == block_size && width <= 16 &&
                           block_size / width >= 128;
-    if (is_split && block_size % width != 0) fail_undecodable();
+    if (is_split && block_size % width != 0) fail_bad_blosc();
     const std::size_t stream_size = is_split ? block_size / width : block.size();
     Input streams = in;
     take(streams, take_number<std::uint32_t>(rest));

@@ -17,7 +17,7 @@ namespace {
 constexpr std::uint64_t large_file = 8 * mib;
 constexpr std::uint64_t large_write = mib;
 constexpr std::uint64_t flush_interval = 256 * mib;
-constexpr unsigned device_depth = 8;
+constexpr unsigned write_depth = 8;
 
 }  // namespace
 
@@ -56,7 +56,7 @@ WriteHints AtomicOutput::prepare(std::uint64_t size) {
     tail_offset_ = round_down(size, page_size());
     tail_.resize(size - tail_offset_);
   }
-  return {.aligned = direct_, .depth = direct_ || mount != MountKind::local ? device_depth : 0};
+  return {.aligned = direct_, .depth = direct_ || mount != MountKind::local ? write_depth : 0};
 }
 
 void AtomicOutput::write(std::uint64_t offset, std::span<const std::byte> bytes) {

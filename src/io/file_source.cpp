@@ -18,7 +18,7 @@ namespace {
 
 // Below this, the page cache's read-ahead beats a direct read.
 constexpr std::uint64_t direct_from = 512 * kib;
-constexpr unsigned device_depth = 16;
+constexpr unsigned read_depth = 16;
 
 /// Walks a list of requests as one stream of bytes.
 class RequestCursor {
@@ -107,7 +107,7 @@ unsigned FileSource::depth(Range range) const {
   check_range(range);
   // A small tensor is read together with its neighbours, so they count too.
   range.size = std::min(std::max(range.size, direct_from), size_ - range.offset);
-  return !local_ || direct_reader_for(range) != nullptr ? device_depth : 0;
+  return !local_ || direct_reader_for(range) != nullptr ? read_depth : 0;
 }
 
 void FileSource::read(std::span<const ReadRequest> requests) const {

@@ -15,7 +15,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t strip_bytes = mib;
+constexpr std::uint64_t cast_strip_bytes = mib;
 
 class CastTensor final : public Tensor::Impl {
  public:
@@ -65,7 +65,7 @@ class CastTensor final : public Tensor::Impl {
   template <class ReadStrip>
   void convert_in_strips(std::uint64_t count, const ReadStrip& read_strip,
                          std::span<std::byte> out) const {
-    const std::uint64_t step = std::min(count, strip_bytes / in_size_);
+    const std::uint64_t step = std::min(count, cast_strip_bytes / in_size_);
     const Scratch scratch(step * in_size_);
     for (std::uint64_t done = 0; done < count; done += step) {
       const auto strip = scratch.span().first(std::min(step, count - done) * in_size_);

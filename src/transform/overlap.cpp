@@ -11,7 +11,7 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t strip_bytes = mib;
+constexpr std::uint64_t overlap_strip_bytes = mib;
 
 /// Whether a box of `size` is one run of a row-major `shape`.
 bool is_one_run(const Shape& size, const Shape& shape) {
@@ -52,7 +52,7 @@ void read_overlap(const Piece& piece, const Box& box, std::span<std::byte> out) 
     }
     const std::uint64_t size = element_count(strip.size) * element;
     if (is_one_run(strip.size, box.size)) return piece.tensor.read(strip, {first, size});
-    const Scratch scratch(strip_bytes);
+    const Scratch scratch(overlap_strip_bytes);
     piece.tensor.read(strip, scratch.span().first(size));
     // A gather from `out`, reversed.
     CopyPlan plan = plan_gather(strip.size, strides, element);
@@ -61,8 +61,9 @@ void read_overlap(const Piece& piece, const Box& box, std::span<std::byte> out) 
   };
   if (is_one_run(common.size, box.size)) return read_strip(Box::whole(common.size));
   const std::uint64_t count = element_count(common.size);
-  for (std::uint64_t done = 0; done < count; done += strip_bytes / element) {
-    for_each_box(common.size, done, std::min(strip_bytes / element, count - done), read_strip);
+  for (std::uint64_t done = 0; done < count; done += overlap_strip_bytes / element) {
+    for_each_box(common.size, done, std::min(overlap_strip_bytes / element, count - done),
+                 read_strip);
   }
 }
 

@@ -12,12 +12,12 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t strip_bytes = 4 * mib;
+constexpr std::uint64_t permute_strip_bytes = 4 * mib;
 
-using Order = std::vector<std::size_t>;
+using Axes = std::vector<std::size_t>;
 
 template <class T>
-std::vector<T> in_order(const std::vector<T>& items, const Order& order) {
+std::vector<T> in_order(const std::vector<T>& items, const Axes& order) {
   std::vector<T> ordered;
   ordered.reserve(order.size());
   for (const std::size_t d : order) ordered.push_back(items[d]);
@@ -26,13 +26,13 @@ std::vector<T> in_order(const std::vector<T>& items, const Order& order) {
 
 class PermutedTensor final : public Tensor::Impl {
  public:
-  PermutedTensor(TensorType type, Tensor input, Order order)
+  PermutedTensor(TensorType type, Tensor input, Axes order)
       : Impl(std::move(type)), input_(std::move(input)), order_(std::move(order)) {}
 
   void read(const Box& box, std::span<std::byte> out) const override {
     const std::uint64_t element = dtype_bits(type().dtype) / 8;
     const std::uint64_t count = out.size() / element;
-    const std::uint64_t step = strip_bytes / element;
+    const std::uint64_t step = permute_strip_bytes / element;
     const Scratch scratch(std::min(count, step) * element);
     for (std::uint64_t done = 0; done < count; done += step) {
       for_each_box(box.size, done, std::min(step, count - done), [&](const Box& strip) {
@@ -55,13 +55,13 @@ class PermutedTensor final : public Tensor::Impl {
 
  private:
   Tensor input_;
-  Order order_;
+  Axes order_;
 };
 
 }  // namespace
 
 Tensor permute(const Tensor& tensor, const std::vector<std::size_t>& order) {
-  Order plain(tensor.shape().size());
+  Axes plain(tensor.shape().size());
   std::iota(plain.begin(), plain.end(), 0);
   if (order == plain) return tensor;
   if (!std::ranges::is_permutation(order, plain) || dtype_bits(tensor.dtype()) < 8) {
@@ -78,7 +78,7 @@ Tensor permute(const Tensor& tensor, const std::vector<std::size_t>& order) {
 }
 
 Tensor transpose(const Tensor& tensor) {
-  Order order(std::max<std::size_t>(2, tensor.shape().size()));
+  Axes order(std::max<std::size_t>(2, tensor.shape().size()));
   std::iota(order.begin(), order.end(), 0);
   std::swap(order.back(), order[order.size() - 2]);
   return permute(tensor, order);

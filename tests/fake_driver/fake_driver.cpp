@@ -119,17 +119,15 @@ int call(const char* name, Arguments... arguments) {
 }  // namespace
 
 // Each symbol jumps to the one function that has its parameters.
-#define EXPORT(member, cuda, hip, ...)                                         \
-  namespace {                                                                  \
-  template <class... Arguments>                                                \
-  int call_##member(Arguments... arguments) {                                  \
-    return call<member>(#member, arguments...);                                \
-  }                                                                            \
-  }                                                                            \
-  extern "C" void* resolve_##member() {                                        \
-    return reinterpret_cast<void*>(call_##member<__VA_ARGS__>);                \
-  }                                                                            \
-  extern "C" int cuda(__VA_ARGS__) __attribute__((ifunc("resolve_" #member))); \
+#define EXPORT(member, cuda, hip, ...)                                                             \
+  namespace {                                                                                      \
+  template <class... Arguments>                                                                    \
+  int call_##member(Arguments... arguments) {                                                      \
+    return call<member>(#member, arguments...);                                                    \
+  }                                                                                                \
+  }                                                                                                \
+  extern "C" auto* resolve_##member() { return static_cast<int (*)(__VA_ARGS__)>(call_##member); } \
+  extern "C" int cuda(__VA_ARGS__) __attribute__((ifunc("resolve_" #member)));                     \
   extern "C" int hip(__VA_ARGS__) __attribute__((ifunc("resolve_" #member)));
 TENSORKEEP_DRIVER_FUNCTIONS(EXPORT)
 

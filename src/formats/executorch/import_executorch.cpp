@@ -15,9 +15,6 @@ namespace {
 
 // From program.fbs.
 // clang-format off
-struct ProgramSlot {
-  static constexpr Slot methods = 1, constant_buffers = 2, constant_segment = 5, mutable_segments = 6;
-};
 struct MethodSlot { static constexpr Slot name = 0, values = 2, delegates = 7; };
 struct ValueSlot { static constexpr Slot type = 0, value = 1; };
 struct TensorSlot {

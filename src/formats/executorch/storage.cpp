@@ -15,7 +15,6 @@ namespace {
 // From program.fbs and flat_tensor.fbs.
 // clang-format off
 struct RootSlot { static constexpr Slot version = 0; };
-struct ProgramSlot { static constexpr Slot segments = 4, named_data = 7; };
 struct DataFileSlot { static constexpr Slot segments = 1, named_data = 2, early_segments = 3; };
 struct SegmentSlot { static constexpr Slot offset = 0, size = 1; };
 struct NamedSlot { static constexpr Slot key = 0, segment = 1, layout = 2; };

@@ -15,6 +15,12 @@ using flatbuffer::Slot;
 using flatbuffer::Table;
 using flatbuffer::Tables;
 
+/// From program.fbs.
+struct ProgramSlot {
+  static constexpr Slot methods = 1, constant_buffers = 2, segments = 4, constant_segment = 5,
+                        mutable_segments = 6, named_data = 7;
+};
+
 struct Layout {
   unsigned scalar_type = 0;
   Shape shape;

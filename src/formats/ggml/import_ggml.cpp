@@ -78,9 +78,9 @@ void add_next(Cursor& cursor, const Preamble& preamble, Collector& out) {
   });
 }
 
-bool probe(const Probe& file) { return !ggml::preambles_for(file.start).empty(); }
+bool is_ggml(const Probe& file) { return !ggml::preambles_for(file.start).empty(); }
 
-void import_file(const SourcePtr& source, Collector& out) {
+void import_ggml(const SourcePtr& source, Collector& out) {
   Error fault(ErrorCode::corrupt,
               "it does not start as a GGML, GGMF or GGJT file does. Check the format");
   std::uint64_t furthest = 0;
@@ -109,6 +109,6 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-extern const Format ggml_format{"ggml", "GGML, GGMF and GGJT", ".bin", probe, import_file};
+extern const Format ggml_format{"ggml", "GGML, GGMF and GGJT", ".bin", is_ggml, import_ggml};
 
 }  // namespace tensorkeep

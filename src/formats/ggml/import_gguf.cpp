@@ -48,10 +48,10 @@ void add_metadata(const gguf::Header& header, Collector& out) {
   }
 }
 
-bool probe(const Probe& file) { return file.start.starts_with("GGUF"); }
+bool is_gguf(const Probe& file) { return file.start.starts_with("GGUF"); }
 
 /// With the other files of a split model.
-void import_file(const SourcePtr& source, Collector& out) {
+void import_gguf(const SourcePtr& source, Collector& out) {
   const gguf::Header given = gguf::read_header(source);
   const std::uint64_t count = count_at(given, "split.count");
   std::set<std::string> names;
@@ -89,6 +89,6 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-extern const Format gguf_format{"gguf", "llama.cpp's GGUF", ".gguf", probe, import_file};
+extern const Format gguf_format{"gguf", "llama.cpp's GGUF", ".gguf", is_gguf, import_gguf};
 
 }  // namespace tensorkeep

@@ -14,6 +14,8 @@
 // MATLAB's arrays and their names, whichever version of the file holds them.
 namespace tensorkeep::matlab {
 
+inline constexpr std::uint64_t max_name_bytes = 4096;
+
 struct ArrayType {
   /// Its class, which may be wider than what the file stores.
   DType dtype = DType::f64;

@@ -14,7 +14,6 @@
 namespace tensorkeep::matlab {
 namespace {
 
-constexpr std::uint64_t max_name_bytes = 4096;
 constexpr std::uint32_t logical_flag = 1U << 9U;
 constexpr std::uint32_t complex_flag = 1U << 11U;
 
@@ -124,7 +123,7 @@ class Elements {
   std::uint64_t next_;
 };
 
-struct Header {
+struct MatrixHeader {
   Class kind = Class::first_numeric;
   ArrayType type{DType::f64, {0, 0}};
   std::string name;
@@ -132,8 +131,8 @@ struct Header {
   bool is_full() const { return kind >= Class::first_numeric && kind < Class::function; }
 };
 
-Header read_header(Elements& matrix) {
-  Header header;
+MatrixHeader read_header(Elements& matrix) {
+  MatrixHeader header;
   // `[]` in a cell or a field can have no elements at all.
   if (matrix.rest().size == 0) return header;
   const std::uint64_t flags = matrix.next_integers(2).front();
@@ -154,7 +153,8 @@ class Walker {
  public:
   Walker(Collector& out, const std::function<void(Array)>& visit) : out_(out), visit_(visit) {}
 
-  void enter(Elements& matrix, const Header& header, const std::string& path, std::size_t depth) {
+  void enter(Elements& matrix, const MatrixHeader& header, const std::string& path,
+             std::size_t depth) {
     check_depth(depth);
     if (header.is_full() || header.kind == Class::sparse)
       return visit_({path, header.type, !header.is_full(), matrix.rest()});
@@ -231,7 +231,7 @@ Elements variable_at(Cursor& cursor, std::endian order) {
 void for_each_array(Cursor& cursor, std::endian byte_order, Collector& out,
                     const std::function<void(Array)>& visit) {
   Elements matrix = variable_at(cursor, byte_order);
-  const Header header = read_header(matrix);
+  const MatrixHeader header = read_header(matrix);
   // A variable with no name is the store behind function handles and objects.
   if (header.name.empty() && header.type.dtype == DType::u8) {
     out.skip("#subsystem#", "MATLAB's own data for objects");
@@ -243,7 +243,7 @@ void for_each_array(Cursor& cursor, std::endian byte_order, Collector& out,
 
 std::optional<Array> as_full_array(Cursor& cursor, std::endian byte_order) {
   Elements matrix = variable_at(cursor, byte_order);
-  Header header = read_header(matrix);
+  MatrixHeader header = read_header(matrix);
   if (!header.is_full() || header.name.empty()) return std::nullopt;
   return Array{std::move(header.name), std::move(header.type), false, matrix.rest()};
 }

@@ -12,20 +12,20 @@ namespace {
 constexpr std::uint16_t version5 = 0x0100;
 constexpr std::uint16_t version73 = 0x0200;
 
-struct Header {
+struct FileHeader {
   std::uint16_t version;
   std::endian byte_order;
 
   bool is_known() const { return version == version5 || version == version73; }
 };
 
-std::optional<Header> header_of(const SourcePtr& source, std::string_view start) {
+std::optional<FileHeader> header_of(const SourcePtr& source, std::string_view start) {
   // A zero among the first four bytes marks version 4.
   if (start.size() < header_bytes || start.find('\0') < 4) return std::nullopt;
   const std::string_view mark = start.substr(header_bytes - 2, 2);
   if (mark != "IM" && mark != "MI") return std::nullopt;
   const std::endian order = mark == "IM" ? std::endian::little : std::endian::big;
-  return Header{Cursor(source, header_bytes - 4).read<std::uint16_t>(order), order};
+  return FileHeader{Cursor(source, header_bytes - 4).read<std::uint16_t>(order), order};
 }
 
 bool probe(const Probe& file) {

@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::array precisions{DType::f64, DType::f32, DType::i32,
                                 DType::i16, DType::u16, DType::u8};
-constexpr std::uint32_t max_name_bytes = 4096;
 
 enum class Kind : std::uint8_t { full, text, sparse };
 /// Little- and big-endian IEEE come first. Then VAX D, VAX G and Cray.

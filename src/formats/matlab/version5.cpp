@@ -97,9 +97,9 @@ class SharedInflation {
   std::uint64_t size_ = 0;
 };
 
-class Importer {
+class Version5Importer {
  public:
-  Importer(SourcePtr source, std::endian order, Collector& out)
+  Version5Importer(SourcePtr source, std::endian order, Collector& out)
       : source_(std::move(source)), order_(order), out_(out) {}
 
   void run() {
@@ -198,7 +198,7 @@ class Importer {
 }  // namespace
 
 void import_version5(const SourcePtr& source, std::endian byte_order, Collector& out) {
-  Importer(source, byte_order, out).run();
+  Version5Importer(source, byte_order, out).run();
 }
 
 }  // namespace tensorkeep::matlab

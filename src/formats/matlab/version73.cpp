@@ -59,9 +59,10 @@ Tensor half_of(const Tensor& stored, const Dataset& dataset, std::uint64_t half)
   return strided_tensor({stored.dtype(), shape}, std::move(layout));
 }
 
-class Importer {
+class Version73Importer {
  public:
-  Importer(const SourcePtr& source, Collector& out) : file_(hdf5::read_file(source)), out_(out) {}
+  Version73Importer(const SourcePtr& source, Collector& out)
+      : file_(hdf5::read_file(source)), out_(out) {}
 
   void run() {
     for (const hdf5::Link& link : file_.root().links) {
@@ -211,6 +212,8 @@ class Importer {
 
 }  // namespace
 
-void import_version73(const SourcePtr& source, Collector& out) { Importer(source, out).run(); }
+void import_version73(const SourcePtr& source, Collector& out) {
+  Version73Importer(source, out).run();
+}
 
 }  // namespace tensorkeep::matlab

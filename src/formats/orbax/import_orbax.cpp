@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* step_metadata_name = "_CHECKPOINT_METADATA";
 constexpr const char* commit_name = "commit_success.txt";
-constexpr std::size_t folders_to_probe = 64;
+constexpr std::size_t items_to_probe = 64;
 constexpr std::size_t steps_to_name = 8;
 
 bool is_temporary(std::string_view path) {
@@ -51,7 +51,7 @@ bool is_no_model(const FolderEntry& entry) {
 bool has_tree_items(const Folder& folder, const std::string& path, const Listing& listing) {
   std::size_t probed = 0;
   return std::ranges::any_of(listing, [&](const FolderEntry& entry) {
-    if (!is_visible_folder(entry) || ++probed > folders_to_probe) return false;
+    if (!is_visible_folder(entry) || ++probed > items_to_probe) return false;
     const std::string item = path + entry.name + "/";
     return has_pytree_marks(folder, item, folder.list(item));
   });

@@ -18,8 +18,8 @@ constexpr const char* object_graph_key = "_CHECKPOINTABLE_OBJECT_GRAPH";
 
 /// The fields of a BundleEntryProto.
 enum EntryField : std::uint8_t {
-  dtype_field = 1,
-  shape_field = 2,
+  entry_dtype_field = 1,
+  entry_shape_field = 2,
   shard_field = 3,
   offset_field = 4,
   size_field = 5,
@@ -63,7 +63,7 @@ class Bundle {
     for (const auto& place : in_storage_order) {
       const std::string& key = std::get<2>(place);
       const Message each = entry(key);
-      add_or_skip(out_, names.name_of(key), each.integer(dtype_field),
+      add_or_skip(out_, names.name_of(key), each.integer(entry_dtype_field),
                   [&] { return each.has(slices_field) ? joined(key, each) : stored(each); });
     }
   }
@@ -82,13 +82,13 @@ class Bundle {
   }
 
   Tensor stored(const Message& entry) {
-    const std::uint64_t code = entry.integer(dtype_field);
-    const TensorType type = type_of(code, entry.message(shape_field));
+    const std::uint64_t code = entry.integer(entry_dtype_field);
+    const TensorType type = type_of(code, entry.message(entry_shape_field));
     return raw_tensor(code, type, crc32c_member(data_of(entry), crc_of(entry)), byte_order_);
   }
 
   Tensor joined(const std::string& key, const Message& whole) {
-    TensorType type = type_of(whole.integer(dtype_field), whole.message(shape_field));
+    TensorType type = type_of(whole.integer(entry_dtype_field), whole.message(entry_shape_field));
     std::vector<Piece> pieces;
     whole.for_each(slices_field, [&](const Message& slice) {
       Part part = part_of(key, type.shape, slice);

@@ -12,7 +12,6 @@
 namespace tensorkeep::text {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 

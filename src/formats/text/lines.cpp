@@ -8,11 +8,6 @@
 #include "base/text.hpp"
 
 namespace tensorkeep::text {
-namespace {
-
-constexpr auto npos = std::string_view::npos;
-
-}  // namespace
 
 std::optional<Line> LineReader::next() {
   std::size_t end = npos;

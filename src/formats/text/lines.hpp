@@ -9,6 +9,8 @@
 
 namespace tensorkeep::text {
 
+inline constexpr auto npos = std::string_view::npos;
+
 /// Where a line starts.
 struct Place {
   std::uint64_t offset = 0;
