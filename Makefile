@@ -24,14 +24,18 @@ CXX_FILES = $(shell find $(wildcard include src python tests fuzz examples) -nam
 RUN_CXX_TESTS = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel 2 $(2) | \
   grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
 export PATH := $(BIN):$(PATH)
+# pip compiles nothing here, so with this set, each process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all lint format bench bench-scaling build build-tests system-packages lint-tools clean
+.PHONY: run test test-release test-all lint format bench bench-scaling build build-tests system-packages lint-tools clean
 .NOTPARALLEL:
 
 run: build
 	$(BIN)/python scripts/demo.py $(if $(MODEL),"$(MODEL)")
 
-test: build-tests
+test: test-release
+
+test-release: build-tests
 	$(INSTALL_PACKAGES) bindfs zsh fish
 	$(call RUN_CXX_TESTS,$(BUILD))
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
@@ -55,7 +59,7 @@ lint: build-tests lint-tools
 	@$(BIN)/python scripts/tidy.py $(CLANG_TIDY) $(BUILD) $(filter-out examples/%,$(filter %.cpp,$(CXX_FILES)))
 
 format: $(VENV)/.tensorkeep-dev lint-tools
-	$(CLANG_FORMAT) -i $(CXX_FILES)
+	@$(CLANG_FORMAT) -i $(CXX_FILES)
 	ruff check --quiet --fix --exit-zero
 	ruff format --quiet
 

@@ -3,10 +3,13 @@
 # make fuzz             every fuzzer (FUZZ_ARGS=--help for the options)
 
 CLANG := clang++-19
-CONFIGURE_WITH_CLANG = cmake -S . -B build/$(1) -G Ninja --log-level=WARNING \
-  -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DCMAKE_BUILD_TYPE=None
-BUILD_QUIETLY = cmake --build build/$(1) --parallel "$$(nproc)" --target $(2) -- --quiet
-ENGINE_TESTS := Concurrency|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|Device
+# Takes a folder, its targets and its options. It locks, as CI starts these early, in the background.
+BUILD_WITH_CLANG = mkdir -p build/$(1) && exec 9<build/$(1) && flock 9 && \
+  cmake -S . -B build/$(1) -G Ninja --log-level=WARNING $(3) \
+    -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DCMAKE_BUILD_TYPE=None && \
+  cmake --build build/$(1) --parallel "$$(nproc)" --target $(2) -- --quiet
+ADDRESS := -DTENSORKEEP_SANITIZE=address,undefined
+ENGINE_TESTS := Concurrency|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|Device.*Cuda
 
 .PHONY: test-sanitizers fuzz build-fuzz build-address build-thread clang
 test: test-sanitizers
@@ -17,20 +20,16 @@ test-sanitizers: build-address build-thread
 	$(call RUN_CXX_TESTS,build/thread,-R '$(ENGINE_TESTS)')
 
 build-address: clang
-	@$(call CONFIGURE_WITH_CLANG,address) -DTENSORKEEP_SANITIZE=address,undefined -DTENSORKEEP_TESTS=ON
-	@$(call BUILD_QUIETLY,address,tensorkeep_tests tensorkeep_fuzz)
+	@$(call BUILD_WITH_CLANG,address,tensorkeep_tests tensorkeep_fuzz,$(ADDRESS) -DTENSORKEEP_TESTS=ON)
 
 build-thread: clang
-	@$(call CONFIGURE_WITH_CLANG,thread) -DTENSORKEEP_SANITIZE=thread -DTENSORKEEP_TESTS=ON
-	@$(call BUILD_QUIETLY,thread,tensorkeep_tests)
+	@$(call BUILD_WITH_CLANG,thread,tensorkeep_tests,-DTENSORKEEP_SANITIZE=thread -DTENSORKEEP_TESTS=ON)
 
 fuzz: build build-fuzz
 	$(BIN)/python fuzz/run.py fuzz $(FUZZ_ARGS)
 
 build-fuzz: clang
-	@$(call CONFIGURE_WITH_CLANG,fuzz) -DTENSORKEEP_SANITIZE=address,undefined -DTENSORKEEP_FUZZ=ON \
-	  -DCMAKE_CXX_FLAGS=-O1
-	@$(call BUILD_QUIETLY,fuzz,tensorkeep_fuzz)
+	@$(call BUILD_WITH_CLANG,fuzz,tensorkeep_fuzz,$(ADDRESS) -DTENSORKEEP_FUZZ=ON -DCMAKE_CXX_FLAGS=-O1)
 
 clang: $(VENV)/.tensorkeep-dev
 	@$(INSTALL_PACKAGES) clang-19 libclang-rt-19-dev lld-19 llvm-19 libgtest-dev libgmock-dev

@@ -14,8 +14,10 @@ _DROPPED = re.compile(
     r" -(include \S+|Winvalid-pch|Wno-restrict|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)"
 )
 _FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-DFMT_SHARED", "-D_GLIBCXX_ASSERTIONS"]
-# Parsing these again for each file would take a quarter of the time.
-_HEADERS = "algorithm array filesystem functional map memory mutex span string vector fmt/core.h"
+_FLAGS += ["-DSIMDJSON_THREADS_ENABLED=1"]
+# Parsing these again for each file would take most of the time.
+_HEADERS = "algorithm array filesystem functional map memory mutex span string vector fmt/format.h"
+_HEADERS += " simdjson.h gtest/gtest.h"
 
 
 def precompile(compiler: str, folder: Path) -> Path:
@@ -34,8 +36,8 @@ def main(program: str, build: str, *files: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     wanted = {os.path.abspath(file) for file in files}
     units = {entry["file"]: sources_in(entry["file"]) & wanted for entry in entries}
-    if missing := wanted.difference(*units.values()):
-        sys.exit(f"{build} does not compile {', '.join(sorted(missing))}")
+    # A file that this build leaves out gets the flags of a neighbour.
+    units |= {file: {file} for file in wanted.difference(*units.values())}
     with tempfile.TemporaryDirectory() as folder:
         header = precompile(program.replace("clang-tidy", "clang++"), Path(folder))
         for entry in entries:

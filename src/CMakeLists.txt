@@ -33,6 +33,7 @@ set_source_files_properties(
   digests/sha.cpp safetensors/header_json.cpp  # each sets a macro for a library's header
   remote/exchange.cpp  # the fuzzers replace it as they link
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(safetensors/header_json.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 tensorkeep_layer(base)
 tensorkeep_layer(io)
@@ -66,4 +67,6 @@ set_target_properties(tensorkeep_cli PROPERTIES
   OUTPUT_NAME tensorkeep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 tensorkeep_use_precompiled(tensorkeep_cli)
 tensorkeep_compile_by_folder(tensorkeep_cli)
+# Nothing in it is hot, and CLI11 takes twice as long to compile for speed.
+target_compile_options(tensorkeep_cli PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)

@@ -1,6 +1,7 @@
 import contextlib
 import importlib
 import shutil
+import signal
 import subprocess
 from types import SimpleNamespace
 
@@ -10,6 +11,9 @@ import torch
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
+
+# A shell's background job ignores Ctrl-C, and so would every program that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick",

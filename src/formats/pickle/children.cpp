@@ -34,7 +34,8 @@ std::string key_text(Value key, std::size_t position) {
     return std::to_string(position);
   std::string joined;
   for (std::size_t index = 0; index < key.size(); ++index) {
-    joined += (index > 0 ? "." : "") + scalar_text(key[index]).value_or(std::to_string(position));
+    if (index > 0) joined += '.';
+    joined += scalar_text(key[index]).value_or(std::to_string(position));
   }
   return joined;
 }
