@@ -23,11 +23,13 @@ INSTALL_PACKAGES := scripts/install_system_packages.sh
 CXX_FILES = $(shell find $(wildcard include src python tests fuzz examples) -name '*.[ch]pp' -o -name '*.[ch]')
 RUN_CXX_TESTS = ctest --test-dir $(1) --output-on-failure --no-tests=error --parallel 2 $(2) | \
   grep -vE 'Start +[0-9]+:| Passed +[0-9.]+ sec'
+RUN_PYTHON_TESTS := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 export PATH := $(BIN):$(PATH)
 # pip compiles nothing here, so with this set, each process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-release test-all lint format bench bench-scaling build build-tests system-packages lint-tools clean
+.PHONY: run test test-release test-slow test-all lint format bench bench-scaling build build-tests
+.PHONY: system-packages lint-tools clean
 .NOTPARALLEL:
 
 run: build
@@ -38,9 +40,12 @@ test: test-release
 test-release: build-tests
 	$(INSTALL_PACKAGES) bindfs zsh fish
 	$(call RUN_CXX_TESTS,$(BUILD))
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	$(RUN_PYTHON_TESTS) -m 'not slow' $(PYTEST_ARGS)
 
-test-all: test
+test-slow: build-tests
+	$(RUN_PYTHON_TESTS) -m slow $(PYTEST_ARGS)
+
+test-all: test test-slow
 
 bench: $(VENV)/.tensorkeep-dev build
 	$(PIP) -r requirements/peers.txt

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -10,21 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # Clang cannot read GCC's precompiled headers, and its own must be used with the flags that made it.
-_DROPPED = re.compile(
-    r" -(include \S+|Winvalid-pch|Wno-restrict|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)"
-)
-_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-DFMT_SHARED", "-D_GLIBCXX_ASSERTIONS"]
-_FLAGS += ["-DSIMDJSON_THREADS_ENABLED=1"]
-# Parsing these again for each file would take most of the time.
-_HEADERS = "algorithm array filesystem functional map memory mutex span string vector fmt/format.h"
-_HEADERS += " simdjson.h gtest/gtest.h"
+_DROPPED = re.compile(r" -(Winvalid-pch|Wno-restrict|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)")
+_PRECOMPILED = re.compile(r" -include (\S+)")
 
 
-def precompile(compiler: str, folder: Path) -> Path:
-    (folder / "all.hpp").write_text("".join(f"#include <{each}>\n" for each in _HEADERS.split()))
-    command = [compiler, *_FLAGS, "-w", "-fpch-instantiate-templates", "all.hpp", "-o", "all.pch"]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder / "all.pch"
+def precompile(compiler: str, command: str, header: str, output: str) -> None:
+    flags = shlex.split(_PRECOMPILED.split(command)[0])[1:]
+    flags += ["-O2", "-w", "-fpch-instantiate-templates", "-x", "c++-header"]
+    subprocess.run([compiler, *flags, header, "-o", output], check=True)
 
 
 def sources_in(unit: str) -> set[str]:
@@ -39,9 +33,17 @@ def main(program: str, build: str, *files: str) -> int:
     # A file that this build leaves out gets the flags of a neighbour.
     units |= {file: {file} for file in wanted.difference(*units.values())}
     with tempfile.TemporaryDirectory() as folder:
-        header = precompile(program.replace("clang-tidy", "clang++"), Path(folder))
+        precompiled: dict[str, str] = {}
         for entry in entries:
-            entry["command"] = f"{_DROPPED.sub('', entry['command'])} -O2 -include-pch {header}"
+            command = _DROPPED.sub("", entry["command"])
+            if found := _PRECOMPILED.search(command):
+                header = found[1]
+                if header not in precompiled:
+                    precompiled[header] = f"{folder}/{len(precompiled)}.pch"
+                    compiler = program.replace("clang-tidy", "clang++")
+                    precompile(compiler, command, header, precompiled[header])
+                command = command.replace(found[0], f" -include-pch {precompiled[header]}")
+            entry["command"] = f"{command} -O2"
         Path(folder, "compile_commands.json").write_text(json.dumps(entries))
 
         def is_clean(unit: str) -> bool:

@@ -34,6 +34,10 @@ set_source_files_properties(
   remote/exchange.cpp  # the fuzzers replace it as they link
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(safetensors/header_json.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+if(TENSORKEEP_SANITIZE)  # not optimised, and these two loop over megabytes in the tests
+  set_source_files_properties(base/text.cpp containers/pickle/literals.cpp
+    PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 tensorkeep_layer(base)
 tensorkeep_layer(io)

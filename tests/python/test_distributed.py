@@ -72,6 +72,7 @@ def folder(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 def test_a_llama_on_two_ranks_gives_the_logits_of_one(folder):
     sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
     for name in ("llama", "qwen2"):
@@ -106,7 +107,7 @@ def saved(folder):
     return folder
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_a_checkpoint_of_four_ranks_loads_on_fewer(saved, ranks):
     torchrun(ranks, saved, "load_without_pickle")
 

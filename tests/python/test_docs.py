@@ -19,6 +19,7 @@ WITH_MODEL = """
 import transformers
 model = transformers.AutoModelForCausalLM.from_pretrained("llama/")
 """
+WITH_TRANSFORMERS = ("drop-in", "ranks", "shards")
 ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
 
 
@@ -63,7 +64,11 @@ def runnable(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    [each for each in PAGES if blocks_of(each, "python") or runnable(each, "sh")],
+    [
+        pytest.param(each, marks=[pytest.mark.slow] * (each.stem in WITH_TRANSFORMERS))
+        for each in PAGES
+        if blocks_of(each, "python") or runnable(each, "sh")
+    ],
     ids=lambda page: page.name,
 )
 def test_a_pages_examples_run(page, files, localised, tmp_path):

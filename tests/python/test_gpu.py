@@ -61,6 +61,7 @@ def folder_with(header, *candidates):
     return found[0] if found else pytest.skip(f"{header} is not installed")
 
 
+@pytest.mark.slow
 def test_the_table_matches_cudas_header():
     packaged = [f"{each}/nvidia/cuda_runtime/include" for each in site.getsitepackages()]
     folder = folder_with("cuda.h", *packaged, "/usr/local/cuda/include")

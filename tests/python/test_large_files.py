@@ -43,6 +43,7 @@ HEADERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", HEADERS)
 def test_a_100_mb_header_takes_a_small_multiple_of_its_size(kind, path):
     size = path.write_bytes(file_bytes(fill(*HEADERS[kind])))

@@ -27,6 +27,7 @@ def test_a_model_loads_equal_to_the_reference(model, framework):
         assert_same(loaded, expected)
 
 
+@pytest.mark.slow
 def test_a_model_saves_to_the_bytes_of_the_reference(model, framework, path):
     tensors, theirs = framework.ours.load_file(model), path.with_name("reference")
     framework.ours.save_file(tensors, path, {"format": "pt"})
