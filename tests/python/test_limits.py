@@ -62,6 +62,7 @@ def test_a_limit_can_be_lowered_and_raised(name, enough, write, tmp_path):
     assert f"--limit {name}=N" in refused.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "format", "write"), FILES.values(), ids=FILES)
 def test_a_refusal_takes_little_memory(limit, format, write, path):
     write(path)

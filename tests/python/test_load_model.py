@@ -204,6 +204,7 @@ def test_a_meta_model_with_loading_code_gets_values_or_stays_on_meta(path):
     assert torch.equal(model.weight, kernel.T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", ["pre", "post"])
 def test_hooks_cost_no_memory(path, hook):
     write_sparse(path, {"table" if hook == "post" else "old_name": [256, MIB]})

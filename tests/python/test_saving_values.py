@@ -138,6 +138,7 @@ def test_the_order_of_the_input_does_not_change_the_bytes():
     assert list(header_of(saved)["__metadata__"]) == sorted(metadata)
 
 
+@pytest.mark.slow
 def test_a_tensor_above_two_gib_is_saved_and_loaded(path):
     array = np.zeros(2 * GIB + 5 * MIB + 3, np.uint8)
     marks = [0, GIB, 2 * GIB - 4097, 2 * GIB - 1, 2 * GIB, array.size - 1]
