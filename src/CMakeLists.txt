@@ -71,6 +71,6 @@ set_target_properties(tensorkeep_cli PROPERTIES
   OUTPUT_NAME tensorkeep RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 tensorkeep_use_precompiled(tensorkeep_cli)
 tensorkeep_compile_by_folder(tensorkeep_cli)
-# Nothing in it is hot, and CLI11 takes twice as long to compile for speed.
+# Nothing in it is hot, and CLI11 is slow to compile.
 target_compile_options(tensorkeep_cli PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)

@@ -23,7 +23,6 @@ import mmap, os, signal, sys, threading, time
 import numpy as np
 from tensorkeep import deserialize, numpy, safe_open
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 path = sys.argv[1]
 zeros = {"a": np.zeros(2 << 30, "u1")}
 with open(path, "rb") as file:
