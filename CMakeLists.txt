@@ -57,8 +57,10 @@ endif()
 if(TENSORKEEP_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  # Installing the Python package does not wait for them.
+  set_property(DIRECTORY tests PROPERTY EXCLUDE_FROM_ALL ${SKBUILD})
 endif()
-if(TENSORKEEP_SANITIZE)
+if(TENSORKEEP_SANITIZE OR TENSORKEEP_FUZZ)
   add_subdirectory(fuzz)
 elseif(TENSORKEEP_TESTS)
   add_subdirectory(fuzz EXCLUDE_FROM_ALL)  # for the linter, which needs its flags

@@ -1,6 +1,6 @@
 # make run     load, save and check a real model (MODEL=a Hub name or a path)
-# make test    the C++ and Python tests
-# make test-all  those, and the slow ones with other frameworks and the packages
+# make test    the Python tests, and the C++ tests under the sanitizers
+# make test-all  those, the C++ tests as optimised, and the slow ones with frameworks and packages
 # make lint    formatters, linters, types and the layer check
 # make format  rewrite the code as the formatters want it
 # make bench   the benchmark (BENCH_ARGS=--help for its options); bench-scaling, for docs/limits.md
@@ -28,24 +28,27 @@ export PATH := $(BIN):$(PATH)
 # pip compiles nothing here, so with this set, each process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-release test-slow test-all lint format bench bench-scaling build build-tests
-.PHONY: system-packages lint-tools clean
+.PHONY: run test test-python test-optimised test-slow test-all lint format bench bench-scaling
+.PHONY: build build-tests build-tools system-packages lint-tools clean
 .NOTPARALLEL:
 
 run: build
 	$(BIN)/python scripts/demo.py $(if $(MODEL),"$(MODEL)")
 
-test: test-release
+test: test-python
 
-test-release: build-tests
+test-python: build-tests
 	$(INSTALL_PACKAGES) bindfs zsh fish
-	$(call RUN_CXX_TESTS,$(BUILD))
 	$(RUN_PYTHON_TESTS) -m 'not slow' $(PYTEST_ARGS)
+
+test-optimised: build-tests
+	cmake --build $(BUILD) --target tensorkeep_tests -- --quiet
+	$(call RUN_CXX_TESTS,$(BUILD))
 
 test-slow: build-tests
 	$(RUN_PYTHON_TESTS) -m slow $(PYTEST_ARGS)
 
-test-all: test test-slow
+test-all: test test-optimised test-slow
 
 bench: $(VENV)/.tensorkeep-dev build
 	$(PIP) -r requirements/peers.txt
@@ -78,7 +81,7 @@ build: $(VENV)/.tensorkeep-run
 
 build-tests: $(VENV)/.tensorkeep-dev
 	$(INSTALL_PACKAGES) libgtest-dev libgmock-dev
-	@echo "Building tensorkeep and its tests; the first time takes a few minutes."
+	@echo "Building tensorkeep; the first time takes a few minutes."
 	@$(INSTALL_PROJECT)ON
 
 system-packages:
@@ -89,8 +92,14 @@ system-packages:
 lint-tools:
 	@$(INSTALL_PACKAGES) $(CLANG_FORMAT) $(CLANG_TIDY) $(subst -tidy,,$(CLANG_TIDY))
 
-$(VENV)/.tensorkeep-run: requirements/run.txt | system-packages
+build-tools: $(VENV)/.tensorkeep-tools
+
+$(VENV)/.tensorkeep-tools: | system-packages
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) cmake ninja
+	@touch $@
+
+$(VENV)/.tensorkeep-run: requirements/run.txt | build-tools
 	$(BIN)/python -c 'import torch' 2>/dev/null || $(PIP) torch==2.13.0
 	$(PIP) -r $<
 	@touch $@

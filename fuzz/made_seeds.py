@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import ml_dtypes
 import numpy as np
+import sentencepiece
+import tokenizers
 import torch
 import torch.distributed.checkpoint as dcp
 
@@ -94,8 +97,10 @@ def numpy_seeds(_folder: Path) -> Iterator[bytes]:
     yield written(lambda file: np.lib.format.write_array(file, arrays["f"], (3, 0)))
     yield written(lambda file: np.savez(file, **arrays))
     yield written(lambda file: np.savez_compressed(file, **arrays))
+    yield b"(dp0\nS'a\\x41\\n\\101'\np1\nI01\ns."
     value = {"a": arrays, "é\n": [1.5, -(1 << 70), None, True, frozenset("a"), bytearray(2)]}
     for protocol in range(6):
+        yield pickle.dumps({"t": GRID, "bf16": np.ones(2, ml_dtypes.bfloat16)}, protocol)
         yield pickle.dumps(value, protocol) + pickle.dumps(np.ones(300 * (protocol % 2)), protocol)
 
 
@@ -105,6 +110,8 @@ def ggml_seeds(folder: Path) -> Iterator[bytes]:
         writer.add_custom_alignment(8)
         writer.add_float32("real", 0.1)
         writer.add_bool("flag", True)
+        for width in ("int8", "int16", "uint64", "float64"):
+            getattr(writer, f"add_{width}")(width, 1)
         writer.add_array("nested", [[-1, 2], ["a"]])
         for kind in kinds:
             blocks = np.random.default_rng(0).integers(0, 256, (2, gguf.GGML_QUANT_SIZES[kind][1]))
@@ -150,8 +157,11 @@ def safetensors_seeds(folder: Path) -> Iterator[bytes]:
     layers = {f"h.{at}.experts.{at}.w": torch.ones(2) for at in range(2)}
     plan = b'{"*.experts.{}.*": "experts", "h.{}.*": "layers"}'
     yield bundle("", {"model.safetensors": save(layers), "plan.json": plan, "x": b""})
-    for at, scheme in enumerate(sorted((FIXTURES / "quantized").glob("*/"))):
-        yield bundle("", files_in(scheme) | {"plan.json": b'{"*weight": %d}' % (at % 2)})
+    for scheme in sorted((FIXTURES / "quantized").glob("*/")):
+        for dimension in (0, 1):
+            files = files_in(scheme) | {"plan.json": b'{"*": %d}' % dimension}
+            # An odd number of files asks for two stages, which this plan does not have.
+            yield bundle("", files | ({"x": b""} if len(files) % 2 else {}))
     (folder / "plan.json").write_text('{"*weight": 1}')
     for at, model in enumerate((folder / "shards", FIXTURES / "quantized" / "nf4")):
         run_cli("split", model, folder / str(at), "--tp", 2, "--plan", folder / "plan.json")
@@ -168,6 +178,25 @@ def safetensors_seeds(folder: Path) -> Iterator[bytes]:
 
 
 TINY = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 340}
+
+
+def converted_tokenizer(model: Path) -> dict[str, bytes]:
+    """SentencePiece's vocabulary as a tokenizer.json, with several chat templates."""
+    pieces = sentencepiece.SentencePieceProcessor(str(model / "tokenizer.model"))
+    vocabulary = {pieces.id_to_piece(at): at for at in range(len(pieces))}
+    merges = [(a, b) for a in vocabulary for b in vocabulary if a + b in vocabulary]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges, byte_fallback=True))
+    tokenizer.add_tokens(["<z>"])
+    tokenizer.normalizer = tokenizers.normalizers.Replace(" ", "\u2581")
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", None, [("<s>", 1)]
+    )
+    templates = [{"name": name, "template": "{{ x }}"} for name in ("default", "tools")]
+    return {
+        "tokenizer.json": tokenizer.to_str().encode(),
+        "tokenizer_config.json": json.dumps({"chat_template": templates}).encode(),
+    }
 
 
 def export_seeds(folder: Path) -> Iterator[bytes]:
@@ -202,6 +231,9 @@ def export_seeds(folder: Path) -> Iterator[bytes]:
     older["vocab.json"] = json.dumps(vocabulary["vocab"]).encode()
     older["merges.txt"] = "\n".join(" ".join(pair) for pair in vocabulary["merges"]).encode()
     yield bundle("", older | {"added_tokens.json": b'{"<y>": 338}'})
+    converted = files_in(folder / "mistral") | converted_tokenizer(folder / "mistral")
+    yield bundle("", converted)
+    yield bundle("", {name: data for name, data in converted.items() if name != "tokenizer.model"})
     tensorkeep.convert(folder / "gpt2", folder / "a.gguf")
     yield bundle("a.gguf", {"a.gguf": (folder / "a.gguf").read_bytes()})
 

@@ -11,9 +11,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from harvested_seeds import from_tests
 from seeds import from_fixtures
 
 ROOT = Path(__file__).parents[1]
@@ -62,18 +64,27 @@ def dictionary(target: str) -> str:
     return "".join(f'"{word}"\n' for word in sorted(words))
 
 
-def write_seeds(target: str, program: Path) -> None:
-    folder = WORK / "seeds" / target
+def write_once(folder: Path, inputs: Iterator[bytes]) -> None:
     if folder.is_dir():
         return
+    named = {hashlib.sha1(each).hexdigest(): each for each in inputs}
+    folder.mkdir(parents=True)
+    for name, each in named.items():
+        (folder / name).write_bytes(each)
+
+
+def seeds_of(target: str, program: Path) -> Iterator[bytes]:
     from made_seeds import MAKERS  # noqa: PLC0415
 
-    with tempfile.TemporaryDirectory() as scratch:
-        made = list(MAKERS[target](Path(scratch))) if target in MAKERS else []
-    seeds = [*made, *from_fixtures(target, program)]
-    folder.mkdir(parents=True)
-    for seed in seeds:
-        (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+    if target in MAKERS:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield from MAKERS[target](Path(scratch))
+    yield from from_fixtures(target, program)
+
+
+def inputs_of(target: str) -> list[Path]:
+    """libFuzzer adds to the first."""
+    return [WORK / kind / target for kind in ("corpus", "seeds", "harvested")]
 
 
 def totals_of(target: str) -> dict[str, float]:
@@ -88,15 +99,15 @@ def cpu_seconds() -> float:
 
 def fuzz_one(target: str, program: Path, seconds: float) -> bool:
     """Go on until it has had `seconds` of CPU time in all, or has a finding."""
-    corpus, log = WORK / "corpus" / target, WORK / "logs" / f"{target}.log"
-    for folder in (corpus, log.parent, WORK / "found"):
+    log = WORK / "logs" / f"{target}.log"
+    for folder in (WORK / "corpus" / target, log.parent, WORK / "found"):
         folder.mkdir(parents=True, exist_ok=True)
     log.with_suffix(".dict").write_text(dictionary(target))
     totals = totals_of(target)
     while totals["seconds"] < seconds:
         before = cpu_seconds()
         command = [
-            *(program, corpus, WORK / "seeds" / target, f"--target={target}", *BOUNDS),
+            *(program, *inputs_of(target), f"--target={target}", *BOUNDS),
             f"-max_total_time={int(seconds - totals['seconds']) + 3}",
             f"-dict={log.with_suffix('.dict')}",
             f"-artifact_prefix={WORK}/found/{target}-",
@@ -117,39 +128,51 @@ def fuzz_one(target: str, program: Path, seconds: float) -> bool:
 
 def fuzz(targets: list[str], program: Path, minutes: float, jobs: int) -> bool:
     for target in targets:
-        write_seeds(target, program)
+        write_once(WORK / "seeds" / target, seeds_of(target, program))
+        write_once(WORK / "harvested" / target, from_tests(target, program))
     with ProcessPoolExecutor(jobs) as pool:
         runs = [pool.submit(fuzz_one, target, program, 60 * minutes) for target in targets]
     return all(run.result() for run in runs)
 
 
-def show_coverage(targets: list[str], program: Path) -> None:
-    """Print the edges reached in each folder, and list the others in build/fuzz/unreached.txt."""
-    with tempfile.TemporaryDirectory() as merged:
+def count_lines(targets: list[str], program: Path) -> dict[Path, dict[int, int]]:
+    """How often the targets' inputs run each line of each source file."""
+    with tempfile.TemporaryDirectory() as counts:
         for target in targets:
-            for file in (*WORK.glob(f"corpus/{target}/*"), *WORK.glob(f"seeds/{target}/*")):
-                Path(merged, target + file.name).write_bytes(
-                    f"{target}\n".encode() + file.read_bytes()
-                )
-        command = [program, merged, "-runs=0", "-print_coverage=1", *BOUNDS]
-        report = subprocess.run(command, stderr=subprocess.PIPE, env=ENVIRONMENT, check=True).stderr
-    reached, edges = collections.Counter[str](), collections.Counter[str]()
-    unreached = set()
-    for line in report.decode(errors="replace").splitlines():
-        place = re.search(r"/src/(((?:formats/)?\w+)/\S+:\d+)$", line)
-        if place and (counts := re.search(r"edges: (\d+)/(\d+)", line)):
-            reached[place[2]] += int(counts[1])
-            edges[place[2]] += int(counts[2])
-        if place and line.lstrip().startswith("UNCOVERED"):
-            unreached.add(place[1] + (" (the whole function)" if "_FUNC" in line else ""))
-    for folder in sorted(edges):
-        print(f"{folder:20} {reached[folder] / edges[folder]:4.0%} of {edges[folder]:,} edges")
-    (WORK / "unreached.txt").write_text("\n".join(sorted(unreached)) + "\n")
+            subprocess.run(
+                [program, f"--target={target}", "-runs=0", *inputs_of(target)],
+                env=ENVIRONMENT | {"LLVM_PROFILE_FILE": f"{counts}/%m.profraw"},
+                capture_output=True,
+                check=True,
+            )
+        merged = f"{counts}/all.profdata"
+        raw = Path(counts).glob("*.profraw")
+        subprocess.run(["llvm-profdata-19", "merge", *raw, "-o", merged], check=True)
+        export = ["llvm-cov-19", "export", "--format=lcov", f"--instr-profile={merged}"]
+        report = subprocess.check_output([*export, program, ROOT / "src"], text=True)
+    return {
+        Path(file): {int(line): int(count) for line, count in re.findall(r"\nDA:(\d+),(\d+)", rest)}
+        for file, rest in re.findall(r"^SF:(.*?)$(.*?)^end_of_record", report, re.M | re.S)
+    }
+
+
+def show_coverage(targets: list[str], program: Path) -> None:
+    """Print the lines reached in each folder, and list the others in build/fuzz/unreached.txt."""
+    reached, lines = collections.Counter[str](), collections.Counter[str]()
+    with (WORK / "unreached.txt").open("w") as unreached:
+        for file, counts in sorted(count_lines(targets, program).items()):
+            name, code = file.relative_to(ROOT / "src"), file.read_text().splitlines()
+            missed = [line for line, count in counts.items() if count == 0]
+            unreached.writelines(f"{name}:{line}: {code[line - 1]}\n" for line in missed)
+            reached[str(name.parent)] += len(counts) - len(missed)
+            lines[str(name.parent)] += len(counts)
+    for folder in sorted(+lines):
+        print(f"{folder:20} {reached[folder] / lines[folder]:4.0%} of {lines[folder]:,} lines")
 
 
 def replay(targets: list[str], program: Path) -> bool:
     for target in targets:
-        write_seeds(target, program)
+        write_once(WORK / "seeds" / target, seeds_of(target, program))
         files = sorted([*FINDINGS.glob(f"{target}/*"), *WORK.glob(f"seeds/{target}/*")])
         command = [program, f"--target={target}", *files]
         done = subprocess.run(

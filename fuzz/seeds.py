@@ -1,5 +1,6 @@
 """What each fuzzer starts from: the project's fixtures, and small files of the other formats."""
 
+import contextlib
 import io
 import json
 import subprocess
@@ -31,9 +32,9 @@ def rezipped(data: bytes, change: dict[str, bytes], compression: int = zipfile.Z
 
 def with_listing(data: bytes, program: Path) -> bytes:
     """Most runs skip libhdf5's child, which is slow and not ours, and change its answer instead."""
-    if data.startswith(b"PK"):
-        name = "model.weights.h5"
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+    name = "model.weights.h5"
+    if data.startswith(b"PK") and name.encode() in data:
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(data)) as archive:
             return rezipped(data, {name: with_listing(archive.read(name), program)})
     if b"\x89HDF" not in (data[:4], data[512:516]):
         return data

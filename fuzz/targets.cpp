@@ -114,6 +114,13 @@ void isolate() {
   set_num_threads(1);
 }
 
+/// A small input can then reach each limit, and is refused quickly even under the sanitizers.
+void lower_limits() {
+  set_limit(Limit::header_bytes, 1'000'000);
+  set_limit(Limit::pickle_steps, 100'000);
+  set_limit(Limit::line_bytes, 4000);
+}
+
 std::string_view chosen_target;
 
 }  // namespace
@@ -132,6 +139,7 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
     }
   }
   fuzz::isolate();
+  fuzz::lower_limits();
   return 0;
 }
 

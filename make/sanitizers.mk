@@ -1,6 +1,7 @@
 # make test-sanitizers  the C++ tests and the fuzzers' seeds and findings under ASan and UBSan,
 #                       and the engine's tests under TSan
 # make fuzz             every fuzzer (FUZZ_ARGS=--help for the options)
+# make fuzz-coverage    the lines that their inputs reach
 
 CLANG := clang++-19
 # Takes a folder, its targets and its options. It locks, as CI starts these early, in the background.
@@ -11,10 +12,10 @@ BUILD_WITH_CLANG = mkdir -p build/$(1) && exec 9<build/$(1) && flock 9 && \
 ADDRESS := -DTENSORKEEP_SANITIZE=address,undefined
 ENGINE_TESTS := Concurrency|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|SlowDevice|Device.*Cuda
 
-.PHONY: test-sanitizers fuzz build-fuzz build-address build-thread clang
+.PHONY: test-sanitizers fuzz fuzz-coverage build-fuzz build-address build-thread clang
 test: test-sanitizers
 
-test-sanitizers: build-address build-thread
+test-sanitizers: build-tests build-address build-thread
 	$(call RUN_CXX_TESTS,build/address)
 	$(BIN)/python fuzz/run.py replay --program build/address/bin/tensorkeep_fuzz
 	$(call RUN_CXX_TESTS,build/thread,-R '$(ENGINE_TESTS)')
@@ -25,11 +26,16 @@ build-address: clang
 build-thread: clang
 	@$(call BUILD_WITH_CLANG,thread,tensorkeep_tests,-DTENSORKEEP_SANITIZE=thread -DTENSORKEEP_TESTS=ON)
 
-fuzz: build build-fuzz
+fuzz: build-tests build-fuzz
 	$(BIN)/python fuzz/run.py fuzz $(FUZZ_ARGS)
 
 build-fuzz: clang
 	@$(call BUILD_WITH_CLANG,fuzz,tensorkeep_fuzz,$(ADDRESS) -DTENSORKEEP_FUZZ=ON -DCMAKE_CXX_FLAGS=-O1)
 
-clang: $(VENV)/.tensorkeep-dev
+COUNT_LINES := -fprofile-instr-generate -fcoverage-mapping -w
+fuzz-coverage: clang
+	@$(call BUILD_WITH_CLANG,coverage,tensorkeep_fuzz,-DTENSORKEEP_FUZZ=ON -DCMAKE_CXX_FLAGS='$(COUNT_LINES)')
+	$(BIN)/python fuzz/run.py coverage --program build/coverage/bin/tensorkeep_fuzz $(FUZZ_ARGS)
+
+clang: build-tools
 	@$(INSTALL_PACKAGES) clang-19 libclang-rt-19-dev lld-19 llvm-19 libgtest-dev libgmock-dev

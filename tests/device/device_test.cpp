@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <cstring>
+
 #include "base/arithmetic.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
@@ -63,7 +65,7 @@ INSTANTIATE_TEST_SUITE_P(, OnAFakeDevice, testing::Values(DeviceKind::cuda, Devi
 TEST_P(OnAFakeDevice, LateAndReorderedCopiesStillGiveEveryByteThroughASmallRing) {
   for (const unsigned threads : {1U, 2U}) {
     fail_call("", 0);
-    for (std::string& each : memory) std::ranges::fill(each, '?');
+    for (std::string& each : memory) std::memset(each.data(), '?', each.size());
     load_to_device(model, addresses, stream, {.threads = threads});
     for (std::size_t index = 0; index < memory.size(); ++index) {
       ASSERT_TRUE(same_bytes(memory[index], contents(model.tensors[index].tensor)));

@@ -58,12 +58,15 @@ SourcePointer open_deflated(const fs::path& path, Faults& /*faults*/) {
 }
 
 SourcePointer open_latin1(const fs::path& path, Faults& /*faults*/) {
-  std::string text;
-  for (const char each : read_file(path)) {
-    const auto byte = static_cast<std::uint8_t>(each);
-    if (byte >= 0x80) text += static_cast<char>(0xC0 | byte >> 6);
-    text += static_cast<char>(byte >= 0x80 ? byte & 0xBF : byte);
+  const std::string bytes = read_file(path);
+  std::string text(2 * bytes.size(), '?');
+  char* next = text.data();
+  for (const char *each = bytes.data(), *end = each + bytes.size(); each != end; ++each) {
+    const auto byte = static_cast<std::uint8_t>(*each);
+    if (byte >= 0x80) *next++ = static_cast<char>(0xC0 | byte >> 6);
+    *next++ = static_cast<char>(byte >= 0x80 ? byte & 0xBF : byte);
   }
+  text.resize(next - text.data());
   return pickle::latin1_bytes(memory_source(Bytes::of(text)));
 }
 

@@ -1,8 +1,9 @@
-"""What each process runs under torchrun: `rank_programs.py FOLDER PROGRAM ...`."""
+"""What each rank runs: `rank_programs.py FOLDER PROGRAM ...`, under torchrun or with WORLD_SIZE."""
 
 import os
 import pickle
 import sys
+import tempfile
 import types
 from pathlib import Path
 
@@ -309,9 +310,31 @@ def load_without_pickle(folder):
         dcp.load({"progress": {"step": 0}}, storage_reader=ours.StorageReader(folder / "ours"))
 
 
-if __name__ == "__main__":
-    dist.init_process_group("gloo")
+def run_programs(rank, meeting_place=None):
+    size = int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("gloo", meeting_place, rank=rank, world_size=size)
     for program in sys.argv[2:]:
         globals()[program](Path(sys.argv[1]))
         dist.barrier()
     dist.destroy_process_group()
+
+
+def fork_ranks():
+    """Most of a rank's time would go into imports, which forked ranks share."""
+    import torch._dynamo
+
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.multiprocessing.start_processes(
+            run_programs,
+            (f"file://{scratch}/store",),
+            int(os.environ["WORLD_SIZE"]),
+            start_method="fork",
+        )
+
+
+if __name__ == "__main__":
+    if "RANK" in os.environ:
+        run_programs(int(os.environ["RANK"]))
+    else:
+        fork_ranks()

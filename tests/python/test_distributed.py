@@ -1,4 +1,4 @@
-"""Real processes under torchrun, with gloo on the loopback interface."""
+"""Real processes, with gloo on the loopback interface."""
 
 import os
 import shutil
@@ -20,19 +20,13 @@ from tensorkeep.torch import save_file, save_model
 from tensorkeep.torch.dcp import StorageReader, StorageWriter
 
 
-def torchrun(ranks, folder, *programs):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks)]
-    launcher += [
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-    ]
+def run_ranks(ranks, folder, *programs, torchrun=False):
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--rdzv-backend=c10d"]
+    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    script = Path(__file__).with_name("rank_programs.py")
     done = subprocess.run(
-        [*launcher, Path(__file__).with_name("rank_programs.py"), folder, *programs],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        [sys.executable, *(launcher if torchrun else []), script, folder, *programs],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": str(ranks)},
         capture_output=True,
         text=True,
         timeout=300,
@@ -83,11 +77,11 @@ def test_a_llama_on_two_ranks_gives_the_logits_of_one(folder):
         for parameter in model.parameters():
             parameter.data.normal_(std=0.3)
         model.save_pretrained(folder / name)
-    torchrun(2, folder, "llama_logits", "packed_shares_equal_those_read_alone")
+    run_ranks(2, folder, "llama_logits", "packed_shares_equal_those_read_alone", torchrun=True)
 
 
 def test_four_ranks_read_each_byte_once_into_tensors_dtensors_and_models(folder):
-    torchrun(
+    run_ranks(
         4,
         folder,
         "shares_equal_those_read_alone",
@@ -97,19 +91,19 @@ def test_four_ranks_read_each_byte_once_into_tensors_dtensors_and_models(folder)
 
 
 def test_ranks_fail_together_and_never_hang(folder):
-    torchrun(2, folder, "disagreements_and_failures_reach_every_rank", "a_death_is_noticed")
+    run_ranks(2, folder, "disagreements_and_failures_reach_every_rank", "a_death_is_noticed")
     assert (folder / "noticed").exists()
 
 
 @pytest.fixture(scope="module")
 def saved(folder):
-    torchrun(4, folder, "save_with_torchs_writers", "save_without_pickle")
+    run_ranks(4, folder, "save_with_torchs_writers", "save_without_pickle")
     return folder
 
 
 @pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_a_checkpoint_of_four_ranks_loads_on_fewer(saved, ranks):
-    torchrun(ranks, saved, "load_without_pickle")
+    run_ranks(ranks, saved, "load_without_pickle")
 
 
 @pytest.mark.parametrize("name", ["ours", "distcp", "hf"])
