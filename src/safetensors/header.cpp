@@ -63,11 +63,7 @@ std::uint64_t read_header_length(const Source& source) {
 
 HeaderTables read_tables(const Source& source) {
   const std::uint64_t length = read_header_length(source);
-  // A copy, even from memory: the text cannot change between being checked and being used.
-  const Buffer json = allocate(length + json_padding);
-  source.read_at(length_prefix_bytes, json.span.first(length));
-  std::ranges::fill(json.span.subspan(length), std::byte{' '});
-  HeaderTables tables = parse_header_json(as_text(json.span.first(length)));
+  HeaderTables tables = parse_header_json(source, {length_prefix_bytes, length});
   tables.data_offset = length_prefix_bytes + length;
   validate(tables, source.size());
   return tables;

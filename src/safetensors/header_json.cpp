@@ -2,12 +2,16 @@
 #define SIMDJSON_DEVELOPMENT_CHECKS 0
 #include <simdjson.h>
 
+#include <algorithm>
 #include <cstring>
 #include <new>
+#include <optional>
 
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "base/memory.hpp"
 #include "base/text.hpp"
+#include "digests/crc.hpp"
 #include "safetensors/header_tables.hpp"
 
 namespace tensorkeep {
@@ -17,7 +21,8 @@ namespace json = simdjson::ondemand;
 using Stretch = HeaderTables::Stretch;
 using TensorRow = HeaderTables::TensorRow;
 
-static_assert(json_padding >= simdjson::SIMDJSON_PADDING);
+constexpr std::size_t json_padding = simdjson::SIMDJSON_PADDING;
+constexpr std::uint64_t piece_bytes = is_fuzzing ? 128 : 128 * kib;
 
 // The reference's limit, counting the header itself.
 constexpr int deepest_nesting = 127;
@@ -119,28 +124,45 @@ void reserve_untouched(std::vector<T>& table, std::size_t count) {
 
 class HeaderParser {
  public:
-  HeaderParser(const json::parser& parser, std::size_t json_bytes) : strings_(parser, json_bytes) {
+  explicit HeaderParser(std::size_t json_bytes) : strings_(parser_, json_bytes) {
     // Upper bounds, so nothing is copied to grow. Pages never touched cost no memory.
     reserve_untouched(tables_.strings, json_bytes);
     reserve_untouched(tables_.dimensions, json_bytes / 2);
     reserve_untouched(tables_.tensors, json_bytes / shortest_entry + 1);
   }
 
-  HeaderTables parse(json::object header) && {
-    bool seen_metadata = false;
+  /// Adds the members of one JSON object.
+  void parse(std::string_view text) {
+    const char* const form = "it must be one JSON object";
+    // Newer releases of simdjson would skip a byte order mark.
+    if (text.starts_with("\xEF\xBB\xBF")) reject("it starts with a byte order mark");
+    json::document document;
+    const auto status =
+        parser_.iterate(text.data(), text.size(), text.size() + json_padding).get(document);
+    if (status != simdjson::SUCCESS) {
+      // Whatever simdjson met first, the reference reports bad UTF-8 before bad JSON.
+      reject(simdjson::validate_utf8(text.data(), text.size()) ? status : simdjson::UTF8_ERROR,
+             bad_syntax);
+    }
+    parse_members(expect(document.get_object(), form));
+    if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) reject(form);
+  }
+
+  HeaderTables tables() && { return std::move(tables_); }
+
+ private:
+  void parse_members(json::object header) {
     strings_.for_each_field(header, [&](std::string_view name, json::value& value) {
       if (name != metadata_key) {
         with_tensor(name, [&] { parse_tensor(name, value); });
-      } else if (std::exchange(seen_metadata, true)) {
+      } else if (std::exchange(seen_metadata_, true)) {
         reject("duplicate field `__metadata__`");
       } else if (!is_null(value)) {
         parse_metadata(value);
       }
     });
-    return std::move(tables_);
   }
 
- private:
   Stretch keep(std::string_view text) {
     const Stretch stretch{static_cast<std::uint32_t>(tables_.strings.size()),
                           static_cast<std::uint32_t>(text.size())};
@@ -261,29 +283,59 @@ class HeaderParser {
     if (count != 2) reject(form);
   }
 
+  json::parser parser_;
   Strings strings_;
   HeaderTables tables_;
+  bool seen_metadata_ = false;
 };
+
+/// A copy, even from memory: the text cannot change between being checked and being used.
+std::span<char> read_padded(const Source& source, Range range, std::span<std::byte> room) {
+  source.read_at(range.offset, room.first(range.size));
+  std::ranges::fill(room.subspan(range.size, json_padding), std::byte{' '});
+  return {reinterpret_cast<char*>(room.data()), range.size};
+}
+
+/// Cuts at commas that seem to part two tensors, and parses each piece as an object, in memory that
+/// stays in the core's cache. A cut anywhere else leaves a piece that is not JSON.
+std::optional<HeaderTables> try_parse_in_pieces(const Source& source, Range header) {
+  constexpr std::string_view between_tensors = R"(]},")";
+  HeaderParser parser(header.size);
+  const Buffer room = allocate(piece_bytes + json_padding);
+  for (std::uint64_t at = 0;;) {
+    const Range range{header.offset + at, std::min(piece_bytes, header.size - at)};
+    const std::span<char> piece = read_padded(source, range, room.span);
+    std::string_view text(piece.data(), piece.size());
+    if (at > 0) piece[0] = '{';
+    const bool is_last = at + piece.size() == header.size;
+    if (!is_last) {
+      const std::size_t found = text.rfind(between_tensors);
+      if (found == std::string_view::npos) return std::nullopt;
+      const std::size_t comma = found + between_tensors.find(',');
+      piece[comma] = '}';
+      text = text.substr(0, comma + 1);
+      at += comma;
+    }
+    try {
+      parser.parse(text);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+    if (is_last) return std::move(parser).tables();
+  }
+}
 
 }  // namespace
 
-HeaderTables parse_header_json(std::string_view text) {
-  const char* const form = "it must be one JSON object";
-  // Newer releases of simdjson would skip a byte order mark.
-  if (text.starts_with("\xEF\xBB\xBF")) reject("it starts with a byte order mark");
-  json::parser parser;
-  json::document document;
-  const auto status =
-      parser.iterate(text.data(), text.size(), text.size() + json_padding).get(document);
-  if (status != simdjson::SUCCESS) {
-    // Whatever simdjson met first, the reference reports bad UTF-8 before bad JSON.
-    reject(simdjson::validate_utf8(text.data(), text.size()) ? status : simdjson::UTF8_ERROR,
-           bad_syntax);
+HeaderTables parse_header_json(const Source& source, Range header) {
+  if (header.size > piece_bytes && source.depth(header) == 0) {
+    if (auto tables = try_parse_in_pieces(source, header)) return std::move(*tables);
   }
-  HeaderTables tables =
-      HeaderParser(parser, text.size()).parse(expect(document.get_object(), form));
-  if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) reject(form);
-  return tables;
+  const Buffer room = allocate(header.size + json_padding);
+  const std::span<char> text = read_padded(source, header, room.span);
+  HeaderParser parser(header.size);
+  parser.parse({text.data(), text.size()});
+  return std::move(parser).tables();
 }
 
 }  // namespace tensorkeep

@@ -7,6 +7,7 @@
 
 #include "tensorkeep/bytes.hpp"
 #include "tensorkeep/dtype.hpp"
+#include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
 
@@ -48,11 +49,8 @@ struct HeaderTables {
   std::uint64_t data_offset = 0;
 };
 
-/// How many readable bytes must follow the text given to `parse_header_json`.
-inline constexpr std::size_t json_padding = 64;
-
-/// Checks that `text` is strict JSON of a header's form, and lists what it says, as it says it.
-HeaderTables parse_header_json(std::string_view text);
+/// Checks that the range is strict JSON of a header's form, and lists what it says, as it says it.
+HeaderTables parse_header_json(const Source& source, Range header);
 
 /// Checks the tables against each other and the file. Afterwards names are unique, `tensors` is
 /// in the order of the data, and `by_name` is filled.

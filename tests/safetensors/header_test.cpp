@@ -183,6 +183,34 @@ TEST(Headers, ThatAreDamagedAtRandomAreAcceptedOnlyIfStillJson) {
   }
 }
 
+TEST(Headers, ThatAreParsedInPiecesGetTheSameVerdicts) {
+  constexpr std::size_t count = 4000;
+  const auto entries = [](const std::string& name_end, const std::string& start) {
+    std::string json;
+    for (std::size_t at = 0; at < count; ++at) {
+      json += fmt::format(R"("{}{}":{{{}"dtype":"U8","shape":[],"data_offsets":[{},{}]}},)", at,
+                          name_end, start, at, at + 1);
+    }
+    return json;
+  };
+  const std::string plain = entries("", "");
+  const std::string metadata = R"("__metadata__":{"k":"v"})";
+  // The last two have what looks like the end of a tensor where a piece must not end.
+  for (const std::string& each : {plain, entries("]},", ""), entries("", R"("x":{"y":[]},)")}) {
+    const Header header = parse("{" + each + metadata + "}", count);
+    ASSERT_EQ(header.size(), count);
+    for (std::size_t at = 0; at < count; ++at)
+      ASSERT_EQ(std::stoul(std::string(header[at].name)), at);
+    EXPECT_EQ(header.metadata()->at("k"), "v");
+  }
+  EXPECT_ERROR(corrupt, parse("{" + metadata + "," + plain + metadata + "}", count));
+  EXPECT_ERROR(corrupt, parse("{" + plain + "}", count));
+  EXPECT_ERROR(corrupt, parse("{" + plain + metadata + "}}", count));
+  const std::string long_name = R"(,")" + std::string(200'000, 'n') + R"(":["U8",[0],[0,0]]})";
+  EXPECT_ERROR(corrupt, parse(R"({"a":["U8",[0],[0,0]]})" + long_name));
+  EXPECT_EQ(parse("{" + entry("a", "0", "0,0") + long_name).size(), 2U);
+}
+
 TEST(SafetensorsFiles, NameAMissingTensor) {
   const SafetensorsFile file(Bytes::of(file_with_header("{}")));
   EXPECT_ERROR(not_found, file.tensor("w"));
