@@ -97,6 +97,30 @@ void scale_groups_on_target(std::span<float> values, const Groups& groups) {
   }
 }
 
+void look_up_in_groups_on_target(std::span<const std::uint8_t> codes, const Groups& groups,
+                                 const std::byte* tables, std::byte* out) {
+  const hn::CappedTag<std::uint8_t, 16> octets;
+  const auto* table = reinterpret_cast<const std::uint8_t*>(tables);
+  auto* to = reinterpret_cast<std::uint8_t*>(out);
+  const std::uint8_t* from = codes.data();
+  const std::size_t size = groups.size;
+  for (std::size_t at = 0, next = size - groups.skipped; at < codes.size();
+       next += size, table += 32) {
+    const std::size_t end = std::min(codes.size(), next);
+    if (hn::Lanes(octets) == 16) {
+      auto lows = hn::Zero(octets);
+      auto highs = hn::Zero(octets);
+      hn::LoadInterleaved2(octets, table, lows, highs);
+      for (; at + 16 <= end; at += 16) {
+        const auto indices = hn::LoadU(octets, from + at);
+        hn::StoreInterleaved2(hn::TableLookupBytes(lows, indices),
+                              hn::TableLookupBytes(highs, indices), octets, to + 2 * at);
+      }
+    }
+    for (; at < end; ++at) std::copy_n(table + std::size_t{2} * from[at], 2, to + 2 * at);
+  }
+}
+
 void raise_maxima_on_target(std::span<const float> values, std::size_t size, float* maxima) {
   const std::size_t lanes = hn::Lanes(Floats());
   for (std::size_t at = 0; at < values.size(); ++maxima) {
@@ -182,6 +206,11 @@ void look_up(const std::uint8_t* codes, std::span<const float> table, std::span<
 
 void scale_groups(std::span<float> values, const Groups& groups) {
   TENSORKEEP_DISPATCH(scale_groups_on_target)(values, groups);
+}
+
+void look_up_in_groups(std::span<const std::uint8_t> codes, const Groups& groups,
+                       const std::byte* tables, std::byte* out) {
+  TENSORKEEP_DISPATCH(look_up_in_groups_on_target)(codes, groups, tables, out);
 }
 
 void raise_maxima(std::span<const float> values, std::size_t size, float* maxima) {

@@ -30,6 +30,9 @@ struct Groups {
 };
 /// `value = (value - zero) * scale + bias`, rounded after each step.
 void scale_groups(std::span<float> values, const Groups& groups);
+/// For codes below 16 and values of two bytes. Each group has its own table of 16 values.
+void look_up_in_groups(std::span<const std::uint8_t> codes, const Groups& groups,
+                       const std::byte* tables, std::byte* out);
 
 /// Raises each of `maxima` to the largest magnitude in its group of `size` values.
 void raise_maxima(std::span<const float> values, std::size_t size, float* maxima);

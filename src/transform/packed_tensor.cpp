@@ -20,6 +20,7 @@ using Order = Codes::Order;
 // Large, as the codes of a transposed weight lie in as many stretches however few rows are read.
 constexpr std::uint64_t chunk_bytes = mib;
 constexpr std::size_t piece_values = 2048;
+constexpr std::size_t levels = 16;
 
 bool runs_down(const Codes& codes) { return codes.order >= Order::down_columns; }
 
@@ -96,9 +97,12 @@ class CodeChunk {
       return cast_elements(codes_.words.dtype(), in, DType::f32, bytes_of(out.data()), out.size());
     }
     std::array<std::uint8_t, piece_values> room;
-    const auto numbers = std::span(room).first(out.size());
-    runs_down(codes_) ? unpack_down(index, numbers) : unpack_along(index, numbers);
-    look_up(numbers.data(), table_, out);
+    unpack(index, std::span(room).first(out.size()));
+    look_up(room.data(), table_, out);
+  }
+
+  void unpack(const Shape& index, std::span<std::uint8_t> out) const {
+    runs_down(codes_) ? unpack_down(index, out) : unpack_along(index, out);
   }
 
  private:
@@ -161,25 +165,31 @@ class ScaleChunk {
     biases_ = read_box<float>(scaling.biases, grid_);
   }
 
-  void apply(const Shape& index, std::span<float> values) const {
-    const std::uint64_t row =
-        row_offset(grid_, index, [&](std::size_t d) { return index[d] / scaling_.block[d]; });
-    if (!groups_.empty()) {
-      for (std::size_t at = 0; at < values.size(); ++at) {
-        const std::uint64_t group =
-            row + static_cast<std::uint64_t>(groups_[index.back() - first_column_ + at]);
-        values[at] = (values[at] - (zeros_.empty() ? 0 : zeros_[group])) * scales_[group];
-      }
-      return;
-    }
+  /// Whether neighbours share a scale, as they do unless the columns were reordered.
+  bool has_blocks() const { return groups_.empty(); }
+
+  Groups blocks_from(const Shape& index) const {
     const std::uint64_t size = scaling_.block.back();
-    const std::uint64_t first = row + index.back() / size - grid_.start.back();
+    const std::uint64_t first = row_of(index) + index.back() / size - grid_.start.back();
     const auto from = [&](const std::vector<float>& all) {
       return all.empty() ? nullptr : &all[first];
     };
-    Groups groups{size, index.back() % size, from(zeros_), from(scales_), from(biases_)};
+    return {size, index.back() % size, from(zeros_), from(scales_), from(biases_)};
+  }
+
+  void apply(const Shape& index, std::span<float> values) const {
+    if (has_blocks()) return apply(blocks_from(index), values);
+    const std::uint64_t row = row_of(index);
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      const std::uint64_t group =
+          row + static_cast<std::uint64_t>(groups_[index.back() - first_column_ + at]);
+      values[at] = (values[at] - (zeros_.empty() ? 0 : zeros_[group])) * scales_[group];
+    }
+  }
+
+  void apply(Groups groups, std::span<float> values) const {
     if (groups.biases != nullptr && scaling_.product != DType::f32) {
-      scale_groups(values, {size, groups.skipped, groups.zeros, groups.scales});
+      scale_groups(values, {groups.size, groups.skipped, groups.zeros, groups.scales});
       std::array<std::byte, piece_values * sizeof(double)> rounded;
       cast_elements(DType::f32, bytes_of(values.data()), scaling_.product, rounded.data(),
                     values.size());
@@ -191,6 +201,10 @@ class ScaleChunk {
   }
 
  private:
+  std::uint64_t row_of(const Shape& index) const {
+    return row_offset(grid_, index, [&](std::size_t d) { return index[d] / scaling_.block[d]; });
+  }
+
   void check_groups() {
     const std::uint64_t count = scaling_.scales.shape().back();
     bool follows_blocks = true;
@@ -247,13 +261,20 @@ class PackedTensor final : public Tensor::Impl {
   void read_chunk(const Box& box, std::span<const float> table, std::byte*& out) const {
     const CodeChunk codes(codes_, table, box);
     const auto scales = scaling_ ? std::make_optional<ScaleChunk>(*scaling_, box) : std::nullopt;
+    const bool scales_tables = table.size() == levels && dtype_bits(type().dtype) == 16 && scales &&
+                               codes_.order != Order::elements && scales->has_blocks() &&
+                               scaling_->block.back() >= 2 * levels;
     std::array<float, piece_values> room;
     for (Shape index = box.start;;) {
       const auto piece = std::span(room).first(
           std::min(piece_values, box.start.back() + box.size.back() - index.back()));
-      codes.read(index, piece);
-      if (scales) scales->apply(index, piece);
-      cast_elements(DType::f32, bytes_of(piece.data()), type().dtype, out, piece.size());
+      if (scales_tables) {
+        read_through_tables(codes, *scales, table, index, {out, 2 * piece.size()});
+      } else {
+        codes.read(index, piece);
+        if (scales) scales->apply(index, piece);
+        cast_elements(DType::f32, bytes_of(piece.data()), type().dtype, out, piece.size());
+      }
       out += piece.size() * dtype_bits(type().dtype) / 8;
       index.back() += piece.size();
       for (std::size_t d = index.size() - 1; index[d] == box.start[d] + box.size[d]; ++index[--d]) {
@@ -261,6 +282,25 @@ class PackedTensor final : public Tensor::Impl {
         index[d] = box.start[d];
       }
     }
+  }
+
+  /// A block has only 16 different values, so those are scaled and rounded, and then looked up.
+  void read_through_tables(const CodeChunk& codes, const ScaleChunk& scales,
+                           std::span<const float> table, const Shape& index,
+                           std::span<std::byte> out) const {
+    std::array<std::uint8_t, piece_values> room;
+    const auto numbers = std::span(room).first(out.size() / 2);
+    codes.unpack(index, numbers);
+    const Groups blocks = scales.blocks_from(index);
+    const std::size_t count = levels * divide_up(blocks.skipped + numbers.size(), blocks.size);
+    std::array<float, piece_values> values;
+    for (std::size_t at = 0; at < count; at += levels)
+      std::memcpy(&values[at], table.data(), levels * sizeof(float));
+    scales.apply(Groups{levels, 0, blocks.zeros, blocks.scales, blocks.biases},
+                 std::span(values).first(count));
+    std::array<std::byte, 2 * piece_values> rounded;
+    cast_elements(DType::f32, bytes_of(values.data()), type().dtype, rounded.data(), count);
+    look_up_in_groups(numbers, blocks, rounded.data(), out.data());
   }
 
   Codes codes_;
