@@ -6,6 +6,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "io/lazy_file.hpp"
+#include "transform/bands.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -83,7 +84,7 @@ const NamedTensor* Collector::add(const std::string& path, const std::function<T
            format_bytes(tensor.bytes()), format_bytes(limit));
     }
     bytes_ += tensor.bytes();
-    checkpoint_.tensors.add(name, std::move(tensor));
+    checkpoint_.tensors.add(name, in_bands_if_far(std::move(tensor), cache_));
     return &checkpoint_.tensors[checkpoint_.tensors.size() - 1];
   } catch (Error& error) {
     error.in_tensor(name);

@@ -1,6 +1,7 @@
 """Reading over HTTP, from a server that misbehaves in each way that real ones do."""
 
 import gzip
+import io
 import itertools
 import json
 import os
@@ -108,6 +109,24 @@ def test_only_what_is_needed_is_sent_over_few_connections(web):
     web.log.clear()
     tensorkeep.torch.load_rank(web.model, {"*": 0}, 1, 4)
     assert sent_by(web) <= 1.1 * len(DATA) / 4
+
+
+@pytest.mark.parametrize(("columns", "bands"), [(1500, 1), (4200, 2)])
+def test_a_column_major_array_is_not_sent_again_for_every_tile(web, path, columns, bands):
+    array = np.arange(4096 * columns, dtype="i4").reshape(columns, 4096).T
+    np.save(file := io.BytesIO(), array)
+    web.files["a.npy"] = file.getvalue()
+    assert run_cli("convert", f"{web.url}/a.npy", path).returncode == 0
+    assert sent_by(web) <= 1.1 * bands * array.nbytes
+    assert np.array_equal(safetensors.numpy.load_file(path)["tensor"], array)
+
+
+def test_a_column_major_member_of_several_bands_has_its_crc_checked(web, path):
+    np.savez(file := io.BytesIO(), a=np.zeros((4200, 4096), "i4").T)
+    file.getbuffer()[MIB] ^= 1
+    web.files["a.npz"] = file.getvalue()
+    assert "CRC" in run_cli("convert", f"{web.url}/a.npz", path).stderr
+    assert not path.exists()
 
 
 def test_ranges_are_in_flight_together(web):

@@ -13,6 +13,7 @@
 #include "containers/decompress.hpp"
 #include "containers/window.hpp"
 #include "digests/crc.hpp"
+#include "transform/bands.hpp"
 #include "transform/chunked_tensor.hpp"
 
 namespace tensorkeep::orbax {
@@ -23,19 +24,6 @@ constexpr std::uint64_t no_chunk = ~std::uint64_t{0};
 /// Chunks that are read in turns must fit in the cache together, with room to spare.
 constexpr std::uint64_t max_interleaved_bytes = 64 * mib;
 constexpr std::uint64_t max_bands = 1 << 16;
-
-/// Where the cell with that row-major number starts.
-Shape start_of(std::uint64_t number, const Shape& grid, Shape cell) {
-  for (std::size_t d = grid.size(); d-- > 0; number /= grid[d]) cell[d] *= number % grid[d];
-  return cell;
-}
-
-/// The size of the part of a cell that lies inside `shape`.
-Shape inside(const Shape& shape, const Shape& start, Shape cell) {
-  for (std::size_t d = 0; d < cell.size(); ++d)
-    cell[d] = std::min(cell[d], shape[d] - std::min(shape[d], start[d]));
-  return cell;
-}
 
 std::string zero_of(DType dtype) { return std::string(dtype_bits(dtype) / 8, 0); }
 
@@ -185,18 +173,6 @@ std::optional<Shape> large_band(const ZarrArray& array) {
                         byte_size(array.element.dtype(), band) > max_interleaved_bytes &&
                         element_count(grid_of(array.shape, band)) <= max_bands;
   return is_large ? std::optional(band) : std::nullopt;
-}
-
-Tensor in_bands(const Tensor& whole, const Shape& band, const std::shared_ptr<DecodeCache>& cache) {
-  const Shape grid = grid_of(whole.shape(), band);
-  std::vector<Piece> pieces;
-  for (std::uint64_t at = 0; at < element_count(grid); ++at) {
-    const Shape start = start_of(at, grid, band);
-    const Box box{start, inside(whole.shape(), start, band)};
-    const auto fill = [whole, box](std::span<std::byte> out) { whole.read(box, out); };
-    pieces.push_back({start, filled_tensor({whole.dtype(), box.size}, cache, fill)});
-  }
-  return assemble(whole.type(), std::move(pieces));
 }
 
 }  // namespace
