@@ -140,7 +140,8 @@ def count_lines(targets: list[str], program: Path) -> dict[Path, dict[int, int]]
     with tempfile.TemporaryDirectory() as counts:
         for target in targets:
             subprocess.run(
-                [program, f"--target={target}", "-runs=0", *inputs_of(target)],
+                [program.resolve(), f"--target={target}", "-runs=0", *inputs_of(target)],
+                cwd=counts,  # where a process without the variable below leaves its counts
                 env=ENVIRONMENT | {"LLVM_PROFILE_FILE": f"{counts}/%m.profraw"},
                 capture_output=True,
                 check=True,
