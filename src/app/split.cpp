@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <random>
 #include <set>
 #include <utility>
 
@@ -7,6 +6,7 @@
 #include "app/side_files.hpp"
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "io/output_folder.hpp"
@@ -96,9 +96,7 @@ Manifest::Entry describe(const Partition& partition, std::size_t index,
 
 Manifest describe(const Partition& partition, const std::vector<RankFile>& files,
                   const Checkpoint& originals) {
-  std::random_device random;
-  Manifest manifest{
-      fmt::format("{:08x}{:08x}", random(), random()), {}, partition.checkpoint().metadata};
+  Manifest manifest{fmt::format("{:016x}", random_bits()), {}, partition.checkpoint().metadata};
   if (manifest.metadata && manifest.metadata->contains(checksums_key))
     manifest.metadata->at(checksums_key).clear();
   for (const RankFile& file : files) manifest.files.push_back(file.name);

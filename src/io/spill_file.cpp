@@ -3,10 +3,10 @@
 #include <fcntl.h>
 
 #include <filesystem>
-#include <random>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/random.hpp"
 #include "io/system_calls.hpp"
 
 namespace tensorkeep {
@@ -15,9 +15,8 @@ std::uint64_t SpillFile::reserve(std::uint64_t size) {
   const std::scoped_lock lock(mutex_);
   if (!file_) {
     std::error_code ignored;
-    std::random_device random;
     const auto path = std::filesystem::temp_directory_path(ignored) /
-                      fmt::format(".tensorkeep-{:08x}{:08x}.tmp", random(), random());
+                      fmt::format(".tensorkeep-{:016x}.tmp", random_bits());
     file_ = Descriptor::try_open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
     if (!file_) throw Error::from_errno(errno, "create a temporary file in TMPDIR");
     sys().unlink(path.c_str());

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <random>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "io/system_calls.hpp"
 #include "tensorkeep/source.hpp"
@@ -17,8 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path temporary_name_beside(const fs::path& target) {
-  std::random_device random;
-  return target.parent_path() / fmt::format(".tensorkeep-{:08x}{:08x}.tmp", random(), random());
+  return target.parent_path() / fmt::format(".tensorkeep-{:016x}.tmp", random_bits());
 }
 
 /// Never wider than the old file's, even before `fchmod`.

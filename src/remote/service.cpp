@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include "base/fail.hpp"
 #include "base/interruption.hpp"
+#include "base/random.hpp"
 #include "base/url.hpp"
 
 namespace tensorkeep::remote {
@@ -52,7 +53,7 @@ void Retries::wait_after(const Transient& fault) {
          fault.wait_seconds);
   }
   // Uneven, so that many readers do not all come back at once.
-  std::random_device random;
+  std::mt19937_64 random(random_bits());
   const double pause =
       std::min(std::ldexp(first_wait_seconds, static_cast<int>(failures_) - 1), max_wait_seconds) *
       std::uniform_real_distribution(0.5, 1.0)(random);

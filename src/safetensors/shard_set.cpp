@@ -1,10 +1,10 @@
 #include "safetensors/shard_set.hpp"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/random.hpp"
 #include "remote/location.hpp"
 #include "safetensors/shard_names.hpp"
 
@@ -16,7 +16,8 @@ constexpr std::string_view interim_prefix = "model-set";
 constexpr std::size_t interim_digits = 8;
 
 std::string interim_stem() {
-  return fmt::format("{}{:0{}x}", interim_prefix, std::random_device()(), interim_digits);
+  return fmt::format("{}{:0{}x}", interim_prefix, static_cast<std::uint32_t>(random_bits()),
+                     interim_digits);
 }
 
 bool is_our_shard(std::string_view name) {
