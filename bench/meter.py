@@ -57,6 +57,8 @@ class Meter:
     def __init__(self, source: Path, output: Path, *, cold: bool, large: bool) -> None:
         self.source = source
         self.output = output
+        #: Files that the contender made, and that are to be as warm as the source.
+        self.also_read: list[Path] = []
         self.seconds: float | None = None
         self.peak_bytes: int | None = None
         #: What the block asked the system to read, and what the disk then gave.
@@ -67,9 +69,14 @@ class Meter:
         self._large = large
 
     def prepare(self) -> None:
-        (evict if self._cold else cache)(self.source)
+        files = [self.source, *self.also_read]
+        for file in files:
+            (evict if self._cold else cache)(file)
         if self._large:
             settle_memory()
+            # A machine that reclaims idle pages may have dropped some meanwhile.
+            for file in [] if self._cold else files:
+                cache(file)
 
     @contextlib.contextmanager
     def timed(self, barrier: Callable[[], object] = lambda: None) -> Iterator[None]:

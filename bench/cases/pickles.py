@@ -9,7 +9,7 @@ from pathlib import Path
 
 import inputs
 from case import CLI, Case, Digest, digest_file, digest_tensors, flush, touch_pages
-from meter import Meter, cache
+from meter import Meter
 
 _CONVERT = """
 import os, sys, torch, safetensors.torch
@@ -61,7 +61,7 @@ def load(package: str, meter: Meter) -> Digest:
 def diff(package: str, meter: Meter) -> Digest:
     shutil.copyfile(meter.source, meter.output)
     flush(meter.output)
-    cache(meter.output)
+    meter.also_read.append(meter.output)
     if package == "tensorkeep":
         equal = json.loads(meter.run([CLI, "diff", "--json", meter.source, meter.output]))["equal"]
         return partial(str, equal)

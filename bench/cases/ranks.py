@@ -13,7 +13,7 @@ from typing import Any
 
 import inputs
 from case import CLI, Case, Digest, digest_tensors, touch_pages
-from meter import Meter, cache
+from meter import Meter
 
 # The first match counts.
 MEGATRON = {"*o_proj*": 1, "*down_proj*": 1, "*_proj*": 0, "*embed_tokens*": 0, "lm_head*": 0}
@@ -105,7 +105,7 @@ def distributed_checkpoint(package: str, action: str, meter: Meter) -> Digest:
     with torch.no_grad():
         for tensor in state.values():
             tensor.zero_()
-    cache(meter.output)
+    meter.also_read.append(meter.output)
     with meter.timed(dist.barrier) if action == "load" else contextlib.nullcontext():
         dcp.load(state, **loading)
     dist.destroy_process_group()

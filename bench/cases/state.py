@@ -8,7 +8,7 @@ from typing import Any
 
 import inputs
 from case import Case, Digest, digest_tensors, flush
-from meter import Meter, cache
+from meter import Meter
 
 
 @inputs.kept_as("training.pt")
@@ -81,7 +81,7 @@ def load(package: str, meter: Meter) -> Digest:
 
     save_durably, load_back = _functions(package)
     save_durably(torch.load(meter.source, mmap=True), meter.output)
-    cache(meter.output)
+    meter.also_read.append(meter.output)
     with meter.timed():
         state = load_back(meter.output)
     return partial(_digest, state)
