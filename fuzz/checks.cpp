@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::fuzz {
 namespace {

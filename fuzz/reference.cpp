@@ -8,10 +8,10 @@
 #include <array>
 #include <string>
 
-#include "base/text.hpp"
 #include "bundle.hpp"
 #include "checks.hpp"
-#include "io/system_calls.hpp"
+#include "core/base/text.hpp"
+#include "core/io/system_calls.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep::fuzz {

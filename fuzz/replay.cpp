@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "io/read_text.hpp"
+#include "core/io/read_text.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments);

@@ -24,11 +24,11 @@ FINDINGS = ROOT / "fuzz" / "findings"
 
 # The sources whose strings make each target's dictionary, besides src/formats/TARGET.
 TARGETS = {
-    "safetensors": ["safetensors", "partition", "quant", "base/dtype.cpp"],
-    "reference": ["safetensors/header_json.cpp", "base/dtype.cpp"],
-    "torch": ["formats/pickle", "containers/pickle"],
-    "numpy": ["formats/pickle", "containers/pickle", "containers/npy.cpp"],
-    "ggml": ["containers/gguf_header.cpp"],
+    "safetensors": ["core/safetensors", "models/plans", "models/schemes", "core/base/dtype.cpp"],
+    "reference": ["core/safetensors/header_json.cpp", "core/base/dtype.cpp"],
+    "torch": ["formats/pickle", "formats/containers/pickle"],
+    "numpy": ["formats/pickle", "formats/containers/pickle", "formats/containers/npy.cpp"],
+    "ggml": ["formats/containers/gguf_header.cpp"],
     "keras": [],
     "tensorflow": [],
     "onnx": [],
@@ -40,8 +40,8 @@ TARGETS = {
     "flax": [],
     "orbax": ["formats/flax"],
     "text": [],
-    "export": ["recipes"],
-    "remote": ["remote"],
+    "export": ["models/gguf"],
+    "remote": ["stores"],
 }
 # An input past these is a finding.
 BOUNDS = ["-timeout=20", "-rss_limit_mb=2048", "-malloc_limit_mb=1100"]

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "base/text.hpp"
-#include "remote/exchange.hpp"
+#include "core/base/text.hpp"
+#include "stores/http/exchange.hpp"
 
 namespace tensorkeep::fuzz {
 

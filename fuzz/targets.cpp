@@ -7,10 +7,10 @@
 #include <string>
 
 #include "app/formats.hpp"
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "checks.hpp"
-#include "io/read_text.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "core/io/read_text.hpp"
 #include "reference.hpp"
 #include "stand_ins.hpp"
 #include "tensorkeep/tensorkeep.hpp"

@@ -4,53 +4,56 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = {
-    "base": 0,
-    "io": 1,
-    "kernels": 1,
-    "json": 1,
-    "digests": 1,
-    "tensor": 2,
-    "remote": 2,
-    "blocks": 3,
-    "safetensors": 3,
-    "transform": 4,
-    "measure": 4,
-    "containers": 4,
-    "device": 4,
-    "hdf5": 5,
-    "formats": 6,
-    "partition": 6,
-    "quant": 6,
-    "recipes": 6,
-    "app": 7,
-    "capi": 8,
-    "cli": 8,
-}
+# Lowest first. A file belongs to the longest of these that its path starts with.
+LAYERS = [
+    ["core/base"],
+    ["core/io", "core/kernels", "core/json", "core/digests"],
+    ["core/tensor"],
+    ["core/safetensors"],
+    ["stores/http"],
+    ["stores/s3", "stores/hub"],
+    ["stores/locations"],
+    ["devices"],
+    ["transforms/blocks"],
+    ["transforms/views", "transforms/measure"],
+    ["formats/containers"],
+    ["formats/hdf5"],
+    ["formats"],
+    ["models/config"],
+    ["models/plans", "models/schemes", "models/gguf"],
+    ["app"],
+    ["capi", "cli"],
+]
 # The folder that implements each public header.
 PUBLIC_HEADERS = {
-    "base": ["bytes", "dtype", "error", "limits", "open_options", "shape", "threads", "version"],
-    "io": ["output", "source"],
-    "tensor": ["checkpoint", "tensor", "transfer"],
-    "safetensors": ["checksums", "header", "safetensors", "shards", "stream_writer"],
+    "core/base": [
+        *["bytes", "dtype", "error", "limits", "open_options"],
+        *["shape", "threads", "version"],
+    ],
+    "core/io": ["output", "source"],
+    "core/tensor": ["checkpoint", "tensor", "transfer"],
+    "core/safetensors": ["checksums", "header", "safetensors", "shards", "stream_writer"],
+    "stores/http": ["remote"],
+    "devices": ["device"],
+    "transforms/views": ["transform"],
+    "transforms/measure": ["measure"],
+    "models/plans": ["partition"],
     "app": ["convert", "open", "ranks", "scan"],
-    "device": ["device"],
-    "remote": ["remote"],
-    "partition": ["partition"],
-    "measure": ["measure"],
-    "transform": ["transform"],
     "capi": ["tensorkeep.h"],
     "cli": ["tensorkeep"],
 }
+# The savers of safetensors open their targets by URL.
+_ALLOWED = {("core/safetensors", "stores/locations"), ("core/safetensors", "stores/http")}
+_HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
 _OWNERS = {name: folder for folder, names in PUBLIC_HEADERS.items() for name in names}
 _INCLUDE = re.compile(r'^\s*#\s*include\s+(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
 
 
 def folder_of(include_path: str) -> str | None:
-    first = include_path.partition("/")[0]
-    name = Path(include_path).name.removesuffix(".hpp")
-    folder = _OWNERS.get(name) if first == "tensorkeep" else first
-    return folder if folder in LAYERS else None
+    if include_path.startswith("tensorkeep/"):
+        return _OWNERS.get(Path(include_path).name.removesuffix(".hpp"))
+    around = (folder for folder in _HEIGHTS if include_path.startswith(f"{folder}/"))
+    return max(around, key=len, default=None)
 
 
 def faults_in(file: Path, include_path: str) -> list[str]:
@@ -65,7 +68,9 @@ def faults_in(file: Path, include_path: str) -> list[str]:
             faults.append(f"{file}: a public header cannot include {quoted or bracketed}")
         elif quoted:
             other = folder_of(quoted)
-            if other is None or (other != own and LAYERS[other] >= LAYERS[own]):
+            if (own, other) in _ALLOWED:
+                continue
+            if other is None or (other != own and _HEIGHTS[other] >= _HEIGHTS[own]):
                 faults.append(f"{file}: {own} cannot include {quoted}")
     return faults
 

@@ -18,51 +18,63 @@ set_target_properties(tensorkeep_shared PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
 
 # Makes one folder a target, and part of both libraries. Further arguments are what it links.
+# Subfolders that are targets of their own must come first.
 function(tensorkeep_layer folder)
+  string(REPLACE / _ target tensorkeep_${folder})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_library(tensorkeep_${folder} OBJECT ${sources})
-  target_link_libraries(tensorkeep_${folder} PRIVATE tensorkeep_settings ${ARGN})
-  tensorkeep_use_precompiled(tensorkeep_${folder})
-  tensorkeep_compile_by_folder(tensorkeep_${folder})
-  target_link_libraries(tensorkeep PRIVATE tensorkeep_${folder})
-  target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_${folder})
+  list(REMOVE_ITEM sources "" ${layered_sources})
+  set(layered_sources ${layered_sources} ${sources} PARENT_SCOPE)
+  add_library(${target} OBJECT ${sources})
+  target_link_libraries(${target} PRIVATE tensorkeep_settings ${ARGN})
+  tensorkeep_use_precompiled(${target})
+  tensorkeep_compile_by_folder(${target})
+  target_link_libraries(tensorkeep PRIVATE ${target})
+  target_link_libraries(tensorkeep_shared PRIVATE ${target})
 endfunction()
 
 set_source_files_properties(
-  blocks/decode.cpp blocks/encode.cpp kernels/cast.cpp kernels/codes.cpp  # each includes itself
-  digests/sha.cpp safetensors/header_json.cpp  # each sets a macro for a library's header
-  remote/exchange.cpp  # the fuzzers replace it as they link
+  # Each includes itself.
+  transforms/blocks/decode.cpp transforms/blocks/encode.cpp core/kernels/cast.cpp core/kernels/codes.cpp
+  # Each sets a macro for a library's header.
+  core/digests/sha.cpp core/safetensors/header_json.cpp
+  # The fuzzers replace it as they link.
+  stores/http/exchange.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(safetensors/header_json.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(core/safetensors/header_json.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 if(TENSORKEEP_SANITIZE)  # not optimised, and these two loop over megabytes in the tests
-  set_source_files_properties(base/text.cpp containers/pickle/literals.cpp
+  set_source_files_properties(core/base/text.cpp formats/containers/pickle/literals.cpp
     PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
-tensorkeep_layer(base)
-tensorkeep_layer(io)
-tensorkeep_layer(kernels hwy::hwy)
-tensorkeep_layer(json simdjson::simdjson)
-tensorkeep_layer(digests ISAL::ISAL Crypto::Crypto)
-tensorkeep_layer(tensor)
-tensorkeep_layer(remote simdjson::simdjson ${CMAKE_DL_LIBS})
+tensorkeep_layer(core/base)
+tensorkeep_layer(core/io)
+tensorkeep_layer(core/kernels hwy::hwy)
+tensorkeep_layer(core/json simdjson::simdjson)
+tensorkeep_layer(core/digests ISAL::ISAL Crypto::Crypto)
+tensorkeep_layer(core/tensor)
+tensorkeep_layer(core/safetensors simdjson::simdjson)
+
+tensorkeep_layer(stores simdjson::simdjson ${CMAKE_DL_LIBS})
 # libcurl is loaded at the first URL.
-target_include_directories(tensorkeep_remote SYSTEM PRIVATE
+target_include_directories(tensorkeep_stores SYSTEM PRIVATE
   $<TARGET_PROPERTY:CURL::libcurl,INTERFACE_INCLUDE_DIRECTORIES>)
-tensorkeep_layer(blocks hwy::hwy)
-tensorkeep_layer(safetensors simdjson::simdjson)
-tensorkeep_layer(transform)
-tensorkeep_layer(measure)
-tensorkeep_layer(containers ZLIB::ZLIB Deflate::Deflate zstd::libzstd_shared Snappy::snappy)
-tensorkeep_layer(device ${CMAKE_DL_LIBS})
-add_subdirectory(hdf5)
+
+tensorkeep_layer(devices ${CMAKE_DL_LIBS})
+
+tensorkeep_layer(transforms/blocks hwy::hwy)
+tensorkeep_layer(transforms)
+
+tensorkeep_layer(formats/containers ZLIB::ZLIB Deflate::Deflate zstd::libzstd_shared Snappy::snappy)
+add_subdirectory(formats/hdf5)
+file(GLOB_RECURSE hdf5_sources formats/hdf5/*.cpp)
+list(APPEND layered_sources ${hdf5_sources})
 target_link_libraries(tensorkeep PRIVATE tensorkeep_hdf5)
 target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_hdf5)
 tensorkeep_layer(formats simdjson::simdjson)
-tensorkeep_layer(partition simdjson::simdjson)
-tensorkeep_layer(quant simdjson::simdjson)
-tensorkeep_layer(recipes simdjson::simdjson)
-tensorkeep_layer(app simdjson::simdjson)
+
+tensorkeep_layer(models simdjson::simdjson nlohmann_json::nlohmann_json)
+
+tensorkeep_layer(app simdjson::simdjson nlohmann_json::nlohmann_json)
 tensorkeep_layer(capi)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

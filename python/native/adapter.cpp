@@ -4,8 +4,8 @@
 #include <limits>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "dlpack.hpp"
 #include "interpreter.hpp"
 

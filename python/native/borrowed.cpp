@@ -5,9 +5,9 @@
 
 #include <utility>
 
-#include "base/fail.hpp"
+#include "core/base/fail.hpp"
+#include "core/tensor/gather.hpp"
 #include "interpreter.hpp"
-#include "tensor/gather.hpp"
 
 namespace tensorkeep::python {
 namespace {

@@ -7,18 +7,18 @@
 #include <utility>
 
 #include "adapter.hpp"
-#include "base/fail.hpp"
-#include "base/memory.hpp"
 #include "borrowed.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/memory.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
-#include "measure/same_bytes.hpp"
 #include "selection.hpp"
 #include "tensorkeep/measure.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/partition.hpp"
 #include "tensorkeep/safetensors.hpp"
+#include "transforms/measure/same_bytes.hpp"
 #include "writer.hpp"
 
 namespace tensorkeep::python {

@@ -5,8 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/text.hpp"
-#include "base/url.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 #include "tensorkeep/shards.hpp"

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/string.h>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::python {
 

@@ -5,8 +5,8 @@
 
 #include <utility>
 
-#include "base/interruption.hpp"
 #include "bindings.hpp"
+#include "core/base/interruption.hpp"
 
 namespace tensorkeep::python {
 

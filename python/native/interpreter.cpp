@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "base/fail.hpp"
-#include "base/marks.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/marks.hpp"
+#include "core/base/text.hpp"
 #include "tensorkeep/shards.hpp"
 
 namespace tensorkeep::python {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <utility>
 
-#include "base/arithmetic.hpp"
+#include "core/base/arithmetic.hpp"
 
 namespace tensorkeep::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "io/file_source.hpp"
+#include "core/io/file_source.hpp"
 
 namespace tensorkeep::python {
 

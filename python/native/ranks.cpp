@@ -3,10 +3,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "base/fail.hpp"
+#include "core/base/fail.hpp"
+#include "core/io/file_output.hpp"
 #include "interpreter.hpp"
-#include "io/file_output.hpp"
-#include "remote/location.hpp"
+#include "stores/locations/location.hpp"
 
 namespace tensorkeep::python {
 namespace {

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "adapter.hpp"
-#include "base/fail.hpp"
-#include "base/memory.hpp"
-#include "base/url.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/memory.hpp"
+#include "core/base/url.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"

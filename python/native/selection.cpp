@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::python {
 namespace {

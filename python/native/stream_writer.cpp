@@ -6,8 +6,8 @@
 
 #include <utility>
 
-#include "base/fail.hpp"
 #include "borrowed.hpp"
+#include "core/base/fail.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"

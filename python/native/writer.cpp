@@ -1,8 +1,8 @@
 #include "writer.hpp"
 
-#include "base/fail.hpp"
-#include "base/memory.hpp"
 #include "borrowed.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/memory.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"

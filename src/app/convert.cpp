@@ -12,14 +12,14 @@
 #include "app/quantized_report.hpp"
 #include "app/read_from.hpp"
 #include "app/selection.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "quant/quantize.hpp"
-#include "recipes/file_types.hpp"
-#include "safetensors/file_plan.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/safetensors/file_plan.hpp"
+#include "models/gguf/file_types.hpp"
+#include "models/schemes/quantize.hpp"
 #include "tensorkeep/checksums.hpp"
 #include "tensorkeep/transform.hpp"
-#include "transform/cast_losses.hpp"
+#include "transforms/views/cast_losses.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -1,8 +1,8 @@
 #include <utility>
 
 #include "app/model_folder.hpp"
-#include "base/fail.hpp"
-#include "safetensors/shard_index.hpp"
+#include "core/base/fail.hpp"
+#include "core/safetensors/shard_index.hpp"
 #include "tensorkeep/convert.hpp"
 #include "tensorkeep/safetensors.hpp"
 

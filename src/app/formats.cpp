@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "containers/tar.hpp"
-#include "safetensors/impostors.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/safetensors/impostors.hpp"
+#include "formats/containers/tar.hpp"
 #include "tensorkeep/open.hpp"
 
 // The table of formats. Each is defined as NAME_format, in a folder of formats/. They are asked in

@@ -2,7 +2,7 @@
 #include <array>
 
 #include "app/formats.hpp"
-#include "base/dtype_names.hpp"
+#include "core/base/dtype_names.hpp"
 
 namespace tensorkeep {
 namespace {

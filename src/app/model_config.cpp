@@ -1,11 +1,11 @@
 #include "app/model_config.hpp"
 
-#include "base/dtype_names.hpp"
-#include "base/fail.hpp"
-#include "io/read_text.hpp"
-#include "json/document.hpp"
-#include "json/edit.hpp"
-#include "quant/recognise.hpp"
+#include "core/base/dtype_names.hpp"
+#include "core/base/fail.hpp"
+#include "core/io/read_text.hpp"
+#include "core/json/document.hpp"
+#include "core/json/edit.hpp"
+#include "models/schemes/recognise.hpp"
 
 namespace tensorkeep {
 namespace {

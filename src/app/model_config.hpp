@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "io/folder.hpp"
+#include "core/io/folder.hpp"
 #include "tensorkeep/dtype.hpp"
 
 // A model's `config.json`.

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "app/formats.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "partition/manifest.hpp"
-#include "safetensors/shard_names.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/safetensors/shard_names.hpp"
+#include "models/plans/manifest.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "formats/format.hpp"
-#include "remote/location.hpp"
+#include "stores/locations/location.hpp"
 
 namespace tensorkeep {
 

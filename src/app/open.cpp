@@ -6,12 +6,12 @@
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/open_sets.hpp"
-#include "base/arithmetic.hpp"
-#include "io/descriptor.hpp"
-#include "partition/manifest.hpp"
-#include "quant/recognise.hpp"
-#include "safetensors/shard_index.hpp"
-#include "safetensors/shard_names.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/io/descriptor.hpp"
+#include "core/safetensors/shard_index.hpp"
+#include "core/safetensors/shard_names.hpp"
+#include "models/plans/manifest.hpp"
+#include "models/schemes/recognise.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {

@@ -6,14 +6,14 @@
 #include <utility>
 
 #include "app/formats.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "base/workers.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/workers.hpp"
+#include "core/io/lazy_file.hpp"
+#include "core/safetensors/shard_index.hpp"
+#include "core/safetensors/verifying_source.hpp"
 #include "formats/torch/import_torch.hpp"
-#include "io/lazy_file.hpp"
-#include "partition/manifest.hpp"
-#include "safetensors/shard_index.hpp"
-#include "safetensors/verifying_source.hpp"
+#include "models/plans/manifest.hpp"
 #include "tensorkeep/checksums.hpp"
 
 namespace tensorkeep {

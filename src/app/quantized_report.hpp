@@ -3,8 +3,8 @@
 #include <cmath>
 #include <vector>
 
-#include "blocks/encoded_tensor.hpp"
 #include "tensorkeep/convert.hpp"
+#include "transforms/blocks/encoded_tensor.hpp"
 
 namespace tensorkeep {
 

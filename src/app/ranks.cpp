@@ -4,8 +4,8 @@
 
 #include "app/model_config.hpp"
 #include "app/model_folder.hpp"
-#include "base/fail.hpp"
-#include "io/read_text.hpp"
+#include "core/base/fail.hpp"
+#include "core/io/read_text.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {

@@ -3,8 +3,8 @@
 #include <string>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "tensor/run_tensor.hpp"
+#include "core/base/fail.hpp"
+#include "core/tensor/run_tensor.hpp"
 
 namespace tensorkeep {
 

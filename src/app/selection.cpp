@@ -6,9 +6,9 @@
 #include <set>
 #include <tuple>
 
-#include "base/fail.hpp"
-#include "base/glob.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/glob.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep {
 namespace {

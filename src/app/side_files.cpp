@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "app/model_folder.hpp"
-#include "base/arithmetic.hpp"
-#include "base/url.hpp"
-#include "io/atomic_output.hpp"
-#include "io/output_folder.hpp"
-#include "io/read_text.hpp"
-#include "partition/manifest.hpp"
-#include "quant/recognise.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/url.hpp"
+#include "core/io/atomic_output.hpp"
+#include "core/io/output_folder.hpp"
+#include "core/io/read_text.hpp"
+#include "models/plans/manifest.hpp"
+#include "models/schemes/recognise.hpp"
 
 namespace tensorkeep {
 namespace {

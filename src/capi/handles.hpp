@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/fail.hpp"
+#include "core/base/fail.hpp"
 #include "tensorkeep/safetensors.hpp"
 #include "tensorkeep/tensorkeep.h"
 

@@ -3,7 +3,7 @@
 #include <new>
 #include <string>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::capi {
 namespace {

@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <new>
 
-#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
+#include "core/base/text.hpp"
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep::cli {

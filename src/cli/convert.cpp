@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/progress.hpp"
 #include "cli/table.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
 
 namespace tensorkeep::cli {
 namespace {

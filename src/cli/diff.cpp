@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "app/selection.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/progress.hpp"
 #include "cli/table.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
 #include "tensorkeep/measure.hpp"
 
 namespace tensorkeep::cli {

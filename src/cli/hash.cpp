@@ -1,8 +1,8 @@
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
 #include "tensorkeep/measure.hpp"
 
 namespace tensorkeep::cli {

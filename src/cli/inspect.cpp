@@ -3,14 +3,14 @@
 #include <map>
 #include <set>
 
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/name_tree.hpp"
 #include "cli/progress.hpp"
 #include "cli/value_report.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
 #include "tensorkeep/open.hpp"
 
 namespace tensorkeep::cli {

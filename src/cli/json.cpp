@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::cli::json {
 namespace {

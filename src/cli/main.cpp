@@ -1,12 +1,12 @@
 #include <CLI/CLI.hpp>
 #include <string>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/options.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
 

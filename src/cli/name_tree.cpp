@@ -9,7 +9,7 @@
 #include <set>
 #include <tuple>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::cli {
 namespace {

@@ -3,12 +3,12 @@
 #include <CLI/CLI.hpp>
 #include <string>
 
-#include "base/dtype_names.hpp"
-#include "base/fail.hpp"
-#include "base/limits.hpp"
-#include "base/marks.hpp"
-#include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "core/base/dtype_names.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/marks.hpp"
+#include "core/base/text.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/shards.hpp"
 

@@ -7,8 +7,8 @@
 #include <csignal>
 #include <cstdio>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "base/interruption.hpp"
+#include "core/base/interruption.hpp"
 #include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep::cli {

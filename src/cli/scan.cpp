@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/table.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,14 +1,14 @@
 #include <fmt/core.h>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
 #include "cli/progress.hpp"
 #include "cli/table.hpp"
-#include "io/read_text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "core/io/read_text.hpp"
 #include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::cli {

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::cli {
 namespace {

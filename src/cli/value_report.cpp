@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
 #include "cli/json.hpp"
 #include "cli/table.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include "base/text.hpp"
-#include "base/url.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
-#include "tensor/passing_sink.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "core/tensor/passing_sink.hpp"
 #include "tensorkeep/open.hpp"
 
 namespace tensorkeep::cli {

@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
-#include "io/lazy_file.hpp"
-#include "transform/bands.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "core/io/lazy_file.hpp"
+#include "transforms/views/bands.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -6,11 +6,11 @@
 #include <map>
 #include <string>
 
-#include "containers/pickle/graph.hpp"
-#include "io/folder.hpp"
+#include "core/io/folder.hpp"
+#include "formats/containers/pickle/graph.hpp"
 #include "tensorkeep/checkpoint.hpp"
 #include "tensorkeep/open_options.hpp"
-#include "transform/decoded_tensor.hpp"
+#include "transforms/views/decoded_tensor.hpp"
 
 namespace tensorkeep {
 

@@ -6,12 +6,12 @@
 #include <cstring>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
-#include "kernels/codes.hpp"
-#include "tensor/run_tensor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "core/kernels/codes.hpp"
+#include "core/tensor/run_tensor.hpp"
+#include "formats/containers/cursor.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {

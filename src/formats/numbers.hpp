@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "containers/protobuf.hpp"
-#include "transform/decoded_tensor.hpp"
+#include "formats/containers/protobuf.hpp"
+#include "transforms/views/decoded_tensor.hpp"
 
 // Lists of numbers that several formats store alike, as lazy tensors of one dimension.
 namespace tensorkeep {

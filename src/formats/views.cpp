@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/fail.hpp"
+#include "core/base/fail.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "containers/zip_member.hpp"
+#include "formats/containers/zip_member.hpp"
 #include "tensorkeep/tensor.hpp"
 
 namespace tensorkeep {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "device/driver.hpp"
+#include "devices/driver.hpp"
 
 namespace {
 

@@ -1,7 +1,7 @@
 #include <chrono>
 #include <thread>
 
-#include "base/arithmetic.hpp"
+#include "core/base/arithmetic.hpp"
 #include "faults/nth_failure.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "base/resource_calls.hpp"
+#include "core/base/resource_calls.hpp"
 #include "support/faults.hpp"
 
 namespace tensorkeep::test {

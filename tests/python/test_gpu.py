@@ -19,7 +19,7 @@ INCLUDES = ["-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/include"]
 SIGNATURE_CHECK = r"""
 #include <string_view>
 #include <type_traits>
-#include "device/driver.hpp"
+#include "devices/driver.hpp"
 
 template <class T> constexpr bool is_word = std::is_integral_v<T> || std::is_enum_v<T>;
 // A handle is a pointer to a type of the vendor's, and HIP's device addresses are pointers too.

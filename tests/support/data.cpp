@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep::test {

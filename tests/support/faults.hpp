@@ -5,7 +5,7 @@
 #include <functional>
 #include <type_traits>
 
-#include "io/system_calls.hpp"
+#include "core/io/system_calls.hpp"
 
 namespace tensorkeep::test {
 

@@ -2,9 +2,9 @@
 #include <array>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/cursor.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
 

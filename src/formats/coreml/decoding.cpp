@@ -4,11 +4,11 @@
 #include <cstring>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/content_fault.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/content_fault.hpp"
+#include "core/base/text.hpp"
 #include "tensorkeep/transform.hpp"
-#include "transform/packed_tensor.hpp"
+#include "transforms/views/packed_tensor.hpp"
 
 namespace tensorkeep::coreml {
 namespace {

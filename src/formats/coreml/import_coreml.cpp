@@ -2,14 +2,14 @@
 #include <array>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "core/json/document.hpp"
 #include "formats/coreml/parts.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
-#include "io/read_text.hpp"
-#include "json/document.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {

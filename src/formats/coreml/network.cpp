@@ -2,8 +2,8 @@
 #include <array>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "formats/coreml/decoding.hpp"
 #include "formats/coreml/parts.hpp"
 #include "formats/numbers.hpp"

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "containers/protobuf.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/protobuf.hpp"
 
 // The kinds of model that a Core ML file can hold. `prefix` starts the name of each tensor.
 namespace tensorkeep::coreml {

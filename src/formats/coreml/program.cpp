@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/coreml/decoding.hpp"
 #include "formats/coreml/parts.hpp"
 #include "formats/coreml/values.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/cursor.hpp"
 #include "formats/numbers.hpp"
 
 namespace tensorkeep::coreml {

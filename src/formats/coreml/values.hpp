@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "containers/protobuf.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/protobuf.hpp"
 
 namespace tensorkeep::coreml {
 

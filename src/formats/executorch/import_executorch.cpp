@@ -3,11 +3,11 @@
 #include <set>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
 #include "formats/executorch/storage.hpp"
 #include "formats/format.hpp"
-#include "io/read_text.hpp"
 
 namespace tensorkeep {
 namespace executorch {

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/cursor.hpp"
 
 namespace tensorkeep::executorch {
 namespace {

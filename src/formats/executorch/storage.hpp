@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "containers/flatbuffer.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/flatbuffer.hpp"
 
 // What programs (.pte) and files of data (.ptd) have in common.
 namespace tensorkeep::executorch {

@@ -1,6 +1,6 @@
 #include "formats/flax/element_type.hpp"
 
-#include "base/dtype_names.hpp"
+#include "core/base/dtype_names.hpp"
 #include "formats/numbers.hpp"
 #include "tensorkeep/transform.hpp"
 

@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
-#include "containers/msgpack.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/msgpack.hpp"
 #include "formats/flax/element_type.hpp"
 #include "formats/numbers.hpp"
 #include "tensorkeep/transform.hpp"

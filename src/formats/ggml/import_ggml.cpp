@@ -1,8 +1,8 @@
 #include <array>
 #include <optional>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "formats/ggml/preambles.hpp"
 #include "formats/ggml/tensors.hpp"
 

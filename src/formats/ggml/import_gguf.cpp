@@ -2,11 +2,11 @@
 #include <filesystem>
 #include <set>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/gguf.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "core/safetensors/shard_names.hpp"
+#include "formats/containers/gguf.hpp"
 #include "formats/ggml/tensors.hpp"
-#include "safetensors/shard_names.hpp"
 
 namespace tensorkeep {
 namespace {

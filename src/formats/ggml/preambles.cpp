@@ -4,9 +4,9 @@
 #include <initializer_list>
 #include <vector>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/gguf.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/gguf.hpp"
 
 namespace tensorkeep::ggml {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "containers/cursor.hpp"
+#include "formats/containers/cursor.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
 // What stands before the tensors in the files that GGUF replaced. Each program had its own.

@@ -1,10 +1,10 @@
 #include "formats/ggml/tensors.hpp"
 
-#include "base/arithmetic.hpp"
-#include "base/runs.hpp"
-#include "base/text.hpp"
-#include "blocks/block_tensor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/runs.hpp"
+#include "core/base/text.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/blocks/block_tensor.hpp"
 
 namespace tensorkeep::ggml {
 

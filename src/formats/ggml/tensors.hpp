@@ -3,8 +3,8 @@
 #include <bit>
 #include <string>
 
-#include "blocks/block_types.hpp"
 #include "formats/format.hpp"
+#include "transforms/blocks/block_types.hpp"
 
 namespace tensorkeep::ggml {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::keras {
 namespace {

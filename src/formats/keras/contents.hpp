@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/collector.hpp"
-#include "hdf5/objects.hpp"
+#include "formats/hdf5/objects.hpp"
 
 namespace tensorkeep::keras {
 

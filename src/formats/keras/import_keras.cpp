@@ -2,14 +2,14 @@
 #include <map>
 #include <optional>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/window.hpp"
-#include "containers/zip.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "formats/containers/window.hpp"
+#include "formats/containers/zip.hpp"
 #include "formats/format.hpp"
 #include "formats/keras/contents.hpp"
 #include "formats/keras/names.hpp"
-#include "io/read_text.hpp"
 
 namespace tensorkeep {
 namespace {

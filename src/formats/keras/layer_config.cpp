@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::keras {
 namespace {

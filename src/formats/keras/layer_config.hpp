@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "json/document.hpp"
+#include "core/json/document.hpp"
 
 namespace tensorkeep::keras {
 

@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::keras {
 namespace {

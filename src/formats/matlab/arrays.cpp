@@ -8,11 +8,11 @@
 #include <type_traits>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/memory.hpp"
-#include "base/runs.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/memory.hpp"
+#include "core/base/runs.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::matlab {
 namespace {

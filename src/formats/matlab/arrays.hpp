@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/fail.hpp"
+#include "core/base/fail.hpp"
 #include "formats/collector.hpp"
 
 // MATLAB's arrays and their names, whichever version of the file holds them.

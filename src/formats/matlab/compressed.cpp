@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/decompress.hpp"
-#include "containers/window.hpp"
-#include "containers/zip_member.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/decompress.hpp"
+#include "formats/containers/window.hpp"
+#include "formats/containers/zip_member.hpp"
 #include "formats/matlab/elements.hpp"
 
 namespace tensorkeep::matlab {

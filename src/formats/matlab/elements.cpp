@@ -5,9 +5,9 @@
 #include <limits>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 #include "formats/matlab/sparse.hpp"
 #include "formats/numpy/arrays.hpp"
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "containers/cursor.hpp"
+#include "formats/containers/cursor.hpp"
 #include "formats/matlab/arrays.hpp"
 
 // The tagged elements of versions 5 to 7.

@@ -1,7 +1,7 @@
 #include <optional>
 
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/cursor.hpp"
 #include "formats/matlab/arrays.hpp"
 #include "formats/matlab/versions.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::matlab {
 namespace {

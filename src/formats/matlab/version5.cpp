@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "core/tensor/run_tensor.hpp"
 #include "formats/matlab/compressed.hpp"
 #include "formats/matlab/elements.hpp"
 #include "formats/matlab/versions.hpp"
-#include "tensor/run_tensor.hpp"
 
 namespace tensorkeep::matlab {
 namespace {

@@ -2,12 +2,12 @@
 #include <array>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "formats/hdf5/objects.hpp"
 #include "formats/matlab/sparse.hpp"
 #include "formats/matlab/versions.hpp"
-#include "hdf5/objects.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep::matlab {

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/runs.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/runs.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::numpy {
 namespace {

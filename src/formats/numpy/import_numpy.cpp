@@ -1,8 +1,8 @@
 #include <map>
 
-#include "base/fail.hpp"
-#include "containers/npy.hpp"
-#include "containers/zip.hpp"
+#include "core/base/fail.hpp"
+#include "formats/containers/npy.hpp"
+#include "formats/containers/zip.hpp"
 #include "formats/format.hpp"
 #include "formats/numpy/arrays.hpp"
 #include "formats/pickle/walk.hpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/dtype_names.hpp"
-#include "base/fail.hpp"
+#include "core/base/dtype_names.hpp"
+#include "core/base/fail.hpp"
 #include "formats/numpy/arrays.hpp"
 
 namespace tensorkeep::numpy {

@@ -1,13 +1,13 @@
 #include <array>
 
-#include "base/fail.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
 #include "formats/onnx/scales.hpp"
 #include "formats/onnx/tensors.hpp"
-#include "transform/packed_tensor.hpp"
+#include "transforms/views/packed_tensor.hpp"
 
 namespace tensorkeep {
 namespace {

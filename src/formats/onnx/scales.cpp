@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/numbers.hpp"
 
 namespace tensorkeep::onnx {

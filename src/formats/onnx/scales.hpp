@@ -3,8 +3,8 @@
 #include <set>
 #include <string>
 
-#include "containers/protobuf.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/protobuf.hpp"
 #include "formats/onnx/tensors.hpp"
 
 namespace tensorkeep::onnx {

@@ -4,9 +4,9 @@
 #include <array>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/sha1.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/sha1.hpp"
 #include "formats/numbers.hpp"
 
 namespace tensorkeep::onnx {

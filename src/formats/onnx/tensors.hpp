@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "containers/protobuf.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/protobuf.hpp"
 
 namespace tensorkeep::onnx {
 

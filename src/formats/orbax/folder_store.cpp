@@ -1,8 +1,8 @@
 #include <utility>
 #include <vector>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/orbax/store.hpp"
 
 namespace tensorkeep::orbax {

@@ -2,12 +2,12 @@
 #include <array>
 #include <vector>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "core/json/document.hpp"
 #include "formats/format.hpp"
 #include "formats/orbax/pytree.hpp"
-#include "io/read_text.hpp"
-#include "json/document.hpp"
 
 // A manager's folder holds steps. A step is a tree of arrays, or holds items that may be.
 namespace tensorkeep::orbax {

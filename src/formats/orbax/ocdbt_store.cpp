@@ -3,12 +3,12 @@
 #include <utility>
 #include <vector>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
-#include "containers/decompress.hpp"
-#include "containers/window.hpp"
-#include "digests/crc.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "core/digests/crc.hpp"
+#include "formats/containers/cursor.hpp"
+#include "formats/containers/decompress.hpp"
+#include "formats/containers/window.hpp"
 #include "formats/orbax/store.hpp"
 
 // A manifest names the root of a B+tree. Both keep their entries column by column.

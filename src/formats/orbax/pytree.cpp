@@ -5,12 +5,12 @@
 #include <set>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "core/json/document.hpp"
 #include "formats/flax/tree.hpp"
 #include "formats/orbax/zarr_tensor.hpp"
-#include "io/read_text.hpp"
-#include "json/document.hpp"
 
 namespace tensorkeep::orbax {
 namespace {

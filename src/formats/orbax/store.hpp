@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "base/limits.hpp"
+#include "core/base/limits.hpp"
 #include "formats/collector.hpp"
 
 namespace tensorkeep::orbax {

@@ -5,10 +5,10 @@
 #include <numeric>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
-#include "io/read_text.hpp"
-#include "json/document.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "core/json/document.hpp"
 
 namespace tensorkeep::orbax {
 namespace {

@@ -6,15 +6,15 @@
 #include <utility>
 #include <vector>
 
-#include "base/arithmetic.hpp"
-#include "base/runs.hpp"
-#include "base/text.hpp"
-#include "containers/blosc.hpp"
-#include "containers/decompress.hpp"
-#include "containers/window.hpp"
-#include "digests/crc.hpp"
-#include "transform/bands.hpp"
-#include "transform/chunked_tensor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/runs.hpp"
+#include "core/base/text.hpp"
+#include "core/digests/crc.hpp"
+#include "formats/containers/blosc.hpp"
+#include "formats/containers/decompress.hpp"
+#include "formats/containers/window.hpp"
+#include "transforms/views/bands.hpp"
+#include "transforms/views/chunked_tensor.hpp"
 
 namespace tensorkeep::orbax {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "formats/numpy/pickled_arrays.hpp"
 #include "formats/pickle/tensors.hpp"
 

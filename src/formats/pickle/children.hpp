@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "containers/pickle/graph.hpp"
+#include "formats/containers/pickle/graph.hpp"
 
 namespace tensorkeep::pickle {
 

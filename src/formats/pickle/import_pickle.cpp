@@ -1,6 +1,6 @@
-#include "base/content_fault.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/content_fault.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/format.hpp"
 #include "formats/pickle/walk.hpp"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/limits.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
 #include "formats/pickle/children.hpp"
 #include "formats/pickle/tensors.hpp"
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "containers/pickle/graph.hpp"
+#include "formats/containers/pickle/graph.hpp"
 
 // Passes over a whole graph, each in linear time.
 namespace tensorkeep::pickle {

@@ -3,9 +3,9 @@
 #include <array>
 #include <utility>
 
-#include "base/dtype_names.hpp"
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/dtype_names.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/numpy/pickled_arrays.hpp"
 #include "formats/torch/layouts.hpp"
 #include "formats/views.hpp"

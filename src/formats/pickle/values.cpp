@@ -1,8 +1,8 @@
 #include "formats/pickle/values.hpp"
 
-#include "base/fail.hpp"
-#include "base/limits.hpp"
-#include "containers/pickle/literals.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
+#include "formats/containers/pickle/literals.hpp"
 
 namespace tensorkeep::pickle {
 

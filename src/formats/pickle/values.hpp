@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "containers/pickle/graph.hpp"
+#include "formats/containers/pickle/graph.hpp"
 #include "tensorkeep/shape.hpp"
 
 // Checked readings of the values that describe a tensor.

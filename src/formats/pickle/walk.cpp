@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/pickle/children.hpp"
 #include "formats/pickle/structure.hpp"
 #include "formats/pickle/tensors.hpp"

@@ -2,11 +2,11 @@
 #include <set>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
-#include "containers/sorted_table.hpp"
-#include "containers/window.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/cursor.hpp"
+#include "formats/containers/sorted_table.hpp"
+#include "formats/containers/window.hpp"
 #include "formats/tensorflow/tensorflow.hpp"
 #include "formats/tensorflow/tensors.hpp"
 #include "tensorkeep/transform.hpp"

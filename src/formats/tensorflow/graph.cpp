@@ -1,5 +1,5 @@
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "formats/tensorflow/tensorflow.hpp"
 #include "formats/tensorflow/tensors.hpp"
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/cursor.hpp"
-#include "containers/sorted_table.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/cursor.hpp"
+#include "formats/containers/sorted_table.hpp"
 #include "formats/format.hpp"
 #include "formats/tensorflow/tensorflow.hpp"
 

@@ -1,8 +1,8 @@
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/sorted_table.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/sorted_table.hpp"
 #include "formats/numbers.hpp"
 #include "formats/tensorflow/tensorflow.hpp"
 #include "formats/tensorflow/tensors.hpp"

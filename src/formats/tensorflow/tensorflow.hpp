@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "containers/protobuf.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/protobuf.hpp"
 
 namespace tensorkeep::tensorflow {
 

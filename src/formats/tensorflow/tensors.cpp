@@ -4,13 +4,13 @@
 #include <array>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/runs.hpp"
-#include "base/text.hpp"
-#include "containers/window.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/runs.hpp"
+#include "core/base/text.hpp"
+#include "core/tensor/run_tensor.hpp"
+#include "formats/containers/window.hpp"
 #include "formats/numbers.hpp"
-#include "tensor/run_tensor.hpp"
-#include "transform/chunked_tensor.hpp"
+#include "transforms/views/chunked_tensor.hpp"
 
 namespace tensorkeep::tensorflow {
 namespace {

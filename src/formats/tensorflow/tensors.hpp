@@ -5,8 +5,8 @@
 #include <functional>
 #include <string>
 
-#include "containers/protobuf.hpp"
 #include "formats/collector.hpp"
+#include "formats/containers/protobuf.hpp"
 
 // How TensorFlow describes tensors. A `code` is a value of its DataType.
 namespace tensorkeep::tensorflow {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "base/text.hpp"
+#include "core/base/text.hpp"
 #include "formats/text/lines.hpp"
 
 namespace tensorkeep::text {

@@ -7,10 +7,10 @@
 #include <cstring>
 #include <vector>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/window.hpp"
-#include "io/read_text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "formats/containers/window.hpp"
 
 namespace tensorkeep::text {
 namespace {

@@ -1,13 +1,13 @@
 #include <algorithm>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "core/safetensors/impostors.hpp"
 #include "formats/format.hpp"
 #include "formats/text/encoding.hpp"
 #include "formats/text/sample.hpp"
 #include "formats/text/table.hpp"
-#include "io/read_text.hpp"
-#include "safetensors/impostors.hpp"
 
 namespace tensorkeep {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::text {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep::text {
 

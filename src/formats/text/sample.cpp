@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
 #include "formats/text/cells.hpp"
-#include "io/read_text.hpp"
 
 namespace tensorkeep::text {
 namespace {

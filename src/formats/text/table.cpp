@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "formats/text/encoding.hpp"
 #include "formats/text/layout.hpp"
 #include "tensorkeep/transform.hpp"

@@ -5,13 +5,13 @@
 #include <map>
 #include <utility>
 
-#include "base/fail.hpp"
-#include "base/text.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
 #include "formats/tflite/scales.hpp"
 #include "formats/tflite/sparse.hpp"
-#include "io/read_text.hpp"
 
 namespace tensorkeep {
 namespace tflite {

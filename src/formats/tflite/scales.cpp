@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "transform/chunked_tensor.hpp"
-#include "transform/packed_tensor.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "transforms/views/chunked_tensor.hpp"
+#include "transforms/views/packed_tensor.hpp"
 
 namespace tensorkeep::tflite {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "containers/flatbuffer.hpp"
+#include "formats/containers/flatbuffer.hpp"
 
 // The slots of TensorFlow Lite's schema.fbs that lead to weights.
 namespace tensorkeep::tflite {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "io/read_text.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/io/read_text.hpp"
 
 namespace tensorkeep::tflite {
 namespace {

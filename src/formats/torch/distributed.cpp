@@ -1,12 +1,12 @@
 #include <map>
 #include <utility>
 
-#include "base/dtype_names.hpp"
-#include "base/fail.hpp"
-#include "containers/pickle/imports.hpp"
-#include "containers/pickle/machine.hpp"
-#include "containers/window.hpp"
-#include "containers/zip.hpp"
+#include "core/base/dtype_names.hpp"
+#include "core/base/fail.hpp"
+#include "formats/containers/pickle/imports.hpp"
+#include "formats/containers/pickle/machine.hpp"
+#include "formats/containers/window.hpp"
+#include "formats/containers/zip.hpp"
 #include "formats/pickle/values.hpp"
 #include "formats/torch/import_torch.hpp"
 #include "tensorkeep/transform.hpp"

@@ -1,6 +1,6 @@
 #include "formats/torch/import_torch.hpp"
-#include "containers/tar.hpp"
-#include "containers/zip.hpp"
+#include "formats/containers/tar.hpp"
+#include "formats/containers/zip.hpp"
 #include "formats/pickle/walk.hpp"
 #include "formats/torch/layouts.hpp"
 

@@ -4,10 +4,10 @@
 #include <limits>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/dtype_names.hpp"
-#include "base/text.hpp"
-#include "containers/window.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/dtype_names.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/window.hpp"
 #include "formats/views.hpp"
 
 namespace tensorkeep::torch {

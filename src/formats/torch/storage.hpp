@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "containers/zip_member.hpp"
+#include "formats/containers/zip_member.hpp"
 #include "formats/pickle/values.hpp"
 #include "tensorkeep/tensor.hpp"
 

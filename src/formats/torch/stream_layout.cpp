@@ -1,8 +1,8 @@
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/window.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/window.hpp"
 #include "formats/torch/layouts.hpp"
 
 namespace tensorkeep {

@@ -1,9 +1,9 @@
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/limits.hpp"
-#include "containers/tar.hpp"
-#include "containers/window.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "formats/containers/tar.hpp"
+#include "formats/containers/window.hpp"
 #include "formats/torch/layouts.hpp"
 
 namespace tensorkeep::torch {

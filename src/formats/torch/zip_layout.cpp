@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
-#include "containers/window.hpp"
-#include "containers/zip.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/window.hpp"
+#include "formats/containers/zip.hpp"
 #include "formats/pickle/walk.hpp"
 #include "formats/torch/layouts.hpp"
 

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/io/descriptor.hpp"
+#include "tensorkeep/source.hpp"
+
+namespace tensorkeep {
+
+/// Reads the parts of a file that are not in the page cache straight from the device.
+/// Safe to share among threads.
+class DirectReader {
+ public:
+  /// `file` must outlive the reader.
+  DirectReader(const Descriptor& file, std::uint64_t size);
+
+  /// Whether most of `range` would have to come from the device. False where it cannot be known.
+  bool is_cold(Range range) const;
+
+  /// As `Source::scan`, but it stops at the first failure and returns how many bytes it showed.
+  /// The caller reads the rest the plain way, which also reports a real fault.
+  std::uint64_t scan(Range range, const Source::Visitor& visit) const;
+
+ private:
+  bool is_cached(std::uint64_t offset) const;
+
+  const Descriptor& file_;
+  Descriptor direct_;
+  /// An inaccessible mapping of the file, for `mincore`; empty where that tells nothing.
+  Buffer probe_;
+  mutable std::atomic<bool> failed_{false};
+};
+
+}  // namespace tensorkeep

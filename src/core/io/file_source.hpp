@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <optional>
+
+#include "core/io/descriptor.hpp"
+#include "core/io/direct_reader.hpp"
+#include "tensorkeep/source.hpp"
+
+namespace tensorkeep {
+
+/// A regular file. Its path is looked up once; reads and mappings all use that one file.
+class FileSource final : public Source {
+ public:
+  explicit FileSource(const std::filesystem::path& path, bool read_ahead = true);
+  ~FileSource() override;
+
+  std::string name() const override { return name_; }
+  std::uint64_t size() const override { return size_; }
+  void read(std::span<const ReadRequest> requests) const override;
+  void scan(Range range, const Visitor& visit) const override;
+  unsigned depth(Range range) const override;
+
+  /// False on network and FUSE mounts, where page faults are slow.
+  bool is_local() const { return local_; }
+  const Descriptor& descriptor() const { return file_; }
+  /// Whether `path` leads to this very file.
+  bool is_still_at(const std::filesystem::path& path) const;
+  /// A writable mapping whose changes reach nothing else; empty if the system refuses.
+  std::optional<Buffer> map_private(Range range) const;
+  /// The file as read-only memory; null if the system refuses.
+  std::shared_ptr<const Source> map_shared() const;
+
+ private:
+  /// The direct reader, if `range` is worth reading through it.
+  const DirectReader* direct_reader_for(Range range) const;
+  std::optional<Buffer> map(Range range, int protection, int flags) const;
+  void read_adjacent(std::span<const ReadRequest> requests, Range range) const;
+  void read_buffered(std::span<const ReadRequest> requests, std::uint64_t skip) const;
+
+  std::string name_;
+  Descriptor file_;
+  std::uint64_t size_ = 0;
+  bool local_ = true;
+  /// Owned, and made at the first large read. No lock guards it, so `fork` cannot strand one.
+  mutable std::atomic<const DirectReader*> direct_{nullptr};
+};
+
+}  // namespace tensorkeep

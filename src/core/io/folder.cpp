@@ -1,0 +1,119 @@
+#include "core/io/folder.hpp"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "core/io/file_source.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> names_in(const fs::path& path) {
+  // Not `directory_iterator`, which ends the process if memory runs out.
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(path.c_str()), ::closedir);
+  std::vector<std::string> names;
+  while (folder) {
+    errno = 0;
+    const dirent* entry = ::readdir(folder.get());
+    if (entry == nullptr) break;
+    if (is_entry_name(entry->d_name)) names.emplace_back(entry->d_name);
+  }
+  if (errno != 0) throw Error::from_errno(errno, "list the folder").in_file(path.native());
+  std::ranges::sort(names);
+  return names;
+}
+
+class LocalFolder final : public Folder {
+ public:
+  LocalFolder(fs::path path, bool read_ahead) : path_(std::move(path)), read_ahead_(read_ahead) {}
+
+  std::string path_of(std::string_view name) const override { return path_ / name; }
+
+ private:
+  Listing list_checked(std::string_view inner) const override {
+    const fs::path folder = !inner.empty() ? path_ / inner : path_.empty() ? "." : path_;
+    Listing listing;
+    std::error_code ignored;
+    if (!fs::is_directory(folder, ignored)) return listing;
+    for (std::string& name : names_in(folder)) {
+      // A broken link is listed, so that opening it says what is missing.
+      struct stat info{};
+      ::stat((folder / name).c_str(), &info);
+      listing.push_back({std::move(name), static_cast<std::uint64_t>(info.st_size),
+                         S_ISDIR(info.st_mode), !S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode)});
+    }
+    return listing;
+  }
+
+  std::shared_ptr<const Source> open_checked(std::string_view name) const override {
+    return std::make_shared<FileSource>(path_ / name, read_ahead_);
+  }
+
+  fs::path path_;
+  bool read_ahead_;
+};
+
+void check_name(std::string_view name) {
+  const fs::path path(name);
+  if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
+      is_url(name) || std::count(path.begin(), path.end(), "..") > 0) {
+    fail(ErrorCode::unsafe_content,
+         "it refers to {}, which is not a name inside its folder. Put that file in the folder, and "
+         "refer to it by its name",
+         quote(name));
+  }
+}
+
+}  // namespace
+
+bool is_entry_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
+}
+
+const FolderEntry* find_entry(const Listing& listing, std::string_view name) {
+  const auto found = std::ranges::lower_bound(listing, name, {}, &FolderEntry::name);
+  return found != listing.end() && found->name == name ? &*found : nullptr;
+}
+
+std::vector<std::string> names_of(const Listing& listing) {
+  std::vector<std::string> names;
+  names.reserve(listing.size());
+  for (const FolderEntry& entry : listing) names.push_back(entry.name);
+  return names;
+}
+
+std::string file_name_of(const Source& source) { return fs::path(source.name()).filename(); }
+
+std::shared_ptr<const Source> Folder::open(std::string_view name) const {
+  check_name(name);
+  return open_checked(name);
+}
+
+Listing Folder::list(std::string_view inner) const {
+  if (!inner.empty()) check_name(inner);
+  return list_checked(inner);
+}
+
+std::shared_ptr<const Source> Folder::open_if_there(std::string_view name) const {
+  try {
+    return open(name);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
+    return nullptr;
+  }
+}
+
+std::shared_ptr<const Folder> local_folder(fs::path path, bool read_ahead) {
+  return std::make_shared<LocalFolder>(std::move(path), read_ahead);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <span>
+
+#include "core/io/descriptor.hpp"
+
+namespace tensorkeep {
+
+/// Temporary room on the disk, in `TMPDIR`. It has no name, and is made at the first `reserve`.
+class SpillFile {
+ public:
+  /// The offset of `size` unused bytes.
+  std::uint64_t reserve(std::uint64_t size);
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  std::mutex mutex_;
+  Descriptor file_;
+  std::uint64_t used_ = 0;
+};
+
+}  // namespace tensorkeep

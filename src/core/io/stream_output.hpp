@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/io/descriptor.hpp"
+#include "core/io/file_output.hpp"
+#include "core/io/save_target.hpp"
+
+namespace tensorkeep {
+
+/// Writes front to back into a pipe or a device.
+class StreamOutput final : public Output {
+ public:
+  StreamOutput(const SaveTarget& target, FileOutputOptions options);
+
+  WriteHints prepare(std::uint64_t /*size*/) override { return {.in_order = true}; }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override;
+  void commit() override;
+
+ private:
+  void wait() const;
+
+  FileOutputOptions options_;
+  Descriptor file_;
+};
+
+}  // namespace tensorkeep

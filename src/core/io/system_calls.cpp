@@ -1,0 +1,33 @@
+#include "core/io/system_calls.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace tensorkeep {
+
+SystemCalls& sys() {
+  static constinit SystemCalls calls{
+      .open = [](const char* path, int flags, mode_t mode) { return ::open(path, flags, mode); },
+      .close = ::close,
+      .preadv = ::preadv,
+      .pwrite = ::pwrite,
+      .write = ::write,
+      .fsync = ::fsync,
+      .fallocate = ::fallocate,
+      .fchmod = ::fchmod,
+      .set_flags = [](int fd, int flags) { return ::fcntl(fd, F_SETFL, flags); },
+      .link =
+          [](const char* from, const char* to) {
+            return ::linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW);
+          },
+      .rename = ::rename,
+      .unlink = ::unlink,
+      .fstatfs = ::fstatfs,
+  };
+  return calls;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/safetensors/checksum_output.hpp"
+#include "core/safetensors/repeating_progress.hpp"
+#include "core/safetensors/write_plan.hpp"
+#include "core/tensor/passing_sink.hpp"
+#include "stores/locations/location.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep {
+namespace {
+
+Stats write_to(Output& target, FilePlan plan, const TransferOptions& options) {
+  ChecksumOutput output(plan, target);
+  const WriteHints hints = output.prepare(plan.size);
+  const unsigned passes = output.read_ahead_if_in_order(plan, options);
+  PassingSink sink({std::move(plan.placements), hints},
+                   [&](std::uint64_t offset, auto bytes) { output.write(offset, bytes); });
+  Stats stats = transfer({}, sink, options);
+  output.commit();
+  stats.passes = passes;
+  return stats;
+}
+
+class MemoryOutput final : public Output {
+ public:
+  explicit MemoryOutput(std::byte* start) : start_(start) {}
+
+  WriteHints prepare(std::uint64_t /*size*/) override { return {}; }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, start_ + offset);
+  }
+  void commit() override {}
+
+ private:
+  std::byte* start_;
+};
+
+}  // namespace
+
+Stats save(const Checkpoint& checkpoint, const std::filesystem::path& path,
+           const SaveOptions& options) {
+  return write_plan([&] { return plan_file(checkpoint, options.checksum); }, path, options);
+}
+
+Stats write_plan(const std::function<FilePlan()>& make_plan, const std::filesystem::path& path,
+                 const SaveOptions& options) {
+  RepeatingProgress progress(options.transfer);
+  return with_file(path.native(), [&] {
+    // First, so that nothing is opened for a checkpoint that cannot be written.
+    FilePlan plan = make_plan();
+    const auto output = create_output(
+        path, {.durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()});
+    return write_to(*output, std::move(plan), progress.options());
+  });
+}
+
+Stats save(const Checkpoint& checkpoint, Output& output, const TransferOptions& options) {
+  return write_to(output, plan_file(checkpoint), options);
+}
+
+void serialize_into(const Checkpoint& checkpoint,
+                    const std::function<std::byte*(std::uint64_t)>& reserve,
+                    const TransferOptions& options) {
+  FilePlan plan = plan_file(checkpoint);
+  std::byte* start = reserve(plan.size);
+  if (!plan.checksums.empty()) {
+    MemoryOutput output(start);
+    write_to(output, std::move(plan), options);
+    return;
+  }
+  for (Placement& placement : plan.placements) placement.memory = start + placement.offset;
+  PassingSink in_place({std::move(plan.placements)}, nullptr);
+  transfer({}, in_place, options);
+}
+
+Buffer serialize(const Checkpoint& checkpoint, const TransferOptions& options) {
+  Buffer buffer;
+  serialize_into(
+      checkpoint, [&](std::uint64_t size) { return (buffer = allocate(size)).span.data(); },
+      options);
+  return buffer;
+}
+
+}  // namespace tensorkeep

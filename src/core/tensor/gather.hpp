@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/kernels/strided_copy.hpp"
+#include "tensorkeep/source.hpp"
+
+namespace tensorkeep {
+
+/// The bytes that `plan` touches when its first block is at `origin`. Throws if that is before 0.
+Range footprint(const CopyPlan& plan, std::uint64_t origin);
+
+/// Carries out `plan` from a source. It reads nothing but the blocks and the gaps among them that
+/// the source's hints call cheaper to read than to skip.
+void gather(const Source& source, std::uint64_t origin, CopyPlan plan, std::byte* out);
+
+}  // namespace tensorkeep

@@ -1,0 +1,123 @@
+#include "core/tensor/tiles.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/base/arithmetic.hpp"
+
+namespace tensorkeep {
+namespace {
+
+std::uint64_t end_of(const Placement& placement) {
+  return placement.offset + placement.tensor.bytes();
+}
+
+/// The bytes of a tensor that fall in a tile, counted from the tensor's start.
+Range part_in(const Tile& tile, const Placement& placement) {
+  const std::uint64_t start = std::max(tile.range.offset, placement.offset);
+  const std::uint64_t end = std::min(tile.range.exclusive_end(), end_of(placement));
+  return {start - placement.offset, end - start};
+}
+
+template <class Read>
+void read_as(const Placement& placement, const Read& read) {
+  if (placement.name) {
+    with_tensor(*placement.name, read);
+  } else {
+    read();
+  }
+}
+
+/// Collects reads of stored tensors, so that neighbours in a source cost one request.
+class ReadBatch {
+ public:
+  void add(const Placement& placement, Extent extent, std::uint64_t offset,
+           std::span<std::byte> out) {
+    if (extent.source != source_) {
+      flush();
+      source_ = std::move(extent.source);
+    }
+    requests_.push_back({extent.range.offset + offset, out});
+    placements_.push_back(&placement);
+  }
+
+  void flush() {
+    if (requests_.empty()) return;
+    try {
+      source_->read(requests_);
+    } catch (const Error&) {
+      // Again one by one, so that the error names its tensor.
+      for (std::size_t index = 0; index < requests_.size(); ++index) {
+        read_as(*placements_[index], [&] { source_->read({&requests_[index], 1}); });
+      }
+      throw;
+    }
+    requests_.clear();
+    placements_.clear();
+  }
+
+ private:
+  std::shared_ptr<const Source> source_;
+  std::vector<ReadRequest> requests_;
+  std::vector<const Placement*> placements_;
+};
+
+}  // namespace
+
+std::optional<Tile> TileQueue::next() {
+  const std::scoped_lock lock(mutex_);
+  if (rest_.empty()) return std::nullopt;
+  const std::uint64_t start = std::max(position_, rest_.front().offset);
+  const std::uint64_t limit = round_down(start, size_) + size_;
+  std::size_t count = 1;
+  while (count < rest_.size() && rest_[count].offset < limit) ++count;
+  const std::uint64_t last_end = end_of(rest_[count - 1]);
+  position_ = std::min(limit, last_end);
+  const Tile tile{{start, position_ - start}, rest_.first(count)};
+  rest_ = rest_.subspan(last_end > limit ? count - 1 : count);
+  return tile;
+}
+
+std::uint64_t read_tile(const Tile& tile, std::span<std::byte> staging) {
+  ReadBatch batch;
+  std::uint64_t placed = 0;
+  std::uint64_t staged = 0;
+  for (const Placement& placement : tile.placements) {
+    const Range part = part_in(tile, placement);
+    std::span<std::byte> out;
+    if (placement.memory != nullptr) {
+      out = {placement.memory + part.offset, part.size};
+    } else {
+      const std::uint64_t at = placement.offset + part.offset - tile.range.offset;
+      std::ranges::fill(staging.subspan(staged, at - staged), std::byte{0});
+      out = staging.subspan(at, part.size);
+      staged = at + part.size;
+    }
+    if (auto extent = placement.tensor.extent()) {
+      batch.add(placement, std::move(*extent), part.offset, out);
+    } else {
+      read_as(placement, [&] { placement.tensor.read_bytes(part.offset, out); });
+    }
+    placed += part.size;
+  }
+  batch.flush();
+  return placed;
+}
+
+void prepare_ahead(const Tile& tile, std::span<const Placement> all) {
+  for (const Placement& next : all.subspan(&tile.placements.back() - all.data())) {
+    bool is_free = true;
+    if (next.tensor.bytes() > tile_bytes) read_as(next, [&] { is_free = next.tensor.prepare(); });
+    if (is_free) return;
+  }
+}
+
+std::optional<Bytes> view_tile(const Tile& tile) {
+  if (tile.placements.size() != 1) return std::nullopt;
+  const auto extent = tile.placements.front().tensor.extent();
+  if (!extent) return std::nullopt;
+  const Range part = part_in(tile, tile.placements.front());
+  return extent->source->view({extent->range.offset + part.offset, part.size});
+}
+
+}  // namespace tensorkeep

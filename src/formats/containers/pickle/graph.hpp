@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/containers/cursor.hpp"
+
+// Pickles as inert data. Nothing is imported or called: a call is kept as an `object`.
+namespace tensorkeep::pickle {
+
+enum class Kind : std::uint8_t {
+  none,
+  boolean,
+  integer,
+  /// A float, or an integer beyond 64 bits. It has only its `text`.
+  number,
+  text,
+  /// Python 2's `str` too.
+  bytes,
+  tuple,
+  list,
+  set,
+  dict,
+  global,
+  object,
+  /// A reference to something outside the pickle. Its one item is the id.
+  persistent,
+};
+
+using Id = std::uint32_t;
+inline constexpr Id none_id = 0;
+
+struct Graph {
+  struct Node {
+    Kind kind : 8 = Kind::none;
+    /// A long string stays in the source, and a short one is in `strings`.
+    bool in_source : 1 = false;
+    /// Of a string. It shares a word with the fields above, as a pickle can have millions of nodes.
+    std::uint64_t size : 55 = 0;
+    /// A number, a string's offset, or an index into `contents`.
+    std::uint64_t value = 0;
+
+    Node() = default;
+    Node(Kind of, bool is_in_source = false, std::uint64_t number = 0, std::uint64_t length = 0)
+        : kind(of),
+          in_source(is_in_source),
+          size(length & (~std::uint64_t{0} >> 9U)),
+          value(number) {}
+  };
+  struct Content {
+    /// For an object, what was appended to it.
+    std::vector<Id> items;
+    /// Keys and values, in turn.
+    std::vector<Id> pairs;
+    Id callable = none_id;
+    Id arguments = none_id;
+    Id keywords = none_id;
+    Id state = none_id;
+  };
+
+  std::shared_ptr<const Source> source;
+  std::deque<Node> nodes{Node(Kind::none)};
+  std::deque<Content> contents;
+  std::string strings;
+  Id root = none_id;
+};
+
+/// A node of a graph, which must outlive it. What a node lacks reads as none, or as empty.
+class Value {
+ public:
+  Value(const Graph& graph, Id id) : graph_(&graph), id_(id) {}
+
+  Id id() const { return id_; }
+  Kind kind() const { return node().kind; }
+  bool is_string() const { return kind() == Kind::text || kind() == Kind::bytes; }
+  bool is_sequence() const { return kind() == Kind::tuple || kind() == Kind::list; }
+  bool has_content() const;
+
+  /// Of an integer or a boolean.
+  std::optional<std::int64_t> integer() const;
+  /// Of a short string, a number or a global.
+  std::string_view text() const;
+  /// A string of any length.
+  std::shared_ptr<const Source> as_source() const;
+
+  std::size_t size() const { return content().items.size(); }
+  Value operator[](std::size_t index) const;
+  std::size_t pair_count() const { return content().pairs.size() / 2; }
+  Value key(std::size_t index) const { return at(content().pairs[2 * index]); }
+  Value value(std::size_t index) const { return at(content().pairs[2 * index + 1]); }
+
+  Value callable() const { return at(content().callable); }
+  Value arguments() const { return at(content().arguments); }
+  Value keywords() const { return at(content().keywords); }
+  Value state() const { return at(content().state); }
+  /// A global's name as today's Python and NumPy have it, such as "builtins.set".
+  std::string global_name() const;
+
+ private:
+  const Graph::Node& node() const { return graph_->nodes[id_]; }
+  const Graph::Content& content() const;
+  Value at(Id id) const { return {*graph_, id}; }
+
+  const Graph* graph_;
+  Id id_;
+};
+
+/// A dotted name without the differences between releases of Python and NumPy.
+std::string modern_name(std::string_view name);
+
+struct Import {
+  bool called = false;
+  /// The pickle sets attributes or items of the imported thing itself.
+  bool changed = false;
+  /// The name of the first source that has it.
+  std::string where;
+};
+using Imports = std::map<std::string, Import, std::less<>>;
+
+/// Reads one pickle. `imports` gets what it had reached even if this throws.
+Graph read(Cursor& cursor, Imports& imports);
+
+}  // namespace tensorkeep::pickle

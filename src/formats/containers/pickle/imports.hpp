@@ -1,0 +1,19 @@
+#pragma once
+
+#include "formats/containers/pickle/graph.hpp"
+
+namespace tensorkeep::pickle {
+
+/// Stands for an import whose name is the result of other operations.
+inline constexpr std::string_view computed_name = "<a computed name>";
+
+/// Unlike `std::map::merge`, this keeps what `more` does with an import that `all` has too.
+inline void merge(Imports& all, const Imports& more) {
+  for (const auto& [name, use] : more) {
+    Import& kept = all.emplace(name, use).first->second;
+    kept.called |= use.called;
+    kept.changed |= use.changed;
+  }
+}
+
+}  // namespace tensorkeep::pickle

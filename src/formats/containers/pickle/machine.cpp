@@ -1,0 +1,372 @@
+#include <bit>
+#include <utility>
+
+#include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
+#include "core/base/text.hpp"
+#include "formats/containers/pickle/builder.hpp"
+#include "formats/containers/pickle/imports.hpp"
+#include "formats/containers/pickle/literals.hpp"
+#include "formats/containers/pickle/machine.hpp"
+#include "formats/containers/pickle/opcodes.hpp"
+
+namespace tensorkeep::pickle {
+namespace {
+
+constexpr std::uint64_t max_line_bytes = 1024 * mib;
+constexpr std::uint64_t max_word_bytes = 64 * kib;
+// Longer strings are data, and are left in the source.
+constexpr std::uint64_t kept_text_bytes = 4 * kib;
+constexpr std::uint64_t kept_bytes = kib;
+
+/// Reads each opcode's argument, and has the builder do what it says.
+class Machine {
+ public:
+  Machine(Cursor& cursor, Imports& imports) : in_(cursor), out_(imports) {
+    out_.graph().source = cursor.source();
+  }
+
+  Graph run(std::uint64_t free_steps_for_a_byte = 0) {
+    // Some operations take no step, but each of those that a pickler writes follows one that does.
+    const std::uint64_t max_operations = 3 * get_limit(Limit::pickle_steps);
+    for (std::uint64_t count = 0; count < max_operations || free_steps_for_a_byte > 0; ++count) {
+      const std::uint64_t start = in_.position();
+      out_.set_free_steps(free_steps_for_a_byte * start);
+      const auto op = in_.read<Op>();
+      if (op == Op::stop) {
+        out_.graph().root = out_.pop();
+        return std::move(out_.graph());
+      }
+      if (const auto id = make(op)) {
+        out_.push(*id);
+      } else if (!act(op)) {
+        fail_pickle(fmt::format("byte {} is {:#04x}, which is no opcode", with_commas(start),
+                                static_cast<unsigned>(op)));
+      }
+      // Python's two unpicklers read such an operation differently, which could hide a call.
+      if (start < frame_end_ && in_.position() > frame_end_)
+        fail_irregular("a frame ends too early");
+    }
+    fail_limit(Limit::pickle_steps,
+               fmt::format("its pickle has more than {} operations", with_commas(max_operations)));
+  }
+
+ private:
+  std::optional<Id> make(Op op) {
+    if (const auto id = make_number(op)) return id;
+    if (const auto id = make_string(op)) return id;
+    if (const auto id = make_container(op)) return id;
+    return make_reference(op);
+  }
+
+  std::optional<Id> make_number(Op op) {
+    switch (op) {
+      case Op::none:
+        return none_id;
+      case Op::newtrue:
+        return out_.add({Kind::boolean, false, 1});
+      case Op::newfalse:
+        return out_.add({Kind::boolean, false, 0});
+      case Op::binint1:
+        return integer(in_.read<std::uint8_t>());
+      case Op::binint2:
+        return integer(in_.read<std::uint16_t>());
+      case Op::binint:
+        return integer(in_.read<std::int32_t>());
+      case Op::long1:
+        return binary_integer(in_.read<std::uint8_t>());
+      case Op::long4:
+        return binary_integer(in_.read<std::uint32_t>());
+      case Op::int_text:
+      case Op::long_text:
+        return decimal_or_boolean(word());
+      case Op::float_text:
+        return out_.add_string(Kind::number, word());
+      case Op::binfloat:
+        return real(in_.read<double>(std::endian::big));
+      default:
+        return std::nullopt;
+    }
+  }
+
+  std::optional<Id> make_string(Op op) {
+    switch (op) {
+      case Op::short_binunicode:
+        return string(Kind::text, in_.read<std::uint8_t>());
+      case Op::binunicode:
+        return string(Kind::text, in_.read<std::uint32_t>());
+      case Op::binunicode8:
+        return string(Kind::text, in_.read<std::uint64_t>());
+      case Op::short_binstring:
+      case Op::short_binbytes:
+        return string(Kind::bytes, in_.read<std::uint8_t>());
+      case Op::binstring:
+      case Op::binbytes:
+        return string(Kind::bytes, in_.read<std::uint32_t>());
+      case Op::binbytes8:
+      case Op::bytearray8:
+        return string(Kind::bytes, in_.read<std::uint64_t>());
+      case Op::string:
+        return out_.add_string(Kind::bytes, unescape_bytes(in_.line(max_line_bytes)));
+      case Op::unicode:
+        return out_.add_string(Kind::text, unescape_text(in_.line(max_line_bytes)));
+      default:
+        return std::nullopt;
+    }
+  }
+
+  std::optional<Id> make_container(Op op) {
+    switch (op) {
+      case Op::empty_tuple:
+        return out_.add_content(Kind::tuple);
+      case Op::empty_list:
+        return out_.add_content(Kind::list);
+      case Op::empty_dict:
+        return out_.add_content(Kind::dict);
+      case Op::empty_set:
+        return out_.add_content(Kind::set);
+      case Op::tuple1:
+        return tuple(out_.pop(1));
+      case Op::tuple2:
+        return tuple(out_.pop(2));
+      case Op::tuple3:
+        return tuple(out_.pop(3));
+      case Op::tuple:
+        return tuple(out_.pop_to_mark());
+      case Op::list:
+        return out_.add_content(Kind::list, {.items = out_.pop_to_mark()});
+      case Op::frozenset:
+        return out_.add_content(Kind::set, {.items = out_.pop_to_mark()});
+      case Op::dict:
+        return out_.add_content(Kind::dict, {.pairs = even(out_.pop_to_mark())});
+      default:
+        return std::nullopt;
+    }
+  }
+
+  std::optional<Id> make_reference(Op op) {
+    switch (op) {
+      case Op::dup:
+        return out_.top();
+      case Op::get:
+        return out_.recall(out_.has_memo() ? text_key() : 0);
+      case Op::binget:
+        return out_.recall(in_.read<std::uint8_t>());
+      case Op::long_binget:
+        return out_.recall(in_.read<std::uint32_t>());
+      case Op::global:
+        return text_global();
+      case Op::stack_global:
+        return stack_global();
+      case Op::ext1:
+        return extension(in_.read<std::uint8_t>());
+      case Op::ext2:
+        return extension(in_.read<std::uint16_t>());
+      case Op::ext4:
+        return extension(in_.read<std::uint32_t>());
+      case Op::reduce:
+      case Op::newobj:
+        return call(out_.pop(2));
+      case Op::newobj_ex:
+        return call(out_.pop(3));
+      case Op::inst:
+        return instance();
+      case Op::obj:
+        return marked_call();
+      case Op::persid:
+        return persistent(out_.add_string(Kind::text, word()));
+      case Op::binpersid:
+        return persistent(out_.pop());
+      case Op::next_buffer:
+        return persistent(none_id);
+      default:
+        return std::nullopt;
+    }
+  }
+
+  /// The opcodes that push nothing. False for a byte that is no opcode.
+  bool act(Op op) {
+    switch (op) {
+      case Op::mark:
+        out_.mark();
+        break;
+      case Op::pop:
+        out_.discard();
+        break;
+      case Op::pop_mark:
+        out_.pop_to_mark();
+        break;
+      case Op::put:
+        out_.top();
+        out_.remember(text_key());
+        break;
+      case Op::binput:
+        out_.remember(in_.read<std::uint8_t>());
+        break;
+      case Op::long_binput:
+        out_.remember(in_.read<std::uint32_t>());
+        break;
+      case Op::memoize:
+        out_.remember_next();
+        break;
+      case Op::append:
+        extend(Kind::list, out_.pop(1));
+        break;
+      case Op::appends:
+        extend(Kind::list, out_.pop_to_mark());
+        break;
+      case Op::additems:
+        extend(Kind::set, out_.pop_to_mark());
+        break;
+      case Op::setitem:
+        extend(Kind::dict, out_.pop(2));
+        break;
+      case Op::setitems:
+        extend(Kind::dict, even(out_.pop_to_mark()));
+        break;
+      case Op::build:
+        set_state(out_.pop());
+        break;
+      case Op::readonly_buffer:
+        out_.top();
+        break;
+      case Op::frame:
+        begin_frame();
+        break;
+      case Op::proto:
+        if (in_.read<std::uint8_t>() > 5) fail_pickle("its protocol is none of 0 to 5");
+        break;
+      default:
+        return false;
+    }
+    return true;
+  }
+
+  /// A number or a name, as a line of text.
+  std::string word() {
+    std::string text;
+    for (char next = in_.read<char>(); next != '\n'; next = in_.read<char>()) {
+      // Python's C parser takes a number only up to a NUL, and goes on after its line.
+      if (next == '\0') {
+        in_.line(max_line_bytes);
+        return text + next;
+      }
+      if (next == '"') fail_pickle("a number or a name has a quotation mark");
+      if (text.size() == max_word_bytes) fail_irregular("a number or a name does not end");
+      text += next;
+    }
+    return text;
+  }
+
+  Id integer(std::int64_t value) {
+    return out_.add({Kind::integer, false, static_cast<std::uint64_t>(value)});
+  }
+  Id real(double value) { return out_.add_string(Kind::number, fmt::format("{:#}", value)); }
+  Id tuple(std::vector<Id> items) { return out_.add_content(Kind::tuple, {std::move(items)}); }
+  Id persistent(Id id) { return out_.add_content(Kind::persistent, {.items = {id}}); }
+  Id extension(std::uint32_t code) { return out_.add_global(fmt::format("<extension {}>", code)); }
+
+  Id decimal(std::string_view text) {
+    const auto value = parse_decimal(text);
+    return value ? integer(*value) : out_.add_string(Kind::number, text);
+  }
+
+  Id decimal_or_boolean(std::string_view text) {
+    if (text == "00" || text == "01")
+      return out_.add({Kind::boolean, false, text == "01" ? 1U : 0U});
+    return decimal(text.substr(0, text.size() - (text.ends_with('L') ? 1 : 0)));
+  }
+
+  Id binary_integer(std::uint64_t size) {
+    const std::uint64_t read = std::min<std::uint64_t>(size, 32);
+    const std::string text = decimal_of(in_.take(read));
+    in_.skip(size - read);
+    return decimal(text);
+  }
+
+  Id string(Kind kind, std::uint64_t size) {
+    if (size <= (kind == Kind::text ? kept_text_bytes : kept_bytes)) {
+      return out_.add_string(kind, in_.take(size));
+    }
+    return out_.add({kind, true, in_.skip(size).offset, size});
+  }
+
+  std::uint64_t text_key() {
+    const auto key = parse_decimal(word());
+    if (!key || *key < 0) fail_irregular("a key of its memo is not a number");
+    return static_cast<std::uint64_t>(*key);
+  }
+
+  Id text_global() {
+    const std::string module = word();
+    return out_.add_global(module + "." + word());
+  }
+
+  Id stack_global() {
+    const Value name = out_.value(out_.pop());
+    const Value module = out_.value(out_.pop());
+    const auto is_plain = [](Value part) { return part.is_string() && !part.text().empty(); };
+    if (!is_plain(module) || !is_plain(name)) return out_.add_global(computed_name);
+    return out_.add_global(fmt::format("{}.{}", module.text(), name.text()));
+  }
+
+  Id call(const std::vector<Id>& parts) {
+    return out_.add_call(parts[0], parts[1], parts.size() > 2 ? parts[2] : none_id);
+  }
+
+  Id instance() {
+    const Id callable = text_global();
+    return out_.add_call(callable, tuple(out_.pop_to_mark()));
+  }
+
+  Id marked_call() {
+    const std::vector<Id> parts = out_.pop_to_mark();
+    if (parts.empty()) fail_pickle("an object lacks its class");
+    return out_.add_call(parts.front(), tuple({parts.begin() + 1, parts.end()}));
+  }
+
+  static std::vector<Id> even(std::vector<Id> pairs) {
+    if (pairs.size() % 2 != 0) fail_pickle("a key lacks its value");
+    return pairs;
+  }
+
+  void extend(Kind kind, const std::vector<Id>& added) {
+    if (added.empty()) return;
+    Graph::Content& content = out_.change_top(kind);
+    std::vector<Id>& ids = kind == Kind::dict ? content.pairs : content.items;
+    ids.insert(ids.end(), added.begin(), added.end());
+  }
+
+  void set_state(Id state) {
+    const Kind kind = out_.value(out_.top()).kind();
+    if (state == none_id && kind != Kind::global) return;
+    out_.change_top(Kind::object).state = state;
+  }
+
+  void begin_frame() {
+    if (in_.position() <= frame_end_) fail_irregular("a frame starts inside another");
+    const auto size = in_.read<std::uint64_t>();
+    // A frame that the file is too short for fails where its data runs out.
+    frame_end_ = in_.position() + std::min(size, in_.remaining());
+  }
+
+  Cursor& in_;
+  Builder out_;
+  std::uint64_t frame_end_ = 0;
+};
+
+}  // namespace
+
+Graph read(Cursor& cursor, Imports& imports) {
+  return with_file(cursor.source()->name(), [&] { return Machine(cursor, imports).run(); });
+}
+
+Graph read_index(const std::shared_ptr<const Source>& source, Imports& imports) {
+  return with_file(source->name(), [&] {
+    check_limit(Limit::header_bytes, source->size());
+    Cursor cursor(source);
+    return Machine(cursor, imports).run(2);
+  });
+}
+
+}  // namespace tensorkeep::pickle

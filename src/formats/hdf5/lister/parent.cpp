@@ -1,0 +1,151 @@
+#include "formats/hdf5/lister/parent.hpp"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace tensorkeep::hdf5::lister {
+namespace {
+
+constexpr std::uint64_t mib = 1 << 20;
+constexpr const char* file_name = "the file";
+
+std::uint64_t file_size = 0;
+/// While it is set, a read of values is only noted in it.
+StoredChunk* wanted_chunk = nullptr;
+
+void receive(void* out, std::size_t size) {
+  for (auto* at = static_cast<char*>(out); size > 0;) {
+    const ssize_t count = recv(STDIN_FILENO, at, size, MSG_WAITALL);
+    if (count <= 0) _exit(1);
+    at += count;
+    size -= count;
+  }
+}
+
+void transmit(const void* bytes, std::size_t size) {
+  for (const auto* at = static_cast<const char*>(bytes); size > 0;) {
+    const ssize_t count = send(STDIN_FILENO, at, size, MSG_NOSIGNAL);
+    if (count <= 0) _exit(1);
+    at += count;
+    size -= count;
+  }
+}
+
+void transmit(Say say, std::uint64_t offset, std::uint64_t size) {
+  const Message message{static_cast<std::uint64_t>(say), offset, size};
+  transmit(&message, sizeof message);
+}
+
+void limit(int resource, rlim_t most) {
+  rlimit now{};
+  getrlimit(resource, &now);
+  now.rlim_cur = now.rlim_max = std::min(now.rlim_max, most);
+  if (setrlimit(resource, &now) != 0) _exit(1);
+}
+
+herr_t read_range(H5FD_t* /*file*/, H5FD_mem_t kind, hid_t /*transfer*/, haddr_t offset,
+                  std::size_t size, void* out) {
+  if (wanted_chunk != nullptr && kind == H5FD_MEM_DRAW) {
+    wanted_chunk->offset = offset;
+    wanted_chunk->size = size;
+    return 0;
+  }
+  // libhdf5 reads ahead, and expects zeros past the end.
+  const std::size_t there = offset < file_size ? std::min(size, file_size - offset) : 0;
+  if (there > 0) {
+    transmit(Say::read, offset, there);
+    receive(out, there);
+  }
+  std::memset(static_cast<char*>(out) + there, 0, size - there);
+  return 0;
+}
+
+H5FD_class_t driver() {
+  static haddr_t end_of_addresses = 0;
+  H5FD_class_t driver{};
+#ifdef H5FD_CLASS_VERSION
+  driver.version = H5FD_CLASS_VERSION;
+  driver.value = H5_VFD_RESERVED;
+#endif
+  driver.name = "parent";
+  driver.maxaddr = (haddr_t{1} << 63) - 1;
+  driver.fc_degree = H5F_CLOSE_WEAK;
+  driver.open = [](const char* name, unsigned, hid_t, haddr_t) {
+    return std::strcmp(name, file_name) == 0 ? new H5FD_t{} : nullptr;
+  };
+  driver.close = [](H5FD_t* file) {
+    delete file;
+    return 0;
+  };
+  driver.get_eoa = [](const H5FD_t*, H5FD_mem_t) { return end_of_addresses; };
+  driver.set_eoa = [](H5FD_t*, H5FD_mem_t, haddr_t end) {
+    end_of_addresses = end;
+    return 0;
+  };
+  driver.get_eof = [](const H5FD_t*, H5FD_mem_t) -> haddr_t { return file_size; };
+  driver.read = read_range;
+  driver.write = [](H5FD_t*, H5FD_mem_t, hid_t, haddr_t, std::size_t, const void*) { return -1; };
+  return driver;
+}
+
+}  // namespace
+
+void confine() {
+  close(STDOUT_FILENO);
+  close(STDERR_FILENO);
+  syscall(SYS_close_range, 3U, ~0U, 0U);
+  receive(&file_size, sizeof file_size);
+  prctl(PR_SET_DUMPABLE, 0);
+  limit(RLIMIT_CORE, 0);
+  limit(RLIMIT_NOFILE, 0);
+  limit(RLIMIT_NPROC, 0);
+  limit(RLIMIT_AS, 1024 * mib);
+  limit(RLIMIT_CPU, std::min<rlim_t>(20 + file_size / mib, 600));
+  std::set_new_handler([] { finish(Say::out_of_memory, {}); });
+  note_progress();
+}
+
+void note_progress() {
+  const itimerval allowance{.it_value = {.tv_sec = 3}};
+  setitimer(ITIMER_PROF, &allowance, nullptr);
+}
+
+void finish(Say say, std::string_view bytes) {
+  transmit(say, 0, bytes.size());
+  transmit(bytes.data(), bytes.size());
+  // The parent ends this process, whose id must not pass to another before then.
+  char nothing = 0;
+  receive(&nothing, 1);
+  _exit(0);
+}
+
+hid_t open_parents_file() {
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  H5PLset_loading_state(0);
+  H5Lunregister(H5L_TYPE_EXTERNAL);
+  const H5FD_class_t functions = driver();
+  const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+  if (H5Pset_driver(access, H5FDregister(&functions), nullptr) < 0) return -1;
+  return H5Fopen(file_name, H5F_ACC_RDONLY, access);
+}
+
+// H5Dget_chunk_info and its variant for coordinates walk the whole index for each chunk. A raw read
+// looks the chunk up, and so tells the driver where it lies.
+std::optional<StoredChunk> locate_chunk(hid_t dataset, const hsize_t* start) {
+  StoredChunk chunk;
+  char unused = 0;
+  wanted_chunk = &chunk;
+  const herr_t status = H5Dread_chunk(dataset, H5P_DEFAULT, start, &chunk.skipped_filters, &unused);
+  wanted_chunk = nullptr;
+  return status >= 0 && chunk.size > 0 ? std::optional(chunk) : std::nullopt;
+}
+
+}  // namespace tensorkeep::hdf5::lister

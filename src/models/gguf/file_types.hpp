@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "models/gguf/translate.hpp"
+#include "transforms/blocks/block_types.hpp"
+
+namespace tensorkeep {
+
+/// A mix of tensor types, such as Q4_K_M.
+struct FileType {
+  std::string_view name;
+  /// llama.cpp's, for `general.file_type`.
+  std::uint32_t number;
+  /// That of most matrices.
+  BlockId base;
+};
+
+std::span<const FileType> file_types();
+/// In any case; null if there is none.
+const FileType* find_file_type(std::string_view name);
+
+/// llama.cpp's choice for each tensor; null for one that it leaves as it is.
+std::vector<const BlockType*> choose_types(const GgufModel& model, const FileType& type);
+
+}  // namespace tensorkeep

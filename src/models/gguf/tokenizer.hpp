@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "core/io/folder.hpp"
+#include "core/json/document.hpp"
+#include "formats/containers/gguf.hpp"
+#include "tensorkeep/checkpoint.hpp"
+
+namespace tensorkeep::recipes {
+
+/// Adds the tokens, the special ones and the chat templates. `rows` are the embedding's.
+void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::uint64_t rows,
+                        gguf::Header& header, std::vector<Skipped>& skipped);
+
+}  // namespace tensorkeep::recipes

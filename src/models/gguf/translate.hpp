@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/io/folder.hpp"
+#include "formats/containers/gguf.hpp"
+#include "tensorkeep/checkpoint.hpp"
+
+namespace tensorkeep {
+
+/// A model as llama.cpp wants it, before its tensors have their types.
+struct GgufModel {
+  /// With no tensors.
+  gguf::Header header;
+  Checkpoint checkpoint;
+  /// For each tensor.
+  std::vector<std::string> input_names;
+};
+
+/// From float tensors under Transformers' names, and the config and tokenizer in `folder`. Throws
+/// unless llama.cpp would compute the same model.
+GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder);
+
+}  // namespace tensorkeep

@@ -1,0 +1,44 @@
+#include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
+#include "models/schemes/schemes.hpp"
+
+namespace tensorkeep::quant {
+
+std::optional<QuantizedWeight> recognise_mlx(const Settings& settings, const TensorMap& tensors,
+                                             const NamedTensor& entry) {
+  const auto [module, leaf] = split_module(entry.name);
+  if (leaf != "weight" || entry.tensor.dtype() != DType::u32 || entry.tensor.shape().empty())
+    return std::nullopt;
+  const JsonDocument& json = *settings.json;
+  const auto own = JsonDocument::find(*settings.values, module);
+  const Json values = own && own->is_object() ? *own : *settings.values;
+  const std::string_view mode = json.text_or(values, "mode", "affine");
+  const std::uint64_t width = json.count(json.field(values, "bits"), "bits");
+  const bool is_affine = mode == "affine" && width >= 2 && width <= 8;
+  if (!is_affine && (mode != "mxfp4" || width != 4)) {
+    fail(ErrorCode::unsupported,
+         "it is in MLX's mode {} with {} bits, and only affine and mxfp4 are supported",
+         quote(mode), width);
+  }
+  const auto bits = static_cast<unsigned>(width);
+  Shape shape = entry.tensor.shape();
+  shape.back() = checked_mul<std::uint64_t>(shape.back(), 32) / bits;
+  const Shape block =
+      row_block(shape.size(), group_size_of(json.number_or(values, "group_size", 0)));
+
+  WeightBuilder builder(tensors, module);
+  Codes codes{
+      builder.take(".weight", packed(block_axes(Shape(shape.size(), 1)), shape.size() - 1, bits)),
+      Codes::Order::along_rows, bits};
+  Scaling scaling{as_scales(builder.take(".scales", block_axes(block))), block};
+  if (!is_affine) {
+    codes.table = e2m1_table();
+    return builder.finish(entry.name, "MLX MXFP4", {DType::bf16, shape}, codes, scaling);
+  }
+  scaling.biases = builder.take(".biases", block_axes(block));
+  scaling.product = scaling.scales.dtype();
+  return builder.finish(entry.name, fmt::format("MLX affine {}-bit", bits),
+                        {scaling.product, shape}, codes, scaling);
+}
+
+}  // namespace tensorkeep::quant

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "core/io/spill_file.hpp"
+#include "stores/http/service.hpp"
+#include "tensorkeep/bytes.hpp"
+
+namespace tensorkeep::remote {
+
+/// One version of a file on a server. It gives bytes of that version, or throws.
+class Object {
+ public:
+  using Take = std::function<void(std::span<const std::byte>)>;
+
+  /// One request learns the size and the version, and brings the start.
+  Object(std::shared_ptr<const Service> service, std::string target);
+
+  std::uint64_t size() const { return size_; }
+  const std::string& start() const { return start_; }
+  /// Not null if the server ignores ranges, and so sent all of it.
+  const SpillFile* copy() const { return copy_.get(); }
+
+  /// Shows each byte of `range` to `take` once, in order, resuming after faults.
+  void fetch(Range range, const Take& take) const;
+  /// Asks the server.
+  bool is_current() const;
+
+ private:
+  struct Changed;
+
+  void open();
+  /// All of it from one reply, for a file whose replies do not say that they are of one version.
+  const SpillFile& download() const;
+  /// Advances `rest` past what arrives.
+  void fetch_once(Range& rest, const Take& take) const;
+  void check_version(const Reply& reply, std::optional<std::uint64_t> size) const;
+
+  std::shared_ptr<const Service> service_;
+  std::string target_;
+  std::uint64_t size_ = 0;
+  std::string start_;
+  std::string version_;
+  std::unique_ptr<SpillFile> copy_;
+  mutable std::mutex download_mutex_;
+  mutable std::unique_ptr<SpillFile> download_;
+  mutable std::mutex mutex_;
+  mutable std::string found_at_;
+};
+
+}  // namespace tensorkeep::remote

@@ -1,0 +1,184 @@
+#include "stores/s3/s3.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "stores/http/remote_source.hpp"
+
+namespace tensorkeep::remote {
+namespace {
+
+class S3Folder final : public Folder {
+ public:
+  explicit S3Folder(std::string url)
+      : url_(std::move(url)), bucket_(std::make_shared<Bucket>(url_)) {}
+
+  std::string path_of(std::string_view name) const override { return url_ + std::string(name); }
+
+ private:
+  std::shared_ptr<const Source> open_checked(std::string_view name) const override {
+    // A model may name "./weights", and to S3 that is another key.
+    const std::string url = path_of(std::filesystem::path(name).lexically_normal().native());
+    return std::make_shared<RemoteSource>(bucket_, Bucket::target_of(url), url);
+  }
+
+  Listing list_checked(std::string_view inner) const override {
+    std::string prefix = std::string(Url(url_).path.substr(1)) + std::string(inner);
+    if (!prefix.empty() && !prefix.ends_with('/')) prefix += '/';
+    Listing listing;
+    std::set<std::string> pages;
+    for (std::string page; pages.insert(page).second;) {
+      const std::string xml =
+          bucket_
+              ->send(fmt::format("/?{}delimiter=%2F&encoding-type=url&list-type=2&prefix={}", page,
+                                 percent_encoded(prefix)))
+              .body;
+      if (xml.find("</ListBucketResult>") == std::string::npos)
+        fail(ErrorCode::unavailable, "the server's reply is no listing of S3. Check the endpoint");
+      add_entries(xml, prefix, listing);
+      if (xml_text(xml, "IsTruncated") != "true") {
+        std::ranges::sort(listing, {}, &FolderEntry::name);
+        return listing;
+      }
+      page = "continuation-token=" + percent_encoded(xml_text(xml, "NextContinuationToken")) + "&";
+    }
+    fail(ErrorCode::unavailable, "the server's listing runs in a circle. Check the endpoint");
+  }
+
+  static void add_entries(const std::string& xml, const std::string& prefix, Listing& listing) {
+    const bool is_encoded = xml_text(xml, "EncodingType") == "url";
+    for (const bool is_folder : {false, true}) {
+      for (const auto entry : xml_elements(xml, is_folder ? "CommonPrefixes" : "Contents")) {
+        std::string key = xml_text(entry, is_folder ? "Prefix" : "Key");
+        if (is_encoded) {
+          std::ranges::replace(key, '+', ' ');
+          key = percent_decoded(key);
+        }
+        if (is_folder && key.ends_with('/')) key.pop_back();
+        if (!key.starts_with(prefix) || !is_entry_name(key.substr(prefix.size()))) continue;
+        listing.push_back({key.substr(prefix.size()),
+                           parse_count(xml_text(entry, "Size")).value_or(0), is_folder});
+      }
+    }
+  }
+
+  std::string url_;
+  std::shared_ptr<const Bucket> bucket_;
+};
+
+}  // namespace
+
+Bucket::Bucket(const std::string& url)
+    : name_(Url(url).authority),
+      settings_(read_aws_settings()),
+      region_(settings_.credentials.region) {
+  if (name_.empty() || name_[0] == '.' || percent_encoded(name_) != name_)
+    fail(ErrorCode::invalid_argument, "write it as s3://bucket/key, with keys in AWS_* variables");
+}
+
+std::string Bucket::target_of(const std::string& url) {
+  return percent_encoded(Url(url).path, "/");
+}
+
+std::string Bucket::url_of(const std::string& target) const {
+  const std::string region = credentials().region;
+  const std::string endpoint = !settings_.endpoint.empty()
+                                   ? settings_.endpoint
+                                   : fmt::format("https://s3.{}.amazonaws.com{}", region,
+                                                 region.starts_with("cn-") ? ".cn" : "");
+  // A certificate covers no name with more dots.
+  const bool fits_a_host =
+      name_.find_first_of("._") == std::string::npos && lower_case(name_) == name_;
+  if (settings_.endpoint.empty() ? !fits_a_host : !settings_.wants_virtual_hosts)
+    return endpoint + "/" + name_ + target.substr(target.starts_with("/?") ? 1 : 0);
+  return std::string(endpoint).insert(endpoint.find("://") + 3, name_ + ".") + target;
+}
+
+Credentials Bucket::credentials() const {
+  Credentials current = settings_.credentials;
+  const std::scoped_lock lock(mutex_);
+  current.region = region_;
+  return current;
+}
+
+bool Bucket::adapt_to(const Reply& reply) const {
+  std::string region = reply.header("x-amz-bucket-region");
+  if (region.empty()) region = xml_text(reply.body, "Region");
+  if (!is_region(region)) return false;
+  const std::scoped_lock lock(mutex_);
+  // Another thread may have learnt it already.
+  return std::exchange(region_, region) != region || reply.status == 301 ||
+         xml_text(reply.body, "Code") == "AuthorizationHeaderMalformed";
+}
+
+void Bucket::fail_with(const Reply& reply) const {
+  // The rest of the reply can repeat the key and the token.
+  const std::string code = abbreviate(xml_text(reply.body, "Code"), 60);
+  if (code == "RequestTimeout") throw Transient("the server waited too long for the request");
+  if (code == "NoSuchBucket")
+    fail(ErrorCode::io, "there is no bucket {}. Check its name and the endpoint", quote(name_));
+  if (code == "NoSuchUpload") {
+    fail(ErrorCode::unavailable,
+         "the upload is gone: it was aborted, or it was completed and the reply was lost. The file "
+         "is the old one or the new one, whole. Save it again");
+  }
+  if (reply.status == 412 || code == "ConditionalRequestConflict")
+    fail(ErrorCode::unavailable,
+         "another save has just written it. Save again once that has ended");
+  if (reply.status == 501)
+    fail(ErrorCode::unsupported, "the server lacks this part of S3. Check the endpoint");
+  if (reply.status == 404) fail(ErrorCode::not_found, "the bucket has no such key. Check its name");
+  const bool is_denied = reply.status == 401 || reply.status == 403 || code.ends_with("Token");
+  const char* advice = !is_denied                       ? "Check the endpoint and the region"
+                       : code == "RequestTimeTooSkewed" ? "Set this machine's clock"
+                       : code == "ExpiredToken"         ? "Renew the session's token"
+                       : settings_.credentials.key_id.empty()
+                           ? "No credentials were found: set AWS_ACCESS_KEY_ID and "
+                             "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+                           : "Check the credentials and their permissions. Without s3:ListBucket, "
+                             "a missing key is denied too";
+  fail(is_denied ? ErrorCode::io : ErrorCode::unavailable, "S3 answered {} {}. {}", reply.status,
+       code, advice);
+}
+
+std::shared_ptr<const Folder> s3_folder(const std::string& url) {
+  return std::make_shared<S3Folder>(url);
+}
+
+std::vector<std::string_view> xml_elements(std::string_view xml, std::string_view tag) {
+  const std::string open = fmt::format("<{}>", tag);
+  const std::string close = fmt::format("</{}>", tag);
+  std::vector<std::string_view> found;
+  for (std::size_t at = xml.find(open); at != std::string_view::npos; at = xml.find(open, at)) {
+    const std::size_t start = at + open.size();
+    at = xml.find(close, start);
+    if (at != std::string_view::npos) found.push_back(xml.substr(start, at - start));
+  }
+  return found;
+}
+
+std::string xml_text(std::string_view xml, std::string_view tag) {
+  constexpr auto entities = std::to_array<std::pair<std::string_view, char>>({{"&amp;", '&'},
+                                                                              {"&lt;", '<'},
+                                                                              {"&gt;", '>'},
+                                                                              {"&quot;", '"'},
+                                                                              {"&apos;", '\''},
+                                                                              {"&#34;", '"'},
+                                                                              {"&#39;", '\''}});
+  const auto found = xml_elements(xml, tag);
+  std::string text;
+  for (std::string_view rest = found.empty() ? "" : found.front(); !rest.empty();) {
+    const auto* entity = std::ranges::find_if(
+        entities, [&](const auto& each) { return rest.starts_with(each.first); });
+    text += entity != entities.end() ? entity->second : rest[0];
+    rest.remove_prefix(entity != entities.end() ? entity->first.size() : 1);
+  }
+  return text;
+}
+
+}  // namespace tensorkeep::remote

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/io/folder.hpp"
+#include "stores/http/service.hpp"
+#include "stores/s3/aws_settings.hpp"
+
+namespace tensorkeep::remote {
+
+/// A target is what `target_of` gives, and perhaps a query. Older versions of libcurl sign that as
+/// it stands, so its keys must be sorted, and each have a `=`.
+class Bucket final : public Service {
+ public:
+  /// Of `s3://bucket/...`.
+  explicit Bucket(const std::string& url);
+
+  /// Of `s3://bucket/key`.
+  static std::string target_of(const std::string& url);
+
+ private:
+  std::string url_of(const std::string& target) const override;
+  Credentials credentials() const override;
+  bool adapt_to(const Reply& reply) const override;
+  [[noreturn]] void fail_with(const Reply& reply) const override;
+
+  std::string name_;
+  AwsSettings settings_;
+  mutable std::mutex mutex_;
+  mutable std::string region_;
+};
+
+/// `url` ends in a slash.
+std::shared_ptr<const Folder> s3_folder(const std::string& url);
+
+/// The contents of each `<tag>`, as they stand. S3's replies need no more of XML.
+std::vector<std::string_view> xml_elements(std::string_view xml, std::string_view tag);
+/// The text of the first; empty if there is none.
+std::string xml_text(std::string_view xml, std::string_view tag);
+
+}  // namespace tensorkeep::remote

@@ -1,0 +1,225 @@
+#include "stores/s3/upload.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <utility>
+
+#include "core/base/arithmetic.hpp"
+#include "core/base/interruption.hpp"
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "stores/s3/s3.hpp"
+
+namespace tensorkeep::remote {
+namespace {
+
+// S3 wants at least 5 MiB in each part but the last.
+constexpr std::uint64_t part_unit = 8 * mib;
+constexpr std::uint64_t max_parts = 10'000;
+constexpr std::uint64_t buffer_budget = 96 * mib;
+constexpr unsigned parts_in_flight = 16;
+
+std::string escaped(std::string_view text) {
+  std::string out;
+  for (const char each : text)
+    out += each == '&' ? "&amp;" : each == '<' ? "&lt;" : std::string(1, each);
+  return out;
+}
+
+class Upload final : public Output {
+ public:
+  Upload(std::shared_ptr<const Bucket> bucket, std::string url, bool in_order, bool is_new = false)
+      : bucket_(std::move(bucket)),
+        url_(std::move(url)),
+        target_(Bucket::target_of(url_)),
+        in_order_(in_order),
+        is_new_(is_new) {
+    if (target_.empty() || target_.ends_with('/'))
+      fail(ErrorCode::invalid_argument, "it is a folder. Name a file in it");
+  }
+
+  ~Upload() override {
+    if (id_.empty()) return;
+    // It may be an interruption that ends the upload.
+    const InterruptionScope uninterrupted(nullptr);
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      try {
+        bucket_->send_once(target_ + "?uploadId=" + id_, {"DELETE"});
+        return;
+      } catch (const Transient&) {
+        continue;
+      } catch (...) {
+        return;  // the fault that ended the upload matters more
+      }
+    }
+  }
+
+  WriteHints prepare(std::uint64_t size) override {
+    size_ = size;
+    part_bytes_ = std::max(part_unit, round_up(divide_up(size, max_parts), part_unit));
+    tags_.resize(std::max<std::uint64_t>(1, divide_up(size, part_bytes_)));
+    with_file(url_, [&] {
+      id_ = percent_encoded(
+          xml_text(bucket_->send(target_ + "?uploads=", {"POST"}).body, "UploadId"));
+      if (id_.empty())
+        fail(ErrorCode::unavailable, "the server started no upload. Check the endpoint");
+    });
+    return {.in_order = in_order_, .depth = parts_in_flight};
+  }
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
+    while (!bytes.empty()) {
+      const std::uint64_t index = offset / part_bytes_;
+      const std::uint64_t count =
+          std::min<std::uint64_t>(bytes.size(), part_bytes_ - offset % part_bytes_);
+      Part& part = part_at(index);
+      const std::span<std::byte> memory = part.memory.span;
+      std::ranges::copy(bytes.first(count), memory.subspan(offset % part_bytes_).begin());
+      if ((part.filled += count) == memory.size()) send_part(index, memory);
+      offset += count;
+      bytes = bytes.subspan(count);
+    }
+  }
+
+  void commit() override {
+    if (size_ == 0) send_part(0, {});
+    std::string xml = "<CompleteMultipartUpload>";
+    for (std::size_t index = 0; index < tags_.size(); ++index) {
+      xml += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", index + 1,
+                         escaped(tags_[index]));
+    }
+    xml += "</CompleteMultipartUpload>";
+    Request request{.method = "POST", .body = std::as_bytes(std::span(xml))};
+    if (is_new_) request.headers = {"If-None-Match: *"};
+    const auto complete = [&] {
+      const std::string target = target_ + "?uploadId=" + id_;
+      Reply reply;
+      try {
+        reply = bucket_->send_once(target, request);
+      } catch (const Error& error) {
+        // Some servers know no conditions.
+        if (error.code() != ErrorCode::unsupported) throw;
+        request.headers.clear();
+        reply = bucket_->send_once(target, request);
+      }
+      // The status is sent before the work is done, so the body has the verdict.
+      if (reply.body.find("</CompleteMultipartUploadResult>") == std::string::npos)
+        throw Transient("S3 did not complete the upload " + quote(xml_text(reply.body, "Code")));
+    };
+    with_file(url_, [&] { with_retries(complete); });
+    id_.clear();
+  }
+
+ private:
+  struct Part {
+    Buffer memory;
+    std::atomic<std::uint64_t> filled{0};
+  };
+
+  Part& part_at(std::uint64_t index) {
+    std::unique_lock lock(mutex_);
+    // Only sending makes room, so nothing waits unless a part is being sent.
+    const auto has_room = [&] {
+      return parts_.contains(index) || sending_ == 0 ||
+             (parts_.size() + 1) * part_bytes_ <= buffer_budget;
+    };
+    while (!sent_.wait_for(lock, std::chrono::milliseconds(interruption_milliseconds), has_room)) {
+      lock.unlock();
+      InterruptionScope::poll();
+      lock.lock();
+    }
+    Part& part = parts_[index];
+    if (!part.memory.owner)
+      part.memory = allocate(std::min(part_bytes_, size_ - index * part_bytes_));
+    return part;
+  }
+
+  void send_part(std::uint64_t index, std::span<const std::byte> bytes) {
+    ++sending_;
+    std::string tag = with_file(url_, [&] {
+      std::string given =
+          bucket_
+              ->send(fmt::format("{}?partNumber={}&uploadId={}", target_, index + 1, id_),
+                     {.method = "PUT", .body = bytes})
+              .header("etag");
+      if (given.empty())
+        fail(ErrorCode::unavailable, "the server gave a part no ETag. Check the endpoint");
+      return given;
+    });
+    const std::scoped_lock lock(mutex_);
+    tags_[index] = std::move(tag);
+    parts_.erase(index);
+    --sending_;
+    sent_.notify_all();
+  }
+
+  std::shared_ptr<const Bucket> bucket_;
+  std::string url_;
+  std::string target_;
+  bool in_order_;
+  bool is_new_;
+  std::uint64_t size_ = 0;
+  std::uint64_t part_bytes_ = 0;
+  /// Encoded for a query. Empty unless the upload is open.
+  std::string id_;
+
+  std::mutex mutex_;
+  std::condition_variable sent_;
+  std::map<std::uint64_t, Part> parts_;
+  std::vector<std::string> tags_;
+  std::atomic<unsigned> sending_{0};
+};
+
+class S3OutputFolder final : public OutputFolder {
+ public:
+  explicit S3OutputFolder(std::string url)
+      : url_(std::move(url)), bucket_(std::make_shared<Bucket>(url_)), files_(s3_folder(url_)) {}
+
+  bool is_exclusive() const override { return false; }
+  const Folder& files() const override { return *files_; }
+  bool has(const std::string& name) const override {
+    return files_->open_if_there(name) != nullptr;
+  }
+
+  std::unique_ptr<Output> create(const std::string& name,
+                                 const std::string& /*like*/) const override {
+    return std::make_unique<Upload>(bucket_, url_ + name, false);
+  }
+  std::unique_ptr<Output> create_new(const std::string& name,
+                                     const std::string& /*like*/) const override {
+    return std::make_unique<Upload>(bucket_, url_ + name, false, true);
+  }
+  std::unique_ptr<Output> create_small(const std::string& name) const override {
+    return create(name, name);
+  }
+
+  bool try_link(const std::string& /*from*/, const std::string& /*to*/) const override {
+    return false;
+  }
+
+  void remove(const std::string& name) const override {
+    // Deleting needs a permission that a first save can do without.
+    if (has(name)) bucket_->send(Bucket::target_of(url_ + name), {"DELETE"});
+  }
+
+  void flush() const override {}
+
+ private:
+  std::string url_;
+  std::shared_ptr<const Bucket> bucket_;
+  std::shared_ptr<const Folder> files_;
+};
+
+}  // namespace
+
+std::unique_ptr<Output> s3_output(const std::string& url, bool in_order) {
+  return std::make_unique<Upload>(std::make_shared<Bucket>(url), url, in_order);
+}
+
+std::unique_ptr<OutputFolder> s3_output_folder(const std::string& url) {
+  return std::make_unique<S3OutputFolder>(url);
+}
+
+}  // namespace tensorkeep::remote

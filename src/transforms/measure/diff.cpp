@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <mutex>
+
+#include "core/base/fail.hpp"
+#include "tensorkeep/measure.hpp"
+#include "transforms/measure/strips.hpp"
+
+namespace tensorkeep {
+namespace {
+
+struct Errors {
+  std::uint64_t mismatches = 0;
+  double absolute = 0;
+  double relative = 0;
+
+  template <class Real>
+  void add(Real left, Real right, const DiffOptions& options) {
+    if (left == right || (std::isnan(left) && std::isnan(right))) return;
+    if (!std::isfinite(left) || !std::isfinite(right)) {
+      absolute = relative = std::numeric_limits<double>::infinity();
+      ++mismatches;
+      return;
+    }
+    const auto error = static_cast<double>(std::abs(left - right));
+    const auto scale = static_cast<double>(std::abs(right));
+    absolute = std::max(absolute, error);
+    relative = std::max(relative, error / scale);
+    if (error > options.atol + options.rtol * scale) ++mismatches;
+  }
+};
+
+template <class Real>
+Errors compare_as(const StripGroup& pair, const Strip& strip, const DiffOptions& options) {
+  std::array<Real, values_per_block> left;
+  std::array<Real, values_per_block> right;
+  Errors errors;
+  const std::size_t count = value_count(pair.tensors[0].dtype(), strip.bytes[0]);
+  for (std::size_t first = 0; first < count; first += values_per_block) {
+    const std::size_t size = std::min(values_per_block, count - first);
+    decode(pair.tensors[0].dtype(), strip.bytes[0], first, std::span<Real>(left).first(size));
+    decode(pair.tensors[1].dtype(), strip.bytes[1], first, std::span<Real>(right).first(size));
+    for (std::size_t index = 0; index < size; ++index)
+      errors.add(left[index], right[index], options);
+  }
+  return errors;
+}
+
+Errors compare(const StripGroup& pair, const Strip& strip, const DiffOptions& options) {
+  if (pair.tensors[0].dtype() == pair.tensors[1].dtype() &&
+      std::memcmp(strip.bytes[0].data(), strip.bytes[1].data(), strip.bytes[0].size()) == 0) {
+    return {};
+  }
+  const bool has_long_integers = std::ranges::any_of(pair.tensors, [](const Tensor& each) {
+    return each.dtype() == DType::i64 || each.dtype() == DType::u64;
+  });
+  return (has_long_integers ? compare_as<long double> : compare_as<double>)(pair, strip, options);
+}
+
+bool is_comparable(const TensorType& left, const TensorType& right) {
+  const auto stands_apart = [](DType dtype) { return dtype == DType::c64 || is_f6(dtype); };
+  return left.shape == right.shape &&
+         (left.dtype == right.dtype || !(stands_apart(left.dtype) || stands_apart(right.dtype)));
+}
+
+/// The format does not say how F6 values are packed, so their bytes are compared.
+Tensor readable(const Tensor& tensor) {
+  return is_f6(tensor.dtype()) ? reinterpret(tensor, {DType::u8, {tensor.bytes()}}) : tensor;
+}
+
+}  // namespace
+
+bool Diff::agrees() const {
+  return only_left.empty() && only_right.empty() &&
+         std::ranges::all_of(tensors, &TensorDiff::agrees);
+}
+
+Diff diff(const Checkpoint& left, const Checkpoint& right, const DiffOptions& options) {
+  if (!std::isfinite(options.atol + options.rtol) || options.atol < 0 || options.rtol < 0) {
+    fail(ErrorCode::invalid_argument, "tolerances must be finite, and not negative");
+  }
+  Diff result;
+  std::vector<StripGroup> pairs;
+  std::vector<std::size_t> rows;
+  for (const auto& [name, tensor] : left.tensors) {
+    const Tensor* other = right.tensors.find(name);
+    if (other == nullptr) {
+      result.only_left.push_back(name);
+      continue;
+    }
+    result.tensors.push_back(
+        {name, tensor.type(), other->type(), is_comparable(tensor.type(), other->type())});
+    if (!result.tensors.back().compared) continue;
+    pairs.push_back({name, {readable(tensor), readable(*other)}});
+    rows.push_back(result.tensors.size() - 1);
+  }
+  for (const NamedTensor& entry : right.tensors) {
+    if (left.tensors.find(entry.name) == nullptr) result.only_right.push_back(entry.name);
+  }
+
+  std::mutex mutex;
+  for_each_strip(pairs, options.transfer, [&](const Strip& strip) {
+    const Errors errors = compare(pairs[strip.group], strip, options);
+    const std::scoped_lock lock(mutex);
+    TensorDiff& row = result.tensors[rows[strip.group]];
+    row.mismatches += errors.mismatches;
+    row.max_absolute = std::max(row.max_absolute, errors.absolute);
+    row.max_relative = std::max(row.max_relative, errors.relative);
+  });
+  const bool is_tolerant = options.atol > 0 || options.rtol > 0;
+  for (TensorDiff& row : result.tensors) {
+    row.agrees =
+        row.compared && row.mismatches == 0 && (is_tolerant || row.left.dtype == row.right.dtype);
+  }
+  return result;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <mutex>
+
+#include "tensorkeep/measure.hpp"
+#include "transforms/measure/strips.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+using Histogram = decltype(ValueStatistics::histogram);
+
+template <class Visit>
+void for_each_block(DType dtype, std::span<const std::byte> bytes, const Visit& visit) {
+  std::array<double, values_per_block> values;
+  const std::size_t count = value_count(dtype, bytes);
+  for (std::size_t first = 0; first < count; first += values.size()) {
+    const auto block = std::span<double>(values).first(std::min(values.size(), count - first));
+    decode(dtype, bytes, first, block);
+    visit(block);
+  }
+}
+
+struct Extremes {
+  double minimum = infinity;
+  double maximum = -infinity;
+  std::uint64_t finite = 0;
+  std::uint64_t nans = 0;
+  std::uint64_t infinities = 0;
+
+  void add(std::span<const double> values) {
+    Extremes block;
+    for (const double value : values) {
+      if (std::isfinite(value)) {
+        block.minimum = std::min(block.minimum, value);
+        block.maximum = std::max(block.maximum, value);
+      } else {
+        ++(std::isnan(value) ? block.nans : block.infinities);
+      }
+    }
+    block.finite = values.size() - block.nans - block.infinities;
+    merge(block);
+  }
+
+  void merge(const Extremes& other) {
+    minimum = std::min(minimum, other.minimum);
+    maximum = std::max(maximum, other.maximum);
+    finite += other.finite;
+    nans += other.nans;
+    infinities += other.infinities;
+  }
+};
+
+/// Chan's pairwise moments, which lose nothing to a mean that is far from zero.
+struct Spread {
+  long double count = 0;
+  long double mean = 0;
+  long double squares = 0;
+  Histogram histogram{};
+
+  void add(std::span<double> values, const Extremes& range) {
+    const auto dropped =
+        std::ranges::remove_if(values, [](double each) { return !std::isfinite(each); });
+    values = values.first(values.size() - dropped.size());
+    if (values.empty()) return;
+    // In this unit nothing overflows, and a power of two rounds nothing.
+    const int exponent =
+        std::clamp(std::ilogb(std::max(-range.minimum, range.maximum)), -1000, 1000);
+    const double scale = std::ldexp(1.0, -exponent);
+    const double low = range.minimum * scale;
+    const double width = range.maximum * scale - low;
+    const double bins_per_unit = width > 0 ? static_cast<double>(histogram.size()) / width : 0;
+    double sum = 0;
+    for (double& value : values) {
+      sum += value *= scale;
+      const double bin = std::clamp((value - low) * bins_per_unit, 0.0, 15.0);
+      ++histogram[static_cast<unsigned>(bin)];
+    }
+    const double block_mean = sum / static_cast<double>(values.size());
+    double block_squares = 0;
+    for (const double value : values) block_squares += (value - block_mean) * (value - block_mean);
+    merge({static_cast<long double>(values.size()),
+           std::ldexp(static_cast<long double>(block_mean), exponent),
+           std::ldexp(static_cast<long double>(block_squares), 2 * exponent)});
+  }
+
+  void merge(const Spread& other) {
+    if (other.count == 0) return;
+    const long double step = other.mean - mean;
+    const long double share = other.count / (count + other.count);
+    squares += other.squares + step * step * count * share;
+    mean += step * share;
+    count += other.count;
+    for (std::size_t bin = 0; bin < histogram.size(); ++bin) histogram[bin] += other.histogram[bin];
+  }
+};
+
+/// One pass over every tensor. `add(part, group, values)` sees each block.
+template <class Part, class Add>
+std::vector<Part> gather(std::span<const StripGroup> groups, const TransferOptions& options,
+                         const Add& add) {
+  std::vector<Part> totals(groups.size());
+  std::mutex mutex;
+  for_each_strip(groups, options, [&](const Strip& strip) {
+    Part part;
+    for_each_block(groups[strip.group].tensors[0].dtype(), strip.bytes[0],
+                   [&](std::span<double> values) { add(part, strip.group, values); });
+    const std::scoped_lock lock(mutex);
+    totals[strip.group].merge(part);
+  });
+  return totals;
+}
+
+}  // namespace
+
+std::vector<ValueStatistics> statistics(const Checkpoint& checkpoint,
+                                        const TransferOptions& options) {
+  std::vector<StripGroup> groups;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    groups.push_back(
+        {name, {is_f6(tensor.dtype()) ? memory_tensor({DType::u8, {0}}, {}) : tensor}});
+  }
+  // The bins depend on the extremes, so the values are read twice.
+  const auto as_half = [&](std::uint64_t half) {
+    TransferOptions pass{.threads = options.threads};
+    if (!options.progress) return pass;
+    pass.progress = [&, half](std::uint64_t done, std::uint64_t total) {
+      options.progress(half * total + done, 2 * total);
+    };
+    return pass;
+  };
+  const auto ranges = gather<Extremes>(
+      groups, as_half(0), [](Extremes& part, std::size_t, auto values) { part.add(values); });
+  const auto spreads = gather<Spread>(
+      groups, as_half(1),
+      [&](Spread& part, std::size_t group, auto values) { part.add(values, ranges[group]); });
+
+  std::vector<ValueStatistics> results(groups.size());
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    const Extremes& range = ranges[index];
+    const Spread& spread = spreads[index];
+    if (range.finite > 0) {
+      results[index] = {range.finite,
+                        range.minimum,
+                        range.maximum,
+                        static_cast<double>(spread.mean),
+                        static_cast<double>(std::sqrt(spread.squares / spread.count)),
+                        spread.histogram};
+    }
+    results[index].nans = range.nans;
+    results[index].infinities = range.infinities;
+  }
+  return results;
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,106 @@
+#include "core/base/workers.hpp"
+
+#include <sched.h>
+
+#include <thread>
+
+#include "support/expect.hpp"
+#include "support/files.hpp"
+#include "support/variable.hpp"
+#include "tensorkeep/threads.hpp"
+
+namespace tensorkeep::test {
+namespace {
+
+TEST(Cgroup, AQuotaIsRoundedUpToWholeCpus) {
+  const TempFolder root;
+  root.write("proc/self/cgroup", "0::/job\n");
+  root.write("sys/fs/cgroup/job/cpu.max", "250000 100000\n");
+  EXPECT_EQ(cgroup_cpu_limit(root.path()), 3U);
+}
+
+TEST(Cgroup, TheTightestAncestorBinds) {
+  const TempFolder root;
+  root.write("proc/self/cgroup", "0::/a/b:c/d\n");
+  root.write("sys/fs/cgroup/a/cpu.max", "800000 100000\n");
+  root.write("sys/fs/cgroup/a/b:c/cpu.max", "200000 100000\n");
+  root.write("sys/fs/cgroup/a/b:c/d/cpu.max", "max 100000\n");
+  EXPECT_EQ(cgroup_cpu_limit(root.path()), 2U);
+}
+
+TEST(Cgroup, AVersionOneContainerFindsItsQuotaAtTheMountPoint) {
+  const TempFolder root;
+  root.write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/123\n");
+  root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "400000\n");
+  root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  root.write("sys/fs/cgroup/cpu/other/cpu.max", "1 1\n");
+  EXPECT_EQ(cgroup_cpu_limit(root.path()), 4U);
+}
+
+TEST(Cgroup, MissingUnlimitedOrGarbledFilesSetNoLimit) {
+  const TempFolder root;
+  EXPECT_FALSE(cgroup_cpu_limit(root.path()));
+  root.write("proc/self/cgroup", "0::/\n");
+  for (const char* quota : {"max 100000", "-1 100000", "100000 0", "", "nonsense"}) {
+    root.write("sys/fs/cgroup/cpu.max", quota);
+    EXPECT_FALSE(cgroup_cpu_limit(root.path())) << quota;
+  }
+}
+
+class Threads : public testing::Test {
+ protected:
+  void TearDown() override { set_num_threads(0); }
+
+ private:
+  ScopedVariable cleared_{"TENSORKEEP_THREADS", ""};
+};
+
+TEST_F(Threads, TheDefaultFollowsTheAffinityMask) {
+  std::thread([] {
+    cpu_set_t one{};
+    CPU_SET(::sched_getcpu(), &one);
+    ASSERT_EQ(::sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(num_threads(), 1U);
+  }).join();
+}
+
+TEST_F(Threads, TheSetterWinsOverTheVariable) {
+  const ScopedVariable variable("TENSORKEEP_THREADS", "37");
+  set_num_threads(5);
+  EXPECT_EQ(num_threads(), 5U);
+  set_num_threads(0);
+  EXPECT_EQ(num_threads(), 37U);
+}
+
+TEST_F(Threads, AVariableThatIsNoNumberIsRefused) {
+  for (const char* text : {"many", "-1", "2x", "99999999999"}) {
+    const ScopedVariable variable("TENSORKEEP_THREADS", text);
+    EXPECT_TRUE(mentions(error_of(num_threads), "TENSORKEEP_THREADS")) << text;
+  }
+}
+
+TEST_F(Threads, ASlowDeviceGetsMoreThreadsThanCpus) {
+  EXPECT_EQ(worker_count(0, 0), num_threads());
+  EXPECT_EQ(worker_count(0, num_threads() + 3), num_threads() + 3);
+}
+
+TEST_F(Threads, NoNumberThatTheUserGaveIsExceeded) {
+  EXPECT_EQ(worker_count(3, 16), 3U);
+  set_num_threads(2);
+  EXPECT_EQ(worker_count(0, 16), 2U);
+  EXPECT_EQ(worker_count(1, 16), 1U);
+  EXPECT_EQ(worker_count(8, 16), 2U);
+}
+
+TEST(Workers, AnExceptionOnAnyOfThemStopsTheRestAndReachesTheCaller) {
+  for (const unsigned thrower : {0U, 2U}) {
+    const auto work = [&](unsigned worker, const std::atomic<bool>& stop) {
+      if (worker == thrower) throw Error(ErrorCode::unavailable, "gone");
+      while (!stop) std::this_thread::yield();
+    };
+    EXPECT_ERROR(unavailable, run_workers(4, work));
+  }
+}
+
+}  // namespace
+}  // namespace tensorkeep::test

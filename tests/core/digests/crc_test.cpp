@@ -1,0 +1,43 @@
+#include <zlib.h>
+
+#include "core/digests/piecewise_crc.hpp"
+#include "core/digests/sha.hpp"
+#include "support/data.hpp"
+#include "support/expect.hpp"
+
+namespace tensorkeep::test {
+namespace {
+
+std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+TEST(Digests, GiveThePublishedCheckValues) {
+  EXPECT_EQ(crc_of(Crc::crc32, bytes_of("123456789")), 0xCBF43926U);
+  EXPECT_EQ(crc_of(Crc::crc32c, bytes_of("123456789")), 0xE3069283U);
+  EXPECT_EQ(crc_of(Crc::crc64, bytes_of("123456789")), 0x995DC9BBDF1939FAU);
+  Sha sha(Sha::Kind::sha256);
+  sha.add(bytes_of("abc"));
+  EXPECT_EQ(sha.finish(), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}
+
+TEST(Digests, PiecesInAnyOrderAndOverlapGiveTheCrcOfTheWhole) {
+  const std::string text = random_bytes(100'000);
+  Random random(1);
+  for (const Crc kind : {Crc::crc32, Crc::crc32c, Crc::crc64}) {
+    PiecewiseCrc crc(kind, text.size());
+    for (int turn = 0; turn < 2000; ++turn) {
+      const std::uint64_t start = random.between(0, text.size() - 100);
+      crc.add(start, bytes_of(text).subspan(start, random.between(0, 40)));
+    }
+    EXPECT_FALSE(crc.whole());
+    for (const Range gap : crc.missing())
+      crc.add(gap.offset, bytes_of(text).subspan(gap.offset, gap.size));
+    EXPECT_EQ(crc.whole(), crc_of(kind, bytes_of(text)));
+  }
+  EXPECT_EQ(crc_of(Crc::crc32, bytes_of(text)),
+            ::crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
+}
+
+}  // namespace
+}  // namespace tensorkeep::test

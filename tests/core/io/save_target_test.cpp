@@ -1,0 +1,100 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "core/io/descriptor.hpp"
+#include "support/data.hpp"
+#include "support/expect.hpp"
+#include "support/faults.hpp"
+#include "support/files.hpp"
+#include "tensorkeep/safetensors.hpp"
+
+namespace tensorkeep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class SaveTargets : public testing::Test {
+ protected:
+  // More than a pipe holds.
+  const Checkpoint checkpoint = sample_checkpoint(200'000);
+  const std::string expected = serialized(checkpoint);
+  const TempFolder folder;
+  const fs::path path = folder / "model";
+};
+
+TEST_F(SaveTargets, SymbolicLinksAreWrittenThroughEvenIfDangling) {
+  fs::create_directory(folder / "sub");
+  fs::create_symlink("sub/middle", path);
+  fs::create_symlink("../real", folder / "sub/middle");
+  save({}, path);
+  save(checkpoint, path);
+  EXPECT_TRUE(fs::is_symlink(path));
+  EXPECT_TRUE(same_bytes(read_file(folder / "real"), expected));
+}
+
+TEST_F(SaveTargets, ALinkIntoAHubCacheIsReplacedAndTheBlobKept) {
+  const std::string blob = "blobs/" + std::string(64, 'a');
+  folder.write(blob, "cached");
+  fs::create_directories(folder / "snapshots/main");
+  const fs::path link = folder / "snapshots/main/model.safetensors";
+  fs::create_symlink("../../" + blob, link);
+  save(checkpoint, link);
+  EXPECT_TRUE(same_bytes(read_file(link), expected));
+  EXPECT_EQ(read_file(folder / blob), "cached");
+}
+
+TEST_F(SaveTargets, AFifoIsWrittenThroughDespiteShortWrites) {
+  ASSERT_EQ(::mkfifo(path.c_str(), 0600), 0);
+  Faults faults;
+  faults.make_io_choppy();
+  std::string received;
+  std::thread reader([&] { received = read_file(path); });
+  EXPECT_NO_THROW(save(checkpoint, path));
+  reader.join();
+  EXPECT_TRUE(fs::is_fifo(path));
+  EXPECT_TRUE(same_bytes(received, expected));
+}
+
+TEST_F(SaveTargets, WaitingForAFifosReaderCanBeCancelled) {
+  ASSERT_EQ(::mkfifo(path.c_str(), 0600), 0);
+  int calls = 0;
+  const auto cancel = [&](std::uint64_t, std::uint64_t) {
+    if (++calls % 2 == 0) throw Error(ErrorCode::cancelled, "stop");
+  };
+  EXPECT_ERROR(cancelled, save(checkpoint, path, {.transfer = {.progress = cancel}}));
+  const Descriptor idle_reader = Descriptor::try_open(path, O_RDONLY | O_NONBLOCK);
+  EXPECT_ERROR(cancelled, save(sample_checkpoint(tile_bytes), path, {.transfer = {0, cancel}}));
+}
+
+TEST_F(SaveTargets, ADescriptorsPathReachesTheOpenFile) {
+  const Descriptor file = Descriptor::try_open(folder.write("model", ""), O_RDWR);
+  save(checkpoint, "/dev/fd/" + std::to_string(file.get()));
+  EXPECT_TRUE(same_bytes(read_file(file.proc_path()), expected));
+}
+
+TEST_F(SaveTargets, TheLongestNameWorks) {
+  const fs::path longest =
+      folder / std::string(::pathconf(folder.path().c_str(), _PC_NAME_MAX), 'n');
+  save({}, longest);
+  save(checkpoint, longest);
+  EXPECT_TRUE(same_bytes(read_file(longest), expected));
+}
+
+TEST_F(SaveTargets, ImpossibleOnesFailWithTheirErrno) {
+  const auto errno_for = [&](const fs::path& target) {
+    return error_of([&] { save(checkpoint, target); }).system_error();
+  };
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_EQ(errno_for(folder / "loop"), ELOOP);
+  EXPECT_EQ(errno_for(folder.path()), EISDIR);
+  EXPECT_EQ(errno_for(folder / "missing/model"), ENOENT);
+  EXPECT_EQ(errno_for(""), ENOENT);
+  EXPECT_EQ(errno_for(folder.write("file", "") / "model"), ENOTDIR);
+  EXPECT_ERROR(invalid_argument, save(checkpoint, path.native() + '\0' + "more"));
+}
+
+}  // namespace
+}  // namespace tensorkeep::test

@@ -1,0 +1,123 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "core/kernels/cast.hpp"
+#include "core/kernels/codes.hpp"
+#include "core/kernels/simd_level.hpp"
+#include "support/data.hpp"
+#include "transforms/blocks/block_tensor.hpp"
+#include "transforms/blocks/half.hpp"
+#include "transforms/views/packed_tensor.hpp"
+
+// The baseline build has one lane, and is the reference for the others. tests/python compares the
+// widest with the formats' own libraries.
+namespace tensorkeep::test {
+namespace {
+
+using enum BlockId;
+
+template <class Work>
+auto at_level(SimdLevel level, const Work& work) {
+  cap_simd_level(level);
+  auto result = work();
+  cap_simd_level(SimdLevel::avx512);
+  return result;
+}
+
+std::vector<float> normal_values(std::size_t count) {
+  std::mt19937 random(1);
+  std::vector<float> values(count);
+  for (float& value : values) value = std::normal_distribution<float>(0, 0.02F)(random);
+  return values;
+}
+
+std::vector<std::uint32_t> bits_of(const std::vector<float>& values) {
+  std::vector<std::uint32_t> bits;
+  bits.reserve(values.size());
+  for (const float value : values)
+    bits.push_back(std::isnan(value) ? ~0U : std::bit_cast<std::uint32_t>(value));
+  return bits;
+}
+
+class AtLevel : public testing::TestWithParam<SimdLevel> {};
+INSTANTIATE_TEST_SUITE_P(Simd, AtLevel, testing::Values(SimdLevel::avx2, SimdLevel::avx512));
+
+TEST_P(AtLevel, EveryTypeDecodesToTheReferencesBits) {
+  for (const BlockType& type : block_types()) {
+    if (type.dtype || !type.can_decode) continue;
+    const Tensor blocks = memory_tensor({DType::u8, {std::uint64_t{99} * type.bytes}},
+                                        Bytes::of(random_bytes(std::uint64_t{99} * type.bytes)));
+    const auto decode = [&] {
+      return bits_of(decoded_blocks(blocks, type, {99, type.values}).values<float>());
+    };
+    EXPECT_EQ(at_level(GetParam(), decode), at_level(SimdLevel::baseline, decode)) << type.name;
+  }
+}
+
+TEST_P(AtLevel, EveryEncoderLosesWhatTheReferenceDoesAndSaysHowMuch) {
+  const std::vector<float> values = normal_values(std::size_t{33} * 256);
+  for (const BlockId id : {q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k}) {
+    const BlockType& type = block_type(id);
+    const auto error = [&] {
+      const auto tally = std::make_shared<LossTally>();
+      const Tensor blocks = encoded_blocks(float_tensor(values), type, tally);
+      const double found =
+          loss_between(values, decoded_blocks(blocks, type, {values.size()}).values<float>().data())
+              .squared_error;
+      EXPECT_NEAR(tally->total().squared_error, found, found * 1e-3) << type.name;
+      return found;
+    };
+    const double reference = at_level(SimdLevel::baseline, error);
+    EXPECT_NEAR(at_level(GetParam(), error), reference, reference * 5e-3) << type.name;
+  }
+}
+
+TEST_P(AtLevel, PackedCodesOfEveryWidthAndOrderDecodeToTheReferencesBits) {
+  using Order = Codes::Order;
+  const Tensor scales = reinterpret(float_tensor(normal_values(64)), {DType::f32, {32, 2}});
+  for (unsigned bits = 1; bits <= 8; ++bits) {
+    for (const Order order : {Order::along_rows, Order::down_columns}) {
+      const TensorType words{DType::i32,
+                             order == Order::along_rows ? Shape{32, 3UL * bits} : Shape{bits, 96}};
+      const Codes codes{memory_tensor(words, Bytes::of(random_bytes(words.bytes()))), order, bits};
+      const auto decode = [&] {
+        return bits_of(
+            packed_tensor({DType::f32, {32, 96}}, codes, Scaling{scales, {1, 53}, scales, scales})
+                .values<float>());
+      };
+      EXPECT_EQ(at_level(GetParam(), decode), at_level(SimdLevel::baseline, decode)) << bits;
+    }
+  }
+}
+
+TEST_P(AtLevel, TheNearestLevelsAreTheReferences) {
+  const std::vector<float> values = normal_values(640);
+  const auto round = [&] {
+    std::vector<float> scales(20);
+    std::vector<float> errors(20);
+    std::vector<std::uint8_t> codes(640);
+    raise_maxima(values, 32, scales.data());
+    nearest_levels(values, 32, scales.data(), std::vector<float>{-1, -0.3F, 0, 0.5F, 1},
+                   codes.data(), errors.data());
+    return std::pair(scales, codes);
+  };
+  EXPECT_EQ(at_level(GetParam(), round), at_level(SimdLevel::baseline, round));
+}
+
+TEST(Half, EveryFiniteValueConvertsAsTheCastDoesAndBack) {
+  for (std::uint32_t bits = 0; bits < 0x10000; ++bits) {
+    float expected = 0;
+    cast_elements(DType::f16, reinterpret_cast<const std::byte*>(&bits), DType::f32,
+                  reinterpret_cast<std::byte*>(&expected), 1);
+    ASSERT_EQ(bits_of({from_half(bits)}), bits_of({expected}));
+    std::uint16_t back = 0;
+    store_half(expected, reinterpret_cast<std::uint8_t*>(&back));
+    ASSERT_TRUE(back == bits || !std::isfinite(expected));
+  }
+}
+
+}  // namespace
+}  // namespace tensorkeep::test
