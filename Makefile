@@ -1,6 +1,6 @@
 # make run     load, save and check a real model (MODEL=a Hub name or a path)
-# make test    the Python tests, and the C++ tests under the sanitizers
-# make test-all  those, the C++ tests as optimised, and the slow ones with frameworks and packages
+# make test    the Python tests, the C++ tests and the test of an installed copy
+# make test-all  those, the sanitizers, and the slow tests with frameworks, servers and packages
 # make lint    formatters, linters, types and the layer check
 # make format  rewrite the code as the formatters want it
 # make bench   the benchmark (BENCH_ARGS=--help for its options); bench-scaling, for docs/limits.md
@@ -35,7 +35,7 @@ unexport PYTHONDONTWRITEBYTECODE
 run: build
 	$(BIN)/python scripts/demo.py $(if $(MODEL),"$(MODEL)")
 
-test: test-python
+test: test-python test-optimised
 
 test-python: build-tests
 	$(INSTALL_PACKAGES) bindfs zsh fish
@@ -48,7 +48,7 @@ test-optimised: build-tests
 test-slow: build-tests
 	$(RUN_PYTHON_TESTS) -m slow $(PYTEST_ARGS)
 
-test-all: test test-optimised test-slow
+test-all: test test-slow
 
 bench: $(VENV)/.tensorkeep-dev build
 	$(PIP) -r requirements/peers.txt

@@ -13,7 +13,7 @@ ADDRESS := -DTENSORKEEP_SANITIZE=address,undefined
 ENGINE_TESTS := Concurrency|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|SlowDevice|Device.*Cuda
 
 .PHONY: test-sanitizers fuzz fuzz-coverage build-fuzz build-address build-thread clang
-test: test-sanitizers
+test-all: test-sanitizers
 
 test-sanitizers: build-tests build-address build-thread
 	$(call RUN_CXX_TESTS,build/address)

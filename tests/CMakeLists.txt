@@ -15,7 +15,7 @@ target_compile_options(tensorkeep_tests PRIVATE -O0 -Wno-cpp)
 target_precompile_headers(tensorkeep_tests PRIVATE
   <filesystem> <functional> <random> <thread> <fmt/format.h> <gtest/gtest.h>)
 target_compile_definitions(tensorkeep_tests PRIVATE
-  TENSORKEEP_SHARED_DIR="${PROJECT_SOURCE_DIR}/../shared")
+  TENSORKEEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 foreach(driver cuda amdhip64)
   add_library(fake_${driver} SHARED fake_driver/fake_driver.cpp)

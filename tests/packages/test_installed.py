@@ -96,6 +96,20 @@ def test_the_manuals_examples_run(language, compiler, library, tmp_path):
     run(tmp_path / "examples", cwd=tmp_path)
 
 
+def test_a_program_written_for_the_first_release_builds_and_passes(library, tmp_path):
+    """The C++ tests have these too, but they link the static library, which hides no symbol."""
+    sources = sorted((ROOT / "tests/release").glob("*.cpp"))
+    program = tmp_path / "program.cpp"
+    program.write_text("".join(f'#include "{each}"\n' for each in sources))
+    search = {"PKG_CONFIG_LIBDIR": library.parent / "pkgconfig"}
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "tensorkeep", **search))
+    flags += shlex.split(run("pkg-config", "--cflags", "--libs", "gtest_main"))
+    flags += ["-std=c++20", f"-Wl,-rpath,{library.parent}"]
+    run("c++", program, "-o", tmp_path / "program", *flags)
+    count = sum(each.read_text().count("\nTEST_F(") for each in sources)
+    assert f"[  PASSED  ] {count} tests" in run(tmp_path / "program")
+
+
 def test_the_c_example_reads_and_writes_what_the_reference_does(halve, model, tmp_path):
     listing = run(halve, model, tmp_path / "half.safetensors")
     assert listing == "steps I64 [3]\nweight F32 [20, 30] 1.5\nbias F16 [30] -2\n"

@@ -1,18 +1,17 @@
-"""The shared conformance cases, from a path, from memory and through the command line."""
+"""The conformance cases, from a path, from memory and through the command line."""
 
 import base64
 import json
 import re
+from pathlib import Path
 
 import pytest
 import safetensors
 
 import tensorkeep
-from support import SHARED, flat_bytes, run_cli
+from support import flat_bytes, run_cli
 
-SOURCE = SHARED / "conformance" / "cases.jsonl"
-if not SOURCE.exists():
-    pytest.skip(f"{SOURCE} is absent", allow_module_level=True)
+SOURCE = Path(__file__).parents[1] / "fixtures" / "conformance" / "cases.jsonl"
 CASES = [json.loads(line) for line in SOURCE.read_bytes().splitlines()]
 
 

@@ -79,8 +79,8 @@ void expect_verdict(const std::shared_ptr<const Source>& source, dom::element ro
 }
 
 TEST(Conformance, EveryCaseGetsItsVerdictFromMemoryAndFromAPath) {
-  std::ifstream cases(TENSORKEEP_SHARED_DIR "/conformance/cases.jsonl");
-  if (!cases) GTEST_SKIP() << "../shared/conformance/cases.jsonl is not beside the sources";
+  std::ifstream cases(TENSORKEEP_FIXTURES "/conformance/cases.jsonl");
+  ASSERT_TRUE(cases.is_open());
   const TempFolder folder;
   dom::parser parser;
   int count = 0;
