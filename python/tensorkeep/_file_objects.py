@@ -1,11 +1,24 @@
 """Positional reads and writes on file objects, from where each stands when it is handed over."""
 
 import io
+import mmap
 import os
+import stat
 import threading
+import weakref
 from typing import Any
 
 from tensorkeep._errors import SafetensorError
+
+# Wrappers that pass bytes on unchanged, by module and class: the attribute that has the file.
+_TRANSPARENT = {
+    ("tempfile", "_TemporaryFileWrapper"): "file",
+    ("tempfile", "SpooledTemporaryFile"): "_file",
+    ("fsspec.implementations.local", "LocalFileOpener"): "f",
+}
+# Where the wrappers of io, gzip, tarfile, zipfile, bz2 and lzma keep what they read from.
+_INNER_FILES = ("raw", "fileobj", "_fileobj", "_file", "_fp")
+_MOST_WRAPPERS = 8
 
 
 def _require_binary(file: Any, method: str, mode: str) -> None:
@@ -19,35 +32,149 @@ def _is_seekable(file: Any) -> bool:
     return hasattr(file, "seek") and hasattr(file, "tell")
 
 
+def _unwrapped(file: Any) -> Any:
+    while attribute := _TRANSPARENT.get((type(file).__module__, type(file).__name__)):
+        file = getattr(file, attribute)
+    return file
+
+
+def _is_plain(file: Any) -> bool:
+    """Return whether `read` gives a regular file's own bytes. A subclass's might not."""
+    raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
+    if type(raw) is not io.FileIO or "read" in vars(file):
+        return False
+    return raw.readable() and stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
+
+
+def _innermost(file: Any) -> Any:
+    for _ in range(_MOST_WRAPPERS):
+        found = (getattr(file, attribute, None) for attribute in _INNER_FILES)
+        inner = next((each for each in found if hasattr(each, "read")), None)
+        if inner is None:
+            break
+        file = inner
+    return file
+
+
+class _Memory:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self._data = data
+        self.end = len(data)
+
+    def read(self, position: int, size: int) -> bytes:
+        return self._data[position : position + size]
+
+
+class _Descriptor:
+    """Reads that neither use nor move the file's position, which forked processes share."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self._writing_process = os.getpid() if type(file) is io.BufferedRandom else None
+        self._flush()
+        self.end = os.fstat(file.fileno()).st_size
+
+    def _flush(self) -> None:
+        # A forked process would write its parent's buffer a second time.
+        if self._writing_process and self._writing_process == os.getpid():
+            self._file.flush()
+
+    def read(self, position: int, size: int) -> bytes:
+        self._flush()
+        return os.pread(self._file.fileno(), size, position)
+
+
+class _Cursor:
+    """The position of one file, which everything that reads through it must take turns to move."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file  # so that no other object gets its id
+        self.lock = threading.RLock()
+
+
+_cursors: weakref.WeakValueDictionary[int, _Cursor] = weakref.WeakValueDictionary()
+_cursors_lock = threading.RLock()
+
+
+def _cursor_of(file: Any) -> _Cursor:
+    with _cursors_lock:
+        return _cursors.setdefault(id(file), _Cursor(file))
+
+
+def _renew_locks() -> None:
+    """The threads that held them are not in a forked process."""
+    global _cursors_lock  # noqa: PLW0603
+    _cursors_lock = threading.RLock()
+    for cursor in _cursors.values():
+        cursor.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+class _Seeking:
+    """Any other file that can seek."""
+
+    def __init__(self, file: Any, name: object) -> None:
+        self._file, self._name = file, name
+        innermost = _innermost(file)
+        self._cursor = _cursor_of(innermost)
+        # Anything else may lead to a descriptor or a connection, which a fork would share.
+        self._process = None if isinstance(innermost, io.BytesIO | mmap.mmap) else os.getpid()
+        with self._cursor.lock:
+            self.start = file.tell()
+            file.seek(0, os.SEEK_END)
+            self.end = file.tell()
+
+    def read(self, position: int, size: int) -> bytes:
+        if self._process not in (None, os.getpid()):
+            raise SafetensorError(
+                f"{self._name!r} is a {type(self._file).__name__} that was opened before this "
+                "process was forked, so other processes may move its position during a read. "
+                "Open the file again in this process, or pass a path"
+            )
+        with self._cursor.lock:
+            self._file.seek(position)
+            data: bytes = self._file.read(size)
+        return data
+
+
 class Input:
     """The rest of a file. One that cannot seek is read into memory."""
 
     def __init__(self, file: Any) -> None:
-        _require_binary(file, "read", "rb")
+        _require_binary(_unwrapped(file), "read", "rb")
         name = getattr(file, "name", None)
         self.name = name if isinstance(name, str | bytes) and name else "<file object>"
-        self._file = file if _is_seekable(file) else io.BytesIO(file.read())
-        self._lock = threading.RLock()
-        self._start = self._file.tell()
-        self._file.seek(0, os.SEEK_END)
-        self.size = max(0, self._file.tell() - self._start)
+        self._wrapper = file  # which may close the file when it is dropped
+        self._reader, self._start = self._reader_of(_unwrapped(file))
+        self.size = max(0, self._reader.end - self._start)
         if self._start and not self.size:
             raise SafetensorError(f"{self.name!r} is at its end. Call `seek(0)` on it first")
 
+    def _reader_of(self, file: Any) -> tuple[_Memory | _Descriptor | _Seeking, int]:
+        if type(file) is mmap.mmap:
+            return _Memory(file), file.tell()
+        if not _is_seekable(file):
+            return _Memory(file.read()), 0
+        if type(file) is io.BytesIO and "read" not in vars(file):
+            return _Memory(file.getvalue()), file.tell()  # which shares the buffer
+        if _is_plain(file):
+            return _Descriptor(file), file.tell()
+        seeking = _Seeking(file, self.name)
+        return seeking, seeking.start
+
     def read_at(self, offset: int, size: int) -> bytes:
-        parts, missing = [], size
-        with self._lock:
-            self._file.seek(self._start + offset)
-            while missing > 0 and (part := self._file.read(missing)):
-                parts.append(part)
-                missing -= len(part)
-        data = b"".join(parts)
-        if len(data) != size:
+        parts, done = [], 0
+        while done < size and (part := self._reader.read(self._start + offset + done, size - done)):
+            parts.append(part)
+            done += len(part)
+        if done != size:
             raise SafetensorError(
-                f"{self.name!r} was truncated after it was opened: it gave {len(data)} of the "
+                f"{self.name!r} was truncated after it was opened: it gave {done} of the "
                 f"{size} bytes at offset {offset}. Open it again once it is complete"
             )
-        return data
+        return b"".join(parts)
 
 
 class Output:
