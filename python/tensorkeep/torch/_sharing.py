@@ -1,15 +1,11 @@
 """Which tensors share memory, and which of them to store."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Iterable, Mapping
 
-import numpy as np
 import torch
 
-# Exact overlap is NP-hard in the rank. Past this much work, two views count as overlapping.
-_OVERLAP_WORK = 1_000_000
+from tensorkeep.torch._overlaps import Footprint, overlapping_groups
 
 
 def storage_ptr(tensor: torch.Tensor) -> int:
@@ -54,39 +50,13 @@ def is_complete(tensor: torch.Tensor) -> bool:
     return fills and tensor.data_ptr() == storage_ptr(tensor) and is_dense(tensor)
 
 
-def _addresses(tensor: torch.Tensor) -> Any:
-    """Return an array with the tensor's addresses. It is never read: they may be a device's."""
-    size = tensor.element_size()
-    axes = [axis for axis in zip(tensor.shape, tensor.stride(), strict=True) if axis[0] > 1]
-    interface = {
-        "version": 3,
-        "data": (tensor.data_ptr(), True),
-        "typestr": f"|V{size}",
-        "shape": tuple(length for length, _ in axes),
-        "strides": tuple(step * size for _, step in axes),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _overlap(first: Any, second: Any) -> bool:
-    try:
-        return bool(np.shares_memory(first, second, max_work=_OVERLAP_WORK))  # type: ignore[call-overload,unused-ignore,arg-type]
-    except RuntimeError:
-        return True
-
-
-def _overlapping_groups(views: Mapping[str, torch.Tensor]) -> Iterator[set[str]]:
-    groups = {name: {name} for name in views}
-    reaching: list[tuple[str, int, Any]] = []
-    for name in sorted(views, key=lambda each: views[each].data_ptr()):
-        start, addresses = views[name].data_ptr(), _addresses(views[name])
-        reaching = [earlier for earlier in reaching if earlier[1] > start]
-        for other, _, other_addresses in reaching:
-            if groups[other] is not groups[name] and _overlap(addresses, other_addresses):
-                groups[other] |= groups[name]
-                groups.update(dict.fromkeys(groups[name], groups[other]))
-        reaching.append((name, end_address(views[name]), addresses))
-    yield from {id(group): group for group in groups.values()}.values()
+def _overlapping_groups(views: Mapping[str, torch.Tensor]) -> list[set[str]]:
+    return overlapping_groups(
+        {
+            name: Footprint.of(view.data_ptr(), view.element_size(), view.shape, view.stride())
+            for name, view in views.items()
+        }
+    )
 
 
 def find_shared(tensors: Mapping[str, torch.Tensor]) -> list[set[str]]:
