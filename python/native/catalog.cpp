@@ -1,262 +1,191 @@
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+#include "catalog.hpp"
 
+#include <algorithm>
 #include <utility>
 
-#include "adapter.hpp"
 #include "borrowed.hpp"
 #include "core/base/fail.hpp"
-#include "core/base/memory.hpp"
+#include "core/base/url.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
-#include "selection.hpp"
-#include "tensorkeep/measure.hpp"
-#include "tensorkeep/open.hpp"
-#include "tensorkeep/partition.hpp"
-#include "tensorkeep/safetensors.hpp"
-#include "transforms/measure/same_bytes.hpp"
-#include "writer.hpp"
+#include "listed_files.hpp"
+#include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::python {
 namespace {
 
-/// A name, a dtype, and the address and size of the memory to fill.
-using Destination = std::tuple<std::string, nb::str, std::uintptr_t, std::uint64_t>;
-
-/// A new name, and the start and size of a box in the tensor of another.
-using Part = std::tuple<std::string, std::string, Shape, Shape>;
-
-void fill_device(const Checkpoint& wanted, std::span<const std::span<std::byte>> memory,
-                 const DeviceStream& stream) {
-  std::vector<std::uint64_t> addresses;
-  addresses.reserve(memory.size());
-  for (const auto span : memory) {
-    const auto& [name, tensor] = wanted.tensors[addresses.size()];
-    if (span.size() != tensor.bytes()) {
-      throw make_error(ErrorCode::invalid_argument, "it needs {} bytes, not {}", tensor.bytes(),
-                       span.size())
-          .in_tensor(name);
-    }
-    addresses.push_back(reinterpret_cast<std::uintptr_t>(span.data()));
-  }
-  load_to_device(wanted, addresses, stream, interruptible());
+ListedFile listed_file_of(nb::handle target) {
+  if (is_file_object(target)) return {.source = file_object_source(target)};
+  return {.location = path_of(target)};
 }
 
-/// What stands behind `tensorkeep.open`: any checkpoint, whose tensors are read into owned memory.
-class Catalog {
- public:
-  static Catalog open(nb::handle path, const nb::dict& given) {
-    const OpenOptions options = given.size() > 0 ? open_options_of(given) : OpenOptions();
-    return in_stage("open", [&] {
-      if (is_file_object(path)) {
-        const auto source = file_object_source(path);
-        return Catalog(without_gil([&] { return open_model(source, options); }), source->name());
-      }
-      const std::filesystem::path local = path_of(path);
-      return Catalog(without_gil([&] { return open_model(local, options); }), local.native());
-    });
-  }
+std::vector<ListedFile> listed_files_of(nb::handle targets) {
+  std::vector<ListedFile> files;
+  for (const nb::handle target : targets) files.push_back(listed_file_of(target));
+  return files;
+}
 
-  static Catalog of(const SafetensorsFile& file) {
-    return {{file.checkpoint(), "safetensors"}, file.source()->name()};
-  }
-
-  static Catalog snapshot(const nb::dict& views, nb::handle metadata) {
-    const Checkpoint borrowed =
-        in_stage("serialize", [&] { return borrowed_checkpoint(views, metadata); });
-    std::vector<Buffer> copies = without_gil([&] { return load(borrowed, interruptible()); });
-    Checkpoint owned{.metadata = borrowed.metadata};
-    for (std::size_t index = 0; index < copies.size(); ++index) {
-      const auto& [name, tensor] = borrowed.tensors[index];
-      owned.tensors.add(name, memory_tensor(tensor.type(), Bytes::of(std::move(copies[index]))));
-    }
-    return {{std::move(owned)}, ""};
-  }
-
-  const std::string& format() const { return model_.format; }
-  nb::object metadata() const { return to_python(model_.checkpoint.metadata); }
-  std::size_t size() const { return all().size(); }
-  bool contains(nb::handle name) const { return all().find(name_of(name)) != nullptr; }
-
-  nb::list keys() const {
-    nb::list names;
-    for (const NamedTensor& entry : all()) names.append(to_str(entry.name));
-    return names;
-  }
-
-  nb::list files() const {
-    nb::list names;
-    for (const ModelFile& file : model_.files) {
-      names.append(nb::bytes(file.name.data(), file.name.size()));
-    }
-    return names;
-  }
-
-  nb::dict skipped() const { return to_python(model_.checkpoint.skipped); }
-  nb::list unsafe_imports() const { return to_printable_list(model_.unsafe_imports); }
-
-  nb::dict quantized() const {
-    nb::dict weights;
-    for (const QuantizedWeight& each : model_.checkpoint.quantized) {
-      weights[to_str(each.name)] = nb::make_tuple(each.scheme, nb::tuple(to_list(each.type.shape)),
-                                                  each.bits(), nb::tuple(nb::cast(each.parts)));
-    }
-    return weights;
-  }
-
-  nb::tuple describe(nb::handle name) const {
-    const Tensor& tensor = all().at(name_of(name));
-    return nb::make_tuple(to_str(dtype_name(tensor.dtype())), to_list(tensor.shape()),
-                          tensor.bytes());
-  }
-
-  /// None for an advanced index.
-  nb::object slice(nb::handle name, nb::handle key, Adapter& adapter) const {
-    const std::string_view text = name_of(name);
-    return with_file(name_, [&] {
-      return with_tensor(text, [&]() -> nb::object {
-        const Tensor& whole = all().at(text);
-        adapter.check(whole.dtype(), whole.shape());
-        auto selection = parse_selection(key, whole.shape());
-        if (!selection) return nb::none();
-        const TensorType type{whole.dtype(), std::move(selection->shape)};
-        adapter.check(type.dtype, type.shape);
-        return adapter.load(text, tensorkeep::slice(adapter.prepare(whole), selection->slices),
-                            type);
-      });
-    });
-  }
-
-  nb::dict tensors(Adapter& adapter, nb::handle cast_to,
-                   const std::optional<std::vector<std::string>>& names) const {
-    return with_file(name_, [&] {
-      std::optional<Checkpoint> casted;
-      if (!cast_to.is_none()) casted = cast(model_.checkpoint, dtype_named(cast_to));
-      const TensorMap& tensors = casted ? casted->tensors : all();
-      TensorMap chosen;
-      for (const std::string& name : names.value_or(std::vector<std::string>())) {
-        chosen.add(name, tensors.at(name));
-      }
-      nb::dict result;
-      adapter.load_all(names ? chosen : tensors, result);
-      return result;
-    });
-  }
-
-  void fill(const std::vector<Destination>& destinations, nb::handle device) const {
-    const std::optional<DeviceStream> stream = device_stream_of(device);
-    with_file(name_, [&] {
-      Checkpoint wanted;
-      std::vector<std::span<std::byte>> memory;
-      memory.reserve(destinations.size());
-      for (const auto& [name, dtype, address, size] : destinations) {
-        wanted.tensors.add(name, cast(all().at(name), dtype_named(dtype)));
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give addresses as integers
-        memory.emplace_back(reinterpret_cast<std::byte*>(address), size);
-      }
-      without_gil([&] {
-        if (stream) return fill_device(wanted, memory, *stream);
-        // A model made without initialising it has no pages yet.
-        for (const auto span : memory) advise_huge_pages(span);
-        load_into(wanted, memory, interruptible());
-      });
-    });
-  }
-
-  Catalog cast_to(nb::handle dtype) const {
-    return derived(cast(model_.checkpoint, dtype_named(dtype)));
-  }
-
-  Catalog parts(const std::vector<Part>& boxes) const {
-    Checkpoint cropped;
-    for (const auto& [key, name, start, size] : boxes) {
-      const Box box{start, size};
-      const Tensor& whole =
-          with_file(name_, [&, &wanted = name]() -> const Tensor& { return all().at(wanted); });
-      cropped.tensors.add(key, with_tensor(name, [&] { return crop(whole, box); }));
-    }
-    return derived(std::move(cropped));
-  }
-
-  Partition partition(nb::handle plan, unsigned world_size, unsigned stages) const {
-    Plan rules = parse_plan(text_of(plan, "the plan"));
-    return with_file(
-        name_, [&] { return Partition(model_.checkpoint, std::move(rules), world_size, stages); });
-  }
-
-  Catalog share(const Partition& partition, unsigned rank, unsigned stage) const {
-    return derived(with_file(name_, [&] { return partition.share(rank, stage); }));
-  }
-
-  nb::bytes sample(nb::handle name, std::uint64_t size) const {
-    const Tensor& tensor = all().at(name_of(name));
-    std::vector<std::byte> bytes(std::min(size, tensor.bytes()));
-    without_gil([&] { tensor.read_bytes(0, bytes); });
-    return nb::bytes(bytes.data(), bytes.size());
-  }
-
-  bool same_values(nb::handle first, nb::handle second) const {
-    const Tensor& left = all().at(name_of(first));
-    const Tensor& right = all().at(name_of(second));
-    return without_gil([&] { return have_same_bytes(left, right); });
-  }
-
-  std::string hash() const {
-    return with_file(name_, [&] {
-      return without_gil([&] { return tensorkeep::hash(model_.checkpoint, interruptible()); });
-    });
-  }
-
-  void save(nb::handle target, bool durable) const {
-    in_stage("serialize", [&] { save_to(model_.checkpoint, target, durable); });
-  }
-
- private:
-  Catalog(Model model, std::string name) : model_(std::move(model)), name_(std::move(name)) {}
-
-  Catalog derived(Checkpoint checkpoint) const {
-    return {{std::move(checkpoint), model_.format, model_.files}, name_};
-  }
-  static std::string_view name_of(nb::handle name) { return text_of(name, "a tensor's name"); }
-  const TensorMap& all() const { return model_.checkpoint.tensors; }
-
-  Model model_;
-  std::string name_;
-};
+SafetensorsFile parsed(const std::shared_ptr<const Source>& source, const char* stage) {
+  return in_stage(stage, [&] { return without_gil([&] { return SafetensorsFile(source); }); });
+}
 
 }  // namespace
 
-void bind_catalog(nb::module_& module) {
-  using namespace nb::literals;
-  nb::class_<Catalog>(module, "Catalog")
-      .def_static("open", &Catalog::open, "path"_a.none(), "options"_a = nb::dict())
-      .def_static("of", &Catalog::of)
-      .def_static("snapshot", &Catalog::snapshot, "views"_a, "metadata"_a.none())
-      .def("__len__", &Catalog::size)
-      .def("__contains__", &Catalog::contains)
-      .def("format", &Catalog::format)
-      .def("metadata", &Catalog::metadata)
-      .def("keys", &Catalog::keys)
-      .def("files", &Catalog::files)
-      .def("skipped", &Catalog::skipped)
-      .def("unsafe_imports", &Catalog::unsafe_imports)
-      .def("quantized", &Catalog::quantized)
-      .def("describe", &Catalog::describe)
-      .def("slice", &Catalog::slice, "name"_a, "key"_a.none(), "adapter"_a)
-      .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())
-      .def("fill", &Catalog::fill, "destinations"_a, "device"_a = nb::none())
-      .def("cast", &Catalog::cast_to)
-      .def("parts", &Catalog::parts)
-      .def("partition", &Catalog::partition)
-      .def("share", &Catalog::share)
-      .def("sample", &Catalog::sample)
-      .def("same_values", &Catalog::same_values)
-      .def("hash", &Catalog::hash)
-      .def("save", &Catalog::save, "target"_a.none(), "durable"_a);
+Catalog::Catalog(SafetensorsFile file, bool verify)
+    : file_(verify ? without_gil([&] { return file.verifying(); }) : std::move(file)),
+      name_(file_->source()->name()) {}
+
+Catalog::Catalog(std::shared_ptr<const Model> model, std::string name)
+    : model_(std::move(model)), name_(std::move(name)) {}
+
+Catalog::Catalog(Model model, std::string name)
+    : Catalog(std::make_shared<const Model>(std::move(model)), std::move(name)) {}
+
+Catalog Catalog::open(nb::handle target, const nb::dict& options) {
+  const OpenOptions wanted = open_options_of(options);
+  return in_stage("open", [&] {
+    const bool is_list = nb::isinstance<nb::list>(target) || nb::isinstance<nb::tuple>(target);
+    const auto files = is_list ? listed_files_of(target) : std::vector{listed_file_of(target)};
+    NamedModel opened = without_gil([&] { return open_as_one(files, wanted); });
+    return Catalog(std::move(opened.model), std::move(opened.name));
+  });
+}
+
+std::vector<Catalog> Catalog::open_each(const nb::list& targets, const nb::dict& options) {
+  const OpenOptions wanted = open_options_of(options);
+  return in_stage("open", [&] {
+    const auto files = listed_files_of(targets);
+    std::vector<NamedModel> models = without_gil([&] { return open_in_runs(files, wanted); });
+    std::vector<Catalog> catalogs;
+    catalogs.reserve(models.size());
+    for (NamedModel& each : models)
+      catalogs.push_back(Catalog(std::move(each.model), std::move(each.name)));
+    return catalogs;
+  });
+}
+
+Catalog Catalog::open_file(nb::handle target, std::optional<bool> mapped, bool verify) {
+  if (is_file_object(target)) return {parsed(file_object_source(target), "open"), verify};
+  std::filesystem::path path = path_of(target);
+  std::shared_ptr<const FileSource> local;
+  const auto read_header = [&] {
+    if (is_url(path.native())) return SafetensorsFile(open_source(path));
+    return SafetensorsFile(local = std::make_shared<FileSource>(path));
+  };
+  Catalog catalog(in_stage("open", [&] { return without_gil(read_header); }), verify);
+  // A mapping could change after it was checked, so what is verified is read.
+  if (local && !verify && mapped.value_or(local->is_local()))
+    catalog.mappings_.emplace(local, catalog.size());
+  catalog.location_ = std::move(path);
+  return catalog;
+}
+
+Catalog Catalog::from_bytes(nb::handle data, bool verify) {
+  return {parsed(memory_source(bytes_of(data)), "deserialize"), verify};
+}
+
+Catalog Catalog::snapshot(const nb::dict& views, nb::handle metadata) {
+  const Checkpoint borrowed =
+      in_stage("serialize", [&] { return borrowed_checkpoint(views, metadata); });
+  std::vector<Buffer> copies = without_gil([&] { return load(borrowed, interruptible()); });
+  Checkpoint owned{.metadata = borrowed.metadata};
+  for (std::size_t index = 0; index < copies.size(); ++index) {
+    const auto& [name, tensor] = borrowed.tensors[index];
+    owned.tensors.add(name, memory_tensor(tensor.type(), Bytes::of(std::move(copies[index]))));
+  }
+  return {Model{std::move(owned)}, ""};
+}
+
+const Model& Catalog::model() {
+  if (file_ && !model_) {
+    Model made = without_gil([&, &file = *file_] {
+      return with_schemes_beside(
+          {file.checkpoint(), "safetensors", {{name_, file.source()->size()}}}, location_, name_);
+    });
+    // Another thread may have made it meanwhile, and be using it.
+    if (!model_) model_ = std::make_shared<const Model>(std::move(made));
+  }
+  return *model_;
+}
+
+nb::object Catalog::metadata() const {
+  return file_ ? to_python(file_->header().metadata()) : to_python(model_->checkpoint.metadata);
+}
+
+bool Catalog::contains(std::string_view name) const {
+  return file_ ? file_->header().find(name).has_value() : listed().find(name) != nullptr;
+}
+
+nb::list Catalog::keys(bool by_name) const {
+  nb::list names;
+  if (file_) {
+    const Header& header = file_->header();
+    for (std::size_t rank = 0; rank < header.size(); ++rank)
+      names.append(to_str(header[by_name ? header.by_name()[rank] : rank].name));
+    return names;
+  }
+  for (const NamedTensor& each : listed()) names.append(to_str(each.name));
+  if (by_name) names.sort();
+  return names;
+}
+
+std::size_t Catalog::index_of(std::string_view name) const {
+  if (file_) return file_->index_of(name);
+  const Tensor* found = with_file(name_, [&] { return &listed().at(name); });
+  // The entries are one array, so their addresses are in order.
+  const auto address = [](const NamedTensor& each) { return &each.tensor; };
+  return static_cast<std::size_t>(std::ranges::lower_bound(listed(), found, {}, address) -
+                                  listed().begin());
+}
+
+Header::Entry Catalog::entry(std::size_t index) const {
+  if (file_) return file_->header()[index];
+  const auto& [name, tensor] = listed()[index];
+  return {name, tensor.dtype(), tensor.shape(), {0, tensor.bytes()}};
+}
+
+Tensor Catalog::tensor_at(std::size_t index) const {
+  return file_ ? file_->tensor_at(index) : listed()[index].tensor;
+}
+
+const std::shared_ptr<const Model>& Catalog::cast_model(DType dtype) {
+  if (const auto found = casts_.find(dtype); found != casts_.end()) return found->second;
+  const Model& whole = model();
+  Model casted{without_gil([&] { return tensorkeep::cast(whole.checkpoint, dtype); })};
+  return casts_.emplace(dtype, std::make_shared<const Model>(std::move(casted))).first->second;
+}
+
+Catalog Catalog::cast(nb::handle dtype) { return {cast_model(dtype_named(dtype)), name_}; }
+
+Catalog Catalog::parts(const std::vector<Part>& boxes) const {
+  Checkpoint cropped;
+  for (const auto& [key, name, start, size] : boxes) {
+    const Box box{start, size};
+    const Tensor whole = tensor_named(name);
+    cropped.tensors.add(key, with_tensor(name, [&] { return crop(whole, box); }));
+  }
+  return {Model{std::move(cropped)}, name_};
+}
+
+Partition Catalog::partition(nb::handle plan, unsigned world_size, unsigned stages) {
+  Plan rules = parse_plan(text_of(plan, "the plan"));
+  return with_file(
+      name_, [&] { return Partition(model().checkpoint, std::move(rules), world_size, stages); });
+}
+
+Catalog Catalog::share(const Partition& partition, unsigned rank, unsigned stage,
+                       nb::handle cast_to) {
+  Checkpoint own = with_file(name_, [&] { return partition.share(rank, stage); });
+  if (!cast_to.is_none()) {
+    // The whole model says what is cast, since a share may hold a scale without its weight.
+    const DType dtype = dtype_named(cast_to);
+    const TensorMap& casted = cast_model(dtype)->checkpoint.tensors;
+    own = tensorkeep::cast(own, dtype, [&](const NamedTensor& each) {
+      return casted.at(each.name).dtype() != entry(index_of(each.name)).dtype;
+    });
+  }
+  return {Model{std::move(own)}, name_};
 }
 
 }  // namespace tensorkeep::python

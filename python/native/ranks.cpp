@@ -3,8 +3,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "core/base/fail.hpp"
-#include "core/io/file_output.hpp"
 #include "interpreter.hpp"
 #include "stores/locations/location.hpp"
 
@@ -24,19 +22,6 @@ nb::dict cuts_of(const Partition& partition, unsigned rank, unsigned stage) {
   return cuts;
 }
 
-void write_file(nb::handle path, const nb::bytes& content, bool durable) {
-  const std::filesystem::path target = path_of(path);
-  const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
-  without_gil([&] {
-    with_file(target.native(), [&] {
-      const auto output = create_file_output(target, {.durable = durable});
-      output->prepare(bytes.size());
-      output->write(0, bytes);
-      output->commit();
-    });
-  });
-}
-
 }  // namespace
 
 void bind_ranks(nb::module_& module) {
@@ -51,7 +36,6 @@ void bind_ranks(nb::module_& module) {
     const std::filesystem::path given = path_of(url);
     return without_gil([&] { return resolved(given).string(); });
   });
-  module.def("write_file", write_file);
   module.def("has_driver",
              [](bool is_hip) { return has_driver(is_hip ? DeviceKind::hip : DeviceKind::cuda); });
 }

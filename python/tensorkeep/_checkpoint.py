@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
-from tensorkeep._frameworks import TORCH_NAMES, adapter_for, parse_device
+from tensorkeep._frameworks import adapter_for, materialize, parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._safe_open import apply_advanced_index
-from tensorkeep._typing import Target
+from tensorkeep._typing import Source
 
 
 class QuantizedWeight(NamedTuple):
@@ -29,10 +29,11 @@ class LazyTensor:
     """A tensor that is not read yet. Index it as a NumPy array to read a part."""
 
     __module__ = "tensorkeep"
-    __slots__ = ("_catalog", "_device", "_framework", "dtype", "name", "nbytes", "shape")
+    __slots__ = ("_catalog", "_device", "_framework", "_index", "dtype", "name", "nbytes", "shape")
 
     def __init__(self, catalog: Catalog, name: str, framework: str, device: object) -> None:
         self._catalog, self._framework, self._device = catalog, framework, device
+        self._index = catalog.index_of(name)
         dtype, shape, nbytes = catalog.describe(name)
         self.name = name
         #: The format's name for it, such as "BF16".
@@ -44,8 +45,8 @@ class LazyTensor:
         """Read the whole tensor, by default as `open` was asked to."""
         if device is None and framework in (None, self._framework):
             device = self._device
-        adapter = adapter_for(framework or self._framework, device)
-        return self._catalog.tensors(adapter, None, [self.name])[self.name]
+        adapter = adapter_for(framework or self._framework, device, current=True)
+        return self._catalog.tensor(self._index, adapter)
 
     def numpy(self) -> Any:
         return self.load("np", "cpu")
@@ -54,7 +55,8 @@ class LazyTensor:
         return self.load("pt")
 
     def __getitem__(self, key: object) -> Any:
-        part = self._catalog.slice(self.name, key, adapter_for(self._framework, self._device))
+        adapter = adapter_for(self._framework, self._device, current=True)
+        part = self._catalog.slice(self._index, key, adapter)
         return apply_advanced_index(self.load(), self.shape, key) if part is None else part
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -105,16 +107,13 @@ class Checkpoint(Mapping[str, LazyTensor]):
         """Read every tensor, or those in `names`, in parallel. `dtype` casts as in `load_file`."""
         if device is None and framework in (None, self._framework):
             device = self._device
-        adapter = adapter_for(framework or self._framework, device)
+        framework = framework or self._framework
+        adapter_for(framework, device)
+        place = parse_device(device, framework, current=True)
         cast_to = _dtypes.cast_target(dtype)
         names = [names] if isinstance(names, str) else names
         chosen = None if names is None else list(dict.fromkeys(names))
-        if (framework or self._framework) in TORCH_NAMES:
-            from tensorkeep.torch._loading import load_tensors  # noqa: PLC0415
-
-            catalog = self._catalog.cast(cast_to) if cast_to else self._catalog
-            return load_tensors(catalog, parse_device(device), chosen)
-        return self._catalog.tensors(adapter, cast_to, chosen)
+        return materialize(self._catalog, framework, place, cast_to, chosen)
 
     def hash(self) -> str:
         """Return a SHA-256 of the names, dtypes, shapes and values, as `tensorkeep hash` does."""
@@ -176,7 +175,7 @@ def open_options(
 
 
 def open(
-    path: Target,
+    path: Source,
     framework: str = "np",
     device: object = "cpu",
     *,
@@ -190,7 +189,7 @@ def open(
     index: bool | None = None,
     verify: bool = False,
 ) -> Checkpoint:
-    """Open a file of any format, a shard index, a model's folder or a file object.
+    """Open a file of any format, a shard index, a list of shards, a folder or a file object.
 
     Only the catalog is read, and no code is run. `framework` and `device` say what the tensors
     become when they are read. The other options are those of the command line.

@@ -8,8 +8,10 @@ from tensorkeep._errors import SafetensorError, not_a
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from tensorkeep._memory import View
-    from tensorkeep._native import Adapter
+    from tensorkeep._native import Adapter, Catalog
     from tensorkeep._typing import Backend
 
 TORCH_NAMES = ("pt", "torch", "pytorch")
@@ -55,15 +57,36 @@ def backend_for(framework: str, backend: Backend) -> Backend:
     return "pread" if backend is None and _MODULES[framework] in _READ_BY_DEFAULT else backend
 
 
-def adapter_for(framework: str, device: object) -> Adapter:
+def adapter_for(framework: str, device: object, *, current: bool = False) -> Adapter:
     if not isinstance(framework, str):
         raise TypeError(f"framework must be a name such as 'pt', not {framework!r}")
     if framework not in _MODULES:
         raise SafetensorError(f"framework {framework} is invalid; use one of {', '.join(_MODULES)}")
     name = _MODULES[framework]
     __import__(name)
-    adapter: Adapter = sys.modules[name]._adapter_for(parse_device(device, framework))
+    adapter: Adapter = sys.modules[name]._adapter_for(parse_device(device, framework, current))
     return adapter
+
+
+def materialize(
+    catalog: Catalog,
+    framework: str,
+    device: str | int,
+    cast_to: str | None = None,
+    names: list[str] | None = None,
+) -> dict[str, Any]:
+    """Give every tensor, or those in `names`, to a framework whose module has been imported.
+
+    Each is mapped if the catalog is and the framework can use the stored bytes. The rest are read
+    in parallel, through the ring of pinned buffers where the device has one.
+    """
+    module = sys.modules[_MODULES[framework]]
+    tensors: dict[str, Any]
+    if framework in TORCH_NAMES:
+        tensors = module._load_tensors(catalog, device, cast_to, names)
+    else:
+        tensors = catalog.tensors(module._adapter_for(device), cast_to, names)
+    return tensors
 
 
 def view_of_any(name: str, tensor: object) -> View:
@@ -78,8 +101,12 @@ def view_of_any(name: str, tensor: object) -> View:
     raise not_a("a tensor", name, tensor)
 
 
-def parse_device(device: object, framework: str = "pt") -> str | int:
-    """Return "cpu", an accelerator such as "cuda:1", or an accelerator's bare index."""
+def parse_device(device: object, framework: str = "pt", current: bool = False) -> str | int:
+    """Return "cpu", an accelerator such as "cuda:1", or an accelerator's bare index.
+
+    To the reference, "cuda" is "cuda:0". With `current` it stays "cuda" for torch, which takes
+    that for its current device.
+    """
     if device is None:
         return "cpu"
     if isinstance(device, int) and device >= 0:
@@ -87,6 +114,8 @@ def parse_device(device: object, framework: str = "pt") -> str | int:
     kind, colon, index = str(device).partition(":")
     if index.isdecimal() or not colon:
         if kind == "cpu":
+            return kind
+        if current and not colon and kind in _ACCELERATORS and framework in TORCH_NAMES:
             return kind
         if kind in _ACCELERATORS or (kind, framework) == ("gpu", "paddle"):
             return f"{kind}:{index or 0}"

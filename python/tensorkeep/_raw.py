@@ -101,8 +101,8 @@ def serialize_file(
 
 def deserialize(bytes: BytesLike) -> list[tuple[str, dict[str, Any]]]:
     """Return `(name, {"shape": ..., "dtype": ..., "data": bytearray})` for each tensor."""
-    reader = _native.Reader.from_bytes(bytes)
+    catalog = _native.Catalog.from_bytes(bytes, False)
     return [
-        (name, {"shape": reader.shape(at), "dtype": reader.dtype(at), "data": reader.raw(at)})
-        for at, name in enumerate(reader.keys(by_name=False))
+        (name, {"shape": catalog.shape(at), "dtype": catalog.dtype(at), "data": catalog.raw(at)})
+        for at, name in enumerate(catalog.keys())
     ]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError, SliceError
-from tensorkeep._frameworks import adapter_for, backend_for
-from tensorkeep._native import Reader
+from tensorkeep._frameworks import adapter_for, backend_for, materialize, parse_device
+from tensorkeep._native import Catalog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,24 +25,27 @@ def check_backend(backend: Backend) -> None:
         raise SafetensorError(f'backend "{backend}" is invalid (expected one of: "mmap", "pread")')
 
 
-def open_reader(filename: Target, backend: Backend, verify: bool) -> Reader:
-    check_backend(backend)
-    reader = Reader.open(filename, None if backend is None else backend == "mmap")
-    return reader.verifying() if verify else reader
-
-
-def bytes_reader(data: BytesLike, verify: bool) -> Reader:
-    reader = Reader.from_bytes(data)
-    return reader.verifying() if verify else reader
+def _open_file(filename: Target, framework: str, backend: Backend, verify: bool) -> Catalog:
+    if backend is not None:
+        check_backend(backend)
+    backend = backend_for(framework, backend)
+    return Catalog.open_file(filename, None if backend is None else backend == "mmap", bool(verify))
 
 
 def load_all(
     filename: Target, framework: str, device: object, backend: Backend, dtype: object, verify: bool
 ) -> dict[str, Any]:
     """`load_file`, for any framework."""
-    adapter = adapter_for(framework, device)
-    cast_to = _dtypes.cast_target(dtype)
-    return open_reader(filename, backend_for(framework, backend), verify).tensors(adapter, cast_to)
+    place, cast_to = parse_device(device, framework), _dtypes.cast_target(dtype)
+    return materialize(_open_file(filename, framework, backend, verify), framework, place, cast_to)
+
+
+def load_bytes(
+    data: BytesLike, framework: str, device: object, dtype: object, verify: bool
+) -> dict[str, Any]:
+    """`load`, for any framework."""
+    place, cast_to = parse_device(device, framework), _dtypes.cast_target(dtype)
+    return materialize(Catalog.from_bytes(data, bool(verify)), framework, place, cast_to)
 
 
 def apply_advanced_index(whole: Any, stored_shape: Sequence[int], key: object) -> Any:
@@ -58,25 +61,25 @@ def apply_advanced_index(whole: Any, stored_shape: Sequence[int], key: object) -
 class PySafeSlice:
     """A tensor that is not read yet. Index it as a NumPy array to read a part."""
 
-    __slots__ = ("_adapter", "_index", "_reader")
+    __slots__ = ("_adapter", "_catalog", "_index")
 
-    def __init__(self, reader: Reader, index: int, adapter: Adapter) -> None:
-        self._reader = reader
+    def __init__(self, catalog: Catalog, index: int, adapter: Adapter) -> None:
+        self._catalog = catalog
         self._index = index
         self._adapter = adapter
 
     def get_shape(self) -> list[int]:
-        return self._reader.shape(self._index)
+        return self._catalog.shape(self._index)
 
     def get_dtype(self) -> str:
         """Return the header's name for the dtype, such as "F32"."""
-        return self._reader.dtype(self._index)
+        return self._catalog.dtype(self._index)
 
     def __getitem__(self, key: object) -> Any:
-        part = self._reader.slice(self._index, key, self._adapter)
+        part = self._catalog.slice(self._index, key, self._adapter)
         if part is not None:
             return part
-        whole = self._reader.tensor(self._index, self._adapter)
+        whole = self._catalog.tensor(self._index, self._adapter)
         return apply_advanced_index(whole, self.get_shape(), key)
 
 
@@ -103,46 +106,47 @@ class safe_open:  # noqa: N801
         verify: bool = False,
     ) -> None:
         self._adapter = adapter_for(framework, device)
-        self._open_reader: Reader | None = open_reader(
-            filename, backend_for(framework, backend), verify
-        )
+        self._framework, self._device = framework, device
+        self._open_catalog: Catalog | None = _open_file(filename, framework, backend, verify)
 
     @property
-    def _reader(self) -> Reader:
-        reader = self._open_reader
-        if reader is None:
+    def _catalog(self) -> Catalog:
+        catalog = self._open_catalog
+        if catalog is None:
             raise SafetensorError("File is closed")
-        return reader
+        return catalog
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _exc_type: object, _exc_value: object, _traceback: object) -> None:
-        self._open_reader = None
+        self._open_catalog = None
 
     def metadata(self) -> dict[str, str] | None:
         """Return the header's metadata, or None if it has none."""
-        return self._reader.metadata()
+        return self._catalog.metadata()
 
     def keys(self) -> list[str]:
         """Return the tensors' names, sorted."""
-        return self._reader.keys(by_name=True)
+        return self._catalog.keys(by_name=True)
 
     def offset_keys(self) -> list[str]:
         """Return the tensors' names in the order of their data."""
-        return self._reader.keys(by_name=False)
+        return self._catalog.keys(by_name=False)
 
     def get_tensor(self, name: str) -> Any:
-        reader = self._reader
-        return reader.tensor(reader.index_of(name), self._adapter)
+        catalog = self._catalog
+        return catalog.tensor(catalog.index_of(name), self._adapter)
 
     def get_tensors(self) -> dict[str, Any]:
         """Return every tensor. This is faster than asking for each."""
-        return self._reader.tensors(self._adapter, None)
+        return materialize(
+            self._catalog, self._framework, parse_device(self._device, self._framework)
+        )
 
     def get_slice(self, name: str) -> PySafeSlice:
-        reader = self._reader
-        return PySafeSlice(reader, reader.index_of(name), self._adapter)
+        catalog = self._catalog
+        return PySafeSlice(catalog, catalog.index_of(name), self._adapter)
 
 
 class _safe_open_handle(safe_open):  # noqa: N801

@@ -1,11 +1,13 @@
 """Names for annotations. What `import tensorkeep` loads does without it, as `typing` is slow."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import IO, Literal, TypeAlias
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Target: TypeAlias = Path | IO[bytes]
+#: A file or a folder, or the shards of one model.
+Source: TypeAlias = Target | Sequence[Target]
 BytesLike: TypeAlias = bytes | bytearray | memoryview
 Metadata: TypeAlias = Mapping[str, str] | None
 Backend: TypeAlias = Literal["mmap", "pread"] | None

@@ -14,7 +14,7 @@ import numpy as np
 from tensorkeep import _arrays, _native, safe_open
 from tensorkeep._errors import not_a
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import bytes_reader, load_all
+from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
@@ -70,9 +70,9 @@ def save_file(
     to_file(views_of(tensors, _view_of), filename, metadata, durable, checksum)
 
 
-def load(data: BytesLike, *, verify: bool = False) -> dict[str, mx.array]:
+def load(data: BytesLike, *, dtype: object = None, verify: bool = False) -> dict[str, mx.array]:
     """Return copies of the arrays in the bytes of a safetensors file."""
-    return bytes_reader(data, verify).tensors(_ADAPTER, None)
+    return load_bytes(data, "mlx", "cpu", dtype, verify)
 
 
 def load_file(

@@ -16,7 +16,7 @@ from tensorkeep import (
 from tensorkeep._arrays import Array
 from tensorkeep._frameworks import require_cpu
 from tensorkeep._memory import views_of
-from tensorkeep._safe_open import bytes_reader, open_reader
+from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
@@ -52,9 +52,11 @@ def save_file(
     to_file(views_of(tensor_dict, _arrays.view_of), filename, metadata, durable, checksum)
 
 
-def load(data: BytesLike, *, verify: bool = False) -> dict[str, Array]:
+def load(
+    data: BytesLike, *, dtype: npt.DTypeLike | None = None, verify: bool = False
+) -> dict[str, Array]:
     """Return copies of the arrays in the bytes of a safetensors file."""
-    return bytes_reader(data, verify).tensors(_arrays.ADAPTER, None)
+    return load_bytes(data, "np", "cpu", _arrays.cast_target(dtype), verify)
 
 
 def load_file(
@@ -66,10 +68,10 @@ def load_file(
 ) -> dict[str, Array]:
     """Return every array of a file; `safe_open` describes `backend`.
 
-    `dtype` casts the F64, F32, F16 and BF16 arrays as they are read, except FP8 weights' scales.
+    `dtype` casts the F64, F32, F16 and BF16 arrays as they are read, but not the scales of
+    quantized weights.
     """
-    cast_to = _arrays.cast_target(dtype)
-    return open_reader(filename, backend, verify).tensors(_arrays.ADAPTER, cast_to)
+    return load_all(filename, "np", "cpu", backend, _arrays.cast_target(dtype), verify)
 
 
 _view_of = _arrays.view_of

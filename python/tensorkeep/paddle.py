@@ -1,6 +1,6 @@
 """Save and load Paddle tensors. This module stands in for `safetensors.paddle`."""
 
-from tensorkeep._frameworks import parse_device, require
+from tensorkeep._frameworks import require
 
 require("paddle", "paddlepaddle")
 
@@ -15,7 +15,7 @@ from paddle.utils.dlpack import from_dlpack
 from tensorkeep import _dtypes, _native, safe_open
 from tensorkeep._errors import not_a, unsavable
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import bytes_reader, load_all
+from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
@@ -89,10 +89,10 @@ def save_file(
 
 
 def load(
-    data: BytesLike, device: object = "cpu", *, verify: bool = False
+    data: BytesLike, device: object = "cpu", *, dtype: object = None, verify: bool = False
 ) -> dict[str, paddle.Tensor]:
     """Return copies of the tensors in the bytes of a safetensors file."""
-    return bytes_reader(data, verify).tensors(_adapter_for(parse_device(device, "paddle")), None)
+    return load_bytes(data, "paddle", device, dtype, verify)
 
 
 def load_file(

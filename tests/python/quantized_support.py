@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,14 @@ def change_weights(folder, change):
     weights = load_file(folder / "model.safetensors")
     change(weights)
     save_file(weights, folder / "model.safetensors")
+
+
+def one_shard_for_each_tensor(source, folder):
+    """Copy a model so that no weight has two parts in one file, and return the files."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    for number, (name, tensor) in enumerate(load_file(source / "model.safetensors").items()):
+        save_file({name: tensor}, folder / f"part-{number:02}.safetensors")
+    return sorted(folder.glob("*.safetensors"))
 
 
 def tiny_model(folder, model_type="llama", dtype=torch.float32, **settings):

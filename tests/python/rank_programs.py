@@ -1,5 +1,7 @@
 """What each rank runs: `rank_programs.py FOLDER PROGRAM ...`, under torchrun or with WORLD_SIZE."""
 
+import functools
+import itertools
 import os
 import pickle
 import sys
@@ -16,7 +18,7 @@ from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import tensorkeep
@@ -308,6 +310,87 @@ def load_without_pickle(folder):
         )
     with pytest.raises(dcp.CheckpointException, match=r"dcp.LoadPlanner\(\)"):
         dcp.load({"progress": {"step": 0}}, storage_reader=ours.StorageReader(folder / "ours"))
+
+
+def failing_on_rank_1(folder, stage):
+    """Return a writer whose disk fills up on rank 1, before or after it writes its file."""
+
+    class Failing(ours.StorageWriter):
+        def write_data(self, plan, planner):
+            if dist.get_rank() != 1:
+                return super().write_data(plan, planner)
+            if stage == "after":
+                super().write_data(plan, planner)
+            raise OSError(28, "No space left on device")
+
+    return Failing(folder)
+
+
+def saves_are_all_or_nothing(folder):
+    rank = dist.get_rank()
+
+    def state_at(step, *more):
+        state = {name: torch.full([3], step) for name in ("shared", f"own{rank}")}
+        return state | {name: torch.full([2], step) for name in more if rank == 0}
+
+    def assert_holds(path, step, *more):
+        loaded = tensorkeep.open(path, "pt").load()
+        found = {name: each.unique().tolist() for name, each in loaded.items()}
+        assert found == {name: [step] for name in ("shared", "own0", "own1", *more)}
+        dist.barrier()
+
+    def in_background(*arguments, **options):
+        dcp.async_save(*arguments, **options).result()
+
+    for number, (base, save, caching, lowest, flatten) in enumerate(
+        itertools.product(
+            (ours.SavePlanner, dcp.DefaultSavePlanner), (dcp.save, in_background), *[(1, 0)] * 3
+        )
+    ):
+        path = folder / f"options-{number}"
+        # torch keeps cached plans by the name of the planner's class.
+        planner = functools.partial(
+            type(f"Planner{number}", (base,), {}),
+            enable_plan_caching=caching,
+            dedup_save_to_lowest_rank=lowest,
+            flatten_state_dict=flatten,
+            flatten_sharded_tensors=flatten,
+        )
+        writer = ours.StorageWriter(path, durable=False)
+        # Only rank 0's plan changes with "more", so rank 1 goes on with a cached one.
+        for step, more in (1, ()), (2, ()), (3, ("more",)):
+            save(state_at(step, *more), storage_writer=writer, planner=planner())
+            for stage in "before", "after":
+                failing = failing_on_rank_1(path, stage)
+                with pytest.raises(dcp.CheckpointException, match="No space"):
+                    save(state_at(9, *more), storage_writer=failing, planner=planner())
+                assert_holds(path, step, *more)
+        save(state_at(4), storage_writer=writer, planner=planner())
+        assert len(list(path.iterdir())) == 3
+        assert_holds(path, 4)
+
+
+def a_rank_alone_cannot_replace_a_checkpoint_with_its_part(folder):
+    path, mesh = folder / "alone", init_device_mesh("cpu", (dist.get_world_size(),))
+
+    def save(step, **options):
+        state = {"w": DTensor.from_local(torch.full([2], step), mesh, [Shard(0)])}
+        dcp.save(state, storage_writer=ours.StorageWriter(path), **options)
+
+    save(1)
+    with pytest.raises(ValueError, match="needs collectives"):
+        save(2, use_collectives=False)
+    with pytest.raises(dcp.CheckpointException, match="wrote 2 of the 4 values of tensor 'w'"):
+        save(3, no_dist=True)
+    dist.barrier()
+    assert tensorkeep.open(path)["w"].load().tolist() == [1] * 4
+
+
+def listed_shards_are_cast_and_cut_as_alone(folder):
+    files = sorted((folder / "listed").glob("*.safetensors"))
+    place = dist.get_rank(), dist.get_world_size()
+    alone = load_rank(FIXTURES / "gptq-4", {"layer.weight": 0}, *place, dtype="bfloat16")
+    assert_same(load_rank(files, {"layer.weight": 0}, group=world(), dtype="bfloat16"), alone)
 
 
 def run_programs(rank, meeting_place=None):

@@ -13,6 +13,7 @@ import transformers
 from safetensors.torch import load_file
 
 import tensorkeep
+from quantized_support import FIXTURES, one_shard_for_each_tensor
 from rank_programs import network
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
@@ -93,6 +94,16 @@ def test_four_ranks_read_each_byte_once_into_tensors_dtensors_and_models(folder)
 def test_ranks_fail_together_and_never_hang(folder):
     run_ranks(2, folder, "disagreements_and_failures_reach_every_rank", "a_death_is_noticed")
     assert (folder / "noticed").exists()
+
+
+def test_saves_are_all_or_nothing_under_every_option(tmp_path):
+    programs = "saves_are_all_or_nothing", "a_rank_alone_cannot_replace_a_checkpoint_with_its_part"
+    run_ranks(2, tmp_path, *programs)
+
+
+def test_ranks_load_a_list_of_quantized_shards_together(tmp_path):
+    one_shard_for_each_tensor(FIXTURES / "gptq-4", tmp_path / "listed")
+    run_ranks(2, tmp_path, "listed_shards_are_cast_and_cut_as_alone")
 
 
 @pytest.fixture(scope="module")

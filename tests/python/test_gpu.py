@@ -4,6 +4,7 @@ import os
 import site
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import torch
 import tensorkeep
 from quantized_support import FIXTURES
 from support import MIB, assert_same, run_python
-from tensorkeep.torch import load_file, load_model, load_rank, save_file
+from tensorkeep.torch import iterate_weights, load_file, load_model, load_rank, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 INCLUDES = ["-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/include"]
@@ -127,6 +128,8 @@ def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_pa
         loaded = through_the_driver(lambda: ours.load_file(sys.argv[1]))
         assert safetensors.torch.save(loaded) == open(sys.argv[1], "rb").read()
         assert through_the_driver(lambda: ours.save(loaded)) == open(sys.argv[1], "rb").read()
+        again = through_the_driver(ours.safe_open(sys.argv[1], "pt").get_tensors)
+        assert safetensors.torch.save(again) == open(sys.argv[1], "rb").read()
         arguments = sys.argv[1], {"large": 1}, 1, 2
         share = through_the_driver(lambda: ours.load_rank(*arguments, dtype="float16"))
         assert torch.equal(share["large"], loaded["large"].chunk(2, 1)[1].half())
@@ -143,6 +146,62 @@ def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_pa
         assert [each() for each in taken] == [None, None]
     """
     run_python(code, path, driver)
+
+
+@pytest.fixture
+def devices_asked_for(monkeypatch):
+    """Makes GPU 3 torch's current device, and notes where tensors go. They stay on the host."""
+    asked, real_to, real_empty_like = [], torch.Tensor.to, torch.empty_like
+
+    def note(device):
+        index = torch.device(device).index
+        asked.append(3 if index is None else index)
+        return "cpu"
+
+    monkeypatch.setenv("TENSORKEEP_NATIVE_GPU", "0")
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: real_to(tensor, note(device)))
+    monkeypatch.setattr(
+        torch, "empty_like", lambda tensor, device: real_empty_like(tensor, device=note(device))
+    )
+    return asked
+
+
+def test_cuda_is_the_current_device_except_where_the_reference_takes_the_first(
+    devices_asked_for, path
+):
+    save_file({"weight": torch.ones(2, 2)}, path)
+    ours = [
+        lambda device: load_rank(path, {"weight": 0}, 0, 2, device=device),
+        lambda device: list(iterate_weights(path, device)),
+        lambda device: load_model(torch.nn.Linear(2, 2, False, "meta"), path, device=device),
+        lambda device: tensorkeep.open(path, "pt", device).load(),
+        lambda device: tensorkeep.open(path).load("pt", device),
+        lambda device: tensorkeep.open(path, "pt", device)["weight"].load(),
+        lambda device: tensorkeep.open(path, "pt", device)["weight"][0],
+    ]
+    references = [
+        lambda device: load_file(path, device),
+        lambda device: tensorkeep.safe_open(path, "pt", device).get_tensor("weight"),
+        lambda device: tensorkeep.safe_open(path, "pt", device).get_tensors(),
+    ]
+    for loads, unnamed in (ours, 3), (references, 0):
+        for load in loads:
+            devices_asked_for.clear()
+            for device in "cuda", torch.device("cuda"), "cuda:0", "cuda:1":
+                load(device)
+            assert devices_asked_for == [unnamed, unnamed, 0, 1]
+
+
+def test_the_ring_of_an_unnamed_gpu_is_the_current_devices(monkeypatch):
+    monkeypatch.setenv("TENSORKEEP_NATIVE_GPU", "1")
+    monkeypatch.setattr(tensorkeep._native, "has_driver", lambda _: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda at: SimpleNamespace(cuda_stream=70 + at)
+    )
+    assert tensorkeep.torch._gpu.stream_for("cuda")[1:] == (3, 73)
+    assert tensorkeep.torch._gpu.stream_for("cuda:1")[1:] == (1, 71)
 
 
 @pytest.fixture(params=["framework", "native"])

@@ -9,6 +9,7 @@ from tensorkeep.torch import _compat, _sharing
 from tensorkeep.torch._files import load, load_file, save, save_file
 from tensorkeep.torch._iterate import iterate_weights
 from tensorkeep.torch._load_model import load_model
+from tensorkeep.torch._loading import load_tensors as _load_tensors  # noqa: F401
 from tensorkeep.torch._ranks.load_distributed import load_distributed
 from tensorkeep.torch._ranks.load_rank import load_rank
 from tensorkeep.torch._save_model import save_model

@@ -4,17 +4,12 @@ from collections.abc import Mapping
 
 import torch
 
-from tensorkeep import _native
-from tensorkeep._dtypes import cast_target
-from tensorkeep._frameworks import parse_device
 from tensorkeep._memory import View, views_of
-from tensorkeep._safe_open import bytes_reader, open_reader
+from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
-from tensorkeep.torch import _gpu
-from tensorkeep.torch._loading import load_tensors
 from tensorkeep.torch._sharing import find_shared
-from tensorkeep.torch._tensors import adapter_for, check_savable, view_of
+from tensorkeep.torch._tensors import check_savable, view_of
 
 
 def check_all_savable(tensors: Mapping[str, torch.Tensor]) -> None:
@@ -57,9 +52,11 @@ def save_file(
     to_file(unshared_views(tensors), filename, metadata, durable, checksum)
 
 
-def load(data: BytesLike, *, verify: bool = False) -> dict[str, torch.Tensor]:
+def load(
+    data: BytesLike, *, dtype: torch.dtype | str | None = None, verify: bool = False
+) -> dict[str, torch.Tensor]:
     """Return copies of the tensors in the bytes of a safetensors file."""
-    return bytes_reader(data, verify).tensors(adapter_for("cpu"), None)
+    return load_bytes(data, "pt", "cpu", dtype, verify)
 
 
 def load_file(
@@ -72,11 +69,7 @@ def load_file(
 ) -> dict[str, torch.Tensor]:
     """Return every tensor of a file; `safe_open` describes `backend`.
 
-    `dtype` casts the F64, F32, F16 and BF16 tensors as they are read, except FP8 weights' scales.
+    `dtype` casts the F64, F32, F16 and BF16 tensors as they are read, but not the scales of
+    quantized weights.
     """
-    place, cast_to = parse_device(device), cast_target(dtype)
-    reader = open_reader(filename, backend, verify)
-    if _gpu.stream_for(place) is None:
-        return reader.tensors(adapter_for(place), cast_to)
-    catalog = _native.Catalog.of(reader.file())
-    return load_tensors(catalog.cast(cast_to) if cast_to else catalog, place)
+    return load_all(filename, "pt", device, backend, dtype, verify)

@@ -35,16 +35,16 @@ def _copy_in_pieces(
     code, shape, nbytes = catalog.describe(name)
     element_bytes = max(target.element_size(), nbytes // stored_shape(catalog, name).numel())
     piece = _PIECE_BYTES // element_bytes
-    adapter = adapter_for("cpu")
+    position, adapter = catalog.index_of(name), adapter_for("cpu")
     if target.numel() <= piece or (code == "F4" and len(index) == len(shape) - 1):
-        target.copy_(catalog.slice(name, index, adapter))
+        target.copy_(catalog.slice(position, index, adapter))
     elif (rows := piece // target[0].numel()) == 0:
         for row in range(len(target)):
             _copy_in_pieces(catalog, name, target[row], (*index, row))
     else:
         for start in range(0, len(target), rows):
             part = slice(start, start + rows)
-            target[part].copy_(catalog.slice(name, (*index, part), adapter))
+            target[part].copy_(catalog.slice(position, (*index, part), adapter))
 
 
 def check_has_memory(name: str, target: torch.Tensor) -> None:
@@ -59,8 +59,8 @@ def fill(catalog: Catalog, targets: Mapping[str, torch.Tensor]) -> None:
     """Give each dense tensor the values stored under its name, cast as `copy_` would."""
     direct = defaultdict(list)
     stream_for = functools.cache(_gpu.stream_for)
-    for name in catalog.keys() if len(targets) > 1 else targets:  # in storage order
-        if name not in targets or not targets[name].numel():
+    for name in sorted(targets, key=catalog.index_of):  # in storage order
+        if not targets[name].numel():
             continue
         target = targets[name].detach()
         stream = stream_for(target.device)

@@ -14,6 +14,8 @@ Stream: TypeAlias = tuple[bool, int, int]
 def stream_for(device: torch.device | str | int) -> Stream | None:
     """Return torch's current stream, or None if copies to this device go through torch."""
     if not isinstance(device, torch.device):
+        if device == "cpu":
+            return None
         device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if device.type != "cuda":
         return None

@@ -12,7 +12,7 @@ from tensorkeep._errors import printable
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._safe_open import check_backend
-from tensorkeep._typing import Backend, Target
+from tensorkeep._typing import Backend, Source
 from tensorkeep.torch._deferred import Deferred
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._sharing import view_identity
@@ -45,16 +45,25 @@ def _slots(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
                     yield (f"{path}.{key}" if path else key), holder, key
 
 
-def _hooked_prefixes(model: nn.Module) -> tuple[str, ...]:
+def _hooked_paths(model: nn.Module) -> set[str]:
     """Return the modules with loading code of their own, which must see the stored tensors."""
     if type(model).load_state_dict is not nn.Module.load_state_dict:
-        return ("",)
-    return tuple(
-        f"{path}." if path else ""
+        return {""}
+    return {
+        path
         for path, module in model.named_modules(remove_duplicate=False)
         if module._load_state_dict_pre_hooks
         or type(module)._load_from_state_dict not in _PLAIN_LOADERS
-    )
+    }
+
+
+def _is_inside(name: str, paths: set[str]) -> bool:
+    """Return whether a tensor belongs to one of these modules, or to a module inside one."""
+    while paths and name:
+        name = name.rpartition(".")[0]
+        if name in paths:
+            return True
+    return "" in paths
 
 
 def _give_memory(model: nn.Module, wanted: set[object], device: str | int) -> None:
@@ -146,7 +155,7 @@ def _load_through_torch(
 
 def load_model(
     model: nn.Module,
-    filename: Target,
+    filename: Source,
     strict: bool = True,
     device: str | int | torch.device = "cpu",
     *,
@@ -159,11 +168,11 @@ def load_model(
     needs only one of its names. Tensors on the meta device get memory on `device`.
     """
     check_backend(backend)
-    device = parse_device(device)
+    device = parse_device(device, current=True)
     stored = Catalog.open(filename, open_options(verify=verify))
     state = model.state_dict(keep_vars=True)
     ties = Ties({name: each for name, each in state.items() if _is_plain(each)}, stored)
-    hooked = _hooked_prefixes(model)
+    hooked = _hooked_paths(model)
     own = {name: holder[key] for name, holder, key in _slots(model)}
     targets: dict[str, Any] = {
         name: tensor
@@ -171,7 +180,7 @@ def load_model(
         if name in stored
         and state.get(name) is tensor
         and _is_plain(tensor)
-        and not name.startswith(hooked)
+        and not _is_inside(name, hooked)
     }
     _check_fit(model, stored, targets)
 
@@ -188,9 +197,9 @@ def load_model(
     if fill_first:
         fill_targets()
     rest = [name for name in stored.keys() if name not in targets]
-    needed = [name for name in rest if name in state or name.startswith(hooked)]
+    needed = [name for name in rest if name in state or _is_inside(name, hooked)]
     # A module's own code may load any of its tensors, under any stored name.
-    through_torch = [name for name in state if name.startswith(hooked)] + needed
+    through_torch = [name for name in state if _is_inside(name, hooked)] + needed
     give_memory(through_torch)
     result = _load_through_torch(model, stored, targets, needed)
 

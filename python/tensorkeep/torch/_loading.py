@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 
@@ -38,13 +38,17 @@ def allocate(catalog: Catalog, name: str, device: str | int) -> torch.Tensor:
 
 
 def load_tensors(
-    catalog: Catalog, device: str | int, names: Sequence[str] | None = None
+    catalog: Catalog, device: str | int, cast_to: str | None, names: list[str] | None
 ) -> dict[str, torch.Tensor]:
-    chosen = catalog.keys() if names is None else list(names)
+    """torch's part of `materialize`."""
+    has_ring = _gpu.stream_for(device) is not None
+    if device == "cpu" and not has_ring:
+        return catalog.tensors(adapter_for(device), cast_to, names)
     with freed_on_failure() as tensors:
-        if _gpu.stream_for(device) is None:
-            return catalog.tensors(adapter_for(device), None, None if names is None else chosen)
-        for name in chosen:
+        if not has_ring:
+            return catalog.tensors(adapter_for(device), cast_to, names)
+        catalog = catalog.cast(cast_to) if cast_to else catalog
+        for name in catalog.keys() if names is None else names:
             tensors[name] = allocate(catalog, name, device)
         fill(catalog, tensors)
     return tensors

@@ -1,7 +1,5 @@
 #include "models/plans/manifest.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -10,6 +8,7 @@
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
 #include "core/json/document.hpp"
+#include "models/config/editable_json.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
@@ -23,8 +22,10 @@ Shape view_in(const JsonDocument& json, Json object) {
   return view ? json.shape(*view, "view") : Shape();
 }
 
-std::string view_json(const Shape& view) {
-  return view.empty() ? "" : fmt::format(R"(, "view": [{}])", fmt::join(view, ", "));
+std::size_t file_in(const JsonDocument& json, Json object, std::size_t file_count) {
+  const std::uint64_t file = json.count(json.field(object, "file"), "file");
+  if (file >= file_count) json.reject("file", "a position in the list of files");
+  return file;
 }
 
 Tensor viewed(const Tensor& tensor, const Shape& view) {
@@ -41,9 +42,7 @@ Manifest::Entry read_entry(const JsonDocument& json, std::string_view name, Json
   Manifest::Entry entry{
       std::string(name), {*dtype, shape_at(value, "shape")}, {}, view_in(json, value)};
   for (const Json piece : json.array(json.field(value, "pieces"), "pieces")) {
-    const std::uint64_t file = json.count(json.field(piece, "file"), "file");
-    if (file >= file_count) json.reject("file", "a position in the list of files");
-    entry.pieces.push_back({file,
+    entry.pieces.push_back({file_in(json, piece, file_count),
                             std::string(json.text(json.field(piece, "name"), "name")),
                             {shape_at(piece, "from"), shape_at(piece, "size")},
                             shape_at(piece, "to"),
@@ -52,19 +51,27 @@ Manifest::Entry read_entry(const JsonDocument& json, std::string_view name, Json
   return entry;
 }
 
-std::string entry_json(const Manifest::Entry& entry) {
-  std::vector<std::string> pieces;
-  pieces.reserve(entry.pieces.size());
+EditableJson entry_json(const Manifest::Entry& entry) {
+  EditableJson pieces = EditableJson::array();
   for (const auto& piece : entry.pieces) {
-    pieces.push_back(fmt::format(
-        R"({{"file": {}, "name": {}, "from": [{}], "size": [{}], "to": [{}]{}}})", piece.file,
-        json_string(piece.name), fmt::join(piece.box.start, ", "), fmt::join(piece.box.size, ", "),
-        fmt::join(piece.start, ", "), view_json(piece.view)));
+    pieces.push_back({{"file", piece.file},
+                      {"name", piece.name},
+                      {"from", piece.box.start},
+                      {"size", piece.box.size},
+                      {"to", piece.start}});
+    if (!piece.view.empty()) append_member(pieces.back(), "view", piece.view);
   }
-  return fmt::format(R"({}: {{"dtype": "{}", "shape": [{}], "pieces": [{}]{}}})",
-                     json_string(entry.name), dtype_name(entry.type.dtype),
-                     fmt::join(entry.type.shape, ", "), fmt::join(pieces, ", "),
-                     view_json(entry.view));
+  EditableJson json = {{"dtype", dtype_name(entry.type.dtype)}, {"shape", entry.type.shape}};
+  if (!entry.view.empty()) append_member(json, "view", entry.view);
+  append_member(json, "pieces", std::move(pieces));
+  return json;
+}
+
+/// With room for `members`, since growing would copy those that it has.
+EditableJson object_with_room(std::size_t members) {
+  EditableJson object = EditableJson::object();
+  object.get_ref<EditableJson::object_t&>().reserve(members);
+  return object;
 }
 
 }  // namespace
@@ -93,27 +100,41 @@ Manifest read_manifest(const Source& source) {
     }));
   }
   if (const auto values = JsonDocument::find(root, "values")) {
-    for (const auto field : json.object(*values, "values")) manifest.values.emplace_back(field.key);
+    for (const auto field : json.object(*values, "values")) {
+      manifest.values.push_back({std::string(field.key),
+                                 file_in(json, field.value, manifest.files.size()),
+                                 std::string(json.text(json.field(field.value, "name"), "name"))});
+    }
   }
+  if (const auto paths = JsonDocument::find(root, "paths"))
+    manifest.paths = simdjson::minify(json.object(*paths, "paths"));
   return manifest;
 }
 
 std::string manifest_json(const Manifest& manifest) {
-  std::vector<std::string> files;
-  std::ranges::transform(manifest.files, std::back_inserter(files), json_string);
-  std::vector<std::string> pairs;
-  for (const auto& [key, value] : manifest.metadata.value_or(Metadata()))
-    pairs.push_back(json_string(key) + ": " + json_string(value));
   const bool has_views =
       std::ranges::any_of(manifest.tensors, [](const auto& entry) { return !entry.view.empty(); });
-  std::vector<std::string> tensors;
-  std::ranges::transform(manifest.tensors, std::back_inserter(tensors), entry_json);
-  return fmt::format(
-      "{{\n\"version\": {},\n\"id\": {},\n\"files\": [{}],\n\"metadata\": {},\n\"tensors\": "
-      "{{\n{}\n}}\n}}\n",
-      has_views ? 2 : 1, json_string(manifest.id), fmt::join(files, ", "),
-      manifest.metadata ? fmt::format("{{{}}}", fmt::join(pairs, ", ")) : "null",
-      fmt::join(tensors, ",\n"));
+  EditableJson metadata;
+  if (manifest.metadata) {
+    metadata = object_with_room(manifest.metadata->size());
+    for (const auto& [key, value] : *manifest.metadata) append_member(metadata, key, value);
+  }
+  EditableJson tensors = object_with_room(manifest.tensors.size());
+  for (const auto& entry : manifest.tensors) append_member(tensors, entry.name, entry_json(entry));
+  EditableJson values = object_with_room(manifest.values.size());
+  for (const auto& value : manifest.values)
+    append_member(values, value.name, {{"file", value.file}, {"name", value.stored_name}});
+
+  constexpr std::size_t most_fields = 7;
+  EditableJson root = object_with_room(most_fields);
+  append_member(root, "version", has_views ? 2 : 1);
+  append_member(root, "id", manifest.id);
+  append_member(root, "files", manifest.files);
+  append_member(root, "metadata", std::move(metadata));
+  append_member(root, "tensors", std::move(tensors));
+  if (!values.empty()) append_member(root, "values", std::move(values));
+  if (manifest.paths) append_member(root, "paths", parse_editable(*manifest.paths, "the paths"));
+  return json_text(root) + "\n";
 }
 
 Checkpoint join_pieces(const Manifest& manifest, const std::vector<Checkpoint>& files) {
@@ -138,8 +159,8 @@ Checkpoint join_pieces(const Manifest& manifest, const std::vector<Checkpoint>& 
           reinterpret(assemble({entry.type.dtype, shape}, std::move(pieces)), entry.type));
     });
   }
-  for (const std::string& name : manifest.values)
-    whole.skipped.push_back({name, "a value that is not a tensor"});
+  for (const Manifest::Value& value : manifest.values)
+    whole.skipped.push_back({value.name, "a value that is not a tensor"});
   return whole;
 }
 

@@ -31,16 +31,24 @@ struct Manifest {
     /// If not empty, the shape that the pieces make up, with the same elements.
     Shape view;
   };
+  /// Something that is not a tensor, saved as a state in the bytes of one.
+  struct Value {
+    std::string name;
+    std::size_t file = 0;
+    std::string stored_name;
+  };
 
   std::string id;
   std::vector<std::string> files;
   std::optional<Metadata> metadata;
   std::vector<Entry> tensors;
-  /// The names of what is not a tensor.
-  std::vector<std::string> values;
+  std::vector<Value> values;
+  /// A JSON object with each name's keys in the nested state. Only torch's planners use it.
+  std::optional<std::string> paths;
 };
 
 Manifest read_manifest(const Source& source);
+/// The names of the tensors must differ, as must those of the values.
 std::string manifest_json(const Manifest& manifest);
 
 /// `files` follows the manifest's.

@@ -31,8 +31,7 @@ class Want(NamedTuple):
 
 
 def read_alone(catalog: Catalog, wants: Sequence[Want]) -> None:
-    order = {name: position for position, name in enumerate(catalog.keys())}
-    _read_in_order(catalog, sorted(wants, key=lambda want: order[want.name]))
+    _read_in_order(catalog, sorted(wants, key=lambda want: catalog.index_of(want.name)))
 
 
 def _read_in_order(catalog: Catalog, wants: Sequence[Want]) -> None:

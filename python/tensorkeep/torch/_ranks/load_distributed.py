@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from tensorkeep._native import Catalog
-from tensorkeep._typing import Target
+from tensorkeep._typing import Source
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._load_model import load_error
 from tensorkeep.torch._ranks.exchange import Want, read_together
@@ -55,7 +55,7 @@ def _match(model: nn.Module, stored: Catalog) -> tuple[list[Want], set[str], set
 
 def load_distributed(
     model: nn.Module,
-    path: Target,
+    path: Source,
     strict: bool = True,
     *,
     group: ProcessGroup | None = None,

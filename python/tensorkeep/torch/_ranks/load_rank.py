@@ -8,12 +8,12 @@ import torch
 
 from tensorkeep._checkpoint import open_options
 from tensorkeep._dtypes import cast_target
-from tensorkeep._frameworks import parse_device
+from tensorkeep._frameworks import materialize, parse_device
 from tensorkeep._native import Catalog, is_url, resolved
 from tensorkeep._plans import Plan, plan_text
-from tensorkeep._typing import Cut, Target
+from tensorkeep._typing import Cut, Source
 from tensorkeep.torch._fill import fill, stored_shape
-from tensorkeep.torch._loading import allocate, freed_on_failure, load_tensors
+from tensorkeep.torch._loading import allocate, freed_on_failure
 from tensorkeep.torch._ranks.boxes import Box
 from tensorkeep.torch._ranks.exchange import Want, read_together
 from tensorkeep.torch._ranks.team import Team
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 _Place = tuple[int, int, int, int]
 
 
-def open_for_ranks(path: Target, verify: bool) -> Catalog:
+def open_for_ranks(path: Source, verify: bool) -> Catalog:
     return Catalog.open(path, open_options(verify=verify) | {"read_ahead": False})
 
 
 class _Share:
-    def __init__(self, path: Target, plan: Plan, dtype: Any, place: _Place, verify: bool) -> None:
+    def __init__(self, path: Source, plan: Plan, dtype: Any, place: _Place, verify: bool) -> None:
         for role, value in zip(("rank", "world_size", "stage", "stages"), place, strict=True):
             if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
                 raise ValueError(f"{role} must be a whole number from 0, not {value!r}")
@@ -41,10 +41,11 @@ class _Share:
             path = resolved(path)  # so that the plan and the weights are of one commit
         self.stored, self._cast_to = open_for_ranks(path, verify), cast_target(dtype)
         self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
-        self.own = self.cast(self.stored.share(self.partition, self.rank, self.stage))
+        self.own = self.stored.share(self.partition, self.rank, self.stage, self._cast_to)
 
-    def cast(self, catalog: Catalog) -> Catalog:
-        return catalog.cast(self._cast_to) if self._cast_to else catalog
+    def whole(self) -> Catalog:
+        """Return every rank's tensors, cast as this rank's are."""
+        return self.stored.cast(self._cast_to) if self._cast_to else self.stored
 
     def cuts(self) -> dict[str, Cut]:
         """As torch counts, where F4 values are pairs."""
@@ -99,7 +100,7 @@ def _load_together(share: _Share, device: str | int, team: Team) -> dict[str, to
                 (name, allocate(share.own, name, device)) for name in share.own.keys()
             )
         )
-        read_together(*team.attempt(lambda: (share.cast(share.stored), share.wants(tensors))), team)
+        read_together(*team.attempt(lambda: (share.whole(), share.wants(tensors))), team)
         team.attempt(lambda: share.fill_rest(tensors))
     return tensors
 
@@ -152,7 +153,7 @@ def _place_in_mesh(
 
 
 def load_rank(
-    path: Target,
+    path: Source,
     plan: Plan = None,
     rank: int | None = None,
     world_size: int | None = None,
@@ -179,22 +180,18 @@ def load_rank(
             raise TypeError(
                 "load_rank needs a group, or rank and world_size, and stage with stages"
             )
-        return load_tensors(
-            _Share(path, plan, dtype, (rank, world_size, stage or 0, stages), verify).own,
-            parse_device(device),
-        )
+        alone = _Share(path, plan, dtype, (rank, world_size, stage or 0, stages), verify)
+        return materialize(alone.own, "pt", parse_device(device, current=True))
 
     team = Team(group)
 
     def prepare() -> tuple[_Share, str | int]:
         if mesh is None:
-            place = _place_in_team(team, rank, world_size, stage, stages)
-            return _Share(path, plan, dtype, place, verify), parse_device(device)
-        place = _place_in_mesh(mesh, rank, world_size, stage, stages)
-        current = torch.empty(0, device=mesh.device_type).device
-        return _Share(path, plan, dtype, place, verify), parse_device(
-            current if device is None else device
-        )
+            place, wanted = _place_in_team(team, rank, world_size, stage, stages), device
+        else:
+            place = _place_in_mesh(mesh, rank, world_size, stage, stages)
+            wanted = mesh.device_type if device is None else device
+        return _Share(path, plan, dtype, place, verify), parse_device(wanted, current=True)
 
     share, target = team.attempt(prepare)
     if mesh is None:

@@ -1,26 +1,25 @@
-"""The files of a checkpoint's folder. The native library reads the same manifest."""
+"""The files of a checkpoint's folder. The native library reads and writes the manifest."""
 
 import contextlib
 import fcntl
-import json
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+import secrets
+from collections.abc import Callable, Collection, Iterator
 
 from tensorkeep import _native
 from tensorkeep._errors import SafetensorError
 
-MANIFEST = "tensorkeep.pieces.json"
-VERSION = 1
-ID_KEY = "tensorkeep.pieces.id"
-
 _RANK_FILE = re.compile(r"rank-\d{5,}-[0-9a-f]{16}\.safetensors")
 
 
-def rank_file(rank: int, save_id: str) -> str:
-    """Each save has names of its own, so the one before stays whole until the commit."""
-    return f"rank-{rank:05}-{save_id}.safetensors"
+def manifest_in(folder: str) -> str:
+    return os.path.join(folder, _native.manifest_name)
+
+
+def new_rank_file(rank: int) -> str:
+    """Return a name that no other save has, so the one before stays whole until the commit."""
+    return f"rank-{rank:05}-{secrets.token_hex(8)}.safetensors"
 
 
 def is_local(checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -64,17 +63,17 @@ def _locked(folder: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def commit(folder: str, manifest: dict[str, Any], durable: bool) -> None:
-    """Make the manifest's files the folder's checkpoint, and remove those of other saves."""
+def commit(folder: str, files: Collection[str], write_manifest: Callable[[str], None]) -> None:
+    """Make these files the folder's checkpoint, and remove those of other saves."""
     with _locked(folder):
-        for name in manifest["files"]:
+        for name in files:
             if not os.path.exists(os.path.join(folder, name)):
                 raise SafetensorError(
                     f"{folder}: {name} is not there, so the older checkpoint is kept. Every rank "
                     "must see the same folder, and only one save may run in it at a time"
                 )
-        _native.write_file(os.path.join(folder, MANIFEST), json.dumps(manifest).encode(), durable)
-        for name in set(os.listdir(folder)).difference(manifest["files"]):
+        write_manifest(manifest_in(folder))
+        for name in set(os.listdir(folder)).difference(files):
             if _RANK_FILE.fullmatch(name):
                 with contextlib.suppress(OSError):
                     os.unlink(os.path.join(folder, name))

@@ -18,7 +18,7 @@ from torch.distributed.checkpoint.metadata import (
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner
 from torch.futures import Future
 
-from tensorkeep import _arrays
+from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._native import Catalog
 from tensorkeep.torch._fill import check_has_memory, stored_shape
@@ -62,29 +62,19 @@ class StorageReader(storage.StorageReader):
 
     def _open_values(self, manifest_path: str) -> Any:
         """Note where each value is, and return each name's path in the nested state."""
-        with open(manifest_path, encoding="utf-8-sig") as file:
-            manifest = json.load(file)
-        # The native library has checked these names, and the rest of the manifest but its values.
+        listed, values, paths = _native.read_manifest(manifest_path)
         opened = [os.fsdecode(name) for name in self._catalog.files()]
-        if opened != [os.path.join(self._path, name) for name in manifest["files"]]:
+        if opened != [os.path.join(self._path, name) for name in listed]:
             raise SafetensorError(_REPLACED.format(self._path))
-        values = manifest.get("values") or {}
+        files = {at: open_for_ranks(opened[at], self._verify) for at in {at for _, at, _ in values}}
+        self._values = {name: (files[at], key) for name, at, key in values}
         try:
-            files = {
-                at: open_for_ranks(opened[at], self._verify)
-                for at in {each["file"] for each in values.values()}
-            }
-            self._values = {
-                name: (files[each["file"]], each["name"]) for name, each in values.items()
-            }
-            return {name: tuple(path) for name, path in (manifest.get("paths") or {}).items()}
-        except (LookupError, TypeError, AttributeError) as error:
-            raise SafetensorError(
-                f"{manifest_path}: its values are malformed ({error!r})"
-            ) from None
+            return {name: tuple(path) for name, path in json.loads(paths or "{}").items()}
+        except TypeError as error:
+            raise SafetensorError(f"{manifest_path}: its paths are malformed ({error})") from None
 
     def read_metadata(self) -> Metadata:
-        manifest = os.path.join(self._path, _folder.MANIFEST)
+        manifest = _folder.manifest_in(self._path)
         # Beside another checkpoint, the native library refuses to choose.
         is_ours = os.path.exists(manifest) and not _folder.has_torchs_checkpoint(self._path)
         self._catalog, self._values = (

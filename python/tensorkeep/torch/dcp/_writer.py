@@ -4,12 +4,14 @@ import dataclasses
 import io
 import os
 import secrets
+import threading
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch.distributed.checkpoint import storage
-from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
+from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
@@ -18,8 +20,24 @@ from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View
 from tensorkeep._saving import with_checksums
-from tensorkeep.torch._tensors import CODES, checked_view_of
+from tensorkeep.torch._tensors import checked_view_of
 from tensorkeep.torch.dcp import _folder
+from tensorkeep.torch.dcp._commit import Stored, commit
+
+# A planner that caches gives a rank the plan of an earlier save, with that save's id in it, so the
+# ranks cannot be told a new one. The names of their files still tell such saves apart.
+_ID_WITH_CACHED_PLANS = "cached-plans"
+
+
+class _ThreadsSave(threading.local):
+    """The save that this thread runs. Two calls of `async_save` may share a writer."""
+
+    writer: object = None
+    folder = ""
+    has_started = False
+
+
+_save = _ThreadsSave()
 
 
 def _view_of(item: WriteItem, data: torch.Tensor | io.BytesIO) -> View:
@@ -35,9 +53,11 @@ def _view_of(item: WriteItem, data: torch.Tensor | io.BytesIO) -> View:
     return _arrays.view_of(name, np.frombuffer(encoded, np.uint8))
 
 
-def _as_stored(sizes: Any, code: str) -> list[int]:
-    """torch counts F4 values in pairs."""
-    return [*sizes[:-1], 2 * sizes[-1]] if code == "F4" else list(sizes)
+def _id_and_rank(plan: SavePlan, planner: SavePlanner) -> tuple[str, int]:
+    if getattr(planner, "_enable_plan_caching", False):
+        return _ID_WITH_CACHED_PLANS, dist.get_rank() if dist.is_initialized() else 0
+    save_id, rank = plan.storage_data
+    return save_id, rank
 
 
 class StorageWriter(storage.StorageWriter):
@@ -55,7 +75,11 @@ class StorageWriter(storage.StorageWriter):
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id:
-            self._folder = _folder.absolute(checkpoint_id)
+            self._folder = folder = _folder.absolute(checkpoint_id)
+            _save.writer, _save.folder, _save.has_started = self, folder, False
+
+    def _folder_of_this_save(self) -> str:
+        return _save.folder if _save.writer is self else self._folder
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -64,14 +88,21 @@ class StorageWriter(storage.StorageWriter):
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("a save needs collectives, to know that every rank has finished")
+        if _save.writer is not self or _save.has_started:
+            _save.writer, _save.folder = self, self._folder
+        _save.has_started = True
+        # Any later, a failure would leave the coordinator with cached plans that the ranks lack.
+        if is_coordinator:
+            if _folder.has_torchs_checkpoint(_save.folder):
+                raise SafetensorError(
+                    f"{_save.folder} holds a `.distcp` checkpoint. Choose another"
+                )
+            _folder.make(_save.folder, self._durable)
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        if _folder.has_torchs_checkpoint(self._folder):
-            raise SafetensorError(f"{self._folder} holds a `.distcp` checkpoint. Choose another")
-        _folder.make(self._folder, self._durable)
         save_id = secrets.token_hex(8)
         return [
             dataclasses.replace(plan, storage_data=(save_id, rank))
@@ -79,59 +110,25 @@ class StorageWriter(storage.StorageWriter):
         ]
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
-        save_id, rank = plan.storage_data
-        file = _folder.rank_file(rank, save_id)
+        save_id, rank = _id_and_rank(plan, planner)
+        file = _folder.new_rank_file(rank)
         views: dict[str, View] = {}
         results = []
         for item in plan.items:
             key = item.index.fqn
             while key in views or key == "__metadata__":
-                key += "+"
-            views[key] = _view_of(item, planner.resolve_data(item))
-            results.append(
-                WriteResult(item.index, views[key].nbytes, (save_id, file, key, views[key].shape))
-            )
+                key += f"+{len(views)}"
+            view = views[key] = _view_of(item, planner.resolve_data(item))
+            stored = Stored(save_id, file, key, view.dtype, list(view.shape))
+            results.append(WriteResult(item.index, view.nbytes, stored))
         if views:
-            metadata = with_checksums({_folder.ID_KEY: save_id, "format": "pt"}, self._checksum)
-            _native.save(views, os.path.join(self._folder, file), metadata, self._durable)
+            metadata = with_checksums({_native.set_id_key: save_id, "format": "pt"}, self._checksum)
+            path = os.path.join(self._folder_of_this_save(), file)
+            _native.save(views, path, metadata, self._durable)
         done: Future[list[WriteResult]] = Future()
         done.set_result(results)
         return done
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         written = [result for of_rank in results for result in of_rank]
-        if not written:
-            raise SafetensorError(f"{self._folder}: the state dict is empty, so nothing is saved")
-        files = {
-            name: at for at, name in enumerate(sorted({each.storage_data[1] for each in written}))
-        }
-        tensors: dict[str, Any] = {
-            name: {
-                "dtype": (code := CODES[entry.properties.dtype]),
-                "shape": _as_stored(entry.size, code),
-                "pieces": [],
-            }
-            for name, entry in metadata.state_dict_metadata.items()
-            if isinstance(entry, TensorStorageMetadata)
-        }
-        values = {}
-        for result in written:
-            _, file, key, shape = result.storage_data
-            place = {"file": files[file], "name": key}
-            if entry := tensors.get(result.index.fqn):
-                start = _as_stored(result.index.offset or (), entry["dtype"])
-                entry["pieces"].append(
-                    place | {"from": [0] * len(shape), "size": list(shape), "to": start}
-                )
-            else:
-                values[result.index.fqn] = place
-        manifest = {
-            "version": _folder.VERSION,
-            "id": written[0].storage_data[0],
-            "files": list(files),
-            "metadata": {"format": "pt"},
-            "tensors": tensors,
-            "values": values,
-            "paths": metadata.planner_data if isinstance(metadata.planner_data, dict) else None,
-        }
-        _folder.commit(self._folder, manifest, self._durable)
+        commit(self._folder_of_this_save(), metadata, written, self._durable)

@@ -1,0 +1,117 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "catalog.hpp"
+#include "core/base/fail.hpp"
+#include "errors.hpp"
+#include "interpreter.hpp"
+#include "tensorkeep/measure.hpp"
+#include "transforms/measure/same_bytes.hpp"
+#include "writer.hpp"
+
+namespace tensorkeep::python {
+namespace {
+
+std::string_view tensor_name_of(nb::handle name) { return text_of(name, "a tensor's name"); }
+
+nb::list files_of(Catalog& catalog) {
+  nb::list names;
+  for (const ModelFile& file : catalog.model().files)
+    names.append(nb::bytes(file.name.data(), file.name.size()));
+  return names;
+}
+
+nb::dict quantized_of(Catalog& catalog) {
+  nb::dict weights;
+  for (const QuantizedWeight& each : catalog.model().checkpoint.quantized) {
+    weights[to_str(each.name)] = nb::make_tuple(each.scheme, nb::tuple(to_list(each.type.shape)),
+                                                each.bits(), nb::tuple(nb::cast(each.parts)));
+  }
+  return weights;
+}
+
+nb::tuple describe_tensor(const Catalog& catalog, nb::handle name) {
+  const Header::Entry entry = catalog.entry(catalog.index_of(tensor_name_of(name)));
+  return nb::make_tuple(to_str(dtype_name(entry.dtype)), to_list(entry.shape), entry.range.size);
+}
+
+nb::bytes first_bytes(const Catalog& catalog, nb::handle name, std::uint64_t size) {
+  const Tensor tensor = catalog.tensor_named(tensor_name_of(name));
+  std::vector<std::byte> bytes(std::min(size, tensor.bytes()));
+  without_gil([&] { tensor.read_bytes(0, bytes); });
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+bool have_same_values(const Catalog& catalog, nb::handle first, nb::handle second) {
+  const Tensor left = catalog.tensor_named(tensor_name_of(first));
+  const Tensor right = catalog.tensor_named(tensor_name_of(second));
+  return without_gil([&] { return have_same_bytes(left, right); });
+}
+
+std::string hash_of(Catalog& catalog) {
+  const Checkpoint& checkpoint = catalog.model().checkpoint;
+  return with_file(catalog.name(), [&] {
+    return without_gil([&] { return tensorkeep::hash(checkpoint, interruptible()); });
+  });
+}
+
+void save_catalog(Catalog& catalog, nb::handle target, bool durable) {
+  in_stage("serialize", [&] { save_to(catalog.model().checkpoint, target, durable); });
+}
+
+void bind_descriptions(nb::class_<Catalog>& catalog) {
+  using namespace nb::literals;
+  catalog.def("__len__", &Catalog::size)
+      .def("__contains__",
+           [](const Catalog& self, nb::handle name) { return self.contains(tensor_name_of(name)); })
+      .def("keys", &Catalog::keys, "by_name"_a = false)
+      .def(
+          "index_of",
+          [](const Catalog& self, nb::handle name) { return self.index_of(tensor_name_of(name)); },
+          "name"_a.none())
+      .def("dtype", [](const Catalog& self,
+                       std::size_t index) { return to_str(dtype_name(self.entry(index).dtype)); })
+      .def("shape",
+           [](const Catalog& self, std::size_t index) { return to_list(self.entry(index).shape); })
+      .def("describe", describe_tensor)
+      .def("metadata", &Catalog::metadata)
+      .def("format", [](Catalog& self) { return self.model().format; })
+      .def("files", files_of)
+      .def("skipped", [](Catalog& self) { return to_python(self.model().checkpoint.skipped); })
+      .def("unsafe_imports",
+           [](Catalog& self) { return to_printable_list(self.model().unsafe_imports); })
+      .def("quantized", quantized_of);
+}
+
+}  // namespace
+
+void bind_catalog(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Catalog> catalog(module, "Catalog");
+  bind_descriptions(catalog);
+  catalog.def_static("open", &Catalog::open, "target"_a.none(), "options"_a)
+      .def_static("open_each", &Catalog::open_each)
+      .def_static("open_file", &Catalog::open_file, "target"_a.none(), "mapped"_a.none(),
+                  "verify"_a)
+      .def_static("from_bytes", &Catalog::from_bytes, "data"_a.none(), "verify"_a)
+      .def_static("snapshot", &Catalog::snapshot, "views"_a, "metadata"_a.none())
+      .def("cast", &Catalog::cast)
+      .def("parts", &Catalog::parts)
+      .def("partition", &Catalog::partition)
+      .def("share", &Catalog::share, "partition"_a, "rank"_a, "stage"_a, "cast_to"_a.none())
+      .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())
+      .def("tensor", &Catalog::tensor)
+      .def("slice", &Catalog::slice, "index"_a, "key"_a.none(), "adapter"_a)
+      .def("raw", &Catalog::raw)
+      .def("fill", &Catalog::fill, "destinations"_a, "device"_a = nb::none())
+      .def("sample", first_bytes)
+      .def("same_values", have_same_values)
+      .def("hash", hash_of)
+      .def("save", save_catalog, "target"_a.none(), "durable"_a);
+}
+
+}  // namespace tensorkeep::python

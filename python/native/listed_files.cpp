@@ -1,0 +1,164 @@
+#include "listed_files.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/base/workers.hpp"
+#include "core/io/lazy_file.hpp"
+#include "models/schemes/recognise.hpp"
+#include "stores/locations/location.hpp"
+#include "tensorkeep/checksums.hpp"
+#include "tensorkeep/transform.hpp"
+
+namespace tensorkeep::python {
+namespace {
+
+constexpr unsigned headers_in_flight = 16;
+// Up to so many stay open however busy the process is, as with an index.
+constexpr std::size_t few_files = 32;
+
+struct Member {
+  NamedModel opened;
+  /// Resolved. Empty for a source.
+  std::filesystem::path location;
+  bool is_shard = false;
+};
+
+NamedModel open_alone(const ListedFile& file, const OpenOptions& options) {
+  if (file.source) return {open_model(file.source, options), file.source->name()};
+  return {open_model(file.location, options), file.location.native()};
+}
+
+bool is_named_as_shard(const std::filesystem::path& location) {
+  constexpr auto endings = std::to_array<std::string_view>({".safetensors", ".bin", ".pt", ".pth"});
+  const std::string leaf = leaf_of(location);
+  return std::ranges::any_of(endings, [&](auto ending) { return leaf.ends_with(ending); });
+}
+
+Member open_member(ListedFile file, const OpenOptions& options, bool is_one_of_few) {
+  if (!file.source) file.location = resolved(file.location);
+  const bool is_one_file = file.source || !is_folder(file.location);
+  // As a bare source, it costs no read of the config and need not hold a descriptor.
+  if (!file.source && is_one_file && is_named_as_shard(file.location)) {
+    file.source = open_source(file.location, options.read_ahead);
+    if (!is_one_of_few) file.source = sparing_descriptors(file.source);
+  }
+  NamedModel opened = open_alone(file, options);
+  const Model& model = opened.model;
+  const bool is_shard = is_one_file && model.files.size() == 1 &&
+                        (model.format == "safetensors" || model.format == "torch");
+  return {std::move(opened), std::move(file.location), is_shard};
+}
+
+/// Their weights stay quantized, since a member may hold only some parts of one.
+std::vector<Member> open_members(std::span<const ListedFile> files, OpenOptions options) {
+  options.dequantize = false;
+  std::vector<Member> members(files.size());
+  // A file object may belong to the calling thread.
+  const bool has_sources =
+      std::ranges::any_of(files, [](const ListedFile& file) { return file.source != nullptr; });
+  for_each_index(files.size(), has_sources ? 1 : worker_count(0, headers_in_flight),
+                 [&](std::size_t at) {
+                   members[at] = open_member(files[at], options, files.size() <= few_files);
+                 });
+  return members;
+}
+
+/// The first of `shard`'s tensors that `model` has too; null if there is none.
+const NamedTensor* first_repeated(const Model& model, const Model& shard) {
+  const TensorMap& tensors = shard.checkpoint.tensors;
+  const auto found = std::ranges::find_if(tensors, [&](const NamedTensor& each) {
+    return model.checkpoint.tensors.find(each.name) != nullptr;
+  });
+  return found == tensors.end() ? nullptr : &*found;
+}
+
+void add_shard(Model& model, const Model& shard) {
+  Checkpoint& whole = model.checkpoint;
+  const Checkpoint& part = shard.checkpoint;
+  for (const auto& [name, tensor] : part.tensors) whole.tensors.add(name, tensor);
+  whole.skipped.insert(whole.skipped.end(), part.skipped.begin(), part.skipped.end());
+  if (part.metadata) {
+    if (!whole.metadata) whole.metadata.emplace();
+    whole.metadata->insert(part.metadata->begin(), part.metadata->end());
+  }
+  // Each file has checksums of its own, so the whole has only the request for them.
+  if (whole.metadata && whole.metadata->erase(checksums_key) > 0) request_checksums(whole.metadata);
+  model.files.push_back(shard.files.front());
+  std::set<std::string> imports(model.unsafe_imports.begin(), model.unsafe_imports.end());
+  imports.insert(shard.unsafe_imports.begin(), shard.unsafe_imports.end());
+  model.unsafe_imports.assign(imports.begin(), imports.end());
+}
+
+/// `first` has had the other shards added to it.
+NamedModel finished(Member first, const OpenOptions& options) {
+  Model& model = first.opened.model;
+  const std::string& name = first.opened.name;
+  if (first.is_shard) {
+    model.checkpoint.quantized.clear();
+    model.checkpoint.quantization_fault.reset();
+    model = with_schemes_beside(std::move(model), first.location, name);
+  }
+  if (options.dequantize)
+    model.checkpoint = with_file(name, [&] { return dequantize(model.checkpoint); });
+  return std::move(first.opened);
+}
+
+}  // namespace
+
+Model with_schemes_beside(Model model, const std::filesystem::path& location,
+                          const std::string& name) {
+  const auto folder = location.empty() ? nullptr : folder_at(parent_of(resolved(location)));
+  recognise_quantized(model.checkpoint, folder.get());
+  if (model.checkpoint.quantization_fault) model.checkpoint.quantization_fault->in_file(name);
+  return model;
+}
+
+NamedModel open_as_one(std::span<const ListedFile> files, const OpenOptions& options) {
+  if (files.empty()) {
+    fail(ErrorCode::invalid_argument,
+         "the list of files is empty. Give the model's folder, or the paths of its shards");
+  }
+  if (files.size() == 1) return open_alone(files.front(), options);
+  std::vector<Member> members = open_members(files, options);
+  Model& whole = members.front().opened.model;
+  for (const Member& member : members) {
+    const auto& [shard, name] = member.opened;
+    if (!member.is_shard) {
+      throw Error(ErrorCode::invalid_argument,
+                  "only single safetensors or torch files can be listed as shards. Give it alone")
+          .in_file(name);
+    }
+    if (&shard == &whole) continue;
+    if (const NamedTensor* repeated = first_repeated(whole, shard)) {
+      throw Error(ErrorCode::invalid_argument,
+                  "an earlier file in the list holds this tensor too. List the shards of one "
+                  "model, or give its folder or its index")
+          .in_tensor(repeated->name)
+          .in_file(name);
+    }
+    add_shard(whole, shard);
+  }
+  return finished(std::move(members.front()), options);
+}
+
+std::vector<NamedModel> open_in_runs(std::span<const ListedFile> files,
+                                     const OpenOptions& options) {
+  std::vector<Member> members = open_members(files, options);
+  std::vector<NamedModel> models;
+  for (auto next = members.begin(); next != members.end();) {
+    Member& first = *next++;
+    Model& whole = first.opened.model;
+    while (first.is_shard && next != members.end() && next->is_shard &&
+           first_repeated(whole, next->opened.model) == nullptr) {
+      add_shard(whole, (next++)->opened.model);
+    }
+    models.push_back(finished(std::move(first), options));
+  }
+  return models;
+}
+
+}  // namespace tensorkeep::python

@@ -1,0 +1,148 @@
+// How a catalog's values reach a framework: mapped, read, or through a GPU's ring.
+
+#include <utility>
+
+#include "catalog.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/memory.hpp"
+#include "interpreter.hpp"
+#include "selection.hpp"
+
+namespace tensorkeep::python {
+namespace {
+
+template <class Work>
+auto about(std::string_view file, std::string_view tensor, const Work& work) -> decltype(work()) {
+  return with_file(file, [&] { return with_tensor(tensor, work); });
+}
+
+void fill_device(const Checkpoint& wanted, std::span<const std::span<std::byte>> memory,
+                 const DeviceStream& stream) {
+  std::vector<std::uint64_t> addresses;
+  addresses.reserve(memory.size());
+  for (const auto span : memory) {
+    const auto& [name, tensor] = wanted.tensors[addresses.size()];
+    if (span.size() != tensor.bytes()) {
+      throw make_error(ErrorCode::invalid_argument, "it needs {} bytes, not {}", tensor.bytes(),
+                       span.size())
+          .in_tensor(name);
+    }
+    addresses.push_back(reinterpret_cast<std::uintptr_t>(span.data()));
+  }
+  load_to_device(wanted, addresses, stream, interruptible());
+}
+
+}  // namespace
+
+std::optional<Buffer> Catalog::try_view(std::size_t index, Range range, const Adapter& adapter) {
+  if (!mappings_ || !adapter.can_map(entry(index).dtype, range.offset)) return std::nullopt;
+  return mappings_->view(index, range);
+}
+
+std::optional<nb::object> Catalog::try_map(std::size_t index, Adapter& adapter) {
+  const Header::Entry stored = entry(index);
+  adapter.check(stored.dtype, stored.shape);
+  auto view = try_view(index, stored.range, adapter);
+  if (!view) return std::nullopt;
+  return adapter.wrap(std::move(*view), stored.dtype, stored.shape);
+}
+
+nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
+                          const std::optional<std::vector<std::string>>& names) {
+  const TensorMap* casted =
+      cast_to.is_none() ? nullptr : &cast_model(dtype_named(cast_to))->checkpoint.tensors;
+  nb::dict result;
+  if (!file_ && !names) {
+    with_file(name_, [&] { adapter.load_all(casted != nullptr ? *casted : listed(), result); });
+    return result;
+  }
+  TensorMap unmapped;
+  {
+    const CollectorPause pause;
+    const std::size_t count = names ? names->size() : size();
+    for (std::size_t position = 0; position < count; ++position) {
+      const std::size_t index = names ? index_of((*names)[position]) : position;
+      const Header::Entry stored = entry(index);
+      const Tensor* changed = casted != nullptr ? &casted->at(stored.name) : nullptr;
+      if (changed != nullptr && changed->dtype() == stored.dtype) changed = nullptr;
+      std::optional<nb::object> mapped;
+      if (changed == nullptr)
+        mapped = about(name_, stored.name, [&] { return try_map(index, adapter); });
+      if (!mapped)
+        unmapped.add(std::string(stored.name), changed != nullptr ? *changed : tensor_at(index));
+      // None holds the place, so that the dict keeps its order.
+      result[to_str(stored.name)] = mapped ? std::move(*mapped) : nb::none();
+      if (position % 4096 == 0) check_signals();
+    }
+  }
+  with_file(name_, [&] { adapter.load_all(unmapped, result); });
+  return result;
+}
+
+nb::object Catalog::tensor(std::size_t index, Adapter& adapter) {
+  const Header::Entry stored = entry(index);
+  return about(name_, stored.name, [&] {
+    if (auto mapped = try_map(index, adapter)) return std::move(*mapped);
+    return adapter.load(stored.name, adapter.prepare(tensor_at(index)), stored.type());
+  });
+}
+
+nb::object Catalog::slice(std::size_t index, nb::handle key, Adapter& adapter) {
+  const Header::Entry stored = entry(index);
+  return about(name_, stored.name, [&]() -> nb::object {
+    adapter.check(stored.dtype, stored.shape);
+    auto selection = parse_selection(key, stored.shape);
+    if (!selection) return nb::none();
+    const TensorType type{stored.dtype, std::move(selection->shape)};
+    adapter.check(type.dtype, type.shape);
+
+    const Tensor whole = adapter.prepare(
+        mappings_ ? stored_tensor(stored.type(), mappings_->pristine(), stored.range.offset)
+                  : tensor_at(index));
+    const Tensor part = tensorkeep::slice(whole, selection->slices);
+    if (const auto extent = mappings_ ? part.extent() : std::nullopt) {
+      if (auto view = try_view(index, extent->range, adapter))
+        return adapter.wrap(std::move(*view), type.dtype, type.shape);
+    }
+    return adapter.load(stored.name, part, type);
+  });
+}
+
+nb::bytearray Catalog::raw(std::size_t index) const {
+  const Header::Entry stored = entry(index);
+  nb::bytearray bytes;
+  bytes.resize(stored.range.size);
+  const std::span out(static_cast<std::byte*>(bytes.data()), stored.range.size);
+  without_gil([&] {
+    if (file_ && out.size() <= tile_bytes)
+      return file_->source()->read_at(stored.range.offset, out);
+    advise_huge_pages(out);
+    Checkpoint single;
+    single.tensors.add(std::string(stored.name), tensor_at(index));
+    load_into(single, {&out, 1}, interruptible());
+  });
+  check_signals();
+  return bytes;
+}
+
+void Catalog::fill(const std::vector<Destination>& destinations, nb::handle device) const {
+  const std::optional<DeviceStream> stream = device_stream_of(device);
+  with_file(name_, [&] {
+    Checkpoint wanted;
+    std::vector<std::span<std::byte>> memory;
+    memory.reserve(destinations.size());
+    for (const auto& [name, dtype, address, size] : destinations) {
+      wanted.tensors.add(name, tensorkeep::cast(tensor_named(name), dtype_named(dtype)));
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give addresses as integers
+      memory.emplace_back(reinterpret_cast<std::byte*>(address), size);
+    }
+    without_gil([&] {
+      if (stream) return fill_device(wanted, memory, *stream);
+      // A model made without initialising it has no pages yet.
+      for (const auto span : memory) advise_huge_pages(span);
+      load_into(wanted, memory, interruptible());
+    });
+  });
+}
+
+}  // namespace tensorkeep::python
