@@ -23,6 +23,8 @@ struct ReadHints {
   std::uint64_t request_bytes = std::uint64_t{256} << 10;
   /// A gap up to this size is cheaper to read than to skip.
   std::uint64_t merge_gap = 2048;
+  /// Whether a `scan` of any length costs one request, as over HTTP.
+  bool scans_in_one_request = false;
 };
 
 /// Immutable bytes with no cursor. Every method is safe to call from many threads at once.

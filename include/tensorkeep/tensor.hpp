@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "tensorkeep/bytes.hpp"
@@ -28,6 +29,9 @@ struct StridedLayout {
   std::endian byte_order = std::endian::little;
 };
 
+class FirstPass;
+struct TensorInputs;
+
 /// A cheap handle to immutable values. Nothing is read until asked, and every method is safe to
 /// call from many threads at once. A handle keeps its source open.
 class Tensor {
@@ -49,11 +53,14 @@ class Tensor {
     virtual void read_run(std::uint64_t first, std::uint64_t count, std::span<std::byte> out) const;
     virtual std::optional<Extent> extent() const { return std::nullopt; }
     virtual std::optional<StridedLayout> layout() const { return std::nullopt; }
-    /// As `Source::depth`, for whatever lies beneath.
-    virtual unsigned depth() const { return 0; }
+    /// The tensors that a read reads; by default none. How to schedule reads follows from them.
+    virtual TensorInputs inputs() const;
+    /// As `Source::depth`, for whatever lies beneath. Override it only if there are no `inputs`.
+    virtual unsigned depth() const;
     /// Does now, if there is the memory, what the first read would wait for, such as inflating the
-    /// whole. Returns false at once if another thread is doing that.
-    virtual bool prepare() const { return true; }
+    /// whole. Returns false at once if another thread is doing that. The default prepares a sole
+    /// input that is read in step.
+    virtual bool prepare() const;
 
    private:
     TensorType type_;
@@ -86,6 +93,7 @@ class Tensor {
   /// The source and range, when the tensor is stored just as `read` gives it.
   std::optional<Extent> extent() const { return impl_->extent(); }
   std::optional<StridedLayout> layout() const { return impl_->layout(); }
+  TensorInputs inputs() const;
   unsigned depth() const { return impl_->depth(); }
   bool prepare() const { return impl_->prepare(); }
 
@@ -93,6 +101,33 @@ class Tensor {
   void expect_dtype(DType wanted) const;
 
   std::shared_ptr<const Impl> impl_;
+};
+
+/// What a tensor is computed from. It is valid for as long as that tensor lives.
+struct TensorInputs {
+  /// What may be fetched ahead of a read. A wrong answer costs time, and changes no value.
+  enum class Use : std::uint8_t {
+    /// Any part of the inputs may go unread, as under a slice.
+    part,
+    /// Reading the whole tensor reads all of each input, in any order, as a transposition does.
+    whole,
+    /// Reading any stretch of the tensor reads about the same stretch of each, as a cast does.
+    in_step,
+  };
+
+  std::span<const Tensor> tensors;
+  Use use = Use::part;
+  /// If not empty, the file to name in an error from reading them that names no other.
+  std::string_view file;
+  /// Set by the library's own tensors that must read an input through before they give a value.
+  const FirstPass* first_pass = nullptr;
+
+  static TensorInputs of(std::span<const Tensor> tensors, Use use) {
+    return {tensors, use, {}, nullptr};
+  }
+  static TensorInputs part_of(const Tensor& input) { return of({&input, 1}, Use::part); }
+  static TensorInputs whole_of(const Tensor& input) { return of({&input, 1}, Use::whole); }
+  static TensorInputs in_step_with(const Tensor& input) { return of({&input, 1}, Use::in_step); }
 };
 
 /// Row-major, little-endian bytes at `offset`. Throws if they do not fit in the source.

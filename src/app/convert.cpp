@@ -113,8 +113,6 @@ class Conversion {
     if (options_.checksum) request_checksums(result_.metadata);
     unsigned passes = 1;
     if (!options_.dry_run) {
-      if (quantization_)
-        with_file(input.native(), [&] { quantization_->prepare(options_.transfer); });
       Checkpoint named{.metadata = result_.metadata};
       for (const auto& [name, tensor] : result_.tensors)
         named.tensors.add(name, read_from(input.native(), tensor));

@@ -19,9 +19,8 @@ inline Tensor read_from(std::string file, const Tensor& tensor) {
                   std::span<std::byte> out) const override {
       with_file(file_, [&] { input_.read_bytes(first * dtype_bits(type().dtype) / 8, out); });
     }
-    unsigned depth() const override { return input_.depth(); }
-    bool prepare() const override {
-      return with_file(file_, [&] { return input_.prepare(); });
+    TensorInputs inputs() const override {
+      return {.tensors = {&input_, 1}, .use = TensorInputs::Use::in_step, .file = file_};
     }
 
    private:

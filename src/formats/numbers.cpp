@@ -95,7 +95,7 @@ class WidenedTensor final : public RunTensor {
     const unsigned sign = type().dtype == DType::i8 ? 1U << (bits_ - 1) : 0;
     for (std::uint8_t& code : codes) code = static_cast<std::uint8_t>((code ^ sign) - sign);
   }
-  unsigned depth() const override { return stream_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(stream_); }
 
  private:
   Tensor stream_;

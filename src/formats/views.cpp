@@ -23,7 +23,7 @@ class CheckedTensor final : public Tensor::Impl {
     if (offset + out.size() == bytes()) member_->verify();
   }
   std::optional<StridedLayout> layout() const override { return input_.layout(); }
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   Tensor input_;
@@ -44,7 +44,7 @@ class FlippedTensor final : public Tensor::Impl {
     input_.read_bytes(first * (dtype_bits(type().dtype) / 8), out);
     flip(out);
   }
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   void flip(std::span<std::byte> values) const {

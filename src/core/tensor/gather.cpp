@@ -5,6 +5,8 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
+#include "core/tensor/held_bytes.hpp"
+#include "core/tensor/read_profile.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -124,9 +126,17 @@ Range footprint(const CopyPlan& plan, std::uint64_t origin) {
   return range;
 }
 
+std::optional<Extent> footprint_of(const Tensor& tensor) {
+  auto layout = tensor.layout();
+  if (!layout || tensor.bytes() == 0) return std::nullopt;
+  const CopyPlan plan =
+      plan_gather(tensor.shape(), layout->strides, dtype_bits(tensor.dtype()) / 8);
+  return Extent{std::move(layout->source), footprint(plan, layout->offset)};
+}
+
 void gather(const Source& source, std::uint64_t origin, CopyPlan plan, std::byte* out) {
   const Range range = footprint(plan, origin);
-  if (const auto bytes = source.view(range)) {
+  if (const auto bytes = view_stored(source, range)) {
     strided_copy(bytes->span.data() + (origin - range.offset), out, plan.axes, plan.block);
     return;
   }
@@ -139,7 +149,8 @@ void gather(const Source& source, std::uint64_t origin, CopyPlan plan, std::byte
   std::ranges::sort(plan.axes, std::greater(), &CopyAxis::in_stride);
   std::uint64_t merge_gap = source.hints().merge_gap;
   const bool is_scattered = !plan.axes.empty() && range.size >= largest_span / 2;
-  if (is_scattered && source.depth(range) > 1) merge_gap = std::max(merge_gap, device_merge_gap);
+  if (is_scattered && profile_of(source, range).reads_in_flight > 0)
+    merge_gap = std::max(merge_gap, device_merge_gap);
   Gatherer(source, plan, merge_gap).run(range.offset, out);
 }
 

@@ -25,15 +25,6 @@ class PassingSink final : public Sink {
 };
 
 /// Reads every byte of the tensors, for the faults that doing so finds.
-inline Stats read_through(const Checkpoint& checkpoint, const TransferOptions& options = {}) {
-  SinkPlan plan;
-  std::uint64_t offset = 0;
-  for (const auto& [name, tensor] : checkpoint.tensors) {
-    plan.placements.push_back({tensor, name, offset});
-    offset += tensor.bytes();
-  }
-  PassingSink sink(std::move(plan), [](auto...) {});
-  return transfer(checkpoint, sink, options);
-}
+Stats read_through(const Checkpoint& checkpoint, const TransferOptions& options = {});
 
 }  // namespace tensorkeep

@@ -17,7 +17,7 @@ class ReinterpretedTensor final : public RunTensor {
     input_.read_bytes(first * dtype_bits(type().dtype) / 8, out);
   }
   std::optional<Extent> extent() const override { return input_.extent(); }
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   Tensor input_;

@@ -4,6 +4,7 @@
 #include "core/base/runs.hpp"
 #include "core/base/text.hpp"
 #include "core/tensor/gather.hpp"
+#include "core/tensor/held_bytes.hpp"
 #include "tensorkeep/tensor.hpp"
 
 namespace tensorkeep {
@@ -44,7 +45,7 @@ class StoredTensor final : public Tensor::Impl {
   }
   void read_run(std::uint64_t first, std::uint64_t /*count*/,
                 std::span<std::byte> out) const override {
-    source_->read_at(offset_ + first * element_bytes(type()), out);
+    read_stored(*source_, offset_ + first * element_bytes(type()), out);
   }
   std::optional<Extent> extent() const override { return Extent{source_, {offset_, bytes()}}; }
   std::optional<StridedLayout> layout() const override { return dense_layout(); }

@@ -8,6 +8,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/runs.hpp"
 #include "core/base/text.hpp"
+#include "core/tensor/read_profile.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -32,6 +33,19 @@ void Tensor::Impl::read_run(std::uint64_t first, std::uint64_t count,
     out = out.subspan(size);
   });
 }
+
+TensorInputs Tensor::Impl::inputs() const { return {}; }
+
+unsigned Tensor::Impl::depth() const { return profile_of(inputs()).as_depth(); }
+
+bool Tensor::Impl::prepare() const {
+  // Of several inputs, or of one that is read in part, a read may never wait for what this did.
+  const TensorInputs beneath = inputs();
+  if (beneath.tensors.size() != 1 || beneath.use != TensorInputs::Use::in_step) return true;
+  return with_file(beneath.file, [&] { return beneath.tensors.front().prepare(); });
+}
+
+TensorInputs Tensor::inputs() const { return impl_->inputs(); }
 
 void Tensor::read(const Box& box, std::span<std::byte> out) const {
   if (!is_inside(box, shape())) {

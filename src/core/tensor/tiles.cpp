@@ -1,9 +1,9 @@
 #include "core/tensor/tiles.hpp"
 
 #include <algorithm>
-#include <vector>
 
 #include "core/base/arithmetic.hpp"
+#include "core/tensor/read_batch.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -18,49 +18,6 @@ Range part_in(const Tile& tile, const Placement& placement) {
   const std::uint64_t end = std::min(tile.range.exclusive_end(), end_of(placement));
   return {start - placement.offset, end - start};
 }
-
-template <class Read>
-void read_as(const Placement& placement, const Read& read) {
-  if (placement.name) {
-    with_tensor(*placement.name, read);
-  } else {
-    read();
-  }
-}
-
-/// Collects reads of stored tensors, so that neighbours in a source cost one request.
-class ReadBatch {
- public:
-  void add(const Placement& placement, Extent extent, std::uint64_t offset,
-           std::span<std::byte> out) {
-    if (extent.source != source_) {
-      flush();
-      source_ = std::move(extent.source);
-    }
-    requests_.push_back({extent.range.offset + offset, out});
-    placements_.push_back(&placement);
-  }
-
-  void flush() {
-    if (requests_.empty()) return;
-    try {
-      source_->read(requests_);
-    } catch (const Error&) {
-      // Again one by one, so that the error names its tensor.
-      for (std::size_t index = 0; index < requests_.size(); ++index) {
-        read_as(*placements_[index], [&] { source_->read({&requests_[index], 1}); });
-      }
-      throw;
-    }
-    requests_.clear();
-    placements_.clear();
-  }
-
- private:
-  std::shared_ptr<const Source> source_;
-  std::vector<ReadRequest> requests_;
-  std::vector<const Placement*> placements_;
-};
 
 }  // namespace
 
@@ -94,9 +51,9 @@ std::uint64_t read_tile(const Tile& tile, std::span<std::byte> staging) {
       staged = at + part.size;
     }
     if (auto extent = placement.tensor.extent()) {
-      batch.add(placement, std::move(*extent), part.offset, out);
+      batch.add(placement.name, std::move(*extent), part.offset, out);
     } else {
-      read_as(placement, [&] { placement.tensor.read_bytes(part.offset, out); });
+      read_as(placement.name, [&] { placement.tensor.read_bytes(part.offset, out); });
     }
     placed += part.size;
   }
@@ -107,7 +64,8 @@ std::uint64_t read_tile(const Tile& tile, std::span<std::byte> staging) {
 void prepare_ahead(const Tile& tile, std::span<const Placement> all) {
   for (const Placement& next : all.subspan(&tile.placements.back() - all.data())) {
     bool is_free = true;
-    if (next.tensor.bytes() > tile_bytes) read_as(next, [&] { is_free = next.tensor.prepare(); });
+    if (next.tensor.bytes() > tile_bytes)
+      read_as(next.name, [&] { is_free = next.tensor.prepare(); });
     if (is_free) return;
   }
 }

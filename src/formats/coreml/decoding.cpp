@@ -1,6 +1,7 @@
 #include "formats/coreml/decoding.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -50,7 +51,8 @@ class LookedUpTensor final : public Tensor::Impl {
         indices_(std::move(indices)),
         tables_(std::move(tables)),
         block_(std::move(block)),
-        vector_(std::move(vector)) {}
+        vector_(std::move(vector)),
+        inputs_{indices_, tables_} {}
 
   void read(const Box& box, std::span<std::byte> out) const override {
     const Box index_box = cells_of(box, vector_, indices_);
@@ -86,7 +88,9 @@ class LookedUpTensor final : public Tensor::Impl {
         at[d] = box.start[d];
     }
   }
-  unsigned depth() const override { return indices_.depth(); }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(inputs_, TensorInputs::Use::in_step);
+  }
 
  private:
   /// What `box` needs of `part`, whose leading dimensions have an index for each `cell` of values.
@@ -108,6 +112,7 @@ class LookedUpTensor final : public Tensor::Impl {
   Tensor tables_;
   Shape block_;
   Shape vector_;
+  std::array<Tensor, 2> inputs_;
 };
 
 void expect_bytes(const Tensor& part) {

@@ -78,7 +78,9 @@ class ConvertedTensor final : public Tensor::Impl {
       });
     }
   }
-  unsigned depth() const override { return inputs_.front().depth(); }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(inputs_, TensorInputs::Use::in_step);
+  }
 
  private:
   void convert_from(DType stored, std::span<const std::byte> in, std::byte* out) const {

@@ -35,6 +35,9 @@ class JoinedTensor final : public RunTensor {
       out = out.subspan(size);
     }
   }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(parts_, TensorInputs::Use::whole);
+  }
 
  private:
   Parts parts_;
@@ -52,6 +55,9 @@ class SharedTensor final : public RunTensor {
   void read_run(std::uint64_t first, std::uint64_t /*count*/,
                 std::span<std::byte> out) const override {
     whole_->value().read_bytes(offset_ + first * (dtype_bits(type().dtype) / 8), out);
+  }
+  TensorInputs inputs() const override {
+    return *whole_ ? TensorInputs::part_of(**whole_) : TensorInputs();
   }
 
  private:

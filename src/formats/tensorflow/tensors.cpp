@@ -99,7 +99,7 @@ class ExtendedTensor final : public RunTensor {
     for (std::byte& each : out)
       each = static_cast<std::byte>(((std::to_integer<unsigned>(each) & mask) ^ sign) - sign);
   }
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   Tensor input_;

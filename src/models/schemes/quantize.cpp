@@ -115,9 +115,6 @@ class Quantizer {
                                   is_fp8 ? "float-quantized" : "mxfp4-pack-quantized",
                                   is_fp8 ? fp8_group : mxfp4_group, modules);
     }
-    result.prepare = [weights = std::move(fp8_)](const TransferOptions& options) {
-      Fp8Weight::find_scales(weights, options);
-    };
   }
 
  private:
@@ -140,9 +137,8 @@ class Quantizer {
     }
     // compressed-tensors loads scales in the model's dtype.
     const DType narrow = dtype_bits(weight.dtype()) == 16 ? weight.dtype() : DType::f32;
-    const Fp8Weight encoded = block_ > 0 ? Fp8Weight(weight, block_, block_, DType::f32)
-                                         : Fp8Weight(weight, 1, shape[1], narrow);
-    fp8_.emplace_back(name, encoded);
+    const Fp8Weight encoded = block_ > 0 ? Fp8Weight(name, weight, block_, block_, DType::f32)
+                                         : Fp8Weight(name, weight, 1, shape[1], narrow);
     return {{".weight", encoded.codes(tally)},
             {block_ > 0 ? ".weight_scale_inv" : ".weight_scale", encoded.scales()}};
   }
@@ -151,7 +147,6 @@ class Quantizer {
   std::string_view model_type_;
   std::uint64_t block_;
   DType dtype_ = DType::f32;
-  std::vector<std::pair<std::string, Fp8Weight>> fp8_;
 };
 
 }  // namespace

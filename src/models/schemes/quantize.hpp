@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,12 +14,10 @@ inline constexpr auto folder_schemes =
     std::to_array<std::string_view>({"fp8", "fp8-block", "mxfp4", "nf4"});
 
 struct Quantization {
-  /// Its values can be read once `prepare` has run.
   Checkpoint checkpoint;
   std::vector<EncodedWeight> weights;
   /// The JSON of the `quantization_config`.
   std::string config;
-  std::function<void(const TransferOptions&)> prepare;
 };
 
 /// Quantizes the linear layers of a float model, but for those that match a glob of `keep_float`.

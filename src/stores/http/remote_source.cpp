@@ -47,7 +47,9 @@ RemoteSource::RemoteSource(std::shared_ptr<const Service> service, std::string t
     : name_(std::move(name)),
       object_(with_file(name_, [&] { return Object(std::move(service), std::move(target)); })) {}
 
-ReadHints RemoteSource::hints() const { return {.merge_gap = merge_gap}; }
+ReadHints RemoteSource::hints() const {
+  return {.merge_gap = merge_gap, .scans_in_one_request = true};
+}
 
 unsigned RemoteSource::depth(Range /*range*/) const {
   return object_.copy() != nullptr ? 0 : network_depth;

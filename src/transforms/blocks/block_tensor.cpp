@@ -46,7 +46,7 @@ class DecodedBlocks final : public RunTensor {
     }
   }
 
-  unsigned depth() const override { return blocks_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(blocks_); }
 
  private:
   Tensor blocks_;
@@ -70,6 +70,8 @@ class SwappedBlocks final : public RunTensor {
     }
     std::copy_n(whole.data() + (first - start), count, out.data());
   }
+
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(blocks_); }
 
  private:
   Tensor blocks_;

@@ -51,7 +51,7 @@ class FiniteTensor final : public RunTensor {
     if (is_broken) fail_not_finite();
   }
 
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   Tensor input_;
@@ -64,7 +64,10 @@ class EncodedTensor final : public RunTensor {
         floats_(std::move(floats)),
         encoding_(std::move(encoding)),
         tally_(std::move(tally)),
-        unit_input_(encoding_.values * dtype_bits(floats_.dtype()) / 8) {}
+        unit_input_(encoding_.values * dtype_bits(floats_.dtype()) / 8),
+        inputs_{floats_} {
+    inputs_.insert(inputs_.end(), encoding_.other_inputs.begin(), encoding_.other_inputs.end());
+  }
 
   void read_run(std::uint64_t first, std::uint64_t /*count*/,
                 std::span<std::byte> out) const override {
@@ -87,7 +90,9 @@ class EncodedTensor final : public RunTensor {
     }
   }
 
-  unsigned depth() const override { return floats_.depth(); }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(inputs_, TensorInputs::Use::in_step);
+  }
 
  private:
   void encode(std::uint64_t first, std::uint64_t units, std::byte* out) const {
@@ -114,6 +119,7 @@ class EncodedTensor final : public RunTensor {
   Encoding encoding_;
   std::shared_ptr<LossTally> tally_;
   std::uint64_t unit_input_;
+  std::vector<Tensor> inputs_;
 };
 
 }  // namespace
@@ -136,14 +142,6 @@ Tensor encoded_tensor(TensorType type, Tensor floats, Encoding encoding,
 
 Tensor finite_only(const Tensor& tensor) {
   return is_wide_float(tensor.dtype()) ? Tensor(std::make_shared<FiniteTensor>(tensor)) : tensor;
-}
-
-void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> out) {
-  const std::uint64_t element = dtype_bits(tensor.dtype()) / 8;
-  const Scratch stored(out.size() * element);
-  tensor.read_bytes(first * element, stored.span());
-  cast_elements(tensor.dtype(), stored.data(), DType::f32, reinterpret_cast<std::byte*>(out.data()),
-                out.size());
 }
 
 }  // namespace tensorkeep

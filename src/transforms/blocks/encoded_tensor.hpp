@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/kernels/loss.hpp"
 #include "tensorkeep/tensor.hpp"
@@ -37,6 +38,8 @@ struct Encoding {
   std::uint64_t bytes;
   /// Takes whole units from the `first`, and may overwrite them.
   std::function<Loss(std::uint64_t first, std::span<float> in, std::byte* out)> encode;
+  /// What `encode` reads besides the floats, such as scales.
+  std::vector<Tensor> other_inputs;
 };
 
 /// A tensor of `type` whose bytes are made from `floats` as they are read. A loss that is not
@@ -46,8 +49,5 @@ Tensor encoded_tensor(TensorType type, Tensor floats, Encoding encoding,
 
 /// The same tensor, but reading a NaN or an infinity from a wide float is an error.
 Tensor finite_only(const Tensor& tensor);
-
-/// Reads elements of any float dtype, from the `first` in row-major order.
-void read_floats(const Tensor& tensor, std::uint64_t first, std::span<float> out);
 
 }  // namespace tensorkeep

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <mutex>
 
 #include "core/base/fail.hpp"
+#include "core/tensor/strips.hpp"
 #include "tensorkeep/measure.hpp"
-#include "transforms/measure/strips.hpp"
+#include "transforms/measure/values.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -100,14 +102,15 @@ Diff diff(const Checkpoint& left, const Checkpoint& right, const DiffOptions& op
   }
 
   std::mutex mutex;
-  for_each_strip(pairs, options.transfer, [&](const Strip& strip) {
+  const auto add_errors = [&](const Strip& strip) {
     const Errors errors = compare(pairs[strip.group], strip, options);
     const std::scoped_lock lock(mutex);
     TensorDiff& row = result.tensors[rows[strip.group]];
     row.mismatches += errors.mismatches;
     row.max_absolute = std::max(row.max_absolute, errors.absolute);
     row.max_relative = std::max(row.max_relative, errors.relative);
-  });
+  };
+  visit_strips({pairs, {add_errors}}, options.transfer);
   const bool is_tolerant = options.atol > 0 || options.rtol > 0;
   for (TensorDiff& row : result.tensors) {
     row.agrees =

@@ -3,8 +3,9 @@
 #include <limits>
 #include <mutex>
 
+#include "core/tensor/strips.hpp"
 #include "tensorkeep/measure.hpp"
-#include "transforms/measure/strips.hpp"
+#include "transforms/measure/values.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -97,22 +98,6 @@ struct Spread {
   }
 };
 
-/// One pass over every tensor. `add(part, group, values)` sees each block.
-template <class Part, class Add>
-std::vector<Part> gather(std::span<const StripGroup> groups, const TransferOptions& options,
-                         const Add& add) {
-  std::vector<Part> totals(groups.size());
-  std::mutex mutex;
-  for_each_strip(groups, options, [&](const Strip& strip) {
-    Part part;
-    for_each_block(groups[strip.group].tensors[0].dtype(), strip.bytes[0],
-                   [&](std::span<double> values) { add(part, strip.group, values); });
-    const std::scoped_lock lock(mutex);
-    totals[strip.group].merge(part);
-  });
-  return totals;
-}
-
 }  // namespace
 
 std::vector<ValueStatistics> statistics(const Checkpoint& checkpoint,
@@ -122,20 +107,25 @@ std::vector<ValueStatistics> statistics(const Checkpoint& checkpoint,
     groups.push_back(
         {name, {is_f6(tensor.dtype()) ? memory_tensor({DType::u8, {0}}, {}) : tensor}});
   }
-  // The bins depend on the extremes, so the values are read twice.
-  const auto as_half = [&](std::uint64_t half) {
-    TransferOptions pass{.threads = options.threads};
-    if (!options.progress) return pass;
-    pass.progress = [&, half](std::uint64_t done, std::uint64_t total) {
-      options.progress(half * total + done, 2 * total);
-    };
-    return pass;
+  std::vector<Extremes> ranges(groups.size());
+  std::vector<Spread> spreads(groups.size());
+  std::mutex mutex;
+  const auto find_extremes = [&](const Strip& strip) {
+    Extremes part;
+    for_each_block(groups[strip.group].tensors[0].dtype(), strip.bytes[0],
+                   [&](std::span<double> values) { part.add(values); });
+    const std::scoped_lock lock(mutex);
+    ranges[strip.group].merge(part);
   };
-  const auto ranges = gather<Extremes>(
-      groups, as_half(0), [](Extremes& part, std::size_t, auto values) { part.add(values); });
-  const auto spreads = gather<Spread>(
-      groups, as_half(1),
-      [&](Spread& part, std::size_t group, auto values) { part.add(values, ranges[group]); });
+  const auto find_spread = [&](const Strip& strip) {
+    Spread part;
+    for_each_block(groups[strip.group].tensors[0].dtype(), strip.bytes[0],
+                   [&](std::span<double> values) { part.add(values, ranges[strip.group]); });
+    const std::scoped_lock lock(mutex);
+    spreads[strip.group].merge(part);
+  };
+  // The bins depend on the extremes, so it takes two rounds.
+  visit_strips({groups, {find_extremes, find_spread}}, options);
 
   std::vector<ValueStatistics> results(groups.size());
   for (std::size_t index = 0; index < results.size(); ++index) {

@@ -13,15 +13,21 @@ namespace {
 class AssembledTensor final : public Tensor::Impl {
  public:
   AssembledTensor(TensorType type, std::vector<Piece> pieces)
-      : Impl(std::move(type)), pieces_(std::move(pieces)) {}
+      : Impl(std::move(type)), pieces_(std::move(pieces)) {
+    inputs_.reserve(pieces_.size());
+    for (const Piece& piece : pieces_) inputs_.push_back(piece.tensor);
+  }
 
   void read(const Box& box, std::span<std::byte> out) const override {
     for (const Piece& piece : pieces_) read_overlap(piece, box, out);
   }
-  unsigned depth() const override { return pieces_.front().tensor.depth(); }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(inputs_, TensorInputs::Use::whole);
+  }
 
  private:
   std::vector<Piece> pieces_;
+  std::vector<Tensor> inputs_;
 };
 
 void check_inside(const TensorType& type, const Piece& piece) {

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "core/base/arithmetic.hpp"
+#include "core/tensor/held_bytes.hpp"
+#include "core/tensor/read_profile.hpp"
 #include "tensorkeep/transfer.hpp"
 #include "transforms/views/chunked_tensor.hpp"
 
@@ -26,11 +28,11 @@ class BandedTensor final : public Tensor::Impl {
     (takes_bands ? bands_ : input_).read_bytes(first * (dtype_bits(type().dtype) / 8), out);
   }
   std::optional<StridedLayout> layout() const override { return input_.layout(); }
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
   bool prepare() const override { return !is_far() || bands_.prepare(); }
 
  private:
-  bool is_far() const { return input_.depth() > 1; }
+  bool is_far() const { return profile_of(input_).reads_in_flight > 0 && !is_held(input_); }
 
   Tensor input_;
   Tensor bands_;

@@ -9,6 +9,7 @@
 #include "core/base/memory.hpp"
 #include "core/base/runs.hpp"
 #include "core/base/text.hpp"
+#include "core/tensor/held_bytes.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
 
@@ -40,8 +41,8 @@ class CastTensor final : public Tensor::Impl {
   void read_run(std::uint64_t first, std::uint64_t count, std::span<std::byte> out) const override {
     if (const auto extent = input_.extent()) {
       // Fused with the read: each piece is converted wherever the source has it.
-      extent->source->scan({extent->range.offset + first * in_size_, count * in_size_},
-                           [&](std::span<const std::byte> piece) { convert(piece, out); });
+      scan_stored(*extent->source, {extent->range.offset + first * in_size_, count * in_size_},
+                  [&](std::span<const std::byte> piece) { convert(piece, out); });
       return;
     }
     const auto read_strip = [&](std::uint64_t done, std::span<std::byte> strip) {
@@ -50,8 +51,7 @@ class CastTensor final : public Tensor::Impl {
     convert_in_strips(count, read_strip, out);
   }
 
-  unsigned depth() const override { return input_.depth(); }
-  bool prepare() const override { return input_.prepare(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   /// Converts `in` to the front of `out`, and moves `out` past it.

@@ -18,7 +18,10 @@ class ChunkedTensor final : public Tensor::Impl {
       : Impl(std::move(type)),
         chunk_shape_(std::move(chunk_shape)),
         chunks_(std::move(chunks)),
-        blank_(std::move(blank)) {}
+        blank_(std::move(blank)) {
+    inputs_.reserve(chunks_.size());
+    for (const auto& placed : chunks_) inputs_.push_back(placed.second);
+  }
 
   void read(const Box& box, std::span<std::byte> out) const override {
     Shape first = box.start;
@@ -34,12 +37,15 @@ class ChunkedTensor final : public Tensor::Impl {
     }
   }
 
-  unsigned depth() const override { return chunks_.begin()->second.depth(); }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(inputs_, TensorInputs::Use::whole);
+  }
 
  private:
   Shape chunk_shape_;
   std::map<Shape, Tensor> chunks_;
   std::optional<Tensor> blank_;
+  std::vector<Tensor> inputs_;
 };
 
 }  // namespace

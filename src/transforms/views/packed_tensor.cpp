@@ -231,7 +231,17 @@ class ScaleChunk {
 class PackedTensor final : public Tensor::Impl {
  public:
   PackedTensor(TensorType type, Codes codes, std::optional<Scaling> scaling)
-      : Impl(std::move(type)), codes_(std::move(codes)), scaling_(std::move(scaling)) {}
+      : Impl(std::move(type)),
+        codes_(std::move(codes)),
+        scaling_(std::move(scaling)),
+        inputs_{codes_.words} {
+    if (codes_.table) inputs_.push_back(*codes_.table);
+    if (!scaling_) return;
+    inputs_.push_back(scaling_->scales);
+    for (const auto* part : {&scaling_->zeros, &scaling_->biases, &scaling_->groups}) {
+      if (*part) inputs_.push_back(**part);
+    }
+  }
 
   void read(const Box& box, std::span<std::byte> out) const override {
     const std::vector<float> table = read_table();
@@ -246,7 +256,9 @@ class PackedTensor final : public Tensor::Impl {
     }
   }
 
-  unsigned depth() const override { return codes_.words.depth(); }
+  TensorInputs inputs() const override {
+    return TensorInputs::of(inputs_, TensorInputs::Use::in_step);
+  }
 
  private:
   std::vector<float> read_table() const {
@@ -305,6 +317,7 @@ class PackedTensor final : public Tensor::Impl {
 
   Codes codes_;
   std::optional<Scaling> scaling_;
+  std::vector<Tensor> inputs_;
 };
 
 void expect_shape(const Tensor& tensor, const Shape& shape, std::string_view role) {

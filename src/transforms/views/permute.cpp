@@ -51,7 +51,7 @@ class PermutedTensor final : public Tensor::Impl {
     }
   }
 
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::whole_of(input_); }
 
  private:
   Tensor input_;

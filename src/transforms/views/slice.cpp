@@ -70,7 +70,7 @@ class SlicedTensor final : public Tensor::Impl {
     }
   }
 
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::part_of(input_); }
 
  private:
   void read_halves(Box box, std::span<std::byte> out) const {

@@ -23,7 +23,7 @@ class UnpackedTensor final : public RunTensor {
       out[index] = (packed.data()[nibble / 2] >> (nibble % 2 * 4)) & std::byte{0x0F};
     }
   }
-  unsigned depth() const override { return input_.depth(); }
+  TensorInputs inputs() const override { return TensorInputs::in_step_with(input_); }
 
  private:
   Tensor input_;
