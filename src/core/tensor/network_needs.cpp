@@ -53,10 +53,12 @@ void NeedsFinder::add(const Tensor& tensor, NetworkNeeds& needs) {
 void NeedsFinder::want(Extent extent, NetworkNeeds& needs) {
   auto known = sources_.find(extent.source);
   if (known == sources_.end()) {
-    const KnownSource source{sources_.size(), profile_of(*extent.source, extent.range).is_network};
+    const KnownSource source{sources_.size(), profile_of(*extent.source, extent.range)};
     known = sources_.emplace(extent.source, source).first;
   }
-  if (!known->second.is_network) return;
+  // Beneath a source that is read in order, such as a compressed member, there may be a network.
+  if (known->second.profile.in_order) needs.is_complete = false;
+  if (!known->second.profile.is_network) return;
   needs.bytes += extent.range.size;
   needs.wanted.push_back({std::move(extent), groups_[needs.part.group].name});
 }

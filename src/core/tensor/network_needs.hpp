@@ -16,7 +16,7 @@ struct NetworkNeeds {
   std::vector<WantedBytes> wanted;
   /// The sum of their sizes.
   std::uint64_t bytes = 0;
-  /// False if it also makes requests that cannot be foreseen, as a slice of a cast does.
+  /// False if it may also make requests that cannot be foreseen, as a slice of a cast does.
   bool is_complete = true;
 };
 
@@ -31,7 +31,7 @@ class NeedsFinder {
  private:
   struct KnownSource {
     std::size_t rank;
-    bool is_network;
+    ReadProfile profile;
   };
 
   void add(const Tensor& tensor, NetworkNeeds& needs);

@@ -16,7 +16,7 @@ constexpr std::uint64_t longest_window_request = network_request_bytes / 2;
 
 /// Whether the group is stored, with one of its tensors where a long request needs no memory.
 bool can_stream(const StripGroup& group, const NetworkNeeds& needs) {
-  return needs.wanted.size() == 1 &&
+  return needs.is_complete && needs.wanted.size() == 1 &&
          needs.wanted.front().extent.source->hints().scans_in_one_request &&
          std::ranges::all_of(group.tensors,
                              [](const Tensor& each) { return each.extent().has_value(); });
