@@ -27,13 +27,13 @@ LAYERS = [
 # The folder that implements each public header.
 PUBLIC_HEADERS = {
     "core/base": [
-        *["bytes", "dtype", "error", "limits", "open_options"],
+        *["bytes", "dtype", "error", "limits", "location", "open_options"],
         *["shape", "threads", "version"],
     ],
-    "core/io": ["output", "source"],
+    "core/io": ["folder", "output", "source", "store"],
     "core/tensor": ["checkpoint", "tensor", "transfer"],
     "core/safetensors": ["checksums", "header", "safetensors", "shards", "stream_writer"],
-    "stores/http": ["remote"],
+    "stores/locations": ["remote"],
     "devices": ["device"],
     "transforms/views": ["transform"],
     "transforms/measure": ["measure"],
@@ -42,8 +42,6 @@ PUBLIC_HEADERS = {
     "capi": ["tensorkeep.h"],
     "cli": ["tensorkeep"],
 }
-# The savers of safetensors open their targets by URL.
-_ALLOWED = {("core/safetensors", "stores/locations"), ("core/safetensors", "stores/http")}
 _HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
 _OWNERS = {name: folder for folder, names in PUBLIC_HEADERS.items() for name in names}
 _INCLUDE = re.compile(r'^\s*#\s*include\s+(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
@@ -68,8 +66,6 @@ def faults_in(file: Path, include_path: str) -> list[str]:
             faults.append(f"{file}: a public header cannot include {quoted or bracketed}")
         elif quoted:
             other = folder_of(quoted)
-            if (own, other) in _ALLOWED:
-                continue
             if other is None or (other != own and _HEIGHTS[other] >= _HEIGHTS[own]):
                 faults.append(f"{file}: {own} cannot include {quoted}")
     return faults

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "tensorkeep/transfer.hpp"
@@ -16,11 +17,14 @@ struct ShardOptions {
   TransferOptions transfer;
   /// As in `SaveOptions`.
   bool checksum = false;
+  /// The start of the files' names. Diffusers loads "diffusion_pytorch_model".
+  std::string stem = "model";
 };
 
 /// Writes the Hugging Face Hub's layout into `folder`, making it if need be: `model.safetensors`
 /// if one shard holds everything, or else numbered shards and `model.safetensors.index.json`.
-/// Whenever it is interrupted, the folder opens as the old model or the new one, whole.
+/// Whenever it is interrupted, the folder opens as the old model or the new one, whole. Files of
+/// other stems are left alone, and a folder with a split or distributed checkpoint is refused.
 Stats save_sharded(const Checkpoint& checkpoint, const std::filesystem::path& folder,
                    const ShardOptions& options = {});
 

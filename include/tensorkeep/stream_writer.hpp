@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensorkeep/safetensors.hpp"
+#include "tensorkeep/store.hpp"
 
 namespace tensorkeep {
 
@@ -43,6 +44,8 @@ class StreamWriter {
 
  private:
   class Draft;
+  StreamWriter(const Declaration& declaration, const Store& store, const Location& file,
+               const SaveOptions& options);
   Draft& draft() const;
 
   std::unique_ptr<Draft> draft_;

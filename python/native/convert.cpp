@@ -9,6 +9,7 @@
 #include "core/base/url.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
+#include "stores/locations/location.hpp"
 #include "tensorkeep/shards.hpp"
 
 namespace tensorkeep::python {
@@ -79,6 +80,12 @@ void bind_convert(nb::module_& module) {
     const std::string shown = without_secrets(path_of(path).native());
     return nb::steal(PyUnicode_DecodeFSDefaultAndSize(shown.data(), std::ssize(shown)));
   });
+  module.def("location_text", [](nb::handle path) {
+    const Location location = path_of(path);
+    const std::string& text = location.text();
+    return nb::steal(PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text)));
+  });
+  module.def("check_writable", [](nb::handle path) { check_writable(path_of(path)); });
   module.def("convert", convert_files, "input"_a.none(), "output"_a.none(), "options"_a);
 }
 

@@ -34,12 +34,12 @@ NamedModel open_alone(const ListedFile& file, const OpenOptions& options) {
 
 bool is_named_as_shard(const std::filesystem::path& location) {
   constexpr auto endings = std::to_array<std::string_view>({".safetensors", ".bin", ".pt", ".pth"});
-  const std::string leaf = leaf_of(location);
+  const std::string leaf = Location(location).leaf();
   return std::ranges::any_of(endings, [&](auto ending) { return leaf.ends_with(ending); });
 }
 
 Member open_member(ListedFile file, const OpenOptions& options, bool is_one_of_few) {
-  if (!file.source) file.location = resolved(file.location);
+  if (!file.source) file.location = resolved(file.location).text();
   const bool is_one_file = file.source || !is_folder(file.location);
   // As a bare source, it costs no read of the config and need not hold a descriptor.
   if (!file.source && is_one_file && is_named_as_shard(file.location)) {
@@ -111,7 +111,7 @@ NamedModel finished(Member first, const OpenOptions& options) {
 
 Model with_schemes_beside(Model model, const std::filesystem::path& location,
                           const std::string& name) {
-  const auto folder = location.empty() ? nullptr : folder_at(parent_of(resolved(location)));
+  const auto folder = location.empty() ? nullptr : folder_at(resolved(location).parent());
   recognise_quantized(model.checkpoint, folder.get());
   if (model.checkpoint.quantization_fault) model.checkpoint.quantization_fault->in_file(name);
   return model;

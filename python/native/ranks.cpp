@@ -34,7 +34,7 @@ void bind_ranks(nb::module_& module) {
   });
   module.def("resolved", [](nb::handle url) {
     const std::filesystem::path given = path_of(url);
-    return without_gil([&] { return resolved(given).string(); });
+    return without_gil([&] { return resolved(given).text(); });
   });
   module.def("has_driver",
              [](bool is_hip) { return has_driver(is_hip ? DeviceKind::hip : DeviceKind::cuda); });

@@ -82,7 +82,7 @@ class Conversion {
     if (is_changed) drop_state_structure(result_, report);
   }
 
-  void quantize_as(const std::string& scheme, const fs::path& input) {
+  void quantize_as(const std::string& scheme, const Location& input) {
     check_globs_match(options_.keep_float, report_);
     quantization_ =
         quantize(result_, scheme, model_type_in(*folder_around(input)), options_.keep_float);
@@ -100,7 +100,7 @@ class Conversion {
     }
   }
 
-  void write(const fs::path& input, const Model& model, const fs::path& output,
+  void write(const Location& input, const Model& model, const Location& output,
              bool is_dequantized) {
     for (const NamedTensor& entry : result_.tensors) report_.bytes += entry.tensor.bytes();
     const ConfigChange change{options_.dtype, is_dequantized,
@@ -115,10 +115,10 @@ class Conversion {
     if (!options_.dry_run) {
       Checkpoint named{.metadata = result_.metadata};
       for (const auto& [name, tensor] : result_.tensors)
-        named.tensors.add(name, read_from(input.native(), tensor));
+        named.tensors.add(name, read_from(input.text(), tensor));
       passes = destination.write(named).passes;
     } else if (!destination.is_folder()) {
-      with_file(output.native(), [&] { plan_file(result_); });
+      with_file(output.text(), [&] { plan_file(result_); });
     }
     if (quantization_) report_.quantized = report_on(quantization_->weights);
     for (std::size_t index = 0; index < losses_->size() && !quantization_; ++index) {
@@ -142,17 +142,17 @@ ConvertReport convert(const fs::path& from, const fs::path& to, const ConvertOpt
   const std::string scheme = check_quantize(options, is_to_gguf);
   if (is_to_gguf && options.checksum)
     fail(ErrorCode::invalid_argument, "only safetensors files can have checksums. Use `hash`");
-  with_file(to.native(), [&] { check_writable(to); });
-  const fs::path input = resolved(from);
-  const fs::path output = resolved(to);
+  check_writable(to);
+  const Location input = resolved(from);
+  const Location output = resolved(to);
   // Whether an unreadable tensor matters depends on the selection.
   OpenOptions lenient = options.input;
   lenient.skip_unsupported = true;
   lenient.dequantize = false;
   lenient.verify = std::max(lenient.verify, Verify::if_present);
-  const Model model = open_model(input, lenient);
+  const Model model = open_model_at(input, lenient);
   const bool wants_floats = options.input.dequantize || is_to_gguf || !scheme.empty();
-  Selection selection = with_file(input.native(), [&] {
+  Selection selection = with_file(input.text(), [&] {
     // By way of F32, the cast can count what it loses, and rounds once.
     const auto dtype = options.dtype || is_to_gguf ? std::optional(DType::f32) : std::nullopt;
     return select(wants_floats ? dequantize(model.checkpoint, dtype) : model.checkpoint, options);
@@ -166,7 +166,7 @@ ConvertReport convert(const fs::path& from, const fs::path& to, const ConvertOpt
     return report;
   }
   Conversion conversion(model, std::move(selection), options, report);
-  if (!scheme.empty()) with_file(input.native(), [&] { conversion.quantize_as(scheme, input); });
+  if (!scheme.empty()) with_file(input.text(), [&] { conversion.quantize_as(scheme, input); });
   conversion.write(input, model, output, wants_floats && !model.checkpoint.quantized.empty());
   return report;
 }

@@ -10,9 +10,6 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/glob.hpp"
 #include "core/base/text.hpp"
-#include "core/base/url.hpp"
-#include "core/io/descriptor.hpp"
-#include "core/safetensors/write_plan.hpp"
 #include "core/tensor/text_tensor.hpp"
 #include "models/gguf/file_types.hpp"
 #include "transforms/blocks/block_tensor.hpp"
@@ -26,20 +23,15 @@ using gguf::Value;
 constexpr std::size_t max_name_bytes = 63;
 constexpr std::size_t max_rank = 4;
 
-GgufModel describe_model(const fs::path& input, const Model& model, const Selection& selection) {
+GgufModel describe_model(const Location& input, const Model& model, const Selection& selection) {
   if (model.format != "gguf") {
-    GgufModel result = translate_to_gguf(selection.checkpoint, *folder_around(input));
-    const fs::path folder = (fs::current_path() / without_secrets(path_around(input).native()) / "")
-                                .lexically_normal()
-                                .parent_path();
-    std::string name = folder.filename();
-    if (input.native().starts_with("hf://")) name = name.substr(0, name.find('@'));
-    result.header.set("general.name", Value::text(as_utf8(name)));
+    const auto folder = folder_around(input);
+    GgufModel result = translate_to_gguf(selection.checkpoint, *folder);
+    result.header.set("general.name", Value::text(as_utf8(folder->name())));
     return result;
   }
   const std::string first = fs::path(model.files.front().name).filename();
-  const auto file =
-      first == leaf_of(input) ? open_source(input) : folder_around(input)->open(first);
+  const auto file = first == input.leaf() ? source_at(input) : folder_around(input)->open(first);
   GgufModel result{gguf::read_header(file), selection.checkpoint, selection.input_names};
   result.header.tensors.clear();
   for (const char* key : {"split.no", "split.count", "split.tensors.count"})
@@ -194,8 +186,7 @@ class Planner {
   std::vector<EncodedWeight> encoded_;
 };
 
-void check_output(const Model& model, const fs::path& output, const ConvertOptions& options) {
-  check_path(output);
+void check_output(const Model& model, const Location& output, const ConvertOptions& options) {
   if (options.max_shard_bytes)
     fail(ErrorCode::invalid_argument, "GGUF is written as one file. Cut it with llama-gguf-split");
   for (const ModelFile& file : model.files) {
@@ -208,17 +199,17 @@ void check_output(const Model& model, const fs::path& output, const ConvertOptio
 
 }  // namespace
 
-void convert_to_gguf(const fs::path& input, const Model& model, const Selection& selection,
-                     const fs::path& output, const ConvertOptions& options, ConvertReport& report) {
-  with_file(output.native(), [&] { check_output(model, output, options); });
+void convert_to_gguf(const Location& input, const Model& model, const Selection& selection,
+                     const Location& output, const ConvertOptions& options, ConvertReport& report) {
+  with_file(output.text(), [&] { check_output(model, output, options); });
   GgufModel described =
-      with_file(input.native(), [&] { return describe_model(input, model, selection); });
+      with_file(input.text(), [&] { return describe_model(input, model, selection); });
   report.skipped = described.checkpoint.skipped;
-  Planner planner(described, model, input.native(), options);
-  FilePlan plan = with_file(input.native(), [&] { return planner.plan(report); });
+  Planner planner(described, model, input.text(), options);
+  FilePlan plan = with_file(input.text(), [&] { return planner.plan(report); });
   check_globs_match(options.keep_float, report);
   if (!options.dry_run) {
-    write_plan([&] { return std::move(plan); }, output, {options.durable, options.transfer});
+    stage_file(std::move(plan), output, {options.durable, options.transfer}).commit();
   }
   report.quantized = report_on(planner.encoded());
 }

@@ -9,8 +9,6 @@
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
-#include "core/base/url.hpp"
-#include "core/io/descriptor.hpp"
 #include "core/io/output_folder.hpp"
 #include "core/safetensors/shard_names.hpp"
 #include "models/plans/manifest.hpp"
@@ -23,42 +21,41 @@ namespace {
 namespace fs = std::filesystem;
 
 /// The folder that the input is, or is the index of.
-std::optional<fs::path> folder_of(const fs::path& input) {
+std::optional<Location> folder_of(const Location& input) {
   if (is_folder(input)) return input;
-  if (is_index_name(leaf_of(input))) return parent_of(input);
+  if (is_index_name(input.leaf())) return input.parent();
   return std::nullopt;
 }
 
 }  // namespace
 
-void refuse_existing(const fs::path& path) {
+void refuse_existing(const Location& path) {
   if (!is_file(path)) return;
   throw Error(ErrorCode::invalid_argument,
               "it exists. Choose another output, or replace it with --force")
-      .in_file(path.native());
+      .in_file(path.text());
 }
 
-Destination::Destination(const fs::path& input, const Model& model, std::uint64_t bytes,
-                         fs::path output, const ConvertOptions& options, const ConfigChange& change,
+Destination::Destination(const Location& input, const Model& model, std::uint64_t bytes,
+                         Location output, const ConvertOptions& options, const ConfigChange& change,
                          std::vector<Skipped>& skipped)
     : output_(std::move(output)), options_(options) {
-  check_path(output_);
   const bool is_quantizing = !change.quantization.empty();
   const auto folder = is_quantizing ? path_around(input) : folder_of(input);
-  is_folder_ = tensorkeep::is_folder(output_) || !output_.has_filename() ||
+  is_folder_ = tensorkeep::is_folder(output_) || output_.leaf().empty() ||
                (output_.extension() != ".safetensors" && (folder || options.max_shard_bytes));
   check_name();
-  if (is_folder_ && is_url(output_.native())) output_ /= "";
+  if (is_folder_) output_ = resolved_as_folder(output_);
   if (is_quantizing && !is_folder_) {
     throw Error(ErrorCode::invalid_argument,
                 "quantized weights need their config, so name a folder")
-        .in_file(output_.native());
+        .in_file(output_.text());
   }
   if (change.is_about_quantization() && is_same_place(path_around(input), output_)) {
     throw Error(ErrorCode::invalid_argument,
                 "it holds the input, whose weights and config cannot be replaced at once. Choose "
                 "another folder")
-        .in_file(output_.native());
+        .in_file(output_.text());
   }
 
   std::vector<std::string> weight_files;
@@ -76,22 +73,22 @@ Destination::Destination(const fs::path& input, const Model& model, std::uint64_
   } else if (is_folder_ && folder && options.dtype && options.force) {
     side_files_ = SideFiles::config_of(*folder, change);
   }
-  const fs::path parent = is_folder_ ? output_ : parent_of(output_);
+  const Location parent = is_folder_ ? output_ : output_.parent();
   const bool is_piece =
       model.files.size() > 1 && std::ranges::any_of(model.files, [&](const ModelFile& file) {
         return is_same_place(file.name, output_);
       });
   if (is_piece ||
-      ((is_folder_ || output_.filename() == single_file_name) && is_file(parent / manifest_name))) {
+      ((is_folder_ || output_.leaf() == single_file_name) && is_file(parent / manifest_name))) {
     throw Error(ErrorCode::invalid_argument,
                 "writing there would break the model that is in its folder. Choose another output")
-        .in_file(output_.native());
+        .in_file(output_.text());
   }
-  const bool is_one_shard = !folder && shard_stem(leaf_of(input));
-  if (is_folder_ && is_one_shard && is_same_place(parent_of(input), output_)) {
+  const bool is_one_shard = !folder && shard_stem(input.leaf());
+  if (is_folder_ && is_one_shard && is_same_place(input.parent(), output_)) {
     throw Error(ErrorCode::invalid_argument,
                 "it is one shard, and would replace its whole model. Convert the folder")
-        .in_file(input.native());
+        .in_file(input.text());
   }
   check_free();
 }
@@ -103,25 +100,25 @@ void Destination::check_name() const {
       {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".npy", ".npz", ".onnx", ".h5", ".json"});
   if (options_.max_shard_bytes) {
     throw Error(ErrorCode::invalid_argument, "shards go into a folder. Name one, not a file")
-        .in_file(output_.native());
+        .in_file(output_.text());
   }
-  if (std::ranges::find(foreign, output_.extension().native()) != foreign.end()) {
+  if (std::ranges::find(foreign, output_.extension()) != foreign.end()) {
     throw Error(ErrorCode::invalid_argument,
                 "the output is safetensors, and this names another format. End it in .safetensors")
-        .in_file(output_.native());
+        .in_file(output_.text());
   }
 }
 
 void Destination::check_free() const {
   if (options_.force) return;
-  std::vector<fs::path> paths{output_};
+  std::vector<Location> paths{output_};
   if (is_folder_ && special_name_.empty()) {
     paths.insert(paths.end(), {output_ / single_file_name, output_ / index_file_name});
   } else if (is_folder_) {
     paths.push_back(output_ / special_name_);
   }
   // Readers would take the new file for the folder's model.
-  if (output_.filename() == single_file_name) paths.push_back(parent_of(output_) / index_file_name);
+  if (output_.leaf() == single_file_name) paths.push_back(output_.parent() / index_file_name);
   for (const std::string& name : side_files_.names()) paths.push_back(output_ / name);
   // Shards with no index may be all that is left of a model, and a save would remove them.
   if (is_folder_ && special_name_.empty() && tensorkeep::is_folder(output_)) {
@@ -130,37 +127,41 @@ void Destination::check_free() const {
         paths.push_back(output_ / name);
     }
   }
-  for (const fs::path& path : paths) refuse_existing(path);
+  for (const Location& path : paths) refuse_existing(path);
 }
 
-Stats Destination::write_weights(const Checkpoint& checkpoint,
-                                 const TransferOptions& transfer) const {
-  if (!is_folder_) return save(checkpoint, output_, {options_.durable, transfer});
+Staged Destination::stage_weights(const Checkpoint& checkpoint,
+                                  const std::shared_ptr<OutputFolder>& folder) const {
+  if (!folder) return stage_file(checkpoint, output_, {options_.durable, options_.transfer});
   if (special_name_.empty()) {
     const std::uint64_t limit = options_.max_shard_bytes.value_or(ShardOptions().max_shard_bytes);
-    return save_sharded(checkpoint, output_, {limit, options_.durable, transfer});
+    return stage_shards(checkpoint, folder, {limit, options_.durable, options_.transfer});
   }
-  return with_file(output_.native(), [&] {
-    const auto folder =
-        create_output_folder(output_, {.durable = options_.durable, .whole_pages = true});
-    return save(checkpoint, *folder->create(special_name_, special_name_), transfer);
+  return with_file(output_.text(), [&] {
+    return stage_file(plan_file(checkpoint), folder, special_name_, options_.transfer);
   });
 }
 
 Stats Destination::write(const Checkpoint& checkpoint) {
-  // The last report of progress comes when the weights are written, and before they are named.
-  bool is_staged = false;
-  const auto progress = [&](std::uint64_t done, std::uint64_t total) {
-    if (total > 0 && done == total && !std::exchange(is_staged, true)) {
-      check_free();
-      side_files_.stage(output_, options_.durable);
-    }
-    if (options_.transfer.progress) options_.transfer.progress(done, total);
+  const auto on_wait = [progress = options_.transfer.progress] {
+    if (progress) progress(0, 0);
   };
-  const Stats stats = write_weights(checkpoint, {options_.transfer.threads, progress});
+  const auto folder =
+      is_folder_ ? create_output_folder(output_, {.durable = options_.durable, .on_wait = on_wait})
+                 : nullptr;
+  Staged weights = stage_weights(checkpoint, folder);
+  {
+    const std::uint64_t bytes = weights.stats().bytes;
+    const InterruptionScope cancellable([&] {
+      if (options_.transfer.progress) options_.transfer.progress(bytes, bytes);
+    });
+    check_free();
+    side_files_.stage(folder);
+  }
   const InterruptionScope uninterrupted(nullptr);
-  with_file(output_.native(), [&] { side_files_.commit(); });
-  return stats;
+  weights.commit();
+  side_files_.commit();
+  return weights.stats();
 }
 
 }  // namespace tensorkeep

@@ -1,22 +1,20 @@
 #pragma once
 
-#include <filesystem>
-
 #include "app/side_files.hpp"
 #include "tensorkeep/convert.hpp"
 
 namespace tensorkeep {
 
 /// Throws if it is a regular file.
-void refuse_existing(const std::filesystem::path& path);
+void refuse_existing(const Location& path);
 
 /// Where a conversion goes: one file, or a folder with the model's other files.
 class Destination {
  public:
   /// Throws if something is in the way. `bytes` are to be written. `options` outlives it.
-  Destination(const std::filesystem::path& input, const Model& model, std::uint64_t bytes,
-              std::filesystem::path output, const ConvertOptions& options,
-              const ConfigChange& change, std::vector<Skipped>& skipped);
+  Destination(const Location& input, const Model& model, std::uint64_t bytes, Location output,
+              const ConvertOptions& options, const ConfigChange& change,
+              std::vector<Skipped>& skipped);
 
   bool is_folder() const { return is_folder_; }
   const std::vector<std::string>& copied() const { return side_files_.names(); }
@@ -25,9 +23,10 @@ class Destination {
  private:
   void check_name() const;
   void check_free() const;
-  Stats write_weights(const Checkpoint& checkpoint, const TransferOptions& transfer) const;
+  Staged stage_weights(const Checkpoint& checkpoint,
+                       const std::shared_ptr<OutputFolder>& folder) const;
 
-  std::filesystem::path output_;
+  Location output_;
   const ConvertOptions& options_;
   bool is_folder_;
   /// The one file of weights in a folder, for libraries that do not look for "model.safetensors".

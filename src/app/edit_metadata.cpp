@@ -12,15 +12,15 @@ Metadata edit_metadata(const std::filesystem::path& path,
                        const std::map<std::string, std::optional<std::string>>& changes,
                        const TransferOptions& options) {
   check_writable(path);
-  std::filesystem::path file = resolved(path);
+  Location file = resolved(path);
   if (is_folder(file))
-    file /= with_file(path.native(), [&] { return find_model_in(folder_at(file)->list()); });
-  const auto source = open_source(file);
+    file = file / with_file(path.native(), [&] { return find_model_in(folder_at(file)->list()); });
+  const auto source = source_at(file);
   if (looks_like_json(*source)) {
     throw Error(ErrorCode::unsupported,
                 "each shard has metadata of its own. Name a shard, or rewrite the model with "
                 "`convert --metadata`")
-        .in_file(file.native());
+        .in_file(file.text());
   }
   const SafetensorsFile stored(source);
   const Metadata old = stored.header().metadata().value_or(Metadata());
@@ -39,15 +39,14 @@ Metadata edit_metadata(const std::filesystem::path& path,
   Checkpoint checkpoint =
       stored.verifying(keeps_checksums ? Verify::if_present : Verify::never).checkpoint();
   checkpoint.metadata = metadata.empty() ? std::nullopt : std::optional(metadata);
-  const auto progress = [&](std::uint64_t done, std::uint64_t total) {
-    if (options.progress) options.progress(done, total);
-    // Otherwise the old tensors would replace a newer save.
-    if (done == total && !is_still_at(*source, file)) {
-      fail(ErrorCode::unavailable, "it was replaced meanwhile, and is left so. Try again");
-    }
-  };
-  save(checkpoint, file, {.transfer = {options.threads, progress}});
-  return keeps_checksums ? SafetensorsFile(file).header().metadata().value_or(Metadata())
+  Staged edited = stage_file(checkpoint, file, {.transfer = options});
+  // Otherwise the old tensors would replace a newer save.
+  if (!is_still_at(*source, file)) {
+    throw Error(ErrorCode::unavailable, "it was replaced meanwhile, and is left so. Try again")
+        .in_file(file.text());
+  }
+  edited.commit();
+  return keeps_checksums ? SafetensorsFile(source_at(file)).header().metadata().value_or(Metadata())
                          : metadata;
 }
 

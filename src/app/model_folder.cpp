@@ -181,9 +181,7 @@ std::vector<std::string> placed_pieces_in(const Listing& listing) {
   return pieces;
 }
 
-std::filesystem::path path_around(const std::filesystem::path& input) {
-  return is_folder(input) ? input : parent_of(input);
-}
+Location path_around(const Location& input) { return is_folder(input) ? input : input.parent(); }
 
 std::string find_model_in(const Listing& listing) { return choose(names_of(listing)); }
 

@@ -1,16 +1,20 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/safetensors/shard_names.hpp"
 #include "formats/format.hpp"
 #include "stores/locations/location.hpp"
+#include "tensorkeep/open.hpp"
 
 namespace tensorkeep {
 
-inline constexpr const char* distributed_index_name = ".metadata";
+/// `open_model` for callers inside the library.
+Model open_model_at(const Location& location, const OpenOptions& options);
+/// The same for `builtin_plan_at`.
+std::string builtin_plan_for(const Location& model);
 
 /// Null unless the folder as a whole is a model, and has none of safetensors or torch beside it.
 /// `wanted` is the name of a format, or empty.
@@ -21,8 +25,8 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
 std::string find_model_in(const Listing& listing);
 
 /// The folder that `input` is, or lies in.
-std::filesystem::path path_around(const std::filesystem::path& input);
-inline std::shared_ptr<const Folder> folder_around(const std::filesystem::path& input) {
+Location path_around(const Location& input);
+inline std::shared_ptr<const Folder> folder_around(const Location& input) {
   return folder_at(path_around(input));
 }
 

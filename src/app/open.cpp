@@ -7,7 +7,6 @@
 #include "app/model_folder.hpp"
 #include "app/open_sets.hpp"
 #include "core/base/arithmetic.hpp"
-#include "core/io/descriptor.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/shard_names.hpp"
 #include "models/plans/manifest.hpp"
@@ -16,8 +15,6 @@
 
 namespace tensorkeep {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int attempts_beside_a_save = 5;
 
@@ -33,12 +30,12 @@ OpenSet set_opener(const std::string& name, const Source& file) {
 }
 
 /// Empty if a save replaced the index meanwhile: the files might then be of two models.
-std::optional<Model> open_with_others(const SourcePtr& file, const fs::path& path,
+std::optional<Model> open_with_others(const SourcePtr& file, const Location& path,
                                       const OpenOptions& options) {
-  const FolderPtr folder = folder_at(parent_of(path), options.read_ahead);
-  const OpenSet open_set = set_opener(leaf_of(path), *file);
+  const FolderPtr folder = folder_at(path.parent(), options.read_ahead);
+  const OpenSet open_set = set_opener(path.leaf(), *file);
   if (open_set == nullptr) return open_one(file, folder, options);
-  return with_file(path.native(), [&]() -> std::optional<Model> {
+  return with_file(path.text(), [&]() -> std::optional<Model> {
     try {
       Model model = open_set(file, folder, options);
       if (is_still_at(*file, path)) return model;
@@ -49,10 +46,10 @@ std::optional<Model> open_with_others(const SourcePtr& file, const fs::path& pat
   });
 }
 
-Model open_stored(const fs::path& path, const OpenOptions& options);
+Model open_stored(const Location& path, const OpenOptions& options);
 
 /// Empty if a save changed the folder meanwhile.
-std::optional<Model> open_in_folder(const fs::path& path, const OpenOptions& options) {
+std::optional<Model> open_in_folder(const Location& path, const OpenOptions& options) {
   const FolderPtr folder = folder_at(path, options.read_ahead);
   const Listing listing = folder->list();
   if (const Format* format = format_of_folder(*folder, listing, options.format))
@@ -65,22 +62,21 @@ std::optional<Model> open_in_folder(const fs::path& path, const OpenOptions& opt
   try {
     file = folder->open(chosen.name);
   } catch (const Error& error) {
-    std::error_code ignored;
-    if (error.code() != ErrorCode::not_found || fs::is_symlink(path / chosen.name, ignored)) throw;
+    if (error.code() != ErrorCode::not_found || chosen.is_special) throw;
     return std::nullopt;
   }
   return open_with_others(file, path / chosen.name, options);
 }
 
-std::optional<Model> open_named(const fs::path& path, const OpenOptions& options) {
+std::optional<Model> open_named(const Location& path, const OpenOptions& options) {
   SourcePtr file;
   try {
-    file = open_source(path, options.read_ahead);
+    file = source_at(path, options.read_ahead);
   } catch (const Error& error) {
     // TensorFlow names a checkpoint by the start of its files' names.
-    const std::string index = leaf_of(path) + ".index";
+    const std::string index = path.leaf() + ".index";
     if (error.code() != ErrorCode::not_found || path.empty()) throw;
-    const FolderPtr folder = folder_at(parent_of(path), options.read_ahead);
+    const FolderPtr folder = folder_at(path.parent(), options.read_ahead);
     file = folder->open_if_there(index);
     if (!file) throw;
     return open_one(file, folder, options);
@@ -88,9 +84,8 @@ std::optional<Model> open_named(const fs::path& path, const OpenOptions& options
   return open_with_others(file, path, options);
 }
 
-Model open_stored(const fs::path& path, const OpenOptions& options) {
-  check_path(path);
-  return with_file(path.native(), [&] {
+Model open_stored(const Location& path, const OpenOptions& options) {
+  return with_file(path.text(), [&] {
     for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
       if (auto model = is_folder(path) ? open_in_folder(path, options) : open_named(path, options))
         return std::move(*model);
@@ -116,10 +111,14 @@ Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions&
   return with_schemes(open_one(source, nullptr, options), nullptr, source->name(), options);
 }
 
-Model open_model(const fs::path& location, const OpenOptions& options) {
-  const fs::path path = resolved(location);
+Model open_model(const std::filesystem::path& location, const OpenOptions& options) {
+  return open_model_at(location, options);
+}
+
+Model open_model_at(const Location& location, const OpenOptions& options) {
+  const Location path = resolved(location);
   Model model = open_stored(path, options);
-  return with_schemes(std::move(model), folder_around(path).get(), path.native(), options);
+  return with_schemes(std::move(model), folder_around(path).get(), path.text(), options);
 }
 
 }  // namespace tensorkeep

@@ -10,7 +10,9 @@
 
 namespace tensorkeep {
 
-std::string builtin_plan_at(const std::filesystem::path& model) {
+std::string builtin_plan_at(const std::filesystem::path& model) { return builtin_plan_for(model); }
+
+std::string builtin_plan_for(const Location& model) {
   const auto folder = folder_around(resolved(model));
   return with_file(folder->path_of(config_name), [&] {
     const auto file = folder->open_if_there(config_name);

@@ -8,7 +8,6 @@
 #include "app/model_folder.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/base/url.hpp"
 #include "core/io/folder.hpp"
 #include "core/io/output_folder.hpp"
 #include "core/safetensors/shard_index.hpp"
@@ -124,26 +123,24 @@ class Scanner {
   ScanReport report_;
 };
 
-std::vector<SourcePtr> files_at(const fs::path& path) {
-  const SourcePtr file = open_source(path);
-  if (!is_index_name(leaf_of(path))) return {file};
-  const auto folder = folder_at(parent_of(path));
+std::vector<SourcePtr> files_at(const Location& path) {
+  const SourcePtr file = source_at(path);
+  if (!is_index_name(path.leaf())) return {file};
+  const auto folder = folder_at(path.parent());
   std::vector<SourcePtr> shards;
   for (const std::string& name : read_shard_index(*file).shards())
     shards.push_back(folder->open(name));
   return shards;
 }
 
-std::vector<fs::path> files_below(const fs::path& folder, std::set<fs::path>& seen) {
-  std::vector<fs::path> files;
+std::vector<Location> files_below(const Location& folder, std::set<std::string>& seen) {
+  std::vector<Location> files;
   for (const FolderEntry& entry : folder_at(folder)->list()) {
-    std::error_code ignored;
-    const fs::path path = folder / entry.name;
+    const Location path = folder / entry.name;
     if (!entry.is_folder) {
       files.push_back(path);
-    } else if (!entry.name.starts_with('.') &&
-               (is_url(path.native()) || seen.insert(fs::canonical(path, ignored)).second)) {
-      const std::vector<fs::path> inner = files_below(path, seen);
+    } else if (!entry.name.starts_with('.') && seen.insert(identity_of(path)).second) {
+      const std::vector<Location> inner = files_below(path, seen);
       files.insert(files.end(), inner.begin(), inner.end());
     }
   }
@@ -159,42 +156,40 @@ bool ScanReport::is_harmless() const {
 ScanReport scan(const std::shared_ptr<const Source>& source) { return Scanner(source).run(); }
 
 std::vector<ScanReport> scan(const fs::path& location) {
-  const fs::path path = resolved(location);
+  const Location path = resolved(location);
   std::vector<ScanReport> reports;
-  const auto add = [&](const fs::path& file) {
+  const auto add = [&](const Location& file) {
     try {
-      for (const SourcePtr& source : with_file(file.native(), [&] { return files_at(file); })) {
+      for (const SourcePtr& source : with_file(file.text(), [&] { return files_at(file); })) {
         const bool is_new =
             std::ranges::find(reports, source->name(), &ScanReport::file) == reports.end();
         if (is_new) reports.push_back(scan(source));
       }
     } catch (const Error& error) {
       if (error.code() == ErrorCode::cancelled) throw;
-      reports.push_back({.file = without_secrets(file.native()), .error = error.message()});
+      reports.push_back({.file = file.without_secrets(), .error = error.message()});
     }
   };
-  std::error_code ignored;
   if (!is_folder(path)) {
     add(path);
     return reports;
   }
-  if (is_url(path.native()) && Url(path.native()).is_http()) {
+  if (!folder_at(path)->lists_everything()) {
     throw Error(ErrorCode::unsupported,
                 "HTTP cannot list a folder, so a file might be missed. Name each file")
-        .in_file(path.native());
+        .in_file(path.text());
   }
-  std::set<fs::path> seen{fs::canonical(path, ignored)};  // links can make a cycle
-  for (const fs::path& file : files_below(path, seen)) {
+  std::set<std::string> seen{identity_of(path)};  // links can make a cycle
+  for (const Location& file : files_below(path, seen)) {
     const std::size_t before = reports.size();
     add(file);
     // Such as a config. Whatever its name, a file that a loader could use is reported.
-    const bool is_other = reports.size() > before &&
-                          !is_weights_name(lower_case(file.filename().native())) &&
+    const bool is_other = reports.size() > before && !is_weights_name(lower_case(file.leaf())) &&
                           reports.back().format.empty() && reports.back().imports.empty();
     if (is_other) reports.resize(before);
   }
   if (reports.empty()) {
-    const std::string name = without_secrets(path.native());
+    const std::string name = path.without_secrets();
     reports.push_back({.file = name, .error = printable(name) + ": the folder holds no weights"});
   }
   return reports;

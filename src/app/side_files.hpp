@@ -1,14 +1,13 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "app/model_config.hpp"
+#include "core/safetensors/staged.hpp"
 #include "tensorkeep/checkpoint.hpp"
-#include "tensorkeep/output.hpp"
 
 namespace tensorkeep {
 
@@ -17,22 +16,22 @@ class SideFiles {
  public:
   SideFiles() = default;
   /// What is not copied is added to `skipped`. The config is made to say the `change`.
-  SideFiles(const std::filesystem::path& folder, const std::vector<std::string>& weight_files,
+  SideFiles(const Location& folder, const std::vector<std::string>& weight_files,
             ConfigChange change, std::vector<Skipped>& skipped);
 
   /// For a conversion in place.
-  static SideFiles config_of(const std::filesystem::path& folder, ConfigChange change);
+  static SideFiles config_of(const Location& folder, ConfigChange change);
 
   const std::vector<std::string>& names() const { return names_; }
   /// Writes copies that have no names yet.
-  void stage(const std::filesystem::path& target, bool durable);
+  void stage(const std::shared_ptr<OutputFolder>& target);
   void commit();
 
  private:
   std::shared_ptr<const Folder> folder_;
   ConfigChange change_;
   std::vector<std::string> names_;
-  std::vector<std::unique_ptr<Output>> staged_;
+  std::vector<Staged> staged_;
 };
 
 }  // namespace tensorkeep

@@ -8,7 +8,6 @@
 #include "core/base/interruption.hpp"
 #include "core/base/random.hpp"
 #include "core/base/text.hpp"
-#include "core/base/url.hpp"
 #include "core/io/output_folder.hpp"
 #include "models/plans/cuts.hpp"
 #include "models/plans/manifest.hpp"
@@ -19,21 +18,6 @@ namespace tensorkeep {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Holds a finished file back, so that every rank's file appears only once all are written.
-class HeldOutput final : public Output {
- public:
-  explicit HeldOutput(Output& output) : output_(output) {}
-
-  WriteHints prepare(std::uint64_t size) override { return output_.prepare(size); }
-  void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    output_.write(offset, bytes);
-  }
-  void commit() override {}
-
- private:
-  Output& output_;
-};
 
 std::vector<RankFile> list_files(const Partition& partition, const SplitOptions& options) {
   std::vector<RankFile> files;
@@ -113,19 +97,19 @@ Manifest describe(const Partition& partition, const std::vector<RankFile>& files
 }
 
 /// The files of the split or the save that the folder holds.
-std::vector<std::string> earlier_files(const fs::path& folder) {
+std::vector<std::string> earlier_files(const Location& folder) {
   const auto manifest = folder_at(folder)->open_if_there(manifest_name);
   return manifest ? read_manifest(*manifest).files : std::vector<std::string>();
 }
 
-void check_free(const fs::path& folder, const Model& model, const SideFiles& side_files,
+void check_free(const Location& folder, const Model& model, const SideFiles& side_files,
                 const std::vector<RankFile>& files, bool force) {
   if (!is_folder(folder)) return;
-  if (is_same_place(parent_of(model.files.front().name), folder)) {
+  if (is_same_place(Location(model.files.front().name).parent(), folder)) {
     fail(ErrorCode::invalid_argument, "it holds the input. Choose another folder");
   }
   const std::vector<std::string> earlier = earlier_files(folder);
-  if (!earlier.empty() && is_url(folder.native())) {
+  if (!earlier.empty() && !can_replace_together(folder)) {
     fail(ErrorCode::invalid_argument,
          "it has a split, whose files S3 cannot replace at once. Choose another folder");
   }
@@ -143,7 +127,7 @@ void check_free(const fs::path& folder, const Model& model, const SideFiles& sid
 }
 
 void write_files(const Partition& partition, const std::vector<RankFile>& files,
-                 SideFiles& side_files, const fs::path& path, const SplitOptions& options) {
+                 SideFiles& side_files, const Location& path, const SplitOptions& options) {
   const Checkpoint originals = originals_of(partition, files);
   const Manifest manifest = describe(partition, files, originals);
   std::uint64_t total = 0;
@@ -153,29 +137,30 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
     if (options.transfer.progress) options.transfer.progress(std::min(before + done, total), total);
   };
 
-  const auto folder = create_output_folder(
-      path, {.durable = options.durable, .whole_pages = true, .on_wait = [&] { progress(0, 0); }});
-  std::vector<std::unique_ptr<Output>> outputs;
+  const auto folder =
+      create_output_folder(path, {.durable = options.durable, .on_wait = [&] { progress(0, 0); }});
+  std::vector<Staged> outputs;
   const auto write = [&](const std::string& name, Checkpoint tensors) {
     // Not the model's metadata, which describes whole tensors.
     tensors.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
     if (options.checksum || has_checksums(manifest.metadata)) request_checksums(tensors.metadata);
-    HeldOutput held(*outputs.emplace_back(folder->create(name, name)));
-    save(tensors, held, {options.transfer.threads, progress});
+    outputs.push_back(
+        stage_file(plan_file(tensors), folder, name, {options.transfer.threads, progress}));
   };
   for (const RankFile& file : files) {
     write(file.name, partition.share(file.rank, file.stage));
     before += file.bytes;
   }
   if (!originals.tensors.empty()) write(originals_name, originals);
-  side_files.stage(path, options.durable);
+  side_files.stage(folder);
+  const auto list = folder->stage(manifest_name, manifest_json(manifest));
 
   const std::vector<std::string> earlier = earlier_files(path);
   const InterruptionScope uninterrupted(nullptr);
   folder->remove(manifest_name);
-  for (const auto& output : outputs) output->commit();
+  for (Staged& output : outputs) output.commit();
   side_files.commit();
-  folder->write(manifest_name, manifest_json(manifest));
+  list->commit();
   for (const std::string& name : names_of(folder->files().list())) {
     if (std::ranges::count(earlier, name) > 0 && std::ranges::count(manifest.files, name) == 0)
       folder->try_remove(name);
@@ -186,24 +171,24 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
 
 SplitReport split(const fs::path& from, const fs::path& to, const SplitOptions& options) {
   check_writable(to);
-  const fs::path input = resolved(from);
-  const fs::path folder = is_url(to.native()) ? to / "" : to;
+  const Location input = resolved(from);
+  const Location folder = resolved_as_folder(to);
   OpenOptions checking = options.input;
   checking.verify = std::max(checking.verify, Verify::if_present);
-  const Model model = open_model(input, checking);
-  const Partition partition = with_file(input.native(), [&] {
+  const Model model = open_model_at(input, checking);
+  const Partition partition = with_file(input.text(), [&] {
     if (model.files.empty()) fail(ErrorCode::not_found, "it has no tensors");
     return Partition(model.checkpoint,
-                     options.plan ? *options.plan : parse_plan(builtin_plan_at(input)),
+                     options.plan ? *options.plan : parse_plan(builtin_plan_for(input)),
                      options.world_size, options.stages);
   });
   std::vector<RankFile> files =
-      with_file(input.native(), [&] { return list_files(partition, options); });
+      with_file(input.text(), [&] { return list_files(partition, options); });
 
   std::vector<Skipped> not_copied;
   SideFiles side_files;
   if (is_folder(input)) side_files = SideFiles(input, {}, {}, not_copied);
-  with_file(folder.native(), [&] {
+  with_file(folder.text(), [&] {
     check_free(folder, model, side_files, files, options.force);
     if (!options.dry_run) write_files(partition, files, side_files, folder, options);
   });

@@ -135,13 +135,14 @@ class S3(Web):
         self.uploads, self.started = {}, 0
 
     def refusal(self, request):
+        given = request.headers.get("Authorization")
+        if not given:
+            return None if self.is_public else (403, "AccessDenied")
+
         from botocore.auth import S3SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.credentials import Credentials
 
-        given = request.headers.get("Authorization")
-        if not given:
-            return None if self.is_public else (403, "AccessDenied")
         scope, names, signature = re.findall(r"=([^, ]+)", given)
         if scope.split("/")[2] != self.region:
             return 400, "AuthorizationHeaderMalformed"
@@ -231,7 +232,11 @@ class Hub(Web):
             return request.reply(200, json.dumps({"sha": self.revisions[rest]}))
         entries, start = self.entries(rest + "/"), int(request.query.get("cursor", 0))
         page = [
-            {"type": "file" if size else "directory", "size": size, "path": f"{rest}/{name}"[41:]}
+            {
+                "type": "directory" if size is None else "file",
+                "size": size,
+                "path": f"{rest}/{name}"[41:],
+            }
             for name, size in entries[start : start + PAGE]
         ]
         link = f'<{self.url}/{request.name}?cursor={start + PAGE}>; rel="next"'

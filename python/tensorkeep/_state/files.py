@@ -19,7 +19,7 @@ def _absolute(target: Target) -> str | None:
     """Return None for a file object. Unlike `abspath`, this keeps `link/..` as it is."""
     if not isinstance(target, str | bytes | os.PathLike):
         return None
-    path = os.fsdecode(target)
+    path = _native.location_text(target)
     is_whole = not path or os.path.isabs(path) or _native.is_url(path)
     return path if is_whole else os.path.join(os.getcwd(), path)
 
@@ -37,6 +37,8 @@ def save(
     if path is None and not (blocking and hasattr(target, "write")):
         wanted = "a path or a binary file" if blocking else "a path, with blocking=False"
         raise TypeError(f"save_state takes the state and then {wanted}, not {type(target)}")
+    if isinstance(target, str | bytes | os.PathLike):
+        _native.check_writable(target)  # now, and not in the background
     try:
         views, structure = encode(state, framework)
     except (SafetensorError, ValueError) as error:

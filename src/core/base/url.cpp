@@ -10,10 +10,8 @@
 namespace tensorkeep {
 
 bool is_url(std::string_view location) {
-  const std::size_t end = location.substr(0, 8).find("://");
-  if (end == std::string_view::npos) return false;
-  const std::string scheme = lower_case(location.substr(0, end));
-  return scheme == "https" || scheme == "http" || scheme == "s3" || scheme == "hf";
+  const std::size_t slash = location.find('/');
+  return slash != std::string_view::npos && slash > 1 && location.substr(slash - 1, 3) == "://";
 }
 
 Url::Url(std::string_view text) {

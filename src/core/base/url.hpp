@@ -5,7 +5,7 @@
 
 namespace tensorkeep {
 
-/// Whether it starts with `http://`, `https://`, `s3://` or `hf://`. All else is a local path.
+/// Whether its first slash is that of a `://`, whatever the scheme. All else is a local path.
 bool is_url(std::string_view location);
 
 /// Views of a URL's parts. Only HTTP has a query.
@@ -19,7 +19,7 @@ struct Url {
   /// Empty, or from its slash.
   std::string_view path;
 
-  bool is_http() const { return scheme.starts_with("http"); }
+  bool is_http() const { return scheme == "https" || scheme == "http"; }
   std::string origin() const { return scheme + "://" + std::string(authority); }
 };
 

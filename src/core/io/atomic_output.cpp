@@ -21,7 +21,7 @@ constexpr unsigned write_depth = 8;
 
 }  // namespace
 
-AtomicOutput::AtomicOutput(SaveTarget target, FileOutputOptions options)
+AtomicOutput::AtomicOutput(SaveTarget target, OutputOptions options)
     : options_(std::move(options)), file_(std::move(target)) {}
 
 bool AtomicOutput::try_reserve(std::uint64_t size) const {
@@ -105,8 +105,13 @@ void AtomicOutput::write_ends() const {
   file->write_at(0, head_);
 }
 
-void AtomicOutput::commit() {
+void AtomicOutput::prepare_commit() {
   write_ends();
+  file_.seal(options_.durable);
+}
+
+void AtomicOutput::commit() {
+  if (!file_.is_sealed()) prepare_commit();
   file_.publish(options_.durable);
 }
 

@@ -10,10 +10,11 @@ namespace tensorkeep {
 /// Fills a staged file as fast as its file system allows, then publishes it.
 class AtomicOutput final : public Output {
  public:
-  AtomicOutput(SaveTarget target, FileOutputOptions options);
+  AtomicOutput(SaveTarget target, OutputOptions options);
 
   WriteHints prepare(std::uint64_t size) override;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override;
+  void prepare_commit() override;
   void commit() override;
 
  private:
@@ -21,12 +22,12 @@ class AtomicOutput final : public Output {
   void write_body(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void write_ends() const;
 
-  FileOutputOptions options_;
+  OutputOptions options_;
   StagedFile file_;
   bool direct_ = false;
   /// The first page is written last, so a file that a kill leaves behind never looks valid.
   std::vector<std::byte> head_;
-  /// The end, written at the commit: direct I/O cannot write a partial page.
+  /// The end, written last: direct I/O cannot write a partial page.
   std::vector<std::byte> tail_;
   std::uint64_t tail_offset_ = 0;
 };

@@ -9,7 +9,7 @@
 namespace tensorkeep {
 
 std::unique_ptr<Output> create_file_output(const std::filesystem::path& path,
-                                           FileOutputOptions options) {
+                                           OutputOptions options) {
   SaveTarget target = resolve_save_target(path);
   if (target.is_stream) return std::make_unique<StreamOutput>(target, std::move(options));
   return std::make_unique<AtomicOutput>(std::move(target), std::move(options));

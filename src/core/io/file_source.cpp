@@ -12,6 +12,7 @@
 #include "core/base/memory.hpp"
 #include "core/base/text.hpp"
 #include "core/io/system_calls.hpp"
+#include "tensorkeep/location.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -182,11 +183,11 @@ std::shared_ptr<const Source> FileSource::map_shared() const {
 }
 
 std::shared_ptr<const Source> open_file(const std::filesystem::path& path) {
-  return std::make_shared<FileSource>(path);
+  return std::make_shared<FileSource>(Location(path).path());
 }
 
 std::shared_ptr<const Source> map_file(const std::filesystem::path& path) {
-  auto file = std::make_shared<FileSource>(path);
+  auto file = std::make_shared<FileSource>(Location(path).path());
   auto mapped = file->map_shared();
   return mapped ? mapped : file;
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -27,7 +28,6 @@ std::vector<std::string> names_in(const fs::path& path) {
     if (is_entry_name(entry->d_name)) names.emplace_back(entry->d_name);
   }
   if (errno != 0) throw Error::from_errno(errno, "list the folder").in_file(path.native());
-  std::ranges::sort(names);
   return names;
 }
 
@@ -36,6 +36,10 @@ class LocalFolder final : public Folder {
   LocalFolder(fs::path path, bool read_ahead) : path_(std::move(path)), read_ahead_(read_ahead) {}
 
   std::string path_of(std::string_view name) const override { return path_ / name; }
+  std::string name() const override {
+    std::error_code ignored;
+    return fs::absolute(path_ / ".", ignored).lexically_normal().parent_path().filename();
+  }
 
  private:
   Listing list_checked(std::string_view inner) const override {
@@ -61,7 +65,14 @@ class LocalFolder final : public Folder {
   bool read_ahead_;
 };
 
-void check_name(std::string_view name) {
+}  // namespace
+
+bool is_entry_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
+}
+
+void check_name_is_inside(std::string_view name) {
   const fs::path path(name);
   if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
       is_url(name) || std::count(path.begin(), path.end(), "..") > 0) {
@@ -72,11 +83,15 @@ void check_name(std::string_view name) {
   }
 }
 
-}  // namespace
+std::string normal_name(std::string_view name) {
+  const std::string normal = fs::path(name).lexically_normal().generic_string();
+  return normal == "." ? "" : normal;
+}
 
-bool is_entry_name(std::string_view name) {
-  return !name.empty() && name != "." && name != ".." &&
-         name.find_first_of(std::string_view("/\0", 2)) == std::string_view::npos;
+bool is_named_as_file(std::string_view name) {
+  constexpr auto endings =
+      std::to_array<std::string_view>({".safetensors", ".gguf", ".json", ".bin"});
+  return std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
 }
 
 const FolderEntry* find_entry(const Listing& listing, std::string_view name) {
@@ -94,13 +109,21 @@ std::vector<std::string> names_of(const Listing& listing) {
 std::string file_name_of(const Source& source) { return fs::path(source.name()).filename(); }
 
 std::shared_ptr<const Source> Folder::open(std::string_view name) const {
-  check_name(name);
+  check_name_is_inside(name);
   return open_checked(name);
 }
 
 Listing Folder::list(std::string_view inner) const {
-  if (!inner.empty()) check_name(inner);
-  return list_checked(inner);
+  if (!inner.empty()) check_name_is_inside(inner);
+  Listing listing = list_checked(inner);
+  std::ranges::sort(listing, {}, &FolderEntry::name);
+  return listing;
+}
+
+std::string Folder::name() const {
+  std::string path = path_of("");
+  while (path.ends_with('/')) path.pop_back();
+  return path.substr(path.rfind('/') + 1);
 }
 
 std::shared_ptr<const Source> Folder::open_if_there(std::string_view name) const {

@@ -120,14 +120,20 @@ bool StagedFile::link_into_folder(bool durable) {
   return false;
 }
 
-void StagedFile::publish(bool durable) {
+void StagedFile::seal(bool durable) {
   if (!file_) {
     file_ = reopen(name_);
     take_over_permissions(file_, target_);
   }
   if (durable) file_.flush();
+  // Network mounts report failed writes now, and bucket mounts upload now.
+  if (has_name()) file_.close();
+  is_sealed_ = true;
+}
+
+void StagedFile::publish(bool durable) {
   const bool in_place = !has_name() && link_into_folder(durable);
-  file_.close();
+  if (file_) file_.close();
   if (!in_place) {
     if (retry_interrupted([&] { return sys().rename(name_.c_str(), target_.path.c_str()); }) == 0) {
       name_.clear();

@@ -22,7 +22,10 @@ class StagedFile {
   bool stays_open() const { return static_cast<bool>(file_); }
   bool has_name() const { return !name_.empty(); }
 
-  /// Flushes the file if `durable`, closes it and puts it in the target's place.
+  /// Ends the writing: flushes the file if `durable`, and closes it if it has a name.
+  void seal(bool durable);
+  bool is_sealed() const { return is_sealed_; }
+  /// Puts the sealed file in the target's place.
   void publish(bool durable);
 
  private:
@@ -33,6 +36,7 @@ class StagedFile {
   SaveTarget target_;
   Descriptor file_;
   std::filesystem::path name_;
+  bool is_sealed_ = false;
 };
 
 }  // namespace tensorkeep

@@ -10,7 +10,7 @@
 
 namespace tensorkeep {
 
-StreamOutput::StreamOutput(const SaveTarget& target, FileOutputOptions options)
+StreamOutput::StreamOutput(const SaveTarget& target, OutputOptions options)
     : options_(std::move(options)) {
   const bool is_fifo = target.existing && S_ISFIFO(target.existing->st_mode);
   // Non-blocking throughout, so that a reader that never comes cannot hold off Ctrl-C.
@@ -42,9 +42,13 @@ void StreamOutput::write(std::uint64_t /*offset*/, std::span<const std::byte> by
   }
 }
 
-void StreamOutput::commit() {
+void StreamOutput::prepare_commit() {
   if (options_.durable) file_.flush();
   file_.close();
+}
+
+void StreamOutput::commit() {
+  if (file_) prepare_commit();
 }
 
 }  // namespace tensorkeep

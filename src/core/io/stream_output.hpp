@@ -9,16 +9,17 @@ namespace tensorkeep {
 /// Writes front to back into a pipe or a device.
 class StreamOutput final : public Output {
  public:
-  StreamOutput(const SaveTarget& target, FileOutputOptions options);
+  StreamOutput(const SaveTarget& target, OutputOptions options);
 
   WriteHints prepare(std::uint64_t /*size*/) override { return {.in_order = true}; }
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override;
+  void prepare_commit() override;
   void commit() override;
 
  private:
   void wait() const;
 
-  FileOutputOptions options_;
+  OutputOptions options_;
   Descriptor file_;
 };
 

@@ -91,8 +91,14 @@ void ChecksumOutput::write_header() {
   }
 }
 
-void ChecksumOutput::commit() {
+void ChecksumOutput::prepare_commit() {
   write_header();
+  output_.prepare_commit();
+  is_prepared_to_commit_ = true;
+}
+
+void ChecksumOutput::commit() {
+  if (!is_prepared_to_commit_) prepare_commit();
   output_.commit();
 }
 

@@ -19,11 +19,11 @@ class ChecksumOutput final : public Output {
   /// how often each tensor will have been read in the end.
   unsigned read_ahead_if_in_order(const FilePlan& plan, const TransferOptions& options);
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override;
-  /// All of `commit` but committing `output`.
-  void write_header();
+  void prepare_commit() override;
   void commit() override;
 
  private:
+  void write_header();
   void start_checksums();
   void add_to_checksums(std::uint64_t offset, std::span<const std::byte> bytes);
   /// Returns whether any was different before.
@@ -36,6 +36,7 @@ class ChecksumOutput final : public Output {
   WriteHints hints_;
   /// The start of the file, held back: the header and, for direct I/O, the rest of its last page.
   std::vector<std::byte> held_;
+  bool is_prepared_to_commit_ = false;
 };
 
 }  // namespace tensorkeep

@@ -3,16 +3,12 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/verifying_source.hpp"
-#include "tensorkeep/remote.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
 
 SafetensorsFile::SafetensorsFile(std::shared_ptr<const Source> source)
     : source_(std::move(source)), header_(read_header(*source_)) {}
-
-SafetensorsFile::SafetensorsFile(const std::filesystem::path& path)
-    : SafetensorsFile(open_source(path)) {}
 
 SafetensorsFile::SafetensorsFile(Bytes bytes) : SafetensorsFile(memory_source(std::move(bytes))) {}
 

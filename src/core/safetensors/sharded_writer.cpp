@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "core/safetensors/checksum_output.hpp"
 #include "core/safetensors/file_plan.hpp"
-#include "core/safetensors/repeating_progress.hpp"
 #include "core/safetensors/shard_set.hpp"
+#include "core/safetensors/staged.hpp"
 #include "core/tensor/passing_sink.hpp"
-#include "tensorkeep/shards.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -55,29 +55,34 @@ Stats write_shards(ShardSet& set, std::vector<FilePlan> files, const TransferOpt
     outputs[start - starts.begin()].write(offset - *start, bytes);
   });
   Stats stats = transfer({}, sink, options);
-  for (ChecksumOutput& output : outputs) output.write_header();
+  for (ChecksumOutput& output : outputs) output.prepare_commit();
   stats.passes = passes;
   return stats;
 }
 
 }  // namespace
 
-Stats save_sharded(const Checkpoint& checkpoint, const std::filesystem::path& folder,
-                   const ShardOptions& options) {
+Staged stage_shards(const Checkpoint& checkpoint, const std::shared_ptr<OutputFolder>& folder,
+                    const ShardOptions& options) {
   if (options.max_shard_bytes == 0) {
     fail(ErrorCode::invalid_argument, "the largest shard size must be more than 0");
   }
-  RepeatingProgress progress(options.transfer);
-  return with_file(folder.native(), [&] {
-    const std::vector<Checkpoint> shards = split(checkpoint, options.max_shard_bytes);
+  if (!is_entry_name(options.stem) || options.stem.starts_with('.')) {
+    fail(ErrorCode::invalid_argument,
+         "{} cannot be the stem of shards. Give the start of a file's name, such as 'model'",
+         quote(options.stem));
+  }
+  const std::string& name = folder->location().text();
+  return with_file(name, [&] {
+    std::vector<Checkpoint> shards = split(checkpoint, options.max_shard_bytes);
     std::vector<FilePlan> files;
     files.reserve(shards.size());
     for (const Checkpoint& shard : shards) files.push_back(plan_file(shard, options.checksum));
-    ShardSet set(folder, shards,
-                 {.durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()});
-    const Stats stats = write_shards(set, std::move(files), progress.options());
-    set.commit();
-    return stats;
+    // Moving the vector leaves the names that the plans point to where they are.
+    const auto set = std::make_shared<ShardSet>(folder, options.stem, std::move(shards));
+    const Stats stats = write_shards(*set, std::move(files), options.transfer);
+    set->stage_index();
+    return Staged(stats, name, [set] { set->commit(); });
   });
 }
 

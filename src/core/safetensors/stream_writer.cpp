@@ -9,7 +9,6 @@
 #include "core/safetensors/checksum_output.hpp"
 #include "core/safetensors/file_plan.hpp"
 #include "core/tensor/passing_sink.hpp"
-#include "stores/locations/location.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -121,16 +120,15 @@ class StreamWriter::Draft {
   std::uint64_t written_ = 0;
 };
 
-StreamWriter::StreamWriter(const Declaration& declaration, const std::filesystem::path& path,
+StreamWriter::StreamWriter(const Declaration& declaration, const Store& store, const Location& file,
                            const SaveOptions& options) {
-  FileOutputOptions file_options{.durable = options.durable};
+  OutputOptions file_options{.durable = options.durable};
   if (const auto& progress = options.transfer.progress) {
     file_options.on_wait = [progress] { progress(0, 0); };
   }
-  with_file(path.native(), [&] {
-    draft_ =
-        std::make_unique<Draft>(declaration, path.native(), options.transfer, options.checksum);
-    draft_->start(create_output(path, file_options));
+  with_file(file.text(), [&] {
+    draft_ = std::make_unique<Draft>(declaration, file.text(), options.transfer, options.checksum);
+    draft_->start(store.create(file, file_options));
   });
 }
 

@@ -1,28 +1,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/base/fail.hpp"
 #include "core/safetensors/checksum_output.hpp"
-#include "core/safetensors/repeating_progress.hpp"
 #include "core/safetensors/write_plan.hpp"
 #include "core/tensor/passing_sink.hpp"
-#include "stores/locations/location.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
 namespace {
-
-Stats write_to(Output& target, FilePlan plan, const TransferOptions& options) {
-  ChecksumOutput output(plan, target);
-  const WriteHints hints = output.prepare(plan.size);
-  const unsigned passes = output.read_ahead_if_in_order(plan, options);
-  PassingSink sink({std::move(plan.placements), hints},
-                   [&](std::uint64_t offset, auto bytes) { output.write(offset, bytes); });
-  Stats stats = transfer({}, sink, options);
-  output.commit();
-  stats.passes = passes;
-  return stats;
-}
 
 class MemoryOutput final : public Output {
  public:
@@ -40,25 +25,22 @@ class MemoryOutput final : public Output {
 
 }  // namespace
 
-Stats save(const Checkpoint& checkpoint, const std::filesystem::path& path,
-           const SaveOptions& options) {
-  return write_plan([&] { return plan_file(checkpoint, options.checksum); }, path, options);
-}
-
-Stats write_plan(const std::function<FilePlan()>& make_plan, const std::filesystem::path& path,
-                 const SaveOptions& options) {
-  RepeatingProgress progress(options.transfer);
-  return with_file(path.native(), [&] {
-    // First, so that nothing is opened for a checkpoint that cannot be written.
-    FilePlan plan = make_plan();
-    const auto output = create_output(
-        path, {.durable = options.durable, .whole_pages = true, .on_wait = progress.repeater()});
-    return write_to(*output, std::move(plan), progress.options());
-  });
+Stats write_plan(FilePlan plan, Output& target, const TransferOptions& options) {
+  ChecksumOutput output(plan, target);
+  const WriteHints hints = output.prepare(plan.size);
+  const unsigned passes = output.read_ahead_if_in_order(plan, options);
+  PassingSink sink({std::move(plan.placements), hints},
+                   [&](std::uint64_t offset, auto bytes) { output.write(offset, bytes); });
+  Stats stats = transfer({}, sink, options);
+  output.prepare_commit();
+  stats.passes = passes;
+  return stats;
 }
 
 Stats save(const Checkpoint& checkpoint, Output& output, const TransferOptions& options) {
-  return write_to(output, plan_file(checkpoint), options);
+  const Stats stats = write_plan(plan_file(checkpoint), output, options);
+  output.commit();
+  return stats;
 }
 
 void serialize_into(const Checkpoint& checkpoint,
@@ -68,7 +50,7 @@ void serialize_into(const Checkpoint& checkpoint,
   std::byte* start = reserve(plan.size);
   if (!plan.checksums.empty()) {
     MemoryOutput output(start);
-    write_to(output, std::move(plan), options);
+    write_plan(std::move(plan), output, options);
     return;
   }
   for (Placement& placement : plan.placements) placement.memory = start + placement.offset;

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "core/safetensors/shard_names.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
 // A folder of tensors in pieces, as `split` and distributed saves write it. See docs/ranks.md.
 namespace tensorkeep {
 
-inline constexpr const char* manifest_name = "tensorkeep.pieces.json";
 /// Each file's metadata has its manifest's `id` under this key.
 inline constexpr const char* set_id_key = "tensorkeep.pieces.id";
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/base/fail.hpp"
 #include "core/base/url.hpp"
 #include "core/base/workers.hpp"
 #include "stores/http/remote_source.hpp"
@@ -19,6 +20,11 @@ constexpr auto usual_names = std::to_array<const char*>(
      "tensorkeep.pieces.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json",
      "vocab.json", "vocab.txt"});
 
+std::shared_ptr<const Source> open_web(const std::string& url) {
+  return std::make_shared<RemoteSource>(std::make_shared<Service>(), url,
+                                        percent_decoded(without_secrets(url)));
+}
+
 class WebFolder final : public Folder {
  public:
   explicit WebFolder(std::string url) : url_(std::move(url)) {}
@@ -26,6 +32,7 @@ class WebFolder final : public Folder {
   std::string path_of(std::string_view name) const override {
     return percent_decoded(without_secrets(url_)) + std::string(name);
   }
+  bool lists_everything() const override { return false; }
 
  private:
   std::shared_ptr<const Source> open_checked(std::string_view name) const override {
@@ -60,13 +67,36 @@ class WebFolder final : public Folder {
 
 }  // namespace
 
-std::shared_ptr<const Source> open_web(const std::string& url) {
-  return std::make_shared<RemoteSource>(std::make_shared<Service>(), url,
-                                        percent_decoded(without_secrets(url)));
+std::shared_ptr<const Source> RemoteStore::open(const Location& file, bool read_ahead) const {
+  refuse_folder(file);
+  return folder(file.parent(), read_ahead)->open(file.leaf());
 }
 
-std::shared_ptr<const Folder> web_folder(std::string url) {
-  return std::make_shared<WebFolder>(std::move(url));
+bool RemoteStore::is_current(const Source& file, const Location& /*location*/) const {
+  const auto* object = dynamic_cast<const RemoteSource*>(&file);
+  return object == nullptr || object->is_current();
+}
+
+void RemoteStore::refuse_folder(const Location& file) {
+  if (file.names_folder())
+    fail(ErrorCode::invalid_argument, "it is a folder. Name a file, or use `tensorkeep.open`");
+}
+
+std::shared_ptr<const Source> WebStore::open(const Location& file, bool /*read_ahead*/) const {
+  refuse_folder(file);
+  return open_web(file.text());
+}
+
+Location WebStore::resolve(const Location& location) const {
+  if (!location.names_folder()) return location;
+  if (location.text().find('?') != std::string::npos)
+    fail(ErrorCode::invalid_argument, "a folder's URL can have no query. Name one of its files");
+  return location.as_folder();
+}
+
+std::shared_ptr<const Folder> WebStore::folder(const Location& location,
+                                               bool /*read_ahead*/) const {
+  return std::make_shared<WebFolder>(location.as_folder().text());
 }
 
 }  // namespace tensorkeep::remote

@@ -147,6 +147,9 @@ class HubFolder final : public Folder {
   std::string path_of(std::string_view name) const override {
     return address_.url() + std::string(name);
   }
+  std::string name() const override {
+    return address_.path.empty() ? address_.name : Folder::name();
+  }
 
  private:
   std::shared_ptr<const Source> open_checked(std::string_view name) const override {
@@ -177,7 +180,6 @@ class HubFolder final : public Folder {
     } catch (const Error& error) {
       if (error.code() != ErrorCode::not_found || path.empty() || pages.size() > 1) throw;
     }
-    std::ranges::sort(listing, {}, &FolderEntry::name);
     return listing;
   }
 
@@ -213,10 +215,21 @@ Address pinned(Address address) {
 
 }  // namespace
 
-std::string pinned_hub_url(const std::string& url) { return pinned(Address(url)).url(); }
+std::shared_ptr<const Source> HubStore::open(const Location& file, bool read_ahead) const {
+  return RemoteStore::open(pinned(Address(file.text())).url(), read_ahead);
+}
 
-std::shared_ptr<const Folder> hub_folder(const std::string& url) {
-  return std::make_shared<HubFolder>(pinned(Address(url)));
+Location HubStore::resolve(const Location& location) const {
+  Location place = pinned(Address(location.text())).url();
+  if (place.names_folder() || is_named_as_file(place.text())) return place;
+  const Listing around = list(place.parent());
+  const FolderEntry* entry = find_entry(around, place.leaf());
+  return entry != nullptr && entry->is_folder ? place.as_folder() : place;
+}
+
+std::shared_ptr<const Folder> HubStore::folder(const Location& location,
+                                               bool /*read_ahead*/) const {
+  return std::make_shared<HubFolder>(pinned(Address(location.as_folder().text())));
 }
 
 }  // namespace tensorkeep::remote

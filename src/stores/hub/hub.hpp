@@ -1,16 +1,21 @@
 #pragma once
 
-#include <memory>
-#include <string>
+#include "stores/http/web.hpp"
 
-#include "core/io/folder.hpp"
-
-// The Hugging Face Hub: hf://[datasets/|spaces/]owner/name[@revision][/path].
 namespace tensorkeep::remote {
 
-/// The same URL, with a commit as its revision.
-std::string pinned_hub_url(const std::string& url);
-/// Files that are in the Hub client's cache are read from there.
-std::shared_ptr<const Folder> hub_folder(const std::string& url);
+/// The Hugging Face Hub: hf://[datasets/|spaces/]owner/name[@revision][/path]. Files that are in
+/// the Hub client's cache are read from there.
+class HubStore final : public RemoteStore {
+ public:
+  std::shared_ptr<const Source> open(const Location& file, bool read_ahead) const override;
+  /// The result has a commit as its revision.
+  Location resolve(const Location& location) const override;
+  std::shared_ptr<const Folder> folder(const Location& location, bool read_ahead) const override;
+  /// A commit never changes.
+  bool is_current(const Source& /*file*/, const Location& /*location*/) const override {
+    return true;
+  }
+};
 
 }  // namespace tensorkeep::remote

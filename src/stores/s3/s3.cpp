@@ -2,76 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 #include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
-#include "stores/http/remote_source.hpp"
 
 namespace tensorkeep::remote {
-namespace {
-
-class S3Folder final : public Folder {
- public:
-  explicit S3Folder(std::string url)
-      : url_(std::move(url)), bucket_(std::make_shared<Bucket>(url_)) {}
-
-  std::string path_of(std::string_view name) const override { return url_ + std::string(name); }
-
- private:
-  std::shared_ptr<const Source> open_checked(std::string_view name) const override {
-    // A model may name "./weights", and to S3 that is another key.
-    const std::string url = path_of(std::filesystem::path(name).lexically_normal().native());
-    return std::make_shared<RemoteSource>(bucket_, Bucket::target_of(url), url);
-  }
-
-  Listing list_checked(std::string_view inner) const override {
-    std::string prefix = std::string(Url(url_).path.substr(1)) + std::string(inner);
-    if (!prefix.empty() && !prefix.ends_with('/')) prefix += '/';
-    Listing listing;
-    std::set<std::string> pages;
-    for (std::string page; pages.insert(page).second;) {
-      const std::string xml =
-          bucket_
-              ->send(fmt::format("/?{}delimiter=%2F&encoding-type=url&list-type=2&prefix={}", page,
-                                 percent_encoded(prefix)))
-              .body;
-      if (xml.find("</ListBucketResult>") == std::string::npos)
-        fail(ErrorCode::unavailable, "the server's reply is no listing of S3. Check the endpoint");
-      add_entries(xml, prefix, listing);
-      if (xml_text(xml, "IsTruncated") != "true") {
-        std::ranges::sort(listing, {}, &FolderEntry::name);
-        return listing;
-      }
-      page = "continuation-token=" + percent_encoded(xml_text(xml, "NextContinuationToken")) + "&";
-    }
-    fail(ErrorCode::unavailable, "the server's listing runs in a circle. Check the endpoint");
-  }
-
-  static void add_entries(const std::string& xml, const std::string& prefix, Listing& listing) {
-    const bool is_encoded = xml_text(xml, "EncodingType") == "url";
-    for (const bool is_folder : {false, true}) {
-      for (const auto entry : xml_elements(xml, is_folder ? "CommonPrefixes" : "Contents")) {
-        std::string key = xml_text(entry, is_folder ? "Prefix" : "Key");
-        if (is_encoded) {
-          std::ranges::replace(key, '+', ' ');
-          key = percent_decoded(key);
-        }
-        if (is_folder && key.ends_with('/')) key.pop_back();
-        if (!key.starts_with(prefix) || !is_entry_name(key.substr(prefix.size()))) continue;
-        listing.push_back({key.substr(prefix.size()),
-                           parse_count(xml_text(entry, "Size")).value_or(0), is_folder});
-      }
-    }
-  }
-
-  std::string url_;
-  std::shared_ptr<const Bucket> bucket_;
-};
-
-}  // namespace
 
 Bucket::Bucket(const std::string& url)
     : name_(Url(url).authority),
@@ -144,10 +81,6 @@ void Bucket::fail_with(const Reply& reply) const {
                              "a missing key is denied too";
   fail(is_denied ? ErrorCode::io : ErrorCode::unavailable, "S3 answered {} {}. {}", reply.status,
        code, advice);
-}
-
-std::shared_ptr<const Folder> s3_folder(const std::string& url) {
-  return std::make_shared<S3Folder>(url);
 }
 
 std::vector<std::string_view> xml_elements(std::string_view xml, std::string_view tag) {

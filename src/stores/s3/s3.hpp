@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "core/io/folder.hpp"
 #include "stores/http/service.hpp"
 #include "stores/s3/aws_settings.hpp"
 
@@ -33,9 +32,6 @@ class Bucket final : public Service {
   mutable std::mutex mutex_;
   mutable std::string region_;
 };
-
-/// `url` ends in a slash.
-std::shared_ptr<const Folder> s3_folder(const std::string& url);
 
 /// The contents of each `<tag>`, as they stand. S3's replies need no more of XML.
 std::vector<std::string_view> xml_elements(std::string_view xml, std::string_view tag);

@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "stores/s3/s3.hpp"
+#include "tensorkeep/bytes.hpp"
 
 namespace tensorkeep::remote {
 namespace {
@@ -30,12 +32,12 @@ std::string escaped(std::string_view text) {
 
 class Upload final : public Output {
  public:
-  Upload(std::shared_ptr<const Bucket> bucket, std::string url, bool in_order, bool is_new = false)
-      : bucket_(std::move(bucket)),
+  Upload(std::string url, const OutputOptions& options)
+      : bucket_(url),
         url_(std::move(url)),
         target_(Bucket::target_of(url_)),
-        in_order_(in_order),
-        is_new_(is_new) {
+        in_order_(!options.whole_pages),
+        is_new_(options.expects_new) {
     if (target_.empty() || target_.ends_with('/'))
       fail(ErrorCode::invalid_argument, "it is a folder. Name a file in it");
   }
@@ -46,7 +48,7 @@ class Upload final : public Output {
     const InterruptionScope uninterrupted(nullptr);
     for (int attempt = 0; attempt < 3; ++attempt) {
       try {
-        bucket_->send_once(target_ + "?uploadId=" + id_, {"DELETE"});
+        bucket_.send_once(target_ + "?uploadId=" + id_, {"DELETE"});
         return;
       } catch (const Transient&) {
         continue;
@@ -61,8 +63,8 @@ class Upload final : public Output {
     part_bytes_ = std::max(part_unit, round_up(divide_up(size, max_parts), part_unit));
     tags_.resize(std::max<std::uint64_t>(1, divide_up(size, part_bytes_)));
     with_file(url_, [&] {
-      id_ = percent_encoded(
-          xml_text(bucket_->send(target_ + "?uploads=", {"POST"}).body, "UploadId"));
+      id_ =
+          percent_encoded(xml_text(bucket_.send(target_ + "?uploads=", {"POST"}).body, "UploadId"));
       if (id_.empty())
         fail(ErrorCode::unavailable, "the server started no upload. Check the endpoint");
     });
@@ -83,8 +85,13 @@ class Upload final : public Output {
     }
   }
 
+  /// Each part was sent by the write that filled it, and an empty file has had no write.
+  void prepare_commit() override {
+    if (size_ == 0 && tags_.front().empty()) send_part(0, {});
+  }
+
   void commit() override {
-    if (size_ == 0) send_part(0, {});
+    prepare_commit();
     std::string xml = "<CompleteMultipartUpload>";
     for (std::size_t index = 0; index < tags_.size(); ++index) {
       xml += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", index + 1,
@@ -97,12 +104,12 @@ class Upload final : public Output {
       const std::string target = target_ + "?uploadId=" + id_;
       Reply reply;
       try {
-        reply = bucket_->send_once(target, request);
+        reply = bucket_.send_once(target, request);
       } catch (const Error& error) {
         // Some servers know no conditions.
         if (error.code() != ErrorCode::unsupported) throw;
         request.headers.clear();
-        reply = bucket_->send_once(target, request);
+        reply = bucket_.send_once(target, request);
       }
       // The status is sent before the work is done, so the body has the verdict.
       if (reply.body.find("</CompleteMultipartUploadResult>") == std::string::npos)
@@ -141,8 +148,8 @@ class Upload final : public Output {
     std::string tag = with_file(url_, [&] {
       std::string given =
           bucket_
-              ->send(fmt::format("{}?partNumber={}&uploadId={}", target_, index + 1, id_),
-                     {.method = "PUT", .body = bytes})
+              .send(fmt::format("{}?partNumber={}&uploadId={}", target_, index + 1, id_),
+                    {.method = "PUT", .body = bytes})
               .header("etag");
       if (given.empty())
         fail(ErrorCode::unavailable, "the server gave a part no ETag. Check the endpoint");
@@ -155,7 +162,7 @@ class Upload final : public Output {
     sent_.notify_all();
   }
 
-  std::shared_ptr<const Bucket> bucket_;
+  Bucket bucket_;
   std::string url_;
   std::string target_;
   bool in_order_;
@@ -172,54 +179,10 @@ class Upload final : public Output {
   std::atomic<unsigned> sending_{0};
 };
 
-class S3OutputFolder final : public OutputFolder {
- public:
-  explicit S3OutputFolder(std::string url)
-      : url_(std::move(url)), bucket_(std::make_shared<Bucket>(url_)), files_(s3_folder(url_)) {}
-
-  bool is_exclusive() const override { return false; }
-  const Folder& files() const override { return *files_; }
-  bool has(const std::string& name) const override {
-    return files_->open_if_there(name) != nullptr;
-  }
-
-  std::unique_ptr<Output> create(const std::string& name,
-                                 const std::string& /*like*/) const override {
-    return std::make_unique<Upload>(bucket_, url_ + name, false);
-  }
-  std::unique_ptr<Output> create_new(const std::string& name,
-                                     const std::string& /*like*/) const override {
-    return std::make_unique<Upload>(bucket_, url_ + name, false, true);
-  }
-  std::unique_ptr<Output> create_small(const std::string& name) const override {
-    return create(name, name);
-  }
-
-  bool try_link(const std::string& /*from*/, const std::string& /*to*/) const override {
-    return false;
-  }
-
-  void remove(const std::string& name) const override {
-    // Deleting needs a permission that a first save can do without.
-    if (has(name)) bucket_->send(Bucket::target_of(url_ + name), {"DELETE"});
-  }
-
-  void flush() const override {}
-
- private:
-  std::string url_;
-  std::shared_ptr<const Bucket> bucket_;
-  std::shared_ptr<const Folder> files_;
-};
-
 }  // namespace
 
-std::unique_ptr<Output> s3_output(const std::string& url, bool in_order) {
-  return std::make_unique<Upload>(std::make_shared<Bucket>(url), url, in_order);
-}
-
-std::unique_ptr<OutputFolder> s3_output_folder(const std::string& url) {
-  return std::make_unique<S3OutputFolder>(url);
+std::unique_ptr<Output> s3_output(const std::string& url, const OutputOptions& options) {
+  return std::make_unique<Upload>(url, options);
 }
 
 }  // namespace tensorkeep::remote

@@ -3,15 +3,11 @@
 #include <memory>
 #include <string>
 
-#include "core/io/output_folder.hpp"
+#include "tensorkeep/output.hpp"
 
-// Writing to S3.
 namespace tensorkeep::remote {
 
-/// A multipart upload, which is aborted unless it is committed. Without `in_order`, writes must
-/// come roughly front to back, as tiles do.
-std::unique_ptr<Output> s3_output(const std::string& url, bool in_order);
-/// `url` ends in a slash. It has neither links nor locks.
-std::unique_ptr<OutputFolder> s3_output_folder(const std::string& url);
+/// A multipart upload, which is aborted unless it is committed.
+std::unique_ptr<Output> s3_output(const std::string& url, const OutputOptions& options);
 
 }  // namespace tensorkeep::remote

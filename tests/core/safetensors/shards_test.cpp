@@ -25,8 +25,10 @@ Checkpoint model(std::uint64_t seed) {
   return checkpoint;
 }
 
-void save_as(std::size_t shards, const Checkpoint& checkpoint, const TempFolder& folder) {
-  save_sharded(checkpoint, folder.path(), {.max_shard_bytes = 6 / shards * tensor_bytes});
+void save_as(std::size_t shards, const Checkpoint& checkpoint, const TempFolder& folder,
+             const char* stem = "model") {
+  save_sharded(checkpoint, folder.path(),
+               {.max_shard_bytes = 6 / shards * tensor_bytes, .stem = stem});
 }
 
 std::string stored(const TempFolder& folder) { return contents(tensorkeep::open(folder.path())); }
@@ -42,17 +44,26 @@ void on_each_change(Faults& faults, const std::function<bool()>& before) {
   faults.fsync = guarded(faults.real.fsync);
 }
 
-class Replacement : public testing::TestWithParam<std::tuple<std::size_t, std::size_t>> {
+class Replacement
+    : public testing::TestWithParam<std::tuple<std::size_t, std::size_t, const char*>> {
  protected:
-  void SetUp() override { save_as(std::get<0>(GetParam()), old_, folder_); }
-  void replace() const { save_as(std::get<1>(GetParam()), new_, folder_); }
+  void SetUp() override { save_as(std::get<0>(GetParam()), old_, folder_, stem()); }
+  void replace() const { save_as(std::get<1>(GetParam()), new_, folder_, stem()); }
+  static const char* stem() { return std::get<2>(GetParam()); }
+  /// As Transformers and Diffusers choose: the single file, or else the index.
+  std::string stored(const TempFolder& folder) const {
+    if (std::string_view(stem()) == "model") return test::stored(folder);
+    const std::filesystem::path single = folder / (stem() + std::string(".safetensors"));
+    return contents(
+        tensorkeep::open(exists(single) ? single.string() : single.string() + ".index.json"));
+  }
   bool is_whole() const {
     const std::string found = stored(folder_);
     return found == contents(old_) || found == contents(new_);
   }
   void expect_only_the_new_files() const {
     const TempFolder fresh;
-    save_as(std::get<1>(GetParam()), new_, fresh);
+    save_as(std::get<1>(GetParam()), new_, fresh, stem());
     EXPECT_EQ(folder_.names(), fresh.names());
     EXPECT_EQ(stored(folder_), contents(new_));
   }
@@ -106,7 +117,8 @@ TEST_P(Replacement, WorksWithoutHardLinks) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Shards, Replacement,
-                         testing::Combine(testing::Values(1, 2, 3), testing::Values(1, 2, 3)));
+                         testing::Combine(testing::Values(1, 2, 3), testing::Values(1, 2, 3),
+                                          testing::Values("model", "diffusion_pytorch_model")));
 
 TEST(Shards, ASaveBetweenOpeningTwoShardsDoesNotMixThem) {
   const TempFolder folder;
@@ -142,6 +154,42 @@ TEST(Shards, AFailedFirstSaveLeavesNoFolder) {
   faults.pwrite = always_fail(ENOSPC);
   EXPECT_ERROR(io, save_sharded(model(1), folder / "a/b/", {.max_shard_bytes = 200}));
   EXPECT_TRUE(folder.names().empty());
+}
+
+TEST(Shards, ASaveTouchesOnlyTheFilesOfItsStem) {
+  const TempFolder folder;
+  std::vector<std::string> others{
+      "model-00001-of-00002.fp16.safetensors", "model-settings12-00001-of-00002.safetensors",
+      "model.fp16-00001-of-00002.safetensors", "model.fp16.safetensors"};
+  for (const std::string& name : others) folder.write(name, "other");
+  save_as(3, model(1), folder, "v1.5");
+  save_as(2, model(2), folder, "v1.5");
+  for (const std::size_t shards : {3, 3, 2, 1}) save_as(shards, model(3), folder);
+  others.insert(others.end(), {"model.safetensors", "v1.5-00001-of-00002.safetensors",
+                               "v1.5-00002-of-00002.safetensors", "v1.5.safetensors.index.json"});
+  EXPECT_EQ(folder.names(), others);
+  EXPECT_EQ(contents(tensorkeep::open(folder / others.back())), contents(model(2)));
+}
+
+TEST(Shards, AStemMustBeTheStartOfAVisibleName) {
+  const TempFolder folder;
+  for (const char* stem : {"", "a/b", "..", ".hidden"})
+    EXPECT_ERROR(invalid_argument, save_sharded(model(1), folder / "out", {.stem = stem})) << stem;
+  EXPECT_TRUE(folder.names().empty());
+}
+
+TEST(Shards, AFolderWithACheckpointInPiecesIsRefused) {
+  for (const char* name : {"tensorkeep.pieces.json", ".metadata"}) {
+    const TempFolder folder;
+    folder.write(name, "{}");
+    for (const std::size_t shards : {1, 2})
+      EXPECT_TRUE(mentions(error_of([&] { save_as(shards, model(1), folder); }), name));
+    EXPECT_EQ(folder.names(), std::vector<std::string>{name});
+  }
+  const TempFolder workspace;
+  workspace.write(".metadata/version.ini", "");
+  save_as(2, model(1), workspace);
+  EXPECT_EQ(stored(workspace), contents(model(1)));
 }
 
 TEST(Shards, SizesAreReadAsPeopleWriteThem) {

@@ -23,13 +23,15 @@ def new_rank_file(rank: int) -> str:
 
 
 def is_local(checkpoint_id: str | os.PathLike[str]) -> bool:
-    return "://" not in os.fspath(checkpoint_id)
+    return not _native.is_url(_native.location_text(checkpoint_id))
 
 
 def absolute(checkpoint_id: str | os.PathLike[str]) -> str:
     if not is_local(checkpoint_id):
-        raise ValueError(f"a checkpoint must be a folder that every rank sees, not {checkpoint_id}")
-    return os.path.join(os.getcwd(), checkpoint_id)
+        url = _native.without_secrets(checkpoint_id)
+        raise ValueError(f"a checkpoint must be a folder that every rank sees, not {url}")
+    _native.check_writable(checkpoint_id)
+    return os.path.join(os.getcwd(), _native.location_text(checkpoint_id))
 
 
 def has_torchs_checkpoint(folder: str) -> bool:

@@ -1,0 +1,58 @@
+#include "tensorkeep/location.hpp"
+
+#include <utility>
+
+#include "core/base/text.hpp"
+#include "core/base/url.hpp"
+#include "tensorkeep/error.hpp"
+
+namespace tensorkeep {
+
+Location::Location(std::string text) : text_(std::move(text)) {
+  if (is_local()) return;
+  const Url url(text_);
+  const bool is_this_machine = url.authority.empty() || lower_case(url.authority) == "localhost";
+  if (url.scheme == "file" && is_this_machine && !url.path.empty())
+    text_ = percent_decoded(url.path);
+}
+
+std::string Location::without_secrets() const { return tensorkeep::without_secrets(text_); }
+
+bool Location::is_local() const { return !is_url(text_); }
+
+std::string Location::scheme() const { return is_local() ? "file" : Url(text_).scheme; }
+
+std::filesystem::path Location::path() const {
+  if (is_local()) return text_;
+  throw Error(ErrorCode::invalid_argument,
+              printable(scheme()) + ":// is a URL, and this call takes only a local path")
+      .in_file(text_);
+}
+
+Location Location::join(std::string_view name) const {
+  if (is_local()) return path() / name;
+  const Url url(text_);
+  return url.origin() + std::string(url.path) + (url.path.ends_with('/') ? "" : "/") +
+         (url.is_http() ? percent_encoded(name, "/") : std::string(name));
+}
+
+Location Location::parent() const {
+  if (is_local()) return path().parent_path();
+  const Url url(text_);
+  return url.origin() + std::string(url.path.substr(0, url.path.rfind('/'))) + "/";
+}
+
+std::string Location::leaf() const {
+  if (is_local()) return path().filename().string();
+  const Url url(text_);
+  const std::string_view name = url.path.substr(url.path.rfind('/') + 1);
+  return url.is_http() ? percent_decoded(name) : std::string(name);
+}
+
+std::string Location::extension() const {
+  return std::filesystem::path(leaf()).extension().string();
+}
+
+bool Location::names_folder() const { return !empty() && leaf().empty(); }
+
+}  // namespace tensorkeep

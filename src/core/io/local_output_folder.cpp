@@ -1,0 +1,100 @@
+#include <sys/stat.h>
+
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/atomic_output.hpp"
+#include "core/io/folder_claim.hpp"
+#include "core/io/output_folder.hpp"
+#include "core/io/system_calls.hpp"
+
+namespace tensorkeep {
+namespace {
+
+namespace fs = std::filesystem;
+
+class LocalOutputFolder final : public OutputFolder {
+ public:
+  /// `path` is absolute, so that a change of directory during the save cannot move it.
+  LocalOutputFolder(Location location, fs::path path, OutputOptions options,
+                    std::shared_ptr<const FolderClaim> around)
+      : location_(std::move(location)),
+        path_(std::move(path)),
+        options_(std::move(options)),
+        files_(local_folder(path_)),
+        claim_(FolderClaim::take(path_, options_, std::move(around))) {}
+
+  const Location& location() const override { return location_; }
+  bool is_exclusive() const override { return true; }
+  const Folder& files() const override { return *files_; }
+  bool has(const std::string& name) const override;
+  std::unique_ptr<Output> create(const std::string& name, const std::string& like) const override {
+    return create(name, like, {.durable = options_.durable, .whole_pages = true});
+  }
+  bool try_link(const std::string& from, const std::string& to) const override;
+  void remove(const std::string& name) const override;
+  void flush() const override;
+
+ private:
+  std::unique_ptr<Output> create_small(const std::string& name) const override {
+    return create(name, name, {.durable = options_.durable});
+  }
+  std::shared_ptr<OutputFolder> child(const std::string& name) const override {
+    return std::make_shared<LocalOutputFolder>(location_ / name, path_ / name, options_, claim_);
+  }
+  std::unique_ptr<Output> create(const std::string& name, const std::string& like,
+                                 OutputOptions options) const;
+
+  Location location_;
+  fs::path path_;
+  OutputOptions options_;
+  std::shared_ptr<const Folder> files_;
+  std::shared_ptr<const FolderClaim> claim_;
+};
+
+bool LocalOutputFolder::has(const std::string& name) const {
+  struct stat info{};
+  return ::lstat((path_ / name).c_str(), &info) == 0 || errno != ENOENT;
+}
+
+std::unique_ptr<Output> LocalOutputFolder::create(const std::string& name, const std::string& like,
+                                                  OutputOptions options) const {
+  SaveTarget target{.path = path_ / name};
+  struct stat info{};
+  if (::stat((path_ / like).c_str(), &info) == 0 && S_ISREG(info.st_mode)) target.existing = info;
+  // Otherwise only the commit would find out.
+  if (S_ISDIR(info.st_mode) && ::lstat(target.path.c_str(), &info) == 0 && S_ISDIR(info.st_mode))
+    throw Error::from_errno(EISDIR, "save").in_file((location_ / name).text());
+  return std::make_unique<AtomicOutput>(std::move(target), std::move(options));
+}
+
+bool LocalOutputFolder::try_link(const std::string& from, const std::string& to) const {
+  const fs::path existing = path_ / from;
+  const fs::path added = path_ / to;
+  return retry_interrupted([&] { return sys().link(existing.c_str(), added.c_str()); }) == 0;
+}
+
+void LocalOutputFolder::remove(const std::string& name) const {
+  const fs::path file = path_ / name;
+  if (retry_interrupted([&] { return sys().unlink(file.c_str()); }) == 0 || errno == ENOENT) return;
+  const int number = errno;
+  throw Error::from_errno(number, "remove the old " + quote(name));
+}
+
+void LocalOutputFolder::flush() const {
+  if (options_.durable) flush_directory(path_);
+}
+
+}  // namespace
+
+std::shared_ptr<OutputFolder> local_output_folder(const Location& folder, OutputOptions options) {
+  const fs::path given = folder.path();
+  check_path(given);
+  std::error_code status;
+  fs::path path = fs::absolute(given, status);
+  if (status) throw Error::from_errno(ENOENT, "save");
+  return std::make_shared<LocalOutputFolder>(folder, std::move(path), std::move(options), nullptr);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,118 @@
+#include "stores/locations/table.hpp"
+
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/descriptor.hpp"
+#include "core/io/local_store.hpp"
+#include "stores/http/web.hpp"
+#include "stores/hub/hub.hpp"
+#include "stores/s3/s3_store.hpp"
+
+namespace tensorkeep {
+namespace {
+
+/// Never destroyed, as other threads may still be loading while the process exits.
+template <class Kind>
+union Lasting {
+  constexpr Lasting() : store() {}
+  ~Lasting() {}  // NOLINT(modernize-use-equals-default): the default is deleted
+
+  Kind store;
+};
+
+constinit const Lasting<LocalStore> local_files;
+constinit const Lasting<remote::WebStore> web_servers;
+constinit const Lasting<remote::S3Store> buckets;
+constinit const Lasting<remote::HubStore> hub_repositories;
+
+struct BuiltInRow {
+  std::string_view scheme;
+  const Store* store;
+};
+
+constexpr BuiltInRow built_in_rows[] = {
+    {"file", &local_files.store}, {"http", &web_servers.store},    {"https", &web_servers.store},
+    {"s3", &buckets.store},       {"hf", &hub_repositories.store},
+};
+
+struct AddedRow {
+  std::string scheme;
+  std::shared_ptr<const Store> store;
+  const AddedRow* earlier = nullptr;
+};
+
+// Rows are only ever added. No lock guards them, so `fork` cannot strand one.
+std::atomic<const AddedRow*> newest_row{nullptr};
+
+const Store* find_store(std::string_view scheme) {
+  for (const AddedRow* row = newest_row.load(); row != nullptr; row = row->earlier) {
+    if (row->scheme == scheme) return row->store.get();
+  }
+  for (const BuiltInRow& row : built_in_rows) {
+    if (row.scheme == scheme) return row.store;
+  }
+  return nullptr;
+}
+
+std::string listed_schemes(bool only_writable) {
+  std::map<std::string_view, const Store*> stores;
+  for (const AddedRow* row = newest_row.load(); row != nullptr; row = row->earlier)
+    stores.emplace(row->scheme, row->store.get());
+  for (const BuiltInRow& row : built_in_rows) stores.emplace(row.scheme, row.store);
+  std::erase_if(stores, [&](const auto& row) {
+    return row.first == "file" || (only_writable && !row.second->is_writable());
+  });
+  std::string text;
+  std::size_t left = stores.size();
+  for (const auto& [scheme, store] : stores) {
+    --left;
+    text += fmt::format("{}://{}", scheme, left > 1 ? ", " : left == 1 ? " or " : "");
+  }
+  return text.empty() ? "file://" : text;
+}
+
+bool is_scheme(std::string_view name) {
+  return !name.empty() && name[0] >= 'a' && name[0] <= 'z' &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-.") ==
+             std::string_view::npos;
+}
+
+}  // namespace
+
+void add_store(std::string_view scheme, std::shared_ptr<const Store> store) {
+  auto row = std::make_unique<AddedRow>(AddedRow{lower_case(scheme), std::move(store)});
+  if (!is_scheme(row->scheme)) {
+    fail(ErrorCode::invalid_argument,
+         "{} cannot be a scheme. Start it with a letter, and leave out the ://", quote(scheme));
+  }
+  if (row->scheme == "file")
+    fail(ErrorCode::invalid_argument, "the store for local files cannot be replaced");
+  if (!row->store) fail(ErrorCode::invalid_argument, "the store for {}:// is null", row->scheme);
+  AddedRow* added = row.release();
+  while (!newest_row.compare_exchange_weak(added->earlier, added)) continue;
+}
+
+const Store& store_for(const Location& location) {
+  if (location.text().find('\0') != std::string::npos) check_path(location.text());
+  if (location.is_local()) return local_files.store;
+  const std::string scheme = location.scheme();
+  if (scheme == "file") {
+    throw Error(ErrorCode::invalid_argument,
+                "a file:// URL needs an absolute path on this machine, as in file:///models/llama")
+        .in_file(location.text());
+  }
+  if (const Store* store = find_store(scheme)) return *store;
+  throw make_error(ErrorCode::unsupported,
+                   "the scheme {}:// is not supported. Use a local path, or a URL that starts with "
+                   "{}",
+                   abbreviate(scheme), listed_schemes(false))
+      .in_file(location.text());
+}
+
+std::string writable_schemes() { return listed_schemes(true); }
+
+}  // namespace tensorkeep
