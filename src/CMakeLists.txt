@@ -85,4 +85,5 @@ tensorkeep_use_precompiled(tensorkeep_cli)
 tensorkeep_compile_by_folder(tensorkeep_cli)
 # Nothing in it is hot, and CLI11 is slow to compile.
 target_compile_options(tensorkeep_cli PRIVATE $<$<CONFIG:Release>:-Os>)
-target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11)
+target_link_libraries(tensorkeep_cli PRIVATE tensorkeep tensorkeep_settings CLI11::CLI11
+  nlohmann_json::nlohmann_json)

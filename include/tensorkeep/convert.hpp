@@ -8,22 +8,11 @@
 #include <vector>
 
 #include "tensorkeep/open.hpp"
+#include "tensorkeep/report.hpp"
+#include "tensorkeep/steps.hpp"
 #include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep {
-
-/// Replaces each `from` in a name. A leading `^` or a trailing `$` ties it to that end.
-struct Renaming {
-  std::string from;
-  std::string to;
-};
-
-enum class Tied : std::uint8_t {
-  /// Each name gets a copy.
-  keep,
-  /// Only the first name is stored, and the metadata maps the others to it.
-  drop,
-};
 
 /// The steps apply in the order of these fields, from `input.dequantize` to `quantize`.
 struct ConvertOptions {
@@ -54,48 +43,14 @@ struct ConvertOptions {
   std::vector<std::string> keep_float;
   /// Stores checksums. An input's own are always verified, and then the output has them too.
   bool checksum = false;
+  /// Applies with `dtype`, and overrides it and `quantize`.
+  std::vector<DTypeRule> dtype_for = {};
 };
 
-struct ConvertedTensor {
-  std::string name;
-  std::string input_name;
-  TensorType type;
-  /// Finite values that the cast found too large for the dtype.
-  std::uint64_t overflowed = 0;
-  /// Values that the cast turned into zero.
-  std::uint64_t underflowed = 0;
-};
+using ConvertReport = Report;
 
-struct QuantizedTensor {
-  std::string name;
-  std::string scheme;
-  Shape shape;
-  /// For each value, scales included.
-  double bits = 0;
-  /// The root mean square of the error, and that as a share of the values'. 0 in a dry run.
-  double rms_error = 0;
-  double relative_error = 0;
-};
-
-struct ConvertReport {
-  /// Of the input.
-  std::string format;
-  std::vector<ConvertedTensor> tensors;
-  std::uint64_t bytes = 0;
-  /// What the input holds and the output does not, apart from what the options deselected.
-  std::vector<Skipped> skipped;
-  std::uint64_t deselected = 0;
-  /// The files that were copied beside the weights.
-  std::vector<std::string> copied;
-  /// As in `Model`.
-  std::vector<std::string> unsafe_imports;
-  std::vector<QuantizedTensor> quantized;
-};
-
-/// Writes anything that `open` takes as safetensors or, if `to` ends in ".gguf", as GGUF, in fixed
-/// memory. `to` is a folder if it is one already or ends in a slash, with `max_shard_bytes` or
-/// `quantize`, or if `from` is a folder or an index and `to` does not end in ".safetensors". A
-/// failure leaves no output.
+/// Opens anything that `open` takes, applies the steps that the options ask for, and saves the
+/// result as `save_model` does, in fixed memory.
 ConvertReport convert(const std::filesystem::path& from, const std::filesystem::path& to,
                       const ConvertOptions& options = {});
 

@@ -8,20 +8,10 @@
 #include <vector>
 
 #include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/model.hpp"
 #include "tensorkeep/open_options.hpp"
 
 namespace tensorkeep {
-
-/// A checkpoint, and what it was read from.
-struct Model {
-  Checkpoint checkpoint;
-  /// One of `format_names`.
-  std::string format;
-  /// Those that hold tensors.
-  std::vector<ModelFile> files;
-  /// What unpickling would import that is not known to be harmless. None of it was imported.
-  std::vector<std::string> unsafe_imports;
-};
 
 struct FormatDescription {
   std::string name;
@@ -33,8 +23,8 @@ struct FormatDescription {
 std::vector<FormatDescription> describe_formats();
 std::vector<std::string> format_names();
 
-/// Opens a file of any format, a shard index or a model's folder. It reads only the catalog, and
-/// runs no code. Each file stays open while a tensor of it lives.
+/// Opens a file of any format, a shard index, a model's folder or a pipeline. It reads only the
+/// catalog, and runs no code. Each file stays open while a tensor of it lives.
 Model open_model(const std::filesystem::path& location, const OpenOptions& options = {});
 /// One file, from anywhere.
 Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options = {});

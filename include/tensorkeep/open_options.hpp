@@ -41,6 +41,8 @@ struct OpenOptions {
   bool dequantize = false;
   TextOptions text = {};
   Verify verify = Verify::never;
+  /// Such as "fp16", for a folder's `model.fp16.safetensors`. If empty, the main weights are taken.
+  std::string variant = {};
 };
 
 struct ModelFile {

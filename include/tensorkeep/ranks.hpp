@@ -56,7 +56,7 @@ struct RankFile {
 
 struct SplitReport {
   std::vector<RankFile> files;
-  /// What the input holds besides tensors, which no rank gets.
+  /// What the input holds besides tensors, which no rank gets, and the files that are not copied.
   std::vector<Skipped> skipped;
 };
 

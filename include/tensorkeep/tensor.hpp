@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -61,6 +62,9 @@ class Tensor {
     /// whole. Returns false at once if another thread is doing that. The default prepares a sole
     /// input that is read in step.
     virtual bool prepare() const;
+    /// For a dequantized weight whose dtype nobody chose: gives the same values in any float dtype,
+    /// rounded once. A cast uses it. Empty for every other tensor.
+    virtual std::function<Tensor(DType)> decoder() const { return {}; }
 
    private:
     TensorType type_;
@@ -73,6 +77,8 @@ class Tensor {
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   std::uint64_t bytes() const { return impl_->bytes(); }
+  /// Whether the two are copies of one handle.
+  bool is_same_as(const Tensor& other) const { return impl_ == other.impl_; }
 
   /// Fills `out` with the elements inside `box`, row-major and little-endian. `out` must be
   /// exactly the box's size. For F4 and F6, the box's rows must start and end on whole bytes.
@@ -96,6 +102,7 @@ class Tensor {
   TensorInputs inputs() const;
   unsigned depth() const { return impl_->depth(); }
   bool prepare() const { return impl_->prepare(); }
+  std::function<Tensor(DType)> decoder() const { return impl_->decoder(); }
 
  private:
   void expect_dtype(DType wanted) const;

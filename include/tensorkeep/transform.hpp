@@ -47,8 +47,9 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selec
 /// Casts the F64, F32, F16 and BF16 tensors, except the scales of quantized weights.
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype);
 
-/// Puts each quantized weight's floats in the place of its parts: in `dtype`, or in its own. Throws
-/// the checkpoint's `quantization_fault`.
+/// Puts each quantized weight's floats in the place of its parts: in `dtype`, which FP8 with no
+/// scale gets too, or else in its own, from which a later cast still rounds only once. Throws the
+/// checkpoint's `quantization_fault`.
 Checkpoint dequantize(const Checkpoint& checkpoint, std::optional<DType> dtype = std::nullopt);
 
 /// An F4 tensor as U8 of the same shape, with one 4-bit code in each byte.

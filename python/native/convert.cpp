@@ -35,11 +35,19 @@ ConvertOptions options_of(const nb::dict& given) {
        nb::cast<std::vector<std::pair<std::string, std::string>>>(given["rename"])) {
     options.rename.push_back({std::move(from), std::move(to)});
   }
+  for (const nb::handle rule : given["dtype_for"])
+    options.dtype_for.push_back({nb::cast<std::string>(rule[0]), dtype_named(rule[1])});
   if (!given["dtype"].is_none()) options.dtype = dtype_named(given["dtype"]);
   if (const auto size = nb::cast<std::optional<std::string>>(given["max_shard_size"])) {
     options.max_shard_bytes = parse_size(*size);
   }
   return options;
+}
+
+nb::list to_pairs(const std::vector<Note>& notes) {
+  nb::list pairs;
+  for (const Note& note : notes) pairs.append(nb::make_tuple(printable(note.name), note.reason));
+  return pairs;
 }
 
 nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& given) {
@@ -65,6 +73,8 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
   result["tensors"] = tensors;
   result["nbytes"] = report.bytes;
   result["skipped"] = to_python(report.skipped);
+  result["left_alone"] = to_pairs(report.left_alone);
+  result["changed"] = to_pairs(report.changed);
   result["deselected"] = report.deselected;
   result["copied"] = to_printable_list(report.copied);
   result["unsafe_imports"] = to_printable_list(report.unsafe_imports);

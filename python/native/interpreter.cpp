@@ -102,6 +102,7 @@ OpenOptions open_options_of(const nb::dict& given) {
                       nb::cast<bool>(given["skip_unsupported"])};
   options.read_ahead = nb::cast<bool>(given["read_ahead"]);
   options.dequantize = nb::cast<bool>(given["dequantize"]);
+  options.variant = text_of(given["variant"], "the variant");
   if (nb::cast<bool>(given["verify"])) options.verify = Verify::always;
   if (!given["max_bytes"].is_none())
     options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));

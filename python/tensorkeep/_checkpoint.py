@@ -154,6 +154,7 @@ def open_options(
     header: bool | None = None,
     index: bool | None = None,
     verify: bool = False,
+    variant: str | None = None,
 ) -> dict[str, Any]:
     for name, answer in (("header", header), ("index", index)):
         # To pandas, header=0 means that there is one.
@@ -171,6 +172,7 @@ def open_options(
         "header": header,
         "index": index,
         "verify": bool(verify),
+        "variant": variant or "",
     }
 
 
@@ -188,6 +190,7 @@ def open(
     header: bool | None = None,
     index: bool | None = None,
     verify: bool = False,
+    variant: str | None = None,
 ) -> Checkpoint:
     """Open a file of any format, a shard index, a list of shards, a folder or a file object.
 
@@ -196,7 +199,16 @@ def open(
     """
     adapter_for(framework, device)
     options = open_options(
-        format, skip_unsupported, max_bytes, dequantize, separator, decimal, header, index, verify
+        format,
+        skip_unsupported,
+        max_bytes,
+        dequantize,
+        separator,
+        decimal,
+        header,
+        index,
+        verify,
+        variant,
     )
     catalog = Catalog.open(path, options)
     return Checkpoint(catalog, framework, device)

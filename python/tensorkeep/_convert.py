@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tensorkeep import _dtypes, _native
 from tensorkeep._checkpoint import open_options
 from tensorkeep._typing import Metadata, Path
+
+_MOST_WARNINGS = 20
 
 
 class ConvertedTensor(NamedTuple):
@@ -32,6 +34,12 @@ class QuantizedTensor(NamedTuple):
     relative_error: float
 
 
+class Note(NamedTuple):
+    #: Of a tensor, a file, a setting or an option.
+    name: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class ConvertReport:
     #: Of the input.
@@ -47,6 +55,10 @@ class ConvertReport:
     #: What unpickling the input would import that is not known to be harmless.
     unsafe_imports: list[str]
     quantized: list[QuantizedTensor]
+    #: What was left alone, though a request covered it or it may no longer fit.
+    left_alone: list[Note] = field(default_factory=list)
+    #: The settings, marks and names that were changed to match the weights.
+    changed: list[Note] = field(default_factory=list)
 
 
 def _globs(given: str | Iterable[str]) -> list[str]:
@@ -60,6 +72,8 @@ def _warn(input: Path, report: ConvertReport) -> None:
             f"to be harmless: {', '.join(report.unsafe_imports[:8])}. None of it was run",
             stacklevel=3,
         )
+    for note in report.left_alone[:_MOST_WARNINGS]:
+        warnings.warn(f"{note.name}: {note.reason}", stacklevel=3)
     if lossy := [each for each in report.tensors if each.overflowed]:
         warnings.warn(
             f"The cast pushed {sum(each.overflowed for each in lossy)} values out of range, in "
@@ -73,6 +87,7 @@ def convert(
     output: Path,
     *,
     dtype: object = None,
+    dtype_for: Mapping[str, object] | None = None,
     dequantize: bool = False,
     quantize: str | None = None,
     keep_float: str | Iterable[str] = (),
@@ -84,6 +99,7 @@ def convert(
     max_shard_size: int | str | None = None,
     metadata: Metadata = None,
     format: str | None = None,
+    variant: str | None = None,
     skip_unsupported: bool = False,
     max_bytes: int | str | None = None,
     separator: str | None = None,
@@ -102,11 +118,22 @@ def convert(
     if tied not in ("keep", "drop"):
         raise ValueError(f"tied must be 'keep' or 'drop', not {tied!r}")
     options = open_options(
-        format, skip_unsupported, max_bytes, dequantize, separator, decimal, header, index
+        format,
+        skip_unsupported,
+        max_bytes,
+        dequantize,
+        separator,
+        decimal,
+        header,
+        index,
+        variant=variant,
     ) | {
         "quantize": quantize or "",
         "keep_float": _globs(keep_float),
         "dtype": _dtypes.cast_target(dtype),
+        "dtype_for": [
+            (glob, _dtypes.cast_target(each)) for glob, each in (dtype_for or {}).items()
+        ],
         "root": root or "",
         "include": _globs(include),
         "exclude": _globs(exclude),
@@ -122,6 +149,8 @@ def convert(
     fields = _native.convert(input, output, options)
     fields["tensors"] = [ConvertedTensor(*row) for row in fields["tensors"]]
     fields["quantized"] = [QuantizedTensor(*row) for row in fields["quantized"]]
+    for name in ("left_alone", "changed"):
+        fields[name] = [Note(*row) for row in fields[name]]
     report = ConvertReport(**fields)
     _warn(input, report)
     return report

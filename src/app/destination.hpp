@@ -1,37 +1,32 @@
 #pragma once
 
-#include "app/side_files.hpp"
-#include "tensorkeep/convert.hpp"
+#include "core/safetensors/staged.hpp"
+#include "tensorkeep/save_model.hpp"
 
+// The three kinds of output. Each checks that nothing is in the way, writes unless it is a dry run,
+// and adds what becomes of files and metadata to `report`.
 namespace tensorkeep {
+
+Stats save_as_file(const Model& model, const Location& file, const SaveModelOptions& options,
+                   Report& report);
+Stats save_as_folder(const Model& model, const Location& folder, const SaveModelOptions& options,
+                     Report& report);
+/// `exported` comes straight from `to_gguf`, and `check_gguf_output` has passed.
+Stats save_as_gguf(const Model& exported, const Location& file, const SaveModelOptions& options);
+
+bool is_gguf_name(const Location& file);
+void check_gguf_output(const Model& model, const Location& file, const SaveModelOptions& options);
 
 /// Throws if it is a regular file.
 void refuse_existing(const Location& path);
+/// Throws if the model's own files or its folder's list of pieces are there.
+void refuse_breaking(const Model& model, const Location& file, const Location& folder,
+                     bool is_main);
 
-/// Where a conversion goes: one file, or a folder with the model's other files.
-class Destination {
- public:
-  /// Throws if something is in the way. `bytes` are to be written. `options` outlives it.
-  Destination(const Location& input, const Model& model, std::uint64_t bytes, Location output,
-              const ConvertOptions& options, const ConfigChange& change,
-              std::vector<Skipped>& skipped);
-
-  bool is_folder() const { return is_folder_; }
-  const std::vector<std::string>& copied() const { return side_files_.names(); }
-  Stats write(const Checkpoint& checkpoint);
-
- private:
-  void check_name() const;
-  void check_free() const;
-  Staged stage_weights(const Checkpoint& checkpoint,
-                       const std::shared_ptr<OutputFolder>& folder) const;
-
-  Location output_;
-  const ConvertOptions& options_;
-  bool is_folder_;
-  /// The one file of weights in a folder, for libraries that do not look for "model.safetensors".
-  std::string special_name_;
-  SideFiles side_files_;
-};
+/// For a save into the model's own folder: the configs that steps have changed. Throws if they
+/// would have to change at the same moment as the weights.
+std::vector<std::string> configs_to_update(const Model& model);
+/// Adds `names`, which are being written, and what steps have said of the model's files.
+void report_on_files(const Model& model, const std::vector<std::string>& names, Report& report);
 
 }  // namespace tensorkeep

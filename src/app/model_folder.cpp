@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "app/formats.hpp"
+#include "app/weight_names.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/shard_names.hpp"
@@ -37,9 +38,7 @@ bool is_training_state(std::string_view name) {
 }
 
 std::string choose(const std::vector<std::string>& names) {
-  // In Transformers' order.
-  for (const char* standard :
-       {single_file_name, index_file_name, "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+  for (const std::string& standard : main_weight_names()) {
     if (!std::ranges::binary_search(names, standard)) continue;
     if (!std::ranges::binary_search(names, manifest_name)) return standard;
     fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
@@ -137,7 +136,8 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
   };
   const auto is_native = [](std::string_view name) {
     return name == manifest_name || name == distributed_index_name ||
-           name.starts_with("pytorch_model") || (is_weights_name(name) && is_safetensors(name));
+           name.find("pytorch_model") != std::string_view::npos ||
+           (is_weights_name(name) && is_safetensors(name));
   };
   if (has(is_native)) return nullptr;
   const Format* format = find_folder_format(folder, listing, wanted);
@@ -182,6 +182,25 @@ std::vector<std::string> placed_pieces_in(const Listing& listing) {
 }
 
 Location path_around(const Location& input) { return is_folder(input) ? input : input.parent(); }
+
+std::optional<std::string> find_variant_in(const Folder& folder, std::string_view variant) {
+  if (!is_entry_name(variant))
+    fail(ErrorCode::invalid_argument, "{} cannot name a variant. One is such as fp16",
+         quote(variant));
+  const Listing listing = folder.list();
+  for (const std::string& name : main_weight_names(variant)) {
+    if (find_entry(listing, name) != nullptr ||
+        (!folder.lists_everything() && folder.open_if_there(name)))
+      return name;
+  }
+  // Such as an adapter's, or an ONNX graph's.
+  std::vector<std::string> others = names_of(listing);
+  std::erase_if(others, [&](const std::string& name) {
+    return split_module(split_module(name).first).second != variant ||
+           !(is_weights_name(name) || is_foreign_weights_name(name));
+  });
+  return others.empty() ? std::nullopt : std::optional(choose(others));
+}
 
 std::string find_model_in(const Listing& listing) { return choose(names_of(listing)); }
 

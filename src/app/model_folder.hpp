@@ -13,7 +13,9 @@ namespace tensorkeep {
 
 /// `open_model` for callers inside the library.
 Model open_model_at(const Location& location, const OpenOptions& options);
-/// The same for `builtin_plan_at`.
+/// The same for a resolved folder, which is not taken for a pipeline.
+Model open_component(const Location& folder, const OpenOptions& options);
+/// `builtin_plan_at` for callers inside the library.
 std::string builtin_plan_for(const Location& model);
 
 /// Null unless the folder as a whole is a model, and has none of safetensors or torch beside it.
@@ -23,6 +25,9 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
 
 /// The one file or index that a folder stands for. Throws rather than guess among several.
 std::string find_model_in(const Listing& listing);
+
+/// The file or index of a variant, such as "fp16"; empty if the folder has none.
+std::optional<std::string> find_variant_in(const Folder& folder, std::string_view variant);
 
 /// The folder that `input` is, or lies in.
 Location path_around(const Location& input);

@@ -1,17 +1,21 @@
 #include "tensorkeep/open.hpp"
 
-#include <algorithm>
-#include <utility>
-
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
+#include "app/open_pipeline.hpp"
 #include "app/open_sets.hpp"
+#include "app/weight_names.hpp"
 #include "core/base/arithmetic.hpp"
+#include "core/base/text.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/shard_names.hpp"
+#include "models/config/model_config.hpp"
+#include "models/config/model_files.hpp"
+#include "models/derive/history.hpp"
 #include "models/plans/manifest.hpp"
+#include "models/schemes/marks.hpp"
 #include "models/schemes/recognise.hpp"
-#include "tensorkeep/transform.hpp"
+#include "tensorkeep/steps.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -34,11 +38,16 @@ std::optional<Model> open_with_others(const SourcePtr& file, const Location& pat
                                       const OpenOptions& options) {
   const FolderPtr folder = folder_at(path.parent(), options.read_ahead);
   const OpenSet open_set = set_opener(path.leaf(), *file);
-  if (open_set == nullptr) return open_one(file, folder, options);
+  const auto named = [&](Model model) {
+    Input& input = change_history(model).input;
+    input.stem = stem_of(path.leaf());
+    return model;
+  };
+  if (open_set == nullptr) return named(open_one(file, folder, options));
   return with_file(path.text(), [&]() -> std::optional<Model> {
     try {
       Model model = open_set(file, folder, options);
-      if (is_still_at(*file, path)) return model;
+      if (is_still_at(*file, path)) return named(std::move(model));
     } catch (const Error& error) {
       if (error.code() == ErrorCode::cancelled || is_still_at(*file, path)) throw;
     }
@@ -46,26 +55,67 @@ std::optional<Model> open_with_others(const SourcePtr& file, const Location& pat
   });
 }
 
-Model open_stored(const Location& path, const OpenOptions& options);
+/// Its library would apply an adapter that lies beside a model.
+void report_adapters(const Listing& listing, Model& model) {
+  if (is_adapter_stem(history_of(model).input.stem)) return;
+  for (const FolderEntry& entry : listing) {
+    if (!is_weights_name(entry.name) || !is_adapter_stem(stem_of(entry.name))) continue;
+    constexpr const char* reason =
+        "this adapter is not applied to the model beside it. Name its file to take it by itself";
+    model.checkpoint.skipped.push_back({entry.name, reason});
+    change_history(model).left_alone.push_back({entry.name, reason});
+  }
+}
+
+Model open_stored(const Location& path, const OpenOptions& options, bool may_be_pipeline);
 
 /// Empty if a save changed the folder meanwhile.
-std::optional<Model> open_in_folder(const Location& path, const OpenOptions& options) {
-  const FolderPtr folder = folder_at(path, options.read_ahead);
-  const Listing listing = folder->list();
-  if (const Format* format = format_of_folder(*folder, listing, options.format))
+std::optional<Model> open_chosen(const Location& path, const FolderPtr& folder,
+                                 const Listing& listing, const OpenOptions& options) {
+  std::optional<std::string> variant;
+  if (!options.variant.empty()) {
+    variant = find_variant_in(*folder, options.variant);
+    if (!variant) {
+      throw make_error(
+          ErrorCode::not_found,
+          "the folder has no weights of the variant {}. Leave that out for the main weights",
+          quote(options.variant))
+          .known_as(no_such_variant);
+    }
+  } else if (const Format* format = format_of_folder(*folder, listing, options.format)) {
     return open_folder(*format, folder, listing, options);
-  if (const auto pieces = placed_pieces_in(listing); !pieces.empty())
+  } else if (const auto pieces = placed_pieces_in(listing); !pieces.empty()) {
     return open_placed_pieces(pieces, *folder, options);
-  const FolderEntry& chosen = *find_entry(listing, find_model_in(listing));
-  if (chosen.is_folder) return open_stored(path / chosen.name / "", options);
+  }
+  const std::string name = variant ? *variant : find_model_in(listing);
+  const FolderEntry* listed = find_entry(listing, name);
+  if (listed != nullptr && listed->is_folder) return open_stored(path / name / "", options, false);
   SourcePtr file;
   try {
-    file = folder->open(chosen.name);
+    file = folder->open(name);
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found || chosen.is_special) throw;
+    if (error.code() != ErrorCode::not_found || (listed != nullptr && listed->is_special)) throw;
     return std::nullopt;
   }
-  return open_with_others(file, path / chosen.name, options);
+  return open_with_others(file, path / name, options);
+}
+
+std::optional<Model> open_in_folder(const Location& path, const OpenOptions& options,
+                                    bool may_be_pipeline) {
+  const FolderPtr folder = folder_at(path, options.read_ahead);
+  const Listing listing = folder->list();
+  const auto components =
+      may_be_pipeline ? components_in(*folder, listing) : std::vector<std::string>();
+  std::optional<Model> model = components.empty()
+                                   ? open_chosen(path, folder, listing, options)
+                                   : open_pipeline(path, *folder, components, options);
+  if (!model) return model;
+  report_adapters(listing, *model);
+  Input& input = change_history(*model).input;
+  input.has_config = find_entry(listing, config_name) != nullptr || !components.empty();
+  input.may_be_split_pipeline = find_entry(listing, manifest_name) != nullptr &&
+                                find_entry(listing, pipeline_index_name) != nullptr;
+  return model;
 }
 
 std::optional<Model> open_named(const Location& path, const OpenOptions& options) {
@@ -84,31 +134,81 @@ std::optional<Model> open_named(const Location& path, const OpenOptions& options
   return open_with_others(file, path, options);
 }
 
-Model open_stored(const Location& path, const OpenOptions& options) {
+Model open_stored(const Location& path, const OpenOptions& options, bool may_be_pipeline) {
   return with_file(path.text(), [&] {
     for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
-      if (auto model = is_folder(path) ? open_in_folder(path, options) : open_named(path, options))
-        return std::move(*model);
+      auto model = is_folder(path) ? open_in_folder(path, options, may_be_pipeline)
+                                   : open_named(path, options);
+      if (model) return std::move(*model);
     }
     fail(ErrorCode::unavailable, "it keeps being replaced. Open it once the saves have finished");
   });
 }
 
-Model with_schemes(Model model, const Folder* folder, const std::string& name,
-                   const OpenOptions& options) {
+/// A file is the variant that it is named as, and no other.
+void check_variant(const std::string& file, const OpenOptions& options) {
+  if (options.variant.empty() || file.find("." + options.variant + ".") != std::string::npos)
+    return;
+  throw make_error(ErrorCode::not_found,
+                   "the variant {} is chosen among the files of a folder. Name the folder",
+                   quote(options.variant))
+      .known_as(no_such_variant)
+      .in_file(file);
+}
+
+bool has_marks(const Checkpoint& checkpoint) {
+  return (checkpoint.metadata && checkpoint.metadata->contains(quant::layers_mark)) ||
+         std::ranges::any_of(checkpoint.tensors, quant::is_mark, &NamedTensor::name);
+}
+
+Model with_schemes(Model model, const std::string& name, const OpenOptions& options) {
   Checkpoint& checkpoint = model.checkpoint;
-  // The other formats say by themselves what is quantized.
-  if (model.format == "safetensors" || model.format == "torch")
-    recognise_quantized(checkpoint, folder);
+  // The other formats say by themselves what is quantized, and components have been asked.
+  const bool needs_schemes =
+      (model.format == "safetensors" || model.format == "torch") && model.components.empty();
+  if (needs_schemes &&
+      !(history_of(model).input.may_be_split_pipeline && restore_components(model)))
+    recognise_quantized(checkpoint, model.folder.get());
   if (checkpoint.quantization_fault) checkpoint.quantization_fault->in_file(name);
-  if (options.dequantize) checkpoint = with_file(name, [&] { return dequantize(checkpoint); });
+
+  Input& input = change_history(model).input;
+  input.name = name;
+  input.format = model.format;
+  input.files = model.folder;
+  input.has_codes = needs_schemes &&
+                    (checkpoint.quantization_fault || !checkpoint.quantized.empty()) &&
+                    !has_marks(checkpoint);
+  if (options.dequantize) return dequantize(model);
   return model;
+}
+
+Model open_resolved(const Location& path, const OpenOptions& options, bool may_be_pipeline) {
+  const bool names_folder = is_folder(path);
+  Model model = open_stored(path, options, may_be_pipeline);
+  if (!names_folder) check_variant(path.without_secrets(), options);
+  Input& input = change_history(model).input;
+  input.location = path;
+  input.folder = names_folder ? path : path.parent();
+  input.is_folder = names_folder || is_index_name(path.leaf());
+  input.is_variant = !options.variant.empty();
+  model.folder = with_configs_kept(folder_at(input.folder));
+  if (model.format == "gguf" && model.components.empty()) {
+    // A URL may need its query.
+    const std::string first = Location(model.files.front().name).leaf();
+    input.open_gguf = [file = first == path.leaf() ? path : input.folder / first] {
+      return source_at(file);
+    };
+  }
+  return with_schemes(std::move(model), path.text(), options);
 }
 
 }  // namespace
 
 Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
-  return with_schemes(open_one(source, nullptr, options), nullptr, source->name(), options);
+  check_variant(source->name(), options);
+  Model model = open_one(source, nullptr, options);
+  if (model.format == "gguf") change_history(model).input.open_gguf = [source] { return source; };
+  return with_schemes(std::move(model), source->name(), options);
 }
 
 Model open_model(const std::filesystem::path& location, const OpenOptions& options) {
@@ -116,9 +216,11 @@ Model open_model(const std::filesystem::path& location, const OpenOptions& optio
 }
 
 Model open_model_at(const Location& location, const OpenOptions& options) {
-  const Location path = resolved(location);
-  Model model = open_stored(path, options);
-  return with_schemes(std::move(model), folder_around(path).get(), path.text(), options);
+  return open_resolved(resolved(location), options, true);
+}
+
+Model open_component(const Location& folder, const OpenOptions& options) {
+  return open_resolved(folder, options, false);
 }
 
 }  // namespace tensorkeep

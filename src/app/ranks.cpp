@@ -2,10 +2,11 @@
 
 #include <utility>
 
-#include "app/model_config.hpp"
 #include "app/model_folder.hpp"
 #include "core/base/fail.hpp"
 #include "core/io/read_text.hpp"
+#include "models/config/model_config.hpp"
+#include "models/derive/map_weights.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
@@ -30,23 +31,28 @@ Checkpoint open_rank(const std::filesystem::path& path, const Plan& plan, const 
   input.read_ahead = false;
   Checkpoint whole = open(path, input);
   return with_file(path.native(), [&] {
-    Checkpoint share = Partition(std::move(whole), plan, rank.world_size, rank.stages)
-                           .share(rank.rank, rank.stage);
-    if (options.dtype) share = cast(share, *options.dtype);
-    return share;
+    const Partition partition(std::move(whole), plan, rank.world_size, rank.stages);
+    Checkpoint share = partition.share(rank.rank, rank.stage);
+    if (!options.dtype) return share;
+    // The whole model says what is cast, since a share may hold a scale without its weight.
+    const Checkpoint typed = cast(partition.checkpoint(), *options.dtype);
+    return cast(share, *options.dtype, [&](const NamedTensor& each) {
+      return typed.tensors.at(each.name).dtype() == *options.dtype;
+    });
   });
 }
 
 Checkpoint load_rank(const std::filesystem::path& path, const Plan& plan, const Rank& rank,
                      const RankOptions& options) {
   const Checkpoint share = open_rank(path, plan, rank, options);
-  std::vector<Buffer> buffers = load(share, options.transfer);
-  Checkpoint loaded{.metadata = share.metadata};
-  for (std::size_t index = 0; index < buffers.size(); ++index) {
-    const auto& [name, tensor] = share.tensors[index];
-    loaded.tensors.add(name, memory_tensor(tensor.type(), Bytes::of(std::move(buffers[index]))));
-  }
-  return loaded;
+  const std::vector<Buffer> buffers = load(share, options.transfer);
+  const auto step = [&](Draft& draft) {
+    for (Weight& weight : draft.weights) {
+      for (Part& part : weight.parts)
+        part.tensor = memory_tensor(part.tensor.type(), Bytes::of(buffers[part.origin]));
+    }
+  };
+  return map_weights(share, step).checkpoint;
 }
 
 }  // namespace tensorkeep

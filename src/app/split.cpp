@@ -2,13 +2,18 @@
 #include <set>
 #include <utility>
 
+#include "app/config_fit.hpp"
+#include "app/destination.hpp"
 #include "app/model_folder.hpp"
-#include "app/side_files.hpp"
+#include "app/other_files.hpp"
+#include "app/weight_sets.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/random.hpp"
 #include "core/base/text.hpp"
 #include "core/io/output_folder.hpp"
+#include "models/config/model_config.hpp"
+#include "models/derive/history.hpp"
 #include "models/plans/cuts.hpp"
 #include "models/plans/manifest.hpp"
 #include "tensorkeep/ranks.hpp"
@@ -102,10 +107,10 @@ std::vector<std::string> earlier_files(const Location& folder) {
   return manifest ? read_manifest(*manifest).files : std::vector<std::string>();
 }
 
-void check_free(const Location& folder, const Model& model, const SideFiles& side_files,
+void check_free(const Location& folder, const Model& model, const std::vector<std::string>& copies,
                 const std::vector<RankFile>& files, bool force) {
   if (!is_folder(folder)) return;
-  if (is_same_place(Location(model.files.front().name).parent(), folder)) {
+  if (is_same_place(history_of(model).input.folder, folder)) {
     fail(ErrorCode::invalid_argument, "it holds the input. Choose another folder");
   }
   const std::vector<std::string> earlier = earlier_files(folder);
@@ -116,7 +121,7 @@ void check_free(const Location& folder, const Model& model, const SideFiles& sid
   for (const std::string& name : names_of(folder_at(folder)->list())) {
     const bool is_replaced = name == manifest_name || std::ranges::count(earlier, name) > 0 ||
                              std::ranges::count(files, name, &RankFile::name) > 0 ||
-                             std::ranges::count(side_files.names(), name) > 0;
+                             std::ranges::count(copies, name) > 0;
     if (is_replaced && !force)
       fail(ErrorCode::invalid_argument,
            "it has a {}. Choose another folder, or replace it with --force", quote(name));
@@ -126,8 +131,15 @@ void check_free(const Location& folder, const Model& model, const SideFiles& sid
   }
 }
 
+/// What goes beside the ranks' files.
+struct Extras {
+  std::shared_ptr<const Folder> folder;
+  std::vector<std::string> copies;
+  std::vector<WeightSet> modules;
+};
+
 void write_files(const Partition& partition, const std::vector<RankFile>& files,
-                 SideFiles& side_files, const Location& path, const SplitOptions& options) {
+                 const Extras& extras, const Location& path, const SplitOptions& options) {
   const Checkpoint originals = originals_of(partition, files);
   const Manifest manifest = describe(partition, files, originals);
   std::uint64_t total = 0;
@@ -152,14 +164,18 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
     before += file.bytes;
   }
   if (!originals.tensors.empty()) write(originals_name, originals);
-  side_files.stage(folder);
+  for (const std::string& name : extras.copies)
+    outputs.push_back(stage_copy(extras.folder->open(name), folder, name));
+  for (const WeightSet& set : extras.modules) {
+    outputs.push_back(stage_shards(set.checkpoint, folder->subfolder(set.subfolder),
+                                   {.durable = options.durable, .stem = set.stem}));
+  }
   const auto list = folder->stage(manifest_name, manifest_json(manifest));
 
   const std::vector<std::string> earlier = earlier_files(path);
   const InterruptionScope uninterrupted(nullptr);
   folder->remove(manifest_name);
   for (Staged& output : outputs) output.commit();
-  side_files.commit();
   list->commit();
   for (const std::string& name : names_of(folder->files().list())) {
     if (std::ranges::count(earlier, name) > 0 && std::ranges::count(manifest.files, name) == 0)
@@ -185,14 +201,25 @@ SplitReport split(const fs::path& from, const fs::path& to, const SplitOptions& 
   std::vector<RankFile> files =
       with_file(input.text(), [&] { return list_files(partition, options); });
 
-  std::vector<Skipped> not_copied;
-  SideFiles side_files;
-  if (is_folder(input)) side_files = SideFiles(input, {}, {}, not_copied);
+  Report report{.skipped = model.checkpoint.skipped, .left_alone = history_of(model).left_alone};
+  OtherFiles others = other_files_of(model);
+  std::ranges::move(others.skipped, std::back_inserter(report.skipped));
+  const Extras extras{model.folder, others.names, module_sets(model, others.modules, {}, report)};
   with_file(folder.text(), [&] {
-    check_free(folder, model, side_files, files, options.force);
-    if (!options.dry_run) write_files(partition, files, side_files, folder, options);
+    check_free(folder, model, extras.copies, files, options.force);
+    for (const std::string& name : options.force ? std::vector<std::string>() : extras.copies)
+      refuse_existing(folder / name);
+    if (model.components.empty() && std::ranges::count(extras.copies, config_name) == 0) {
+      check_foreign_config(model.checkpoint, owns_config(model) ? model.folder.get() : nullptr,
+                           *folder_at(folder), true, report);
+    }
+    if (!options.dry_run) write_files(partition, files, extras, folder, options);
   });
-  return {std::move(files), model.checkpoint.skipped};
+  for (Note& note : report.left_alone) {
+    if (std::ranges::count(report.skipped, note.name, &Skipped::name) == 0)
+      report.skipped.push_back({std::move(note.name), std::move(note.reason)});
+  }
+  return {std::move(files), std::move(report.skipped)};
 }
 
 }  // namespace tensorkeep

@@ -65,6 +65,7 @@ struct DiffArguments {
   OpenOptions input;
   /// Its `root`, `include`, `exclude` and `rename` apply to `left`.
   ConvertOptions selection;
+  bool selects_both = false;
   double atol = 0;
   double rtol = 0;
   bool json = false;

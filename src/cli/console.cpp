@@ -10,6 +10,7 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "core/base/text.hpp"
+#include "models/derive/history.hpp"
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep::cli {
@@ -35,6 +36,15 @@ void print_error(std::string_view message) {
 }
 
 void warn(std::string_view text) { std::fprintf(stderr, "warning: %s", std::string(text).c_str()); }
+
+void warn_of(const std::vector<Note>& notes) {
+  constexpr std::size_t shown = 20;
+  for (const Note& note : std::span(notes).first(std::min(shown, notes.size())))
+    warn(fmt::format("{}: {}\n", abbreviate(note.name), note.reason));
+  if (notes.size() > shown) warn(fmt::format("and {} more\n", with_commas(notes.size() - shown)));
+}
+
+void warn_of_left_alone(const Model& model) { warn_of(history_of(model).left_alone); }
 
 void warn_of_imports(std::string_view file, const std::vector<std::string>& unsafe_imports) {
   if (unsafe_imports.empty()) return;

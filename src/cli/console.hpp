@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorkeep/model.hpp"
+
 namespace tensorkeep::cli {
 
 /// Writes to standard output, and throws if that fails.
@@ -16,6 +18,9 @@ void print_beside(const std::string& output, std::string_view text);
 void print_error(std::string_view message);
 /// `text` is printable, and ends its last line.
 void warn(std::string_view text);
+void warn_of(const std::vector<Note>& notes);
+/// Of what opening it, and any steps since, left alone.
+void warn_of_left_alone(const Model& model);
 void warn_of_imports(std::string_view file, const std::vector<std::string>& unsafe_imports);
 
 /// Runs `command`, and turns an exception into a message on standard error and a status.

@@ -17,33 +17,31 @@ constexpr std::size_t shown_skips = 20;
 
 std::string as_json(const ConvertArguments& arguments, const ConvertReport& report) {
   const auto describe = [](const ConvertedTensor& tensor) {
-    return json::row({{"name", json::text(tensor.name)},
-                      {"input_name", json::text(tensor.input_name)},
-                      {"dtype", json::text(dtype_name(tensor.type.dtype))},
-                      {"shape", json::counts(tensor.type.shape)},
-                      {"overflowed", json::count(tensor.overflowed)},
-                      {"underflowed", json::count(tensor.underflowed)}});
+    return json::Value{{"name", tensor.name},
+                       {"input_name", tensor.input_name},
+                       {"dtype", dtype_name(tensor.type.dtype)},
+                       {"shape", tensor.type.shape},
+                       {"overflowed", tensor.overflowed},
+                       {"underflowed", tensor.underflowed}};
   };
   const auto describe_error = [](const QuantizedTensor& weight) {
-    return json::row({{"name", json::text(weight.name)},
-                      {"scheme", json::text(weight.scheme)},
-                      {"shape", json::counts(weight.shape)},
-                      {"bits", json::number(weight.bits)},
-                      {"rms_error", json::number(weight.rms_error)},
-                      {"relative_error", json::number(weight.relative_error)}});
+    return json::Value{{"name", weight.name},           {"scheme", weight.scheme},
+                       {"shape", weight.shape},         {"bits", weight.bits},
+                       {"rms_error", weight.rms_error}, {"relative_error", weight.relative_error}};
   };
-  return json::object({{"input", json::text(without_secrets(arguments.input))},
-                       {"format", json::text(report.format)},
-                       {"output", json::text(without_secrets(arguments.output))},
-                       {"dry_run", json::boolean(arguments.options.dry_run)},
-                       {"bytes", json::count(report.bytes)},
-                       {"deselected", json::count(report.deselected)},
-                       {"unsafe_imports", json::list_of(report.unsafe_imports, json::text)},
-                       {"copied", json::list_of(report.copied, json::text)},
-                       {"skipped", json::skipped(report.skipped)},
-                       {"quantized", json::list_of(report.quantized, describe_error)},
-                       {"tensors", json::list_of(report.tensors, describe)}}) +
-         "\n";
+  return json::text(json::Value{{"input", without_secrets(arguments.input)},
+                                {"format", report.format},
+                                {"output", without_secrets(arguments.output)},
+                                {"dry_run", arguments.options.dry_run},
+                                {"bytes", report.bytes},
+                                {"deselected", report.deselected},
+                                {"unsafe_imports", report.unsafe_imports},
+                                {"copied", report.copied},
+                                {"skipped", json::reasons(report.skipped)},
+                                {"left_alone", json::reasons(report.left_alone)},
+                                {"changed", json::reasons(report.changed)},
+                                {"quantized", json::list_of(report.quantized, describe_error)},
+                                {"tensors", json::list_of(report.tensors, describe)}});
 }
 
 std::string quantized_section(const ConvertReport& report, bool dry_run) {
@@ -77,13 +75,17 @@ std::string as_text_report(const ConvertArguments& arguments, const ConvertRepor
   std::vector<TableRow> copied;
   copied.reserve(report.copied.size());
   for (const std::string& name : report.copied) copied.push_back({printable(name)});
+  std::vector<TableRow> changed;
+  changed.reserve(report.changed.size());
+  for (const Note& note : report.changed) changed.push_back({abbreviate(note.name), note.reason});
   return text + section("tensors", std::move(tensors), "<<<") + quantized_section(report, dry_run) +
          section("copied", std::move(copied), "<") +
+         section("changed", std::move(changed), "<<", shown_skips, "--json") +
          skipped_section(report.skipped, shown_skips, "--json");
 }
 
 void warn_of_losses(const ConvertReport& report) {
-  const auto warn_of = [&](std::uint64_t ConvertedTensor::* count, std::string_view fate) {
+  const auto warn_of_count = [&](std::uint64_t ConvertedTensor::* count, std::string_view fate) {
     std::uint64_t total = 0;
     std::vector<TableRow> rows;
     for (const ConvertedTensor& tensor : report.tensors) {
@@ -94,8 +96,8 @@ void warn_of_losses(const ConvertReport& report) {
     const std::string title = fmt::format("the cast found {} {}", count_of(total, "value"), fate);
     warn(section(title, std::move(rows), "<>", 5, "--json").substr(1));
   };
-  warn_of(&ConvertedTensor::overflowed, "out of range, too large for the dtype:");
-  warn_of(&ConvertedTensor::underflowed, "too small for the dtype, which became 0:");
+  warn_of_count(&ConvertedTensor::overflowed, "out of range, too large for the dtype:");
+  warn_of_count(&ConvertedTensor::underflowed, "too small for the dtype, which became 0:");
 }
 
 void warn_of_clashes(const ConvertReport& report) {
@@ -103,7 +105,9 @@ void warn_of_clashes(const ConvertReport& report) {
   std::vector<TableRow> rows;
   for (const ConvertedTensor& tensor : report.tensors) {
     const std::string_view name = tensor.input_name;
-    if (names.contains(name.substr(0, name.rfind('#')))) rows.push_back({abbreviate(name)});
+    const std::size_t mark = name.rfind('#');
+    if (mark != std::string_view::npos && names.contains(name.substr(0, mark)))
+      rows.push_back({abbreviate(name)});
     names.insert(name);
   }
   if (!rows.empty())
@@ -121,6 +125,7 @@ int convert(const ConvertArguments& arguments) {
     return tensorkeep::convert(arguments.input, arguments.output, options);
   }();
   warn_of_imports(without_secrets(arguments.input), report.unsafe_imports);
+  warn_of(report.left_alone);
   warn_of_losses(report);
   warn_of_clashes(report);
   print_beside(arguments.output,

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "app/selection.hpp"
+#include "app/open_selection.hpp"
+#include "app/weight_names.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
@@ -26,31 +27,28 @@ double largest(const Diff& result, double TensorDiff::* error) {
 
 std::string as_json(const DiffArguments& arguments, const Diff& result) {
   const auto type = [](const TensorType& each) {
-    return json::row(
-        {{"dtype", json::text(dtype_name(each.dtype))}, {"shape", json::counts(each.shape)}});
+    return json::Value{{"dtype", dtype_name(each.dtype)}, {"shape", each.shape}};
   };
   const auto describe = [&](const TensorDiff& each) {
-    json::Fields fields{{"name", json::text(each.name)},
-                        {"equal", json::boolean(each.agrees)},
-                        {"a", type(each.left)},
-                        {"b", type(each.right)}};
+    json::Value fields{{"name", each.name},
+                       {"equal", each.agrees},
+                       {"a", type(each.left)},
+                       {"b", type(each.right)}};
     if (each.compared) {
-      fields.insert(fields.end(), {{"mismatches", json::count(each.mismatches)},
-                                   {"max_absolute_error", json::number(each.max_absolute)},
-                                   {"max_relative_error", json::number(each.max_relative)}});
+      fields["mismatches"] = each.mismatches;
+      fields["max_absolute_error"] = each.max_absolute;
+      fields["max_relative_error"] = each.max_relative;
     }
-    return json::row(fields);
+    return fields;
   };
-  return json::object(
-             {{"a", json::text(without_secrets(arguments.left))},
-              {"b", json::text(without_secrets(arguments.right))},
-              {"equal", json::boolean(result.agrees())},
-              {"max_absolute_error", json::number(largest(result, &TensorDiff::max_absolute))},
-              {"max_relative_error", json::number(largest(result, &TensorDiff::max_relative))},
-              {"only_in_a", json::list_of(result.only_left, json::text)},
-              {"only_in_b", json::list_of(result.only_right, json::text)},
-              {"tensors", json::list_of(result.tensors, describe)}}) +
-         "\n";
+  return json::text(json::Value{{"a", without_secrets(arguments.left)},
+                                {"b", without_secrets(arguments.right)},
+                                {"equal", result.agrees()},
+                                {"max_absolute_error", largest(result, &TensorDiff::max_absolute)},
+                                {"max_relative_error", largest(result, &TensorDiff::max_relative)},
+                                {"only_in_a", result.only_left},
+                                {"only_in_b", result.only_right},
+                                {"tensors", json::list_of(result.tensors, describe)}});
 }
 
 std::string differences(const TensorDiff& each) {
@@ -93,23 +91,41 @@ std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
          section("different", std::move(rows), "<<", shown_differences, "--json");
 }
 
-Checkpoint open_left(const DiffArguments& arguments) {
+Model open_side(const std::string& path, const DiffArguments& arguments, bool is_selected,
+                const std::string& variant) {
   ConvertOptions options = arguments.selection;
-  if (options.root.empty() && options.include.empty() && options.exclude.empty() &&
-      options.rename.empty())
-    return tensorkeep::open(arguments.left, arguments.input);
-  // Whether an unreadable tensor matters depends on the selection.
-  OpenOptions lenient = options.input = arguments.input;
-  lenient.skip_unsupported = true;
-  const Checkpoint all = tensorkeep::open(arguments.left, lenient);
-  return with_file(arguments.left, [&] { return select(all, options).checkpoint; });
+  options.input = arguments.input;
+  options.input.variant = variant;
+  const bool has_selection = !options.root.empty() || !options.include.empty() ||
+                             !options.exclude.empty() || !options.rename.empty();
+  if (!is_selected || !has_selection) return open_model(path, options.input);
+  return open_selection(path, options);
+}
+
+/// A variant is mostly compared with what was converted from it, which has none.
+std::pair<Model, Model> open_both(const DiffArguments& arguments) {
+  const std::string& variant = arguments.input.variant;
+  bool is_lacking = false;
+  const auto open = [&](const std::string& path, bool is_selected) {
+    try {
+      return open_side(path, arguments, is_selected, variant);
+    } catch (const Error& error) {
+      if (error.phrase() != no_such_variant || std::exchange(is_lacking, true)) throw;
+      return open_side(path, arguments, is_selected, "");
+    }
+  };
+  Model left = open(arguments.left, true);
+  return {std::move(left), open(arguments.right, arguments.selects_both)};
 }
 
 }  // namespace
 
 int diff(const DiffArguments& arguments) {
-  const Checkpoint left = open_left(arguments);
-  const Checkpoint right = tensorkeep::open(arguments.right, arguments.input);
+  const auto models = open_both(arguments);
+  warn_of_left_alone(models.first);
+  warn_of_left_alone(models.second);
+  const Checkpoint& left = models.first.checkpoint;
+  const Checkpoint& right = models.second.checkpoint;
   const Diff result =
       tensorkeep::diff(left, right, {arguments.atol, arguments.rtol, Progress().options()});
   if (const std::size_t others = left.skipped.size() + right.skipped.size(); others > 0) {

@@ -11,11 +11,10 @@ int formats(const FormatsArguments& arguments) {
   const std::vector<FormatDescription> all = describe_formats();
   if (arguments.json) {
     const auto describe = [](const FormatDescription& format) {
-      return json::object({{"name", json::text(format.name)},
-                           {"summary", json::text(format.summary)},
-                           {"endings", json::list_of(format.endings, json::text)}});
+      return json::Value{
+          {"name", format.name}, {"summary", format.summary}, {"endings", format.endings}};
     };
-    print(json::list_of(all, describe) + "\n");
+    print(json::text(json::list_of(all, describe)));
     return exit_success;
   }
   std::vector<TableRow> rows;

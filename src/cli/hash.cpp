@@ -9,8 +9,9 @@ namespace tensorkeep::cli {
 
 int hash(const HashArguments& arguments) {
   return for_each_file(arguments.files, [&](const std::string& path) {
-    const Checkpoint checkpoint = tensorkeep::open(path, arguments.input);
-    const std::string digest = with_file(path, [&] { return tensorkeep::hash(checkpoint); });
+    const Model model = open_model(path, arguments.input);
+    warn_of_left_alone(model);
+    const std::string digest = with_file(path, [&] { return tensorkeep::hash(model.checkpoint); });
     print(digest + "  " + printable(without_secrets(path)) + "\n");
     return exit_success;
   });

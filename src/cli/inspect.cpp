@@ -38,6 +38,7 @@ struct Summary {
   std::string format;
   std::vector<ModelFile> files;
   Checkpoint checkpoint;
+  std::vector<std::string> components;
   std::uint64_t file_bytes = 0;
   Totals totals;
   /// A quantized weight counts once, under its scheme.
@@ -49,6 +50,7 @@ struct Summary {
 
 Summary summarise(const std::string& path, Model model) {
   Summary summary{path, model.format, model.files, std::move(model.checkpoint)};
+  for (const Component& component : model.components) summary.components.push_back(component.name);
   for (const ModelFile& file : summary.files) summary.file_bytes += file.bytes;
   std::set<std::string_view> parts;
   for (const QuantizedWeight& weight : summary.checkpoint.quantized) {
@@ -65,6 +67,8 @@ Summary summarise(const std::string& path, Model model) {
 }
 
 std::string where(const Summary& summary) {
+  if (!summary.components.empty())
+    return ", a pipeline of " + abbreviate(fmt::format("{}", fmt::join(summary.components, ", ")));
   if (summary.files.size() > 1) {
     const bool are_shards = summary.format == "safetensors" || summary.format == "torch";
     return ", in " + count_of(summary.files.size(), are_shards ? "shard" : "file");
@@ -122,45 +126,40 @@ std::string as_text_report(const Summary& summary, bool all) {
 }
 
 std::string as_json_report(const Summary& summary) {
-  json::Fields dtypes;
+  json::Value dtypes = json::Value::object();
   for (const auto& [dtype, totals] : summary.by_dtype) {
-    dtypes.emplace_back(dtype_name(dtype),
-                        json::row({{"tensors", json::count(totals.tensors)},
-                                   {"parameters", json::count(totals.parameters)},
-                                   {"bytes", json::count(totals.bytes)}}));
+    append_member(dtypes, std::string(dtype_name(dtype)),
+                  json::Value{{"tensors", totals.tensors},
+                              {"parameters", totals.parameters},
+                              {"bytes", totals.bytes}});
   }
-  std::vector<std::string> tensors;
+  json::Value tensors = json::Value::array();
   for (const auto& [name, tensor] : summary.checkpoint.tensors) {
-    json::Fields fields{{"name", json::text(name)},
-                        {"dtype", json::text(dtype_name(tensor.dtype()))},
-                        {"shape", json::counts(tensor.shape())},
-                        {"bytes", json::count(tensor.bytes())}};
-    if (!summary.values.empty())
-      fields.emplace_back("stats", statistics_json(summary.values[tensors.size()]));
-    tensors.push_back(json::row(fields));
+    json::Value fields{{"name", name},
+                       {"dtype", dtype_name(tensor.dtype())},
+                       {"shape", tensor.shape()},
+                       {"bytes", tensor.bytes()}};
+    if (!summary.values.empty()) fields["stats"] = statistics_json(summary.values[tensors.size()]);
+    tensors.push_back(std::move(fields));
   }
   const auto describe = [](const QuantizedWeight& weight) {
-    std::vector<std::string> parts;
-    std::ranges::transform(weight.parts, std::back_inserter(parts), json::text);
-    return json::row({{"name", json::text(weight.name)},
-                      {"scheme", json::text(weight.scheme)},
-                      {"shape", json::counts(weight.type.shape)},
-                      {"bits", json::number(weight.bits())},
-                      {"bytes", json::count(weight.stored_bytes)},
-                      {"parts", fmt::format("[{}]", fmt::join(parts, ", "))}});
+    return json::Value{{"name", weight.name},          {"scheme", weight.scheme},
+                       {"shape", weight.type.shape},   {"bits", weight.bits()},
+                       {"bytes", weight.stored_bytes}, {"parts", weight.parts}};
   };
-  const auto name_of = [](const ModelFile& file) { return json::text(file.name); };
-  return json::object({{"file", json::text(summary.file)},
-                       {"format", json::text(summary.format)},
-                       {"files", json::list_of(summary.files, name_of)},
-                       {"bytes", json::count(summary.file_bytes)},
-                       {"parameters", json::count(summary.totals.parameters)},
-                       {"dtypes", json::object(dtypes)},
-                       {"metadata", json::metadata(summary.checkpoint.metadata)},
-                       {"skipped", json::skipped(summary.checkpoint.skipped)},
-                       {"quantized", json::list_of(summary.checkpoint.quantized, describe)},
-                       {"tensors", json::list(tensors)}}) +
-         "\n";
+  const auto name_of = [](const ModelFile& file) { return file.name; };
+  json::Value report{{"file", summary.file},
+                     {"format", summary.format},
+                     {"files", json::list_of(summary.files, name_of)},
+                     {"bytes", summary.file_bytes},
+                     {"parameters", summary.totals.parameters},
+                     {"dtypes", std::move(dtypes)},
+                     {"metadata", json::metadata(summary.checkpoint.metadata)},
+                     {"skipped", json::reasons(summary.checkpoint.skipped)},
+                     {"quantized", json::list_of(summary.checkpoint.quantized, describe)},
+                     {"tensors", std::move(tensors)}};
+  if (!summary.components.empty()) report["components"] = summary.components;
+  return json::text(report);
 }
 
 }  // namespace
@@ -170,6 +169,7 @@ int inspect(const InspectArguments& arguments) {
   options.skip_unsupported = true;
   Model model = open_model(arguments.file, options);
   warn_of_imports(without_secrets(arguments.file), model.unsafe_imports);
+  warn_of_left_alone(model);
   if (const auto& fault = model.checkpoint.quantization_fault) warn(fault->message() + "\n");
   Summary summary = summarise(without_secrets(arguments.file), std::move(model));
   if (arguments.stats) summary.values = statistics(summary.checkpoint, Progress().options());

@@ -1,59 +1,41 @@
 #include "cli/json.hpp"
 
-#include <fmt/format.h>
-
-#include <cmath>
-
-#include "core/base/text.hpp"
-
 namespace tensorkeep::cli::json {
 namespace {
 
-std::vector<std::string> pairs(const Fields& fields) {
-  std::vector<std::string> items;
-  items.reserve(fields.size());
-  for (const auto& [key, value] : fields) items.push_back(text(key) + ": " + value);
-  return items;
+std::string on_one_line(const Value& value) {
+  return value.dump(-1, ' ', true, Value::error_handler_t::replace);
 }
 
-std::string block(char open, const std::vector<std::string>& items, char close) {
-  std::string lines(1, open);
-  for (const std::string& item : items) {
-    lines += lines.size() > 1 ? ",\n  " : "\n  ";
-    for (const char each : item) {
-      lines += each;
-      if (each == '\n') lines += "  ";
-    }
+/// The library indents every level or none, and a line for each dimension of a shape is too many.
+void append_lines(std::string& out, const Value& value, std::size_t depth) {
+  if (depth == 2 || !value.is_structured() || value.empty()) {
+    out += on_one_line(value);
+    return;
   }
-  return lines + (items.empty() ? "" : "\n") + close;
+  const std::string indent = "\n" + std::string(2 * depth, ' ');
+  out += value.is_object() ? '{' : '[';
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    out.append(item == value.begin() ? "" : ",").append(indent).append("  ");
+    if (value.is_object()) out.append(on_one_line(item.key())).append(": ");
+    append_lines(out, *item, depth + 1);
+  }
+  out.append(indent).append(value.is_object() ? "}" : "]");
 }
 
 }  // namespace
 
-std::string text(std::string_view value) { return printable_json_string(value); }
-std::string number(double value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
-}
-std::string row(const Fields& fields) {
-  return fmt::format("{{{}}}", fmt::join(pairs(fields), ", "));
-}
-std::string counts(std::span<const std::uint64_t> values) {
-  return fmt::format("[{}]", fmt::join(values, ", "));
-}
-std::string object(const Fields& fields) { return block('{', pairs(fields), '}'); }
-std::string list(const std::vector<std::string>& items) { return block('[', items, ']'); }
-
-std::string metadata(const std::optional<Metadata>& metadata) {
-  if (!metadata) return "null";
-  Fields fields;
-  for (const auto& [key, value] : *metadata) fields.emplace_back(key, text(value));
-  return object(fields);
+std::string text(const Value& value) {
+  std::string out;
+  append_lines(out, value, 0);
+  return out + "\n";
 }
 
-std::string skipped(const std::vector<Skipped>& entries) {
-  return list_of(entries, [](const Skipped& entry) {
-    return row({{"name", text(entry.name)}, {"reason", text(entry.reason)}});
-  });
+Value metadata(const std::optional<Metadata>& metadata) {
+  if (!metadata) return nullptr;
+  Value pairs = Value::object();
+  for (const auto& [key, value] : *metadata) append_member(pairs, key, value);
+  return pairs;
 }
 
 }  // namespace tensorkeep::cli::json

@@ -1,40 +1,34 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
+#include "models/config/editable_json.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
-// Each function returns JSON text that is safe on a terminal, and takes such text for its parts.
 namespace tensorkeep::cli::json {
 
-using Fields = std::vector<std::pair<std::string, std::string>>;
+using Value = EditableJson;
 
-std::string text(std::string_view value);
-inline std::string count(std::uint64_t value) { return std::to_string(value); }
-inline std::string boolean(bool value) { return value ? "true" : "false"; }
-/// JSON has no infinity, so that is null.
-std::string number(double value);
-/// On one line.
-std::string row(const Fields& fields);
-std::string counts(std::span<const std::uint64_t> values);
-/// With a line for each item.
-std::string object(const Fields& fields);
-std::string list(const std::vector<std::string>& items);
+/// ASCII that is safe on a terminal, with a line for each row and a line feed at the end. Infinity
+/// becomes null, and invalid UTF-8 becomes U+FFFD.
+std::string text(const Value& value);
 
 template <class Items, class Describe>
-std::string list_of(const Items& items, const Describe& describe) {
-  std::vector<std::string> described;
-  described.reserve(items.size());
-  for (const auto& item : items) described.push_back(describe(item));
-  return list(described);
+Value list_of(const Items& items, const Describe& describe) {
+  Value list = Value::array();
+  for (const auto& item : items) list.push_back(describe(item));
+  return list;
 }
 
-std::string metadata(const std::optional<Metadata>& metadata);
-std::string skipped(const std::vector<Skipped>& entries);
+Value metadata(const std::optional<Metadata>& metadata);
+
+/// For `Skipped` and `Note`.
+template <class Entry>
+Value reasons(const std::vector<Entry>& entries) {
+  return list_of(entries, [](const Entry& entry) {
+    return Value{{"name", entry.name}, {"reason", entry.reason}};
+  });
+}
 
 }  // namespace tensorkeep::cli::json

@@ -121,6 +121,12 @@ class Program {
         ->check(CLI::IsMember({"keep", "drop"}));
     add_each(parser, "--dtype", "DTYPE", "Cast the floats, to such as f32, f16 or bf16",
              [&](const std::string& name) { options.dtype = cast_target(name); });
+    add_each(parser, "--dtype-for", "GLOB=DTYPE",
+             "Cast these names, or this component, to another dtype; the first match decides",
+             [&](const std::string& rule) {
+               auto [pattern, name] = split_pair(rule);
+               options.dtype_for.push_back({std::move(pattern), cast_target(name)});
+             });
     add_dequantize(parser, options.input);
     parser
         .add_option("--quantize", options.quantize,
@@ -187,6 +193,8 @@ class Program {
         ->check(CLI::NonNegativeNumber);
     parser.add_flag("--json", diff_.json, "Print every tensor's result as JSON");
     add_selection(parser, diff_.selection, "To select from A, as convert does");
+    parser.add_flag("--both", diff_.selects_both, "Apply that selection to B too")
+        ->group("To select from A, as convert does");
     add_dequantize(parser, diff_.input);
     add_input_options(parser, diff_.input);
     add_skip_unsupported(parser, diff_.input);

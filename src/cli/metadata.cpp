@@ -9,6 +9,8 @@ namespace tensorkeep::cli {
 namespace {
 
 Metadata current(const MetadataArguments& arguments) {
+  if (!arguments.changes.empty() && !arguments.input.variant.empty())
+    fail(ErrorCode::invalid_argument, "to change the metadata of a variant, name its file");
   if (!arguments.changes.empty())
     return edit_metadata(arguments.file, arguments.changes, Progress().options());
   OpenOptions options = arguments.input;
@@ -26,9 +28,9 @@ int metadata(const MetadataArguments& arguments) {
       throw make_error(ErrorCode::not_found, "its metadata has no key {}", quote(*arguments.get))
           .in_file(arguments.file);
     }
-    print((arguments.json ? json::text(found->second) : printable(found->second)) + "\n");
+    print(arguments.json ? json::text(found->second) : printable(found->second) + "\n");
   } else if (arguments.json) {
-    print(json::metadata(pairs) + "\n");
+    print(json::text(json::metadata(pairs)));
   } else {
     for (const auto& [key, value] : pairs) print(printable(key) + "=" + printable(value) + "\n");
   }

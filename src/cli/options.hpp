@@ -85,6 +85,10 @@ inline void add_input_options(CLI::App& parser, OpenOptions& input) {
   parser
       .add_option("--format", input.format, "The input's format, if its content should not decide")
       ->check(CLI::IsMember(format_names()));
+  parser
+      .add_option("--variant", input.variant,
+                  "Take a folder's variant, such as fp16, not its main weights")
+      ->type_name("NAME");
   add_each(parser, "--max-bytes", "SIZE", "The most that the tensors of one file may add up to",
            [&input](const std::string& size) { input.max_bytes = parse_size(size); });
   add_text_options(parser, input.text);

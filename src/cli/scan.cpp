@@ -13,18 +13,22 @@
 namespace tensorkeep::cli {
 namespace {
 
-std::string scan_as_json(const ScanReport& report) {
+json::Value text_or_null(const std::string& text) {
+  return text.empty() ? json::Value() : json::Value(text);
+}
+
+json::Value scan_as_json(const ScanReport& report) {
   const auto describe = [](const PickleImport& each) {
-    return json::row({{"name", json::text(each.name)},
-                      {"called", json::boolean(each.called)},
-                      {"harmless", json::boolean(each.harmless)},
-                      {"where", json::text(each.where)}});
+    return json::Value{{"name", each.name},
+                       {"called", each.called},
+                       {"harmless", each.harmless},
+                       {"where", each.where}};
   };
-  return json::object({{"file", json::text(report.file)},
-                       {"format", report.format.empty() ? "null" : json::text(report.format)},
-                       {"harmless", json::boolean(report.is_harmless())},
-                       {"error", report.error.empty() ? "null" : json::text(report.error)},
-                       {"imports", json::list_of(report.imports, describe)}});
+  return json::Value{{"file", report.file},
+                     {"format", text_or_null(report.format)},
+                     {"harmless", report.is_harmless()},
+                     {"error", text_or_null(report.error)},
+                     {"imports", json::list_of(report.imports, describe)}};
 }
 
 std::string verdict(const ScanReport& report) {
@@ -61,7 +65,7 @@ int scan(const ScanArguments& arguments) {
       reports.push_back(std::move(report));
     }
   }
-  if (arguments.json) print(json::list_of(reports, scan_as_json) + "\n");
+  if (arguments.json) print(json::text(json::list_of(reports, scan_as_json)));
   return std::ranges::all_of(reports, &ScanReport::is_harmless) ? exit_success : exit_failure;
 }
 

@@ -14,13 +14,9 @@
 namespace tensorkeep::cli {
 namespace {
 
-std::string file_as_json(const RankFile& file) {
-  return json::row({{"file", json::text(file.name)},
-                    {"rank", json::count(file.rank)},
-                    {"stage", json::count(file.stage)},
-                    {"tensors", json::count(file.tensors)},
-                    {"bytes", json::count(file.bytes)},
-                    {"requests", json::count(file.requests)}});
+json::Value file_as_json(const RankFile& file) {
+  return json::Value{{"file", file.name},       {"rank", file.rank},   {"stage", file.stage},
+                     {"tensors", file.tensors}, {"bytes", file.bytes}, {"requests", file.requests}};
 }
 
 std::string as_text_report(const SplitArguments& arguments, const std::vector<RankFile>& files) {
@@ -49,7 +45,7 @@ int split(const SplitArguments& arguments) {
     return tensorkeep::split(arguments.input, arguments.output, options);
   }();
   if (!skipped.empty()) warn(skipped_section(skipped, 10, "inspect").substr(1));
-  print(arguments.json ? json::list_of(files, file_as_json) + "\n"
+  print(arguments.json ? json::text(json::list_of(files, file_as_json))
                        : as_text_report(arguments, files));
   return exit_success;
 }

@@ -38,17 +38,17 @@ std::string statistics_section(const TensorMap& tensors,
   return section("values", std::move(rows), "<>>>>>><");
 }
 
-std::string statistics_json(const ValueStatistics& values) {
+json::Value statistics_json(const ValueStatistics& values) {
   const auto number = [&](double value) {
-    return values.finite > 0 ? json::number(value) : "null";
+    return values.finite > 0 ? json::Value(value) : json::Value();
   };
-  return json::row({{"min", number(values.minimum)},
-                    {"max", number(values.maximum)},
-                    {"mean", number(values.mean)},
-                    {"std", number(values.deviation)},
-                    {"nan", json::count(values.nans)},
-                    {"inf", json::count(values.infinities)},
-                    {"histogram", json::counts(values.histogram)}});
+  return json::Value{{"min", number(values.minimum)},
+                     {"max", number(values.maximum)},
+                     {"mean", number(values.mean)},
+                     {"std", number(values.deviation)},
+                     {"nan", values.nans},
+                     {"inf", values.infinities},
+                     {"histogram", values.histogram}};
 }
 
 }  // namespace tensorkeep::cli

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/json.hpp"
 #include "tensorkeep/measure.hpp"
 
 // What `inspect --stats` adds.
@@ -10,6 +11,6 @@ namespace tensorkeep::cli {
 
 std::string statistics_section(const TensorMap& tensors,
                                const std::vector<ValueStatistics>& values);
-std::string statistics_json(const ValueStatistics& values);
+json::Value statistics_json(const ValueStatistics& values);
 
 }  // namespace tensorkeep::cli

@@ -25,6 +25,7 @@ int verify_one(const std::string& path, OpenOptions options) {
   const Model model = open_model(path, options);
   const Checkpoint& checkpoint = model.checkpoint;
   warn_of_imports(without_secrets(path), model.unsafe_imports);
+  warn_of_left_alone(model);
   const Stats stats = read_through(checkpoint);
   print(fmt::format("{}: ok ({}, {}{})\n", printable(without_secrets(path)),
                     count_of(checkpoint.tensors.size(), "tensor"), format_bytes(stats.bytes),

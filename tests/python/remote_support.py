@@ -25,6 +25,12 @@ def isolate(monkeypatch, home):
     monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:1")
 
 
+def use_s3(server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

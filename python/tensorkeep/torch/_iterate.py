@@ -49,6 +49,7 @@ def iterate_weights(
     *,
     dtype: torch.dtype | str | None = None,
     verify: bool = False,
+    variant: str | None = None,
 ) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield `(name, tensor)` in storage order from a model, or from a list of its files.
 
@@ -56,7 +57,9 @@ def iterate_weights(
     Each tensor owns its memory. The next 128 MB are read while the caller uses these.
     """
     place, cast_to = parse_device(device, current=True), cast_target(dtype)
-    batches = _batches(_catalogs(paths, cast_to, open_options(verify=verify)), cast_to)
+    batches = _batches(
+        _catalogs(paths, cast_to, open_options(verify=verify, variant=variant)), cast_to
+    )
     ready: dict[str, torch.Tensor] = {}
     with ThreadPoolExecutor(1) as reader:
         for catalog, names in batches:

@@ -161,6 +161,7 @@ def load_model(
     *,
     backend: Backend = None,
     verify: bool = False,
+    variant: str | None = None,
 ) -> tuple[set[str], list[str]]:
     """Fill a model in place from anything that `tensorkeep.open` takes, casting as needed.
 
@@ -169,7 +170,7 @@ def load_model(
     """
     check_backend(backend)
     device = parse_device(device, current=True)
-    stored = Catalog.open(filename, open_options(verify=verify))
+    stored = Catalog.open(filename, open_options(verify=verify, variant=variant))
     state = model.state_dict(keep_vars=True)
     ties = Ties({name: each for name, each in state.items() if _is_plain(each)}, stored)
     hooked = _hooked_paths(model)

@@ -60,23 +60,6 @@ std::string escape(std::uint32_t value) {
   }
 }
 
-template <class SpellInvalid>
-std::string escape_for_terminal(std::string_view text, SpellInvalid spell_invalid) {
-  std::string out;
-  while (!text.empty()) {
-    const CodePoint point = first_code_point(text);
-    if (!point.valid) {
-      out += spell_invalid(point.value);
-    } else if (acts_on_terminal(point.value)) {
-      out += escape(point.value);
-    } else {
-      out += text.substr(0, point.length);
-    }
-    text.remove_prefix(point.length);
-  }
-  return out;
-}
-
 }  // namespace
 
 bool is_utf8(std::string_view text) {
@@ -97,7 +80,19 @@ std::string lower_case(std::string_view text) {
 }
 
 std::string printable(std::string_view text) {
-  return escape_for_terminal(text, [](auto byte) { return fmt::format("\\x{:02x}", byte); });
+  std::string out;
+  while (!text.empty()) {
+    const CodePoint point = first_code_point(text);
+    if (!point.valid) {
+      out += fmt::format("\\x{:02x}", point.value);
+    } else if (acts_on_terminal(point.value)) {
+      out += escape(point.value);
+    } else {
+      out += text.substr(0, point.length);
+    }
+    text.remove_prefix(point.length);
+  }
+  return out;
 }
 
 std::string abbreviate(std::string_view text, std::size_t limit) {
@@ -121,12 +116,6 @@ void append_json_string(std::string& out, std::string_view text) {
     out += character;
   }
   out += '"';
-}
-
-std::string printable_json_string(std::string_view text) {
-  std::string json;
-  append_json_string(json, text);
-  return escape_for_terminal(json, [](auto) { return "\\ufffd"; });
 }
 
 std::string with_commas(std::uint64_t number) {

@@ -36,8 +36,6 @@ std::string quote(std::string_view text);
 /// Appends a JSON string with only the escapes that JSON demands, as safetensors headers have it.
 void append_json_string(std::string& out, std::string_view text);
 std::string json_string(std::string_view text);
-/// A JSON string that is also safe on a terminal. Invalid UTF-8 becomes U+FFFD.
-std::string printable_json_string(std::string_view text);
 
 /// "a.b.weight" is "weight" in the module "a.b".
 std::pair<std::string_view, std::string_view> split_module(std::string_view name);

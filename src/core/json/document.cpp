@@ -63,8 +63,13 @@ std::optional<Json> JsonDocument::find(Json object, std::string_view key) {
   return value;
 }
 
+std::optional<Json> JsonDocument::read(Json object, std::string_view key) const {
+  on_read(key);
+  return find(object, key);
+}
+
 Json JsonDocument::field(Json object, std::string_view key) const {
-  const auto value = find(object, key);
+  const auto value = read(object, key);
   if (!value) reject(key, "given");
   return *value;
 }
@@ -91,20 +96,20 @@ double JsonDocument::number(Json value, std::string_view what) const {
 
 std::string_view JsonDocument::text_or(Json object, std::string_view key,
                                        std::string_view absent) const {
-  const auto value = find(object, key);
+  const auto value = read(object, key);
   return value ? text(*value, key) : absent;
 }
 std::uint64_t JsonDocument::count_or(Json object, std::string_view key,
                                      std::uint64_t absent) const {
-  const auto value = find(object, key);
+  const auto value = read(object, key);
   return value ? count(*value, key) : absent;
 }
 double JsonDocument::number_or(Json object, std::string_view key, double absent) const {
-  const auto value = find(object, key);
+  const auto value = read(object, key);
   return value ? number(*value, key) : absent;
 }
 bool JsonDocument::flag_or(Json object, std::string_view key, bool absent) const {
-  const auto value = find(object, key);
+  const auto value = read(object, key);
   return value ? flag(*value, key) : absent;
 }
 

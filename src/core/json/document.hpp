@@ -26,9 +26,15 @@ class JsonDocument {
   /// `role` is what messages call it, such as "the plan". NaN and Infinity read as text.
   JsonDocument(std::string_view text, std::string role, ErrorCode code);
 
+  JsonDocument(const JsonDocument&) = delete;
+  JsonDocument& operator=(const JsonDocument&) = delete;
+  virtual ~JsonDocument() = default;
+
   Json root() const { return root_; }
   /// Empty if `object` lacks the key, or has null there.
   static std::optional<Json> find(Json object, std::string_view key);
+  /// The same, as a reading of that key.
+  std::optional<Json> read(Json object, std::string_view key) const;
   Json field(Json object, std::string_view key) const;
 
   // `what` names the value in messages.
@@ -48,6 +54,8 @@ class JsonDocument {
   bool flag_or(Json object, std::string_view key, bool absent) const;
 
  private:
+  virtual void on_read(std::string_view /*key*/) const {}
+
   template <class T>
   T get(Json value, std::string_view what, std::string_view expected) const;
 

@@ -36,6 +36,8 @@ struct PartSplit {
 struct Packing {
   /// For a cut along a dimension of the weight. Parts that it does not list stay whole.
   std::function<std::vector<PartSplit>(std::size_t dimension)> split;
+  /// The settings that its parts were read with. Under others, the same parts give other values.
+  std::string reading = {};
 };
 
 }  // namespace tensorkeep

@@ -124,6 +124,12 @@ void import_folder(const Listing& listing, Collector& out) {
       }
     });
   }
+  if (out.files().empty()) {
+    fail(
+        ErrorCode::not_found,
+        "the folder holds no table of numbers that these options can read. Check the separator and "
+        "the decimal mark, or name one file");
+  }
 }
 
 }  // namespace

@@ -110,6 +110,16 @@ const FileType* find_file_type(std::string_view name) {
   return found == types.end() ? nullptr : found;
 }
 
+const FileType& float_file_type(DType dtype) {
+  if (const FileType* type = find_file_type(dtype_name(dtype))) return *type;
+  fail(ErrorCode::invalid_argument, "GGUF has no {}. Use f32, f16 or bf16", dtype_name(dtype));
+}
+
+const BlockType* plain_block_type(DType dtype) {
+  const auto found = std::ranges::find(block_types(), dtype, &BlockType::dtype);
+  return found == block_types().end() ? nullptr : &*found;
+}
+
 std::vector<const BlockType*> choose_types(const GgufModel& model, const FileType& type) {
   const Mix mix(model, type);
   std::vector<const BlockType*> chosen;

@@ -23,6 +23,11 @@ std::span<const FileType> file_types();
 /// In any case; null if there is none.
 const FileType* find_file_type(std::string_view name);
 
+/// F32, F16 or BF16. Throws for any other dtype.
+const FileType& float_file_type(DType dtype);
+/// Null if GGUF has none.
+const BlockType* plain_block_type(DType dtype);
+
 /// llama.cpp's choice for each tensor; null for one that it leaves as it is.
 std::vector<const BlockType*> choose_types(const GgufModel& model, const FileType& type);
 

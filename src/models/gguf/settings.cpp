@@ -78,11 +78,11 @@ Tensor llama3_factors(const JsonDocument& config, Json rope, double base, std::u
 void describe_rope(const Recipe& recipe, const JsonDocument& config, const Sizes& sizes,
                    Translator& keys, Checkpoint& model) {
   const Json root = config.root();
-  const auto given = JsonDocument::find(root, "rope_scaling");
-  const Json rope = given.value_or(JsonDocument::find(root, "rope_parameters").value_or(root));
-  const bool has_own = given || JsonDocument::find(root, "rope_parameters");
+  const auto given = config.read(root, "rope_scaling");
+  const Json rope = given.value_or(config.read(root, "rope_parameters").value_or(root));
+  const bool has_own = given || config.read(root, "rope_parameters");
   const double older_base =
-      config.number_or(JsonDocument::find(root, "rope_parameters").value_or(root), "rope_theta",
+      config.number_or(config.read(root, "rope_parameters").value_or(root), "rope_theta",
                        config.number_or(root, "rope_theta", 10000));
   const double base = config.number_or(rope, "rope_theta", older_base);
   const std::string_view type =
@@ -91,7 +91,7 @@ void describe_rope(const Recipe& recipe, const JsonDocument& config, const Sizes
   require(config.number_or(rope, "partial_rotary_factor",
                            config.number_or(root, "partial_rotary_factor", 1)) == 1,
           "partial_rotary_factor", "only 1");
-  require(!JsonDocument::find(rope, "full_attention") && !JsonDocument::find(rope, "mrope_section"),
+  require(!config.read(rope, "full_attention") && !config.read(rope, "mrope_section"),
           "rope_parameters", "one kind of RoPE for a model");
   keys.put_count("rope.dimension_count", sizes.head);
   keys.put_real("rope.freq_base", base);
@@ -109,9 +109,8 @@ void describe_rope(const Recipe& recipe, const JsonDocument& config, const Sizes
   if (type != "yarn") return;
   require(config.number_or(rope, "beta_fast", 32) == 32 &&
               config.number_or(rope, "beta_slow", 1) == 1 &&
-              config.flag_or(rope, "truncate", true) &&
-              !JsonDocument::find(rope, "attention_factor") &&
-              !JsonDocument::find(rope, "mscale_all_dim"),
+              config.flag_or(rope, "truncate", true) && !config.read(rope, "attention_factor") &&
+              !config.read(rope, "mscale_all_dim"),
           "YaRN", "only its factor and original_max_position_embeddings");
   keys.put_count(
       "rope.scaling.original_context_length",

@@ -107,7 +107,7 @@ class Describer {
       if (id.is_uint64() && json.count(id, key) < vocabulary_.tokens.size())
         ids.push_back(json.count(id, key));
     };
-    const auto given = JsonDocument::find(json.root(), key);
+    const auto given = json.read(json.root(), key);
     if (given && given->is_array()) {
       for (const Json id : json.array(*given, key)) add(id);
     } else if (given) {

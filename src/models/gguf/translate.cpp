@@ -5,7 +5,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/io/read_text.hpp"
+#include "models/config/model_config.hpp"
 #include "models/gguf/recipe.hpp"
 #include "models/gguf/tokenizer.hpp"
 #include "tensorkeep/transform.hpp"
@@ -18,6 +18,17 @@ using recipes::Module;
 using recipes::Size;
 
 constexpr const char* head_name = "lm_head.weight";
+
+// Settings for training, for other heads or for Transformers itself, and those that the tensors
+// show.
+constexpr Words harmless_keys =
+    "_name_or_path _attn_implementation_autoset _num_labels architectures transformers_version "
+    "transformers.js_config dtype torch_dtype use_cache initializer_range pretraining_tp "
+    "is_llama_config unsloth_version unsloth_fixed attention_dropout attn_pdrop embd_pdrop "
+    "resid_pdrop attention_bias mlp_bias max_window_layers sliding_window layer_types n_ctx "
+    "reorder_and_upcast_attn summary_activation summary_first_dropout summary_proj_to_labels "
+    "summary_type summary_use_proj task_specific_params id2label label2id gradient_checkpointing "
+    "add_cross_attention rope_interleaved use_mrope bos_token_id eos_token_id pad_token_id";
 
 std::string for_layer(std::string_view pattern, std::uint64_t layer) {
   std::string name(pattern);
@@ -163,19 +174,17 @@ class TensorTranslator {
 }  // namespace
 
 GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder) {
-  const auto file = folder.open_if_there("config.json");
-  if (!file)
+  const auto config = ModelConfig::in(&folder);
+  if (!config)
     fail(ErrorCode::not_found,
          "GGUF needs the model's config.json and tokenizer. Put them in the folder of the weights");
-  const auto config = with_file(file->name(), [&] {
-    return std::make_unique<JsonDocument>(read_text(*file), "the config", ErrorCode::corrupt);
-  });
+
   GgufModel result{.checkpoint = {.skipped = model.skipped}};
   const recipes::Recipe& recipe =
-      with_file(file->name(), [&]() -> const auto& { return recipes::recipe_for(*config); });
+      with_file(config->file(), [&]() -> const auto& { return recipes::recipe_for(*config); });
   result.header.set("general.architecture", gguf::Value::text(recipe.architecture));
   result.header.set("general.type", gguf::Value::text("model"));
-  const recipes::Sizes sizes = with_file(file->name(), [&] {
+  const recipes::Sizes sizes = with_file(config->file(), [&] {
     return recipe.describe(recipe, *config, result.header, result.checkpoint);
   });
   for (const NamedTensor& made : result.checkpoint.tensors) result.input_names.push_back(made.name);
@@ -183,6 +192,10 @@ GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder) {
       .run(config->flag_or(config->root(), "tie_word_embeddings", recipe.is_tied_by_default));
   recipes::describe_tokenizer(folder, *config, sizes.vocabulary, result.header,
                               result.checkpoint.skipped);
+  for (std::string& key : config->unread(config->root(), harmless_keys)) {
+    result.checkpoint.skipped.push_back(
+        {std::move(key), "this setting of the config is not known, and is not written to GGUF"});
+  }
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/unrounded.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -106,6 +107,8 @@ Shape shape_of(const Cut& cut, Shape shape) {
 
 Tensor cut_out(const Tensor& tensor, const Cut& cut) {
   if (!cut.dimension) return tensor;
+  if (tensor.decoder())
+    return view_unrounded(tensor, [cut](const Tensor& values) { return cut_out(values, cut); });
   const Tensor whole = cut.view.empty() ? tensor : reinterpret(tensor, {tensor.dtype(), cut.view});
   std::uint64_t joined = 0;
   std::vector<Piece> pieces;

@@ -5,8 +5,8 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/dtype_names.hpp"
 #include "core/base/text.hpp"
-#include "core/json/edit.hpp"
 #include "core/tensor/text_tensor.hpp"
+#include "models/config/editable_json.hpp"
 #include "models/schemes/schemes.hpp"
 
 namespace tensorkeep::quant {
@@ -54,6 +54,9 @@ QuantizedWeight four_bits(WeightBuilder& builder, const NamedTensor& entry,
   std::string text(std::min(builder.need(suffix).bytes(), max_state_bytes), '\0');
   builder.need(suffix).read_bytes(0, std::as_writable_bytes(std::span(text)));
   const JsonDocument state(text, "its quant_state", ErrorCode::corrupt);
+  check_keys(state.root(),
+             {"quant_type blocksize shape dtype nested_blocksize nested_offset nested_dtype"},
+             "bitsandbytes");
   const Shape shape = state.shape(state.field(state.root(), "shape"), "shape");
   const std::uint64_t block = group_size_of(state.number_or(state.root(), "blocksize", 0));
   const auto dtype = from_framework_name(state.text_or(state.root(), "dtype"));
@@ -68,10 +71,10 @@ QuantizedWeight four_bits(WeightBuilder& builder, const NamedTensor& entry,
   const Codes codes{bytes, Codes::Order::high_nibble_first, 4, builder.take(".weight.quant_map")};
   // Blocks of nested scales do not follow the rows, so a share gets its scales as floats.
   builder.take_description(suffix, [text](const Shape& share) {
-    std::string json = with_member(text, "shape", fmt::format("[{}]", fmt::join(share, ", ")));
-    for (const char* key : {"nested_blocksize", "nested_dtype", "nested_offset"})
-      json = with_member(json, key, std::nullopt);
-    return text_tensor(std::move(json));
+    EditableJson json = parse_editable(text, "its quant_state");
+    json["shape"] = share;
+    for (const char* key : {"nested_blocksize", "nested_dtype", "nested_offset"}) json.erase(key);
+    return text_tensor(json_text(json));
   });
   builder.adjust([=, in_word = dtype_bits(entry.tensor.dtype()) / 4](
                      std::size_t dimension, std::vector<PartSplit>& parts) {
@@ -116,8 +119,6 @@ QuantizedWeight eight_bits(WeightBuilder& builder, const NamedTensor& entry, DTy
       {reinterpret(float_tensor({1.0F / 127}), {DType::f32, {1, 1}}), {whole, whole}});
 }
 
-}  // namespace
-
 std::optional<QuantizedWeight> recognise_bitsandbytes(const Settings& settings,
                                                       const TensorMap& tensors,
                                                       const NamedTensor& entry) {
@@ -135,5 +136,28 @@ std::optional<QuantizedWeight> recognise_bitsandbytes(const Settings& settings,
     return eight_bits(builder, entry, settings.dtype);
   return std::nullopt;
 }
+
+// The tensors decide, whatever these say.
+void check_bitsandbytes(const Settings& settings) {
+  check_keys(*settings.values,
+             {module_keys,
+              "load_in_4bit load_in_8bit _load_in_4bit _load_in_8bit bnb_4bit_quant_type "
+              "bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage "
+              "llm_int8_threshold llm_int8_enable_fp32_cpu_offload llm_int8_has_fp16_weight "
+              "llm_int8_skip_modules"},
+             "bitsandbytes");
+}
+
+constexpr std::array bitsandbytes_writers{&nf4_writer};
+
+}  // namespace
+
+constexpr Scheme bitsandbytes_scheme{
+    "bitsandbytes",
+    recognise_bitsandbytes,
+    check_bitsandbytes,
+    "SCB weight.absmax weight.quant_map weight.nested_absmax weight.nested_quant_map",
+    true,
+    bitsandbytes_writers};
 
 }  // namespace tensorkeep::quant

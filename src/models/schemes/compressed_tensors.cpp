@@ -140,8 +140,6 @@ QuantizedWeight build(const Settings& settings, const TensorMap& tensors, const 
   return builder.finish(module + ".weight", scheme, {dtype, shape}, codes, std::move(scaling));
 }
 
-}  // namespace
-
 std::optional<QuantizedWeight> recognise_compressed_tensors(const Settings& settings,
                                                             const TensorMap& tensors,
                                                             const NamedTensor& entry) {
@@ -188,5 +186,43 @@ std::optional<QuantizedWeight> recognise_compressed_tensors(const Settings& sett
   if (!found) throw std::move(fault);
   return std::move(found->second);
 }
+
+void check_compressed_tensors(const Settings& settings) {
+  constexpr std::string_view scheme = "compressed-tensors";
+  constexpr Words formats =
+      "format=int-quantized format=float-quantized format=naive-quantized format=pack-quantized "
+      "format=mxfp4-pack-quantized format=mxfp8-quantized format=mixed-precision format=dense "
+      "format=fakequant";
+  check_keys(*settings.values,
+             {module_keys, formats,
+              "config_groups ignore quantization_status sparsity_config transform_config version "
+              "global_compression_ratio kv_cache_scheme run_compressed dequantize "
+              "use_optimized_inference provider attention_input_activations"},
+             scheme);
+  const auto groups = JsonDocument::find(*settings.values, "config_groups");
+  if (!groups) return;
+  for (const auto group : settings.json->object(*groups, "config_groups")) {
+    check_keys(group.value, {formats, "weights targets input_activations output_activations"},
+               scheme);
+    if (const auto weights = JsonDocument::find(group.value, "weights")) {
+      check_keys(*weights,
+                 {"num_bits type symmetric strategy group_size block_structure actorder "
+                  "dynamic=false scale_dtype zp_dtype observer observer_kwargs"},
+                 scheme);
+    }
+  }
+}
+
+constexpr std::array compressed_tensors_writers{&fp8_writer, &mxfp4_writer};
+
+}  // namespace
+
+constexpr Scheme compressed_tensors_scheme{
+    "compressed-tensors",
+    recognise_compressed_tensors,
+    check_compressed_tensors,
+    "weight_zero_point weight_global_scale input_zero_point input_global_scale",
+    false,
+    compressed_tensors_writers};
 
 }  // namespace tensorkeep::quant

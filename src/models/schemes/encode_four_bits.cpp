@@ -8,6 +8,7 @@
 #include "core/base/dtype_names.hpp"
 #include "core/kernels/codes.hpp"
 #include "core/tensor/text_tensor.hpp"
+#include "models/config/editable_json.hpp"
 #include "models/schemes/encoders.hpp"
 #include "transforms/views/packed_tensor.hpp"
 
@@ -96,15 +97,16 @@ std::vector<NamedTensor> encode_nf4(const Tensor& weight, const Tally& tally) {
   };
   const std::uint64_t count = weight.type().elements();
   const DType dtype = dtype_bits(weight.dtype()) == 16 ? weight.dtype() : DType::f32;
+  const EditableJson state{{"quant_type", "nf4"},
+                           {"blocksize", nf4_block},
+                           {"dtype", framework_name(dtype)},
+                           {"shape", weight.shape()}};
   return {{".weight", encoded_tensor({DType::u8, {count / 2, 1}}, weight,
                                      {nf4_block, nf4_block / 2, codes}, tally)},
           {".weight.absmax", encoded_tensor({DType::f32, {count / nf4_block}}, weight,
                                             {nf4_block, sizeof(float), scales}, nullptr)},
           {".weight.quant_map", float_tensor({nf4_levels.begin(), nf4_levels.end()})},
-          {".weight.quant_state.bitsandbytes__nf4",
-           text_tensor(fmt::format(
-               R"({{"quant_type": "nf4", "blocksize": {}, "dtype": "{}", "shape": [{}]}})",
-               nf4_block, framework_name(dtype), fmt::join(weight.shape(), ", ")))}};
+          {".weight.quant_state.bitsandbytes__nf4", text_tensor(json_text(state))}};
 }
 
 std::vector<NamedTensor> encode_mxfp4(const Tensor& weight, const Tally& tally) {

@@ -20,6 +20,7 @@ const Shape& matrix_shape(const Tensor& tensor) {
 Scaling take_scaling(WeightBuilder& builder, std::uint64_t group_size, Order order, unsigned bits,
                      bool is_one_less) {
   const Shape block{1, group_size};
+  if (is_one_less) builder.depend_on("zeros less one");
   const Tensor scales = transpose(builder.take(".scales", crossed(block_axes(block))));
   const Tensor zeros = builder.take(".qzeros", packed(crossed(block_axes(block)), 0, bits));
   matrix_shape(zeros);
@@ -39,8 +40,6 @@ bool has_modules_in_order(const JsonDocument& json, Json values) {
     is_off |= !json.flag_or(entry.value, "desc_act", true);
   return is_off;
 }
-
-}  // namespace
 
 std::optional<QuantizedWeight> recognise_gptq(const Settings& settings, const TensorMap& tensors,
                                               const NamedTensor& entry) {
@@ -114,5 +113,54 @@ std::optional<QuantizedWeight> recognise_awq(const Settings& settings, const Ten
   return builder.finish(std::string(module) + ".weight", "AWQ 4-bit", type,
                         {codes, Order::down_columns_interleaved, 4}, std::move(scaling));
 }
+
+// How it was calibrated, which kernels run it, and which modules it covers.
+constexpr Words calibration_keys =
+    "sym lm_head meta damp_percent damp_auto_increment static_groups true_sequential "
+    "act_group_aware model_name_or_path model_file_base_name pack_impl tokenizer dataset "
+    "use_cuda_fp16 model_seqlen batch_size pad_token_id disable_exllama use_exllama exllama_config "
+    "max_input_length cache_block_outputs block_name_to_quantize module_name_preceding_first_block "
+    "modules_in_block_to_quantize mse gptaq foem hessian fallback failsafe v2 v2_alpha "
+    "mock_quantization smooth smoother preprocessors device offload_to_disk offload_to_disk_path "
+    "activation scale_dtype do_fuse fuse_max_seq_len modules_to_fuse";
+constexpr Words layout_keys = "bits group_size desc_act pack_dtype";
+
+void check_modules(const Settings& settings, std::string_view scheme) {
+  const auto dynamic = JsonDocument::find(*settings.values, "dynamic");
+  if (!dynamic) return;
+  for (const auto entry : settings.json->object(*dynamic, "dynamic"))
+    check_keys(entry.value, {layout_keys, calibration_keys}, scheme);
+}
+
+void check_gptq(const Settings& settings) {
+  check_keys(
+      *settings.values,
+      {module_keys, layout_keys, calibration_keys, auto_round_keys,
+       "method=gptq checkpoint_format format is_marlin_format dynamic backend data_type=int"},
+      "GPTQ");
+  check_modules(settings, "GPTQ");
+  const JsonDocument& json = *settings.json;
+  const std::string format = lower_case(json.text_or(*settings.values, "format"));
+  if (!format.empty() &&
+      format != lower_case(json.text_or(*settings.values, "checkpoint_format", format))) {
+    fail(ErrorCode::unsupported,
+         "the config's format and checkpoint_format differ, and loaders disagree on which of them "
+         "counts. Remove the wrong one");
+  }
+}
+
+void check_awq(const Settings& settings) {
+  check_keys(*settings.values,
+             {module_keys, layout_keys, calibration_keys, auto_round_keys,
+              "method=awq w_bit q_group_size version format checkpoint_format=gemm backend "
+              "zero_point dynamic data_type=int"},
+             "AWQ");
+  check_modules(settings, "AWQ");
+}
+
+}  // namespace
+
+constexpr Scheme gptq_scheme{"gptq", recognise_gptq, check_gptq};
+constexpr Scheme awq_scheme{"awq", recognise_awq, check_awq};
 
 }  // namespace tensorkeep::quant

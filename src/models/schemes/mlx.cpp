@@ -3,6 +3,7 @@
 #include "models/schemes/schemes.hpp"
 
 namespace tensorkeep::quant {
+namespace {
 
 std::optional<QuantizedWeight> recognise_mlx(const Settings& settings, const TensorMap& tensors,
                                              const NamedTensor& entry) {
@@ -10,8 +11,9 @@ std::optional<QuantizedWeight> recognise_mlx(const Settings& settings, const Ten
   if (leaf != "weight" || entry.tensor.dtype() != DType::u32 || entry.tensor.shape().empty())
     return std::nullopt;
   const JsonDocument& json = *settings.json;
-  const auto own = JsonDocument::find(*settings.values, module);
-  const Json values = own && own->is_object() ? *own : *settings.values;
+  const auto own = settings.members.find(module);
+  const bool has_own = own != settings.members.end() && own->second.is_object();
+  const Json values = has_own ? own->second : *settings.values;
   const std::string_view mode = json.text_or(values, "mode", "affine");
   const std::uint64_t width = json.count(json.field(values, "bits"), "bits");
   const bool is_affine = mode == "affine" && width >= 2 && width <= 8;
@@ -40,5 +42,24 @@ std::optional<QuantizedWeight> recognise_mlx(const Settings& settings, const Ten
   return builder.finish(entry.name, fmt::format("MLX affine {}-bit", bits),
                         {scaling.product, shape}, codes, scaling);
 }
+
+void check_mlx(const Settings& settings) {
+  constexpr Words keys = "bits group_size mode global_scale=false";
+  for (const auto& [key, value] : settings.members) {
+    // Any other key names a module, with its own settings or with whether it is quantized.
+    check_keys(value, {keys}, "MLX");
+    if (value.is_object() || value.is_bool() || is_unset(value) || keys.contains(key) ||
+        key == "quant_method")
+      continue;
+    fail(ErrorCode::unsupported,
+         "the MLX setting {} is not supported, and may change the weights' values. Use the library "
+         "that made the model or, if the setting is harmless, remove it",
+         quote(key));
+  }
+}
+
+}  // namespace
+
+constexpr Scheme mlx_scheme{"mlx", recognise_mlx, check_mlx};
 
 }  // namespace tensorkeep::quant

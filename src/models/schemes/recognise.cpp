@@ -1,107 +1,74 @@
 #include "models/schemes/recognise.hpp"
 
-#include <algorithm>
-#include <set>
-#include <span>
+#include <fmt/ranges.h>
 
-#include "core/base/dtype_names.hpp"
+#include <map>
+#include <set>
+
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/io/read_text.hpp"
 #include "models/schemes/linear_weights.hpp"
+#include "models/schemes/marks.hpp"
+#include "models/schemes/scales.hpp"
 #include "models/schemes/schemes.hpp"
 
 namespace tensorkeep {
 namespace {
 
+using quant::Scheme;
+using quant::schemes;
 using quant::Settings;
 
-struct Scheme {
-  std::string_view method;
-  quant::Recognise recognise;
-  /// Its tensors say all that there is to know, so it needs no config.
-  bool is_evident = false;
-};
-
-constexpr auto schemes = std::to_array<Scheme>({
-    {"fp8", quant::recognise_fp8, true},
-    {"fbgemm_fp8", quant::recognise_fp8},
-    {"mxfp4", quant::recognise_mxfp4, true},
-    {"gptq", quant::recognise_gptq},
-    {"awq", quant::recognise_awq},
-    {"compressed-tensors", quant::recognise_compressed_tensors},
-    {"bitsandbytes", quant::recognise_bitsandbytes, true},
-    {"mlx", quant::recognise_mlx},
-});
-
-/// Counters and positions are I64, and masks BOOL.
-bool may_be_codes(const NamedTensor& entry) {
-  const DType dtype = entry.tensor.dtype();
-  return !is_wide_float(dtype) && dtype != DType::i64 && dtype != DType::boolean &&
-         dtype != DType::c64;
+const Scheme& scheme_of(const Settings& settings) {
+  const auto* found = std::ranges::find(schemes, settings.method, &Scheme::method);
+  if (found != schemes.end()) return **found;
+  std::vector<std::string_view> known;
+  known.reserve(schemes.size());
+  for (const Scheme* scheme : schemes) known.push_back(scheme->method);
+  fail(ErrorCode::unsupported, "its scheme of quantization, {}, is not supported. These are: {}",
+       quote(settings.method), fmt::join(known, ", "));
 }
 
-std::unique_ptr<const JsonDocument> read_json(const Folder* folder, std::string_view name) {
-  const auto file = folder != nullptr ? folder->open_if_there(name) : nullptr;
-  if (!file) return nullptr;
-  return with_file(file->name(), [&] {
-    return std::make_unique<JsonDocument>(read_text(*file), "the config", ErrorCode::corrupt);
-  });
-}
-
-std::string method_of(const JsonDocument& json, Json values) {
-  const auto has = [&](const char* key) { return JsonDocument::find(values, key).has_value(); };
-  if (has("quant_method")) return lower_case(json.text_or(values, "quant_method"));
-  // From before methods were named.
-  if (has("load_in_8bit") || has("load_in_4bit")) return "bitsandbytes";
-  if (has("w_bit")) return "awq";
-  if (has("config_groups")) return "compressed-tensors";
-  return has("desc_act") || has("damp_percent") ? "gptq" : "(unnamed)";
-}
-
-Settings read_settings(const Folder* folder) {
-  Settings settings{read_json(folder, "config.json")};
-  if (const JsonDocument* json = settings.json.get()) {
-    const Json root = json->root();
-    settings.model_type = json->text_or(root, "model_type");
-    const auto dtype =
-        from_framework_name(json->text_or(root, "dtype", json->text_or(root, "torch_dtype")));
-    if (dtype && is_wide_float(*dtype)) settings.dtype = *dtype;
-    const auto mlx = JsonDocument::find(root, "quantization");
-    const auto text_model = JsonDocument::find(root, "text_config").value_or(root);
-    for (const Json parent : {text_model, root}) {
-      for (const std::string_view key : quantization_keys) {
-        if (const auto values = JsonDocument::find(parent, key)) settings.values = *values;
-      }
-    }
-    if (mlx && JsonDocument::find(*mlx, "bits")) {
-      settings.values = *mlx;
-      settings.method = "mlx";
-    }
+void check_settings(const Scheme& scheme, const Settings& settings) {
+  scheme.check(settings);
+  if (JsonDocument::find(settings.json->root(), "spinquant_config")) {
+    fail(ErrorCode::unsupported,
+         "the config has a spinquant_config, whose rotations a float model cannot do without. Use "
+         "the library that made the model");
   }
-  for (const std::string_view name : std::span(quantization_files).first(2)) {
-    auto json = settings.values ? nullptr : read_json(folder, name);
-    if (!json) continue;
-    settings.values = json->root();
-    settings.json = std::move(json);
-  }
-  if (settings.values && settings.method.empty())
-    settings.method = method_of(*settings.json, *settings.values);
-  return settings;
 }
 
-std::string known_methods() {
-  std::string names;
-  for (const Scheme& scheme : schemes)
-    names += (names.empty() ? "" : ", ") + std::string(scheme.method);
-  return names;
+/// Throws if a tensor that no scheme took lies beside the codes of a weight. It may be a second
+/// scale, or a correction.
+void check_is_no_part(const std::string& name,
+                      const std::map<std::string_view, const QuantizedWeight*>& modules) {
+  auto [module, leaf] = split_module(name);
+  const bool is_below_weight = split_module(module).second == "weight";
+  if (is_below_weight) module = split_module(module).first;
+  const auto found = modules.find(module);
+  if (found == modules.end() || leaf.ends_with("bias") || leaf == "_extra_state" ||
+      quant::is_mark(name))
+    return;
+  // Fused experts, and a weight at the top, share their module with other parameters.
+  const std::string& weight = found->second->name;
+  const bool owns_module = !module.empty() && split_module(weight).second == "weight";
+  if (!owns_module && !name.starts_with(weight + "_") && !name.starts_with(weight + ".")) return;
+  throw make_error(
+      ErrorCode::unsupported,
+      "it lies beside the {} weight {}, and is no known part of that scheme, so it may "
+      "change the weight's values. Use the library that made the model",
+      found->second->scheme, quote(weight))
+      .in_tensor(name);
 }
 
 /// What is left must not pass for a float weight.
-void check_rest(const Checkpoint& checkpoint, const Settings& settings) {
+void check_rest(const Checkpoint& checkpoint, const Settings& settings, bool is_marked) {
   std::set<std::string_view> parts;
-  for (const QuantizedWeight& weight : checkpoint.quantized)
+  std::map<std::string_view, const QuantizedWeight*> modules;
+  for (const QuantizedWeight& weight : checkpoint.quantized) {
     parts.insert(weight.parts.begin(), weight.parts.end());
+    modules.emplace(split_module(weight.name).first, &weight);
+  }
   const bool has_scaled_fp8 = std::ranges::any_of(
       checkpoint.quantized, [](const auto& weight) { return weight.scheme.starts_with("FP8"); });
   for (const NamedTensor& entry : checkpoint.tensors) {
@@ -113,7 +80,8 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings) {
                   "cannot do without. Use the library that made it")
           .in_tensor(entry.name);
     }
-    if (!may_be_codes(entry)) continue;
+    check_is_no_part(entry.name, modules);
+    if (!quant::may_be_codes(entry.tensor.dtype())) continue;
     const bool is_packed = leaf == "qweight" || leaf == "qzeros" || leaf == "weight_packed" ||
                            leaf.ends_with("_proj_blocks");
     const bool is_matrix =
@@ -125,7 +93,8 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings) {
           dtype_name(entry.tensor.dtype()), quote(settings.method))
           .in_tensor(entry.name);
     }
-    if (is_matrix && has_scaled_fp8 && is_float8(entry.tensor.dtype())) {
+    // ComfyUI takes a missing scale for 1.
+    if (is_matrix && has_scaled_fp8 && !is_marked && is_float8(entry.tensor.dtype())) {
       throw Error(ErrorCode::not_found,
                   "it has no scale, and the other FP8 weights have theirs. Open the model's whole "
                   "folder")
@@ -140,34 +109,55 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings) {
   }
 }
 
-void find_weights(Checkpoint& checkpoint, const Settings& settings) {
-  if (settings.values &&
-      std::ranges::find(schemes, settings.method, &Scheme::method) == schemes.end()) {
-    fail(ErrorCode::unsupported, "its scheme of quantization, {}, is not supported. These are: {}",
-         quote(settings.method), known_methods());
-  }
-  for (const NamedTensor& entry : checkpoint.tensors) {
-    for (const Scheme& scheme : schemes) {
-      if (settings.values ? scheme.method != settings.method : !scheme.is_evident) continue;
-      auto weight = with_tensor(
-          entry.name, [&] { return scheme.recognise(settings, checkpoint.tensors, entry); });
-      if (!weight) continue;
-      const bool is_transposed =
-          has_inputs_first(settings.model_type, weight->name) && settings.method != "mlx";
-      checkpoint.quantized.push_back(is_transposed ? quant::transposed(*weight)
-                                                   : std::move(*weight));
-      break;
+void find_weights(Checkpoint& checkpoint, const Folder* folder) {
+  // A file with marks describes itself, whatever config lies beside it.
+  const bool is_marked = quant::read_marks(checkpoint);
+  const Settings settings = quant::read_settings(is_marked ? nullptr : folder);
+  const Scheme* scheme = settings.values ? &scheme_of(settings) : nullptr;
+  std::optional<Error> fault;
+  try {
+    for (const NamedTensor& entry : checkpoint.tensors) {
+      if (auto weight = quant::recognise_weight(settings, checkpoint.tensors, entry))
+        checkpoint.quantized.push_back(std::move(*weight));
     }
+    check_rest(checkpoint, settings, is_marked);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::cancelled) throw;
+    fault = error;
   }
-  check_rest(checkpoint, settings);
+  // An unknown setting explains parts that do not fit, and puts every weight in doubt.
+  if (scheme != nullptr && (!fault || fault->code() != ErrorCode::unsupported)) {
+    std::vector<QuantizedWeight> found = std::exchange(checkpoint.quantized, {});
+    check_settings(*scheme, settings);
+    checkpoint.quantized = std::move(found);
+  }
+  if (fault) throw std::move(*fault);
 }
 
 }  // namespace
 
+std::optional<QuantizedWeight> quant::recognise_weight(const Settings& settings,
+                                                       const TensorMap& tensors,
+                                                       const NamedTensor& entry) {
+  for (const Scheme* scheme : schemes) {
+    if (settings.values ? scheme->method != settings.method : !scheme->is_evident) continue;
+    auto weight =
+        with_tensor(entry.name, [&] { return scheme->recognise(settings, tensors, entry); });
+    if (!weight) continue;
+    const bool is_transposed =
+        has_inputs_first(settings.model_type, weight->name) && scheme != &mlx_scheme;
+    return is_transposed ? transposed(std::move(*weight)) : std::move(*weight);
+  }
+  return std::nullopt;
+}
+
 void recognise_quantized(Checkpoint& checkpoint, const Folder* folder) {
-  if (std::ranges::none_of(checkpoint.tensors, may_be_codes)) return;
+  const auto has_codes = [](const NamedTensor& entry) {
+    return quant::may_be_codes(entry.tensor.dtype());
+  };
+  if (std::ranges::none_of(checkpoint.tensors, has_codes)) return;
   try {
-    find_weights(checkpoint, read_settings(folder));
+    find_weights(checkpoint, folder);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::cancelled) throw;
     checkpoint.quantization_fault = error;

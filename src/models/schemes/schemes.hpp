@@ -1,41 +1,59 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
+#include <span>
 
-#include "core/json/document.hpp"
+#include "models/schemes/settings.hpp"
 #include "models/schemes/weight_builder.hpp"
 
-// Each scheme says how stored tensors make up a weight.
+// The table of schemes. It serves reading, cutting, writing, and telling which tensors are scales.
 namespace tensorkeep::quant {
 
-/// What a model's config says of quantization.
-struct Settings {
-  std::unique_ptr<const JsonDocument> json;
-  /// The `quantization_config`, if there is one.
-  std::optional<Json> values;
-  std::string method;
-  std::string model_type;
-  /// The model's.
-  DType dtype = DType::f32;
+struct Writer;
+extern const Writer fp8_writer;
+extern const Writer fp8_block_writer;
+extern const Writer mxfp4_writer;
+extern const Writer nf4_writer;
+
+struct Scheme {
+  /// Its `quant_method`.
+  std::string_view method;
+  /// The weight whose codes `entry` holds, with how to decode and to cut it; empty if it holds none
+  /// of this scheme's.
+  std::optional<QuantizedWeight> (*recognise)(const Settings& settings, const TensorMap& tensors,
+                                              const NamedTensor& entry);
+  /// Throws for a setting that is neither applied nor known to be harmless.
+  void (*check)(const Settings& settings);
+  /// How the names of its float parts end, if no float model has such names.
+  Words scale_names;
+  /// Its tensors say all that there is to know, so it needs no config.
+  bool is_evident = false;
+  /// What `quantize` can write in it.
+  std::span<const Writer* const> writers;
 };
 
-/// The weight whose codes `entry` holds; empty if it holds none of this scheme's.
-using Recognise = std::optional<QuantizedWeight> (*)(const Settings& settings,
-                                                     const TensorMap& tensors,
-                                                     const NamedTensor& entry);
+extern const Scheme fp8_scheme;
+extern const Scheme fbgemm_scheme;
+extern const Scheme mxfp4_scheme;
+extern const Scheme gptq_scheme;
+extern const Scheme awq_scheme;
+extern const Scheme compressed_tensors_scheme;
+extern const Scheme bitsandbytes_scheme;
+extern const Scheme mlx_scheme;
 
-std::optional<QuantizedWeight> recognise_fp8(const Settings&, const TensorMap&, const NamedTensor&);
-std::optional<QuantizedWeight> recognise_mxfp4(const Settings&, const TensorMap&,
-                                               const NamedTensor&);
-std::optional<QuantizedWeight> recognise_gptq(const Settings&, const TensorMap&,
-                                              const NamedTensor&);
-std::optional<QuantizedWeight> recognise_awq(const Settings&, const TensorMap&, const NamedTensor&);
-std::optional<QuantizedWeight> recognise_compressed_tensors(const Settings&, const TensorMap&,
-                                                            const NamedTensor&);
-std::optional<QuantizedWeight> recognise_bitsandbytes(const Settings&, const TensorMap&,
-                                                      const NamedTensor&);
-std::optional<QuantizedWeight> recognise_mlx(const Settings&, const TensorMap&, const NamedTensor&);
+inline constexpr auto schemes = std::to_array<const Scheme*>(
+    {&fp8_scheme, &fbgemm_scheme, &mxfp4_scheme, &gptq_scheme, &awq_scheme,
+     &compressed_tensors_scheme, &bitsandbytes_scheme, &mlx_scheme});
+
+/// Settings of any scheme that say only which modules were quantized.
+inline constexpr Words module_keys =
+    "quant_method modules_to_not_convert modules_to_convert ignored_layers";
+/// AutoRound exports GPTQ, AWQ and FP8, and adds how it tuned them and treats activations.
+inline constexpr Words auto_round_keys =
+    "autoround_version provider iters lr minmax_lr seqlen nsamples n_samples batch_size train_bs "
+    "gradient_accumulate_steps amp low_gpu_mem_usage enable_quanted_input use_quant_input "
+    "enable_minmax_tuning enable_norm_bias_tuning scale_dtype dataset sym act_bits act_group_size "
+    "act_sym act_dynamic act_data_type static_kv_dtype static_kv_granularity "
+    "static_attention_dtype static_attention_granularity quant_block_list to_quant_block_names "
+    "block_name_to_quantize";
 
 }  // namespace tensorkeep::quant

@@ -6,15 +6,12 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "models/schemes/marks.hpp"
+#include "models/schemes/scales.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep::quant {
 namespace {
-
-// They are of no use to a float model, and every share needs them whole.
-constexpr auto activation_scales = std::to_array<std::string_view>(
-    {".input_scale", ".input_zero_point", ".input_scale_ub", ".activation_scale", ".scale_input",
-     ".output_scale", ".output_zero_point", ".k_scale", ".v_scale"});
 
 bool follows_blocks(const Tensor& groups, std::uint64_t size) {
   const std::vector<std::int32_t> indices = groups.values<std::int32_t>();
@@ -84,7 +81,7 @@ QuantizedWeight transposed(QuantizedWeight weight) {
     }
     return parts;
   };
-  weight.packing = std::make_shared<Packing>(Packing{split});
+  weight.packing = std::make_shared<Packing>(Packing{split, weight.packing->reading});
   return weight;
 }
 
@@ -141,9 +138,12 @@ void WeightBuilder::adjust(std::function<void(std::size_t, std::vector<PartSplit
 
 QuantizedWeight WeightBuilder::finish(std::string name, std::string scheme, TensorType type,
                                       std::function<Tensor(DType)> decode) {
-  for (const std::string_view suffix : activation_scales) {
+  const auto take_if_there = [&](std::string_view leaf) {
+    const std::string suffix = (stem_.empty() ? "" : ".") + std::string(leaf);
     if (find(suffix) != nullptr) take(suffix);
-  }
+  };
+  activation_scales.each(take_if_there);
+  take_if_there(layer_mark);
   if (!is_wide_float(type.dtype))
     fail(ErrorCode::unsupported, "its scales are {}, not floats", dtype_name(type.dtype));
   decode(type.dtype);  // checks the shapes
@@ -161,12 +161,17 @@ QuantizedWeight WeightBuilder::finish(std::string name, std::string scheme, Tens
     if (change) change(dimension, parts);
     return parts;
   };
-  weight.packing = std::make_shared<Packing>(Packing{split});
+  weight.packing = std::make_shared<Packing>(Packing{split, std::move(reading_)});
   return weight;
 }
 
 QuantizedWeight WeightBuilder::finish(std::string name, std::string scheme, const TensorType& type,
                                       Codes codes, Scaling scaling) {
+  Shape block = scaling.block;
+  for (std::size_t d = 0; d < std::min(block.size(), type.shape.size()); ++d)
+    block[d] = std::min(block[d], type.shape[d]);
+  depend_on(fmt::format("{} {} {} {}", fmt::underlying(codes.order), codes.bits,
+                        format_shape(block), scaling.divides));
   return finish(std::move(name), std::move(scheme), type,
                 [shape = type.shape, codes = std::move(codes), scaling = std::move(scaling)](
                     DType dtype) { return packed_tensor({dtype, shape}, codes, scaling); });

@@ -49,6 +49,8 @@ class WeightBuilder {
                           std::function<Tensor(const Shape& share)> describe);
   /// The `g_idx` of a matrix, after its codes, scales and zeros, if it has one.
   std::optional<Tensor> take_groups(std::string_view suffix, std::uint64_t group_size);
+  /// Records a setting that decides the values, and that the parts do not show.
+  void depend_on(std::string_view setting) { reading_.append(setting).append(";"); }
   /// Changes how the parts are cut.
   void adjust(std::function<void(std::size_t dimension, std::vector<PartSplit>& parts)> change);
 
@@ -60,6 +62,7 @@ class WeightBuilder {
  private:
   const TensorMap& tensors_;
   std::string stem_;
+  std::string reading_;
   std::vector<PartSplit> parts_;
   std::vector<Axes> axes_;
   std::function<void(std::size_t, std::vector<PartSplit>&)> change_;

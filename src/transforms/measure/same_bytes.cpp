@@ -28,6 +28,7 @@ bool have_same_start(const Tensor& left, const Tensor& right) {
 }  // namespace
 
 bool have_same_bytes(const Tensor& left, const Tensor& right) {
+  if (left.is_same_as(right)) return true;
   if (left.type() != right.type()) return false;
   if (left.bytes() <= probe_bytes) return have_same_start(left, right);
   // Weights that differ nearly always do so at once, and a network is read far ahead.

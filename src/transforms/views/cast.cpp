@@ -1,14 +1,11 @@
 #include "core/kernels/cast.hpp"
 
 #include <algorithm>
-#include <array>
-#include <set>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
 #include "core/base/runs.hpp"
-#include "core/base/text.hpp"
 #include "core/tensor/held_bytes.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
@@ -79,6 +76,8 @@ class CastTensor final : public Tensor::Impl {
   std::shared_ptr<CastLosses> losses_;
 };
 
+}  // namespace
+
 void check_castable(DType dtype) {
   if (!is_castable(dtype)) {
     fail(ErrorCode::invalid_argument,
@@ -87,72 +86,17 @@ void check_castable(DType dtype) {
   }
 }
 
-/// Finds the scales of FP8 and FP4 weights. The format does not mark them, so names decide.
-class ScaleFinder {
- public:
-  explicit ScaleFinder(const TensorMap& tensors) {
-    for (const auto& [name, tensor] : tensors) {
-      if (!is_float8(tensor.dtype()) && dtype_bits(tensor.dtype()) >= 8) continue;
-      quantized_.insert(name);
-      quantized_.insert(split_module(name).first);
-    }
-  }
-
-  bool is_scale(std::string_view name) const {
-    const auto [module, leaf] = split_module(name);
-    if (leaf.find("scale") == std::string_view::npos) return false;
-    // The weight itself may be in another shard.
-    const auto begins = [part = leaf](std::string_view start) { return part.starts_with(start); };
-    if (leaf.ends_with("scale_inv") || std::ranges::any_of(sure_names, begins)) return true;
-    const std::string_view parent = split_module(module).first;
-    return quantized_.contains(module) || (!parent.empty() && quantized_.contains(parent));
-  }
-
- private:
-  static constexpr auto sure_names = std::to_array<std::string_view>(
-      {"weight_scale", "input_scale", "activation_scale", "scale_weight", "scale_input", "k_scale",
-       "v_scale", "q_scale", "kv_scale", "prob_scale"});
-
-  /// The narrow weights, and their modules.
-  std::set<std::string_view> quantized_;
-};
-
-}  // namespace
-
 Tensor cast(const Tensor& tensor, DType dtype) { return counting_cast(tensor, dtype, nullptr); }
 
 Tensor counting_cast(const Tensor& tensor, DType dtype, std::shared_ptr<CastLosses> losses) {
+  if (const auto decode = tensor.decoder()) {
+    // Losses are counted on the way from F32, in which weights are decoded.
+    return losses ? counting_cast(decode(DType::f32), dtype, std::move(losses)) : decode(dtype);
+  }
   if (tensor.dtype() == dtype) return tensor;
   check_castable(tensor.dtype());
   check_castable(dtype);
   return Tensor(std::make_shared<CastTensor>(tensor, dtype, std::move(losses)));
-}
-
-Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selector) {
-  check_castable(dtype);
-  Checkpoint result{.metadata = checkpoint.metadata, .skipped = checkpoint.skipped};
-  for (const NamedTensor& entry : checkpoint.tensors) {
-    result.tensors.add(entry.name, with_tensor(entry.name, [&] {
-                         return selector(entry) ? cast(entry.tensor, dtype) : entry.tensor;
-                       }));
-  }
-  return result;
-}
-
-Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
-  const ScaleFinder scales(checkpoint.tensors);
-  std::set<std::string_view> parts;
-  for (const QuantizedWeight& weight : checkpoint.quantized) {
-    if (weight.packing || weight.parts.size() > 1)
-      parts.insert(weight.parts.begin(), weight.parts.end());
-  }
-  return cast(checkpoint, dtype, [&](const NamedTensor& entry) {
-    // Where the scheme is not understood, only the names tell.
-    if (checkpoint.quantization_fault && lower_case(entry.name).find("scale") != std::string::npos)
-      return false;
-    return is_wide_float(entry.tensor.dtype()) && !scales.is_scale(entry.name) &&
-           !parts.contains(entry.name);
-  });
 }
 
 }  // namespace tensorkeep

@@ -18,6 +18,9 @@ struct CastLosses {
 /// Adds what casting `count` values would lose.
 void count_losses(DType from, const std::byte* in, DType to, std::size_t count, CastLosses& losses);
 
+/// Throws unless casts take it.
+void check_castable(DType dtype);
+
 /// As `cast`. Every read adds to `losses`.
 Tensor counting_cast(const Tensor& tensor, DType dtype, std::shared_ptr<CastLosses> losses);
 

@@ -188,6 +188,11 @@ class ScaleChunk {
   }
 
   void apply(Groups groups, std::span<float> values) const {
+    if (scaling_.divides) {
+      for (std::size_t at = 0; at < values.size(); ++at)
+        values[at] /= groups.scales[(groups.skipped + at) / groups.size];
+      return;
+    }
     if (groups.biases != nullptr && scaling_.product != DType::f32) {
       scale_groups(values, {groups.size, groups.skipped, groups.zeros, groups.scales});
       std::array<std::byte, piece_values * sizeof(double)> rounded;

@@ -44,6 +44,8 @@ struct Scaling {
   std::optional<Tensor> groups;
   /// What the product is rounded to before a bias is added.
   DType product = DType::f32;
+  /// `value = code / scale` instead, with no zeros, biases or groups.
+  bool divides = false;
 };
 
 /// Decodes in F32 and rounds to the type's dtype. Throws `corrupt` if the shapes do not fit.

@@ -8,6 +8,7 @@
 #include "core/base/text.hpp"
 #include "core/kernels/strided_copy.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/unrounded.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -64,6 +65,8 @@ Tensor permute(const Tensor& tensor, const std::vector<std::size_t>& order) {
   Axes plain(tensor.shape().size());
   std::iota(plain.begin(), plain.end(), 0);
   if (order == plain) return tensor;
+  if (tensor.decoder())
+    return view_unrounded(tensor, [order](const Tensor& values) { return permute(values, order); });
   if (!std::ranges::is_permutation(order, plain) || dtype_bits(tensor.dtype()) < 8) {
     fail(ErrorCode::invalid_argument,
          "to permute, name each of the {} dimensions once, of a dtype of whole bytes",

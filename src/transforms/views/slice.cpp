@@ -7,6 +7,7 @@
 #include "core/base/runs.hpp"
 #include "core/kernels/strided_copy.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/unrounded.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -136,6 +137,8 @@ Tensor slice_packed(const Tensor& tensor, std::vector<Slice> slices, TensorType 
 
 Tensor slice(const Tensor& tensor, std::span<const Slice> slices) {
   std::vector<Slice> all = complete(slices, tensor.shape());
+  if (tensor.decoder())
+    return view_unrounded(tensor, [all](const Tensor& values) { return slice(values, all); });
   TensorType type{tensor.dtype(), {}};
   type.shape.reserve(all.size());
   for (const Slice& each : all) type.shape.push_back(each.count);

@@ -38,10 +38,6 @@ TEST(Text, HeaderStringsHaveOnlyTheEscapesThatJsonDemands) {
   EXPECT_EQ(json, "\"\\\"\\\\/\\b\\f\\u0001\x7f\u2028\"");
 }
 
-TEST(Text, PrintableJsonIsValidWhateverItIsGiven) {
-  EXPECT_EQ(printable_json_string("\"\x7f\xff\u2028"), R"("\"\u007f\ufffd\u2028")");
-}
-
 TEST(Text, NumbersAreEasyToRead) {
   EXPECT_EQ(with_commas(999), "999");
   EXPECT_EQ(with_commas(548105200), "548,105,200");

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
+from tensorkeep._checkpoint import open_options
 from tensorkeep._native import Catalog
 from tensorkeep._typing import Source
 from tensorkeep.torch._fill import check_has_memory, stored_shape
@@ -60,6 +61,7 @@ def load_distributed(
     *,
     group: ProcessGroup | None = None,
     verify: bool = False,
+    variant: str | None = None,
 ) -> tuple[set[str], list[str]]:
     """Fill an FSDP2, tensor-parallel or replicated model in place, reading each byte once.
 
@@ -68,7 +70,9 @@ def load_distributed(
     """
     distributed = torch.distributed
     team = Team(distributed.distributed_c10d._get_default_group() if group is None else group)
-    stored = team.attempt(lambda: open_for_ranks(path, verify))
+    stored = team.attempt(
+        lambda: open_for_ranks(path, open_options(verify=verify, variant=variant))
+    )
     team.require_same_file(stored)
     wants, missing, names = team.attempt(lambda: _match(model, stored))
     unexpected = sorted(set(stored.keys()).difference(*team.gather(names)))

@@ -27,19 +27,21 @@ if TYPE_CHECKING:
 _Place = tuple[int, int, int, int]
 
 
-def open_for_ranks(path: Source, verify: bool) -> Catalog:
-    return Catalog.open(path, open_options(verify=verify) | {"read_ahead": False})
+def open_for_ranks(path: Source, options: dict[str, Any]) -> Catalog:
+    return Catalog.open(path, options | {"read_ahead": False})
 
 
 class _Share:
-    def __init__(self, path: Source, plan: Plan, dtype: Any, place: _Place, verify: bool) -> None:
+    def __init__(
+        self, path: Source, plan: Plan, dtype: Any, place: _Place, options: dict[str, Any]
+    ) -> None:
         for role, value in zip(("rank", "world_size", "stage", "stages"), place, strict=True):
             if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
                 raise ValueError(f"{role} must be a whole number from 0, not {value!r}")
         self.rank, self.world_size, self.stage, self.stages = map(int, place)
         if isinstance(path, str) and is_url(path):
             path = resolved(path)  # so that the plan and the weights are of one commit
-        self.stored, self._cast_to = open_for_ranks(path, verify), cast_target(dtype)
+        self.stored, self._cast_to = open_for_ranks(path, options), cast_target(dtype)
         self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
         self.own = self.stored.share(self.partition, self.rank, self.stage, self._cast_to)
 
@@ -165,6 +167,7 @@ def load_rank(
     group: ProcessGroup | None = None,
     mesh: DeviceMesh | None = None,
     verify: bool = False,
+    variant: str | None = None,
 ) -> dict[str, torch.Tensor]:
     """Return one rank's share of anything that `tensorkeep.open` takes.
 
@@ -173,6 +176,7 @@ def load_rank(
     must call this: they read each byte once, and `rank`, `world_size` and `stage` default to their
     places in it. A one-dimensional `mesh` stands for its group, and makes the results DTensors.
     """
+    options = open_options(verify=verify, variant=variant)
     if mesh is not None and group is None:
         group = mesh.get_group()
     if group is None:
@@ -180,7 +184,7 @@ def load_rank(
             raise TypeError(
                 "load_rank needs a group, or rank and world_size, and stage with stages"
             )
-        alone = _Share(path, plan, dtype, (rank, world_size, stage or 0, stages), verify)
+        alone = _Share(path, plan, dtype, (rank, world_size, stage or 0, stages), options)
         return materialize(alone.own, "pt", parse_device(device, current=True))
 
     team = Team(group)
@@ -191,7 +195,7 @@ def load_rank(
         else:
             place = _place_in_mesh(mesh, rank, world_size, stage, stages)
             wanted = mesh.device_type if device is None else device
-        return _Share(path, plan, dtype, place, verify), parse_device(wanted, current=True)
+        return _Share(path, plan, dtype, place, options), parse_device(wanted, current=True)
 
     share, target = team.attempt(prepare)
     if mesh is None:

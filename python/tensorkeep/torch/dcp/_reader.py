@@ -19,6 +19,7 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPla
 from torch.futures import Future
 
 from tensorkeep import _arrays, _native
+from tensorkeep._checkpoint import open_options
 from tensorkeep._errors import SafetensorError
 from tensorkeep._native import Catalog
 from tensorkeep.torch._fill import check_has_memory, stored_shape
@@ -78,7 +79,7 @@ class StorageReader(storage.StorageReader):
         # Beside another checkpoint, the native library refuses to choose.
         is_ours = os.path.exists(manifest) and not _folder.has_torchs_checkpoint(self._path)
         self._catalog, self._values = (
-            open_for_ranks(manifest if is_ours else self._path, self._verify),
+            open_for_ranks(manifest if is_ours else self._path, open_options(verify=self._verify)),
             {},
         )
         paths = self._open_values(manifest) if is_ours else None

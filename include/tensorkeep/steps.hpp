@@ -1,0 +1,93 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorkeep/model.hpp"
+
+// Each step takes a model and gives a model, lazily. Scales, tied names, marks and the config
+// follow the weights. docs/models.md has the rules.
+namespace tensorkeep {
+
+struct SelectOptions {
+  /// Keeps the names below this one, without it.
+  std::string root;
+  /// Globs of whole names, after the root is dropped. With no `include`, everything is included.
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+};
+
+/// Throws if the root or an `include` matches nothing, or if nothing is left.
+Model select(const Model& model, const SelectOptions& options);
+
+/// Replaces each `from` in a name. A leading `^` or a trailing `$` ties it to that end.
+struct Renaming {
+  std::string from;
+  std::string to;
+};
+
+/// Applies the rules in order. Throws if two tensors would get one name.
+Model rename(const Model& model, const std::vector<Renaming>& rules);
+
+enum class Tied : std::uint8_t {
+  /// Each name gets a copy.
+  keep,
+  /// Only the first name is stored, and the metadata maps the others to it.
+  drop,
+};
+
+/// Does what `Tied::drop` says.
+Model drop_tied(const Model& model);
+
+struct DTypeRule {
+  /// A glob of whole names, or what they lie below, such as the component "vae".
+  std::string pattern;
+  DType dtype = DType::f32;
+};
+
+struct CastOptions {
+  /// For the floats that no rule matches. If empty, they stay as they are.
+  std::optional<DType> dtype;
+  /// The first rule that matches a weight decides.
+  std::vector<DTypeRule> dtype_for;
+};
+
+/// Casts what `cast` does in a checkpoint, and counts the values that are lost.
+Model cast_model(const Model& model, const CastOptions& options);
+
+/// Puts each quantized weight's floats in the place of its parts. With no `dtype` they have their
+/// own, and a later cast still rounds only once. Throws the checkpoint's `quantization_fault`.
+Model dequantize_model(const Model& model, std::optional<DType> dtype = std::nullopt);
+
+struct QuantizeOptions {
+  /// Globs of weights to leave alone. Each must match something.
+  std::vector<std::string> keep_float;
+  /// Weights that are cast instead.
+  std::vector<DTypeRule> dtype_for;
+};
+
+/// Quantizes the linear layers as "fp8", "fp8-block", "mxfp4" or "nf4", after dequantizing.
+Model quantize(const Model& model, std::string_view scheme, const QuantizeOptions& options = {});
+
+/// The model as llama.cpp wants it, with its config and tokenizer inside, to be saved under a name
+/// that ends in ".gguf". `type` is such as "Q4_K_M" or "F16". If it is empty, the model keeps its
+/// own float type, and a GGUF model all its types.
+Model to_gguf(const Model& model, std::string_view type = {}, const QuantizeOptions& options = {});
+
+// These are templates so that a braced argument still means a checkpoint.
+
+template <std::same_as<Model> AModel>
+Model cast(const AModel& model, DType dtype) {
+  return cast_model(model, {dtype, {}});
+}
+
+template <std::same_as<Model> AModel>
+Model dequantize(const AModel& model, std::optional<DType> dtype = std::nullopt) {
+  return dequantize_model(model, dtype);
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,39 @@
+#include "app/open_selection.hpp"
+
+#include "app/model_folder.hpp"
+#include "core/base/fail.hpp"
+#include "models/derive/history.hpp"
+
+namespace tensorkeep {
+
+Model open_selection(const Location& location, const ConvertOptions& options, bool wants_floats) {
+  // Whether an unreadable tensor matters depends on the selection.
+  OpenOptions lenient = options.input;
+  lenient.skip_unsupported = true;
+  lenient.dequantize = false;
+  Model model = open_model_at(location, lenient);
+
+  const auto is_fp8 = [](const NamedTensor& entry) { return is_float8(entry.tensor.dtype()); };
+  if (options.input.dequantize && model.checkpoint.quantized.empty() &&
+      std::ranges::none_of(model.checkpoint.tensors, is_fp8))
+    change_history(model).left_alone.push_back({"dequantize", "the model has no quantized weight"});
+  // GGUF's blocks give floats already, and are copied where their type stays.
+  if (options.input.dequantize || (wants_floats && model.format != "gguf"))
+    model = dequantize(model);
+
+  model = select(model, {options.root, options.include, options.exclude});
+  for (const Skipped& entry : model.checkpoint.skipped) {
+    if (!entry.is_tensor || options.input.skip_unsupported) continue;
+    throw make_error(ErrorCode::unsupported, "{}, or leave it out with --exclude", entry.reason)
+        .in_tensor(entry.name)
+        .in_file(history_of(model).input.name);
+  }
+  if (model.checkpoint.tensors.empty()) {
+    throw Error(ErrorCode::not_found, "the options leave out every tensor that can be read")
+        .in_file(history_of(model).input.name);
+  }
+  if (!options.rename.empty()) return rename(model, options.rename);
+  return model;
+}
+
+}  // namespace tensorkeep

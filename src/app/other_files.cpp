@@ -1,0 +1,152 @@
+#include "app/other_files.hpp"
+
+#include <set>
+
+#include "app/config_fit.hpp"
+#include "app/formats.hpp"
+#include "app/model_folder.hpp"
+#include "app/weight_names.hpp"
+#include "models/config/model_files.hpp"
+#include "models/derive/components.hpp"
+#include "models/derive/history.hpp"
+#include "models/schemes/settings.hpp"
+
+namespace tensorkeep {
+namespace {
+
+// Links can make a cycle of folders.
+constexpr unsigned deepest_subfolder = 4;
+
+/// What version control, downloads, file managers and our own saves leave in a folder.
+constexpr Words harmless_starts = ".git .cache .huggingface .DS_Store ._ .metadata .tensorkeep-";
+
+bool is_other_weights(std::string_view name) {
+  return is_weights_name(name) || is_foreign_weights_name(name) ||
+         Words("onnx_data ot distcp").has_end_of(name);
+}
+
+/// Sorts the entries of a folder, and of the subfolders that the model needs.
+class Sorter {
+ public:
+  explicit Sorter(const Model& model) : model_(model), folder_(*model.folder) {
+    for (const ModelFile& file : model.files) weight_files_.insert(Location(file.name).leaf());
+    for (const Skipped& entry : model.checkpoint.skipped) reported_.insert(entry.name);
+    for (const Component& component : components_of(model)) components_.insert(component.name);
+  }
+
+  OtherFiles run() {
+    if (!folder_.lists_everything())
+      skip("(other files)", "HTTP cannot list a folder, so only the usual ones are copied");
+    const Listing listing = folder_.list();
+    std::set<std::string> needed{"additional_chat_templates"};
+    for (std::string& name : listed_subfolders(folder_)) needed.insert(std::move(name));
+    for (const FolderEntry& entry : listing) {
+      if (!entry.is_folder || !needed.contains(entry.name)) sort_entry("", entry);
+    }
+    for (const std::string& name : needed) sort_subfolder(name, 1);
+    return std::move(files_);
+  }
+
+ private:
+  void skip(std::string name, const char* reason) {
+    if (!reported_.contains(name)) files_.skipped.push_back({std::move(name), reason});
+  }
+
+  void sort_subfolder(const std::string& path, unsigned depth) {
+    const Listing listing = folder_.list(path);
+    const auto has = [&](const std::string& name) { return find_entry(listing, name) != nullptr; };
+    const std::vector<std::string> names = main_weight_names();
+    const auto weights = std::ranges::find_if(names, has);
+    const bool is_module = weights != names.end() && !components_.contains(path);
+    if (is_module) files_.modules.push_back(path);
+    for (const FolderEntry& entry : listing) {
+      if (entry.is_folder && depth < deepest_subfolder && !entry.name.starts_with('.')) {
+        sort_subfolder(path_in(path, entry.name), depth + 1);
+      } else if (!is_module || entry.name != *weights) {
+        sort_entry(path, entry);
+      }
+    }
+  }
+
+  void sort_entry(const std::string& subfolder, const FolderEntry& entry) {
+    const std::string& name = entry.name;
+    const std::string path = path_in(subfolder, name);
+    const bool is_own = components_.contains(subfolder) && weight_files_.contains(name);
+    // An index only lists shards, which are written anew or reported.
+    if (is_own || harmless_starts.has_start_of(name) || name == manifest_name ||
+        (is_index_name(name) && is_weights_name(name)))
+      return;
+    if (name.starts_with('.')) {
+      skip(path, "it is hidden, and is not copied");
+    } else if (entry.is_folder) {
+      skip(path, "it is a folder that the model does not list, and is not copied");
+    } else if (entry.is_special) {
+      skip(path, "it is not a regular file, and is not copied");
+    } else if (is_other_weights(name)) {
+      skip(path, "it is another file of weights, or a pickle, and is not copied");
+    } else if (name == adapter_config_name && has_adapter_beside(subfolder)) {
+      skip(path, "it describes the adapter, which is not copied");
+    } else {
+      files_.names.push_back(path);
+    }
+  }
+
+  bool has_adapter_beside(const std::string& subfolder) const {
+    const std::string& stem = history_of(model_).input.stem;
+    if (subfolder.empty() && (stem.empty() || is_adapter_stem(stem))) return false;
+    return std::ranges::any_of(folder_.list(subfolder), [&](const FolderEntry& entry) {
+      return is_adapter_stem(stem_of(entry.name)) && !weight_files_.contains(entry.name);
+    });
+  }
+
+  const Model& model_;
+  const Folder& folder_;
+  std::set<std::string> weight_files_;
+  std::set<std::string> reported_;
+  std::set<std::string> components_;
+  OtherFiles files_;
+};
+
+OtherFiles configs_of(const Model& model) {
+  OtherFiles files;
+  const auto add = [&](std::string_view name) {
+    if (model.folder->open_if_there(name)) files.names.emplace_back(name);
+  };
+  if (is_adapter_stem(history_of(model).input.stem)) {
+    add(adapter_config_name);
+  } else {
+    add(config_name);
+    quant::quantization_files.each(add);
+  }
+  if (!files.names.empty()) {
+    files.skipped.push_back(
+        {"(other files)",
+         "only the config goes with one file. Convert its folder to copy the rest"});
+  }
+  return files;
+}
+
+bool has_whole_folder(const Model& model) {
+  const History& history = history_of(model);
+  // A program may have given the model its folder.
+  return history.input.is_folder || history.is_quantized || history.input.files == nullptr;
+}
+
+}  // namespace
+
+bool owns_config(const Model& model) {
+  const Input& input = history_of(model).input;
+  if (!model.folder) return false;
+  if (has_whole_folder(model) || !input.stem.empty()) return true;
+  return input.has_codes && !settings_text(input.files.get()).empty();
+}
+
+OtherFiles other_files_of(const Model& model) {
+  const std::string& format = history_of(model).input.format;
+  const bool are_its_own =
+      model.components.empty() && !format.empty() && format_named(format).owns_folder;
+  if (are_its_own || !owns_config(model)) return {};
+  return has_whole_folder(model) ? Sorter(model).run() : configs_of(model);
+}
+
+}  // namespace tensorkeep

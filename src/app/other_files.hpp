@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorkeep/model.hpp"
+
+namespace tensorkeep {
+
+/// The files of a model's folder that are not its weights: its config, its tokenizer and so on.
+struct OtherFiles {
+  /// Those to copy, by their paths in the folder.
+  std::vector<std::string> names;
+  /// Subfolders with weights of their own, such as a dense layer of Sentence Transformers.
+  std::vector<std::string> modules;
+  /// What is not copied, and why.
+  std::vector<Skipped> skipped;
+};
+
+/// Whether the config in the model's folder describes the model. One that lies beside a file with a
+/// name of its own may be another's.
+bool owns_config(const Model& model);
+
+/// All of them if the model was opened as a folder or was quantized, and otherwise only its
+/// configs.
+OtherFiles other_files_of(const Model& model);
+
+}  // namespace tensorkeep

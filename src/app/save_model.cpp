@@ -1,0 +1,73 @@
+#include "tensorkeep/save_model.hpp"
+
+#include <set>
+
+#include "app/destination.hpp"
+#include "core/base/fail.hpp"
+#include "models/derive/derive.hpp"
+#include "stores/locations/location.hpp"
+#include "tensorkeep/steps.hpp"
+
+namespace tensorkeep {
+namespace {
+
+bool is_to_folder(const Model& model, const Location& to, const SaveModelOptions& options) {
+  const History& history = history_of(model);
+  const bool needs_folder =
+      history.input.is_folder || history.is_quantized || options.max_shard_bytes;
+  return !to.empty() &&
+         (is_folder(to) || to.leaf().empty() || (needs_folder && to.extension() != ".safetensors"));
+}
+
+/// Safetensors has no blocks, so GGUF's are written as their floats.
+Model without_blocks(const Model& model) {
+  const auto has_blocks = [](const QuantizedWeight& weight) { return weight.blocks.has_value(); };
+  if (std::ranges::none_of(model.checkpoint.quantized, has_blocks)) return model;
+  return derive(model, [&](Draft& draft) {
+    for (Weight& weight : draft.weights) {
+      if (weight.encoding && has_blocks(*weight.encoding)) weight.encoding.reset();
+    }
+  });
+}
+
+/// Two steps may have said the same.
+void remove_repeats(std::vector<Note>& notes) {
+  std::set<std::pair<std::string, std::string>> seen;
+  std::erase_if(notes,
+                [&](const Note& note) { return !seen.emplace(note.name, note.reason).second; });
+}
+
+/// The counts are of every read so far, and the save's own may have taken two passes.
+void add_measures(const Model& model, unsigned passes, Report& report) {
+  Report after = report_on(model);
+  for (std::size_t index = 0; index < report.tensors.size(); ++index) {
+    for (const auto count : {&ConvertedTensor::overflowed, &ConvertedTensor::underflowed}) {
+      std::uint64_t& own = report.tensors[index].*count;
+      own = (after.tensors[index].*count - own) / passes;
+    }
+  }
+  report.quantized = std::move(after.quantized);
+}
+
+}  // namespace
+
+Report save_model(const Model& model, const Location& to, const SaveModelOptions& options) {
+  with_file(to.text(), [&] { check_writable(to); });
+  const Location output = resolved(to);
+  const bool is_gguf = is_gguf_name(output);
+  if (is_gguf) with_file(output.text(), [&] { check_gguf_output(model, output, options); });
+  const Model stored = is_gguf ? to_gguf(model) : without_blocks(model);
+
+  Report report = report_on(stored);
+  const Stats stats = with_file(output.text(), [&] {
+    if (is_gguf) return save_as_gguf(stored, output, options);
+    return is_to_folder(stored, output, options) ? save_as_folder(stored, output, options, report)
+                                                 : save_as_file(stored, output, options, report);
+  });
+  add_measures(stored, stats.passes, report);
+  remove_repeats(report.left_alone);
+  remove_repeats(report.changed);
+  return report;
+}
+
+}  // namespace tensorkeep

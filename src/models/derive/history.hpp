@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/weights/weight.hpp"
+#include "tensorkeep/location.hpp"
+#include "tensorkeep/model.hpp"
+
+namespace tensorkeep {
+
+namespace gguf {
+struct Header;
+}
+
+/// Where one tensor of a model came from, and what counts the values that steps change in it.
+struct Origin {
+  /// Its present name, by which a program's own changes to the checkpoint are noticed.
+  std::string name;
+  std::string input_name;
+  std::vector<std::shared_ptr<CastLosses>> losses;
+  std::shared_ptr<LossTally> tally;
+};
+
+/// What a model was opened from.
+struct Input {
+  /// What messages call it.
+  std::string name;
+  std::string format;
+  /// Empty for a `Source`.
+  Location location;
+  /// The folder that it is or lies in, and the same before any step.
+  Location folder;
+  std::shared_ptr<const Folder> files;
+  /// How the file of weights, or its index, is named: "model" for "model.fp16.safetensors". Empty
+  /// if no library looks for that name.
+  std::string stem;
+  /// It was named by its folder or its index, so all the files there are its own.
+  bool is_folder = false;
+  bool is_variant = false;
+  /// It is a folder that was seen to have a config.
+  bool has_config = false;
+  /// It is a folder of pieces with a pipeline's index.
+  bool may_be_split_pipeline = false;
+  /// Its tensors may need the settings of a config to be decoded.
+  bool has_codes = false;
+  /// Opens the first file of a GGUF model.
+  std::function<std::shared_ptr<const Source>()> open_gguf;
+};
+
+struct History {
+  Input input;
+  /// For each tensor; null before the first step.
+  std::shared_ptr<const std::vector<Origin>> origins;
+  std::vector<Note> left_alone;
+  std::vector<Note> changed;
+  std::uint64_t deselected = 0;
+  /// Of the last cast of the whole model. Modules in subfolders get it when they are saved.
+  std::optional<DType> dtype;
+  /// The config is that of a `quantize` step.
+  bool is_quantized = false;
+  /// The keys that `to_gguf` made, with no tensors.
+  std::shared_ptr<const gguf::Header> gguf;
+};
+
+/// An empty one for a model that a program made by itself.
+const History& history_of(const Model& model);
+/// Gives the model a history of its own, to change.
+History& change_history(Model& model);
+/// Of the tensor at `position`.
+Origin origin_of(const Model& model, std::size_t position);
+
+}  // namespace tensorkeep

@@ -1,0 +1,147 @@
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "models/derive/components.hpp"
+#include "models/derive/derive.hpp"
+#include "models/schemes/marks.hpp"
+#include "models/schemes/mlx_layout.hpp"
+#include "models/schemes/scales.hpp"
+#include "models/schemes/settings.hpp"
+#include "models/steps/floats.hpp"
+#include "tensorkeep/steps.hpp"
+#include "tensorkeep/transform.hpp"
+#include "transforms/views/unrounded.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr const char* activations_reason = "it scales activations, which a float model does not";
+
+Tensor floats_of(const QuantizedWeight& weight, std::optional<DType> dtype) {
+  const auto decode = [floats = weight.decode](DType wanted) {
+    return is_wide_float(wanted) ? floats(wanted) : cast(floats(DType::f32), wanted);
+  };
+  if (dtype || weight.blocks) return decode(dtype.value_or(weight.type.dtype));
+  return unrounded(weight.type.dtype, decode);
+}
+
+void decode_weights(Draft& draft, const Checkpoint& input, std::optional<DType> dtype) {
+  if (draft.quantization_fault) throw Error(*draft.quantization_fault);
+  const quant::ScaleFinder scales(input);
+  for (Weight& weight : draft.weights) {
+    if (weight.encoding) {
+      for (const Part& part : std::span(weight.parts).subspan(1)) {
+        if (quant::activation_scales.has_end_of(part.name()))
+          draft.skipped.push_back({part.name(), activations_reason});
+      }
+      weight.replace({{weight.name(), floats_of(*weight.encoding, dtype)}});
+      continue;
+    }
+    const NamedTensor entry{weight.name(), weight.parts.front().tensor};
+    if (quant::is_mark(entry.name)) {
+      draft.skipped.push_back({entry.name, "it marks the input as quantized"});
+      weight.parts.clear();
+    } else if (!input.quantized.empty() && quant::is_attention_scale(entry)) {
+      draft.skipped.push_back({entry.name, activations_reason});
+      weight.parts.clear();
+    } else if (entry.tensor.decoder() ||
+               (is_float8(entry.tensor.dtype()) && !scales.is_scale(entry))) {
+      // FP8 with no scale has no wider dtype of its own, and waits for a cast.
+      const auto widen = [values = entry.tensor](DType wanted) { return cast(values, wanted); };
+      if (dtype) weight.parts.front().tensor = widen(*dtype);
+      if (!dtype && !entry.tensor.decoder())
+        weight.parts.front().tensor = unrounded(entry.tensor.dtype(), widen);
+    }
+  }
+}
+
+void erase_settings(EditableJson& config) {
+  quant::settings_keys.each([&](std::string_view key) { config.erase(std::string(key)); });
+}
+
+bool is_from_mlx(const Checkpoint& checkpoint) {
+  const auto is_mlx = [](const QuantizedWeight& weight) {
+    return weight.scheme.starts_with("MLX");
+  };
+  return std::ranges::any_of(checkpoint.quantized, is_mlx) ||
+         (checkpoint.metadata &&
+          std::ranges::count(*checkpoint.metadata, Metadata::value_type("format", "mlx")) > 0);
+}
+
+/// Why the model is not one that Transformers loads; empty if it is, or is no model of MLX's.
+std::optional<std::string> own_mlx_layout(const Model& model) {
+  if (!is_from_mlx(model.checkpoint)) return std::nullopt;
+  if (!model.components.empty()) return "a pipeline's layouts are not known";
+  return quant::mlx_layout_in(model.checkpoint.tensors, ModelConfig::in(model.folder.get()).get());
+}
+
+/// The metadata's `format` tells loaders whose names and layouts the tensors have.
+void label_mlx_floats(const Model& model, Draft& draft) {
+  if (!is_from_mlx(model.checkpoint)) return;
+  const auto layout = own_mlx_layout(model);
+  if (!draft.metadata) draft.metadata.emplace();
+  const std::string old = std::exchange((*draft.metadata)["format"], layout ? "mlx" : "pt");
+  if (layout) {
+    draft.left_alone.push_back(
+        {"format", fmt::format("the floats stay a model for MLX, which Transformers would not load "
+                               "correctly: {}",
+                               *layout)});
+  } else if (old == "mlx") {
+    draft.changed.push_back(
+        {"format", "it is now 'pt', as the floats are what Transformers loads"});
+  }
+}
+
+}  // namespace
+
+void remove_quantization(FolderEdit& edit, const std::string& subfolder) {
+  edit.change_json(path_in(subfolder, config_name), "the input's quantization is taken out of it",
+                   [](EditableJson& config) {
+                     erase_settings(config);
+                     config.erase("quantization");
+                     const auto inner = config.find("text_config");
+                     if (inner != config.end() && inner->is_object()) erase_settings(*inner);
+                   });
+  quant::quantization_files.each([&](std::string_view name) {
+    edit.remove(path_in(subfolder, name),
+                "it describes the input's quantization, and is not copied");
+  });
+}
+
+Checkpoint dequantize(const Checkpoint& checkpoint, std::optional<DType> dtype) {
+  return map_weights(checkpoint, [&](Draft& draft) { decode_weights(draft, checkpoint, dtype); })
+      .checkpoint;
+}
+
+Model dequantize_model(const Model& model, std::optional<DType> dtype) {
+  Model result = derive(model, [&](Draft& draft) {
+    decode_weights(draft, model.checkpoint, dtype);
+    label_mlx_floats(model, draft);
+  });
+  std::vector<std::string> decoded;
+  for (const Component& component : components_of(model)) {
+    const auto is_in_it = [prefix = prefix_of(component)](const QuantizedWeight& weight) {
+      return weight.name.starts_with(prefix);
+    };
+    if (std::ranges::any_of(model.checkpoint.quantized, is_in_it))
+      decoded.push_back(component.name);
+  }
+  if (decoded.empty()) return result;
+  change_history(result).is_quantized = false;
+  result.folder = edited(result.folder, [decoded](FolderEdit& edit) {
+    for (const std::string& subfolder : decoded) remove_quantization(edit, subfolder);
+  });
+  return result;
+}
+
+Model as_transformers_floats(const Model& model, std::optional<DType> dtype) {
+  if (const auto layout = own_mlx_layout(model)) {
+    throw make_error(ErrorCode::unsupported,
+                     "the model has MLX's own names or layouts: {}. Start from the model that MLX "
+                     "converted",
+                     *layout)
+        .in_file(history_of(model).input.name);
+  }
+  return dequantize_model(model, dtype);
+}
+
+}  // namespace tensorkeep

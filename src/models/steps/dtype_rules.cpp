@@ -1,0 +1,56 @@
+#include "models/steps/dtype_rules.hpp"
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+
+namespace tensorkeep {
+namespace {
+
+std::vector<std::string> globs_of(const std::vector<DTypeRule>& rules) {
+  std::vector<std::string> globs;
+  for (const DTypeRule& rule : rules)
+    globs.insert(globs.end(), {rule.pattern, rule.pattern + ".*"});
+  return globs;
+}
+
+}  // namespace
+
+DTypeRules::DTypeRules(std::vector<DTypeRule> rules)
+    : rules_(std::move(rules)), globs_(globs_of(rules_)), used_(rules_.size()) {}
+
+std::optional<DType> DTypeRules::find(const std::vector<std::string>& names) {
+  std::size_t first = rules_.size();
+  for (const std::string& name : names) {
+    const std::vector<std::size_t> found = globs_.matches(name);
+    if (!found.empty()) first = std::min(first, found.front() / 2);
+  }
+  if (first == rules_.size()) return std::nullopt;
+  used_[first] = true;
+  return rules_[first].dtype;
+}
+
+void DTypeRules::report_unused(Draft& draft) const {
+  for (std::size_t index = 0; index < rules_.size(); ++index) {
+    if (used_[index]) continue;
+    draft.left_alone.push_back(
+        {rules_[index].pattern,
+         "this pattern sets no dtype: it matches no float weight that an earlier one does not"});
+  }
+}
+
+bool KeptFloats::has(const std::vector<std::string>& names) {
+  bool is_kept = false;
+  for (const std::string& name : names) {
+    for (const std::size_t position : globs_.matches(name)) used_[position] = is_kept = true;
+  }
+  return is_kept;
+}
+
+void KeptFloats::check_used() const {
+  const auto unused = std::find(used_.begin(), used_.end(), false);
+  if (unused == used_.end()) return;
+  fail(ErrorCode::not_found, "no tensor matches {}. A glob must match the whole name",
+       quote(globs_.globs()[unused - used_.begin()]));
+}
+
+}  // namespace tensorkeep

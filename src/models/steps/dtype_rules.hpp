@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/glob_index.hpp"
+#include "models/derive/map_weights.hpp"
+#include "tensorkeep/steps.hpp"
+
+namespace tensorkeep {
+
+/// Finds the first `DTypeRule` that matches a weight, and remembers which rules were needed.
+class DTypeRules {
+ public:
+  explicit DTypeRules(std::vector<DTypeRule> rules);
+
+  /// For a weight of these names.
+  std::optional<DType> find(const std::vector<std::string>& names);
+  void report_unused(Draft& draft) const;
+
+ private:
+  std::vector<DTypeRule> rules_;
+  /// Two for each rule: its pattern, and what lies below that.
+  GlobIndex globs_;
+  std::vector<bool> used_;
+};
+
+/// The globs of `keep_float`.
+class KeptFloats {
+ public:
+  explicit KeptFloats(const std::vector<std::string>& globs) : globs_(globs), used_(globs.size()) {}
+
+  bool has(const std::vector<std::string>& names);
+  /// Throws if a glob has matched nothing.
+  void check_used() const;
+
+ private:
+  GlobIndex globs_;
+  std::vector<bool> used_;
+};
+
+}  // namespace tensorkeep
