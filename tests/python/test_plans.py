@@ -311,3 +311,29 @@ def test_no_command_breaks_a_split_or_removes_a_strangers_file(split, tmp_path):
     save_file({}, out / "rank-16-lora.safetensors")
     assert "another model" in split("out", "--tp", 2, "--force").stderr
     assert len(os.listdir(out)) == 4
+
+
+def test_a_plan_with_a_rule_for_each_tensor_takes_linear_time(path, tmp_path):
+    # Trying every rule on every name would be 40 billion matches.
+    names = [f"model.layers.{number}.weight" for number in range(200_000)]
+    write_sparse(path, dict.fromkeys(names, (2,)))
+    (tmp_path / "plan.json").write_text(json.dumps(dict.fromkeys(names, 0)))
+    options = ["--plan", tmp_path / "plan.json", "--tp", 2, "--dry-run", "--json"]
+    done = run_cli("split", path, tmp_path / "ranks", *options)
+    assert [each["bytes"] for each in json.loads(done.stdout)] == [len(names)] * 2
+
+
+@pytest.mark.parametrize("first", ["a.1.w", "a.*", "*.w", "*.1.*", "a.{}.w", "?.{}.[uw]"])
+@pytest.mark.parametrize("second", ["a.1.w*", "*a.1.w", "*", "a*{}*w"])
+def test_the_first_matching_rule_wins_whatever_the_form_of_its_pattern(first, second, path):
+    save_file({"a.1.w": numbered(2, 4)}, path)
+    plan = {first: 0, second: {"dim": 1, "optional": True}}
+    assert load_rank(path, plan, 0, 2)["a.1.w"].shape == (1, 4)
+    with pytest.raises(SafetensorError, match="decides nothing"):
+        load_rank(path, {first: 0, second: 1}, 0, 2)
+
+
+def test_brackets_in_a_name_match_themselves_also_beside_a_number(path):
+    save_file({"a[0].w": numbered(2), "b[0].0": numbered(1), "b[0].1": numbered(3)}, path)
+    share = load_rank(path, {"a[0].w": 0, "b[0].{}": "experts"}, 1, 2)
+    assert {name: len(each) for name, each in share.items()} == {"a[0].w": 1, "b[0].1": 3}

@@ -5,57 +5,75 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/json/document.hpp"
+#include "models/config/editable_json.hpp"
 #include "tensorkeep/partition.hpp"
 
 // Megatron's scheme: the first matrix of each pair is split by outputs, the second by inputs, and
-// the vocabulary by rows. HEADS, KV_HEADS and EMBEDDING are filled in from the config.
+// the vocabulary by rows.
 namespace tensorkeep {
 namespace {
 
-constexpr std::string_view llama = R"({
-  "*layers.{}.*": "layers",
-  "*.experts.{}.*": {"split": "experts", "optional": true},
-  "*.experts.[!0-9]*": {"dim": 0, "optional": true},
-  "*.q_proj.*": {"dim": 0, "heads": HEADS},
-  "*.[kv]_proj.*": {"dim": 0, "kv_heads": KV_HEADS},
-  "*.o_proj.weight": {"dim": 1, "heads": HEADS},
-  "*.gate_proj.*": {"dim": 0, "optional": true},
-  "*.up_proj.*": {"dim": 0, "optional": true},
-  "*.down_proj.weight": {"dim": 1, "optional": true},
-  "*embed_tokens.weight": {"dim": 0, "split": "chunk", "stage": "EMBEDDING"},
-  "*lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
-  "*": {"stage": "last", "optional": true}
-})";
+/// What a plan takes from the config.
+struct PlanSettings {
+  std::uint64_t heads;
+  std::uint64_t kv_heads;
+  bool is_tied;
+};
+
+EditableJson by_heads(int dimension, const PlanSettings& model) {
+  return {{"dim", dimension}, {"heads", model.heads}};
+}
+
+EditableJson if_present(int dimension) { return {{"dim", dimension}, {"optional", true}}; }
+
+EditableJson embedding_rule(const PlanSettings& model) {
+  return {{"dim", 0}, {"split", "chunk"}, {"stage", model.is_tied ? "ends" : "first"}};
+}
+
+EditableJson llama(const PlanSettings& model) {
+  return {
+      {"*layers.{}.*", "layers"},
+      {"*.experts.{}.*", {{"split", "experts"}, {"optional", true}}},
+      {"*.experts.[!0-9]*", if_present(0)},
+      {"*.q_proj.*", by_heads(0, model)},
+      {"*.[kv]_proj.*", {{"dim", 0}, {"kv_heads", model.kv_heads}}},
+      {"*.o_proj.weight", by_heads(1, model)},
+      {"*.gate_proj.*", if_present(0)},
+      {"*.up_proj.*", if_present(0)},
+      {"*.down_proj.weight", if_present(1)},
+      {"*embed_tokens.weight", embedding_rule(model)},
+  };
+}
 
 // Its matrices are stored with the inputs first.
-constexpr std::string_view gpt2 = R"({
-  "*h.{}.*": "layers",
-  "*.attn.c_attn.*": {"dim": -1, "sections": 3, "heads": HEADS},
-  "*.attn.c_proj.weight": {"dim": 0, "heads": HEADS},
-  "*.mlp.c_fc.*": -1,
-  "*.mlp.c_proj.weight": 0,
-  "*wte.weight": {"dim": 0, "split": "chunk", "stage": "EMBEDDING"},
-  "*wpe.weight": {"stage": "first"},
-  "*lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
-  "*": {"stage": "last", "optional": true}
-})";
+EditableJson gpt2(const PlanSettings& model) {
+  return {
+      {"*h.{}.*", "layers"},
+      {"*.attn.c_attn.*", {{"dim", -1}, {"sections", 3}, {"heads", model.heads}}},
+      {"*.attn.c_proj.weight", by_heads(0, model)},
+      {"*.mlp.c_fc.*", -1},
+      {"*.mlp.c_proj.weight", 0},
+      {"*wte.weight", embedding_rule(model)},
+      {"*wpe.weight", {{"stage", "first"}}},
+  };
+}
 
 // Each head has its Q, K and V side by side.
-constexpr std::string_view bloom = R"({
-  "*h.{}.*": "layers",
-  "*.query_key_value.*": {"dim": 0, "heads": HEADS},
-  "*.self_attention.dense.weight": {"dim": 1, "heads": HEADS},
-  "*.dense_h_to_4h.*": 0,
-  "*.dense_4h_to_h.weight": 1,
-  "*word_embeddings.weight": {"dim": 0, "split": "chunk", "stage": "EMBEDDING"},
-  "*word_embeddings_layernorm.*": {"stage": "first"},
-  "*lm_head.*": {"dim": 0, "split": "chunk", "stage": "last", "optional": true},
-  "*": {"stage": "last", "optional": true}
-})";
+EditableJson bloom(const PlanSettings& model) {
+  return {
+      {"*h.{}.*", "layers"},
+      {"*.query_key_value.*", by_heads(0, model)},
+      {"*.self_attention.dense.weight", by_heads(1, model)},
+      {"*.dense_h_to_4h.*", 0},
+      {"*.dense_4h_to_h.weight", 1},
+      {"*word_embeddings.weight", embedding_rule(model)},
+      {"*word_embeddings_layernorm.*", {{"stage", "first"}}},
+  };
+}
 
 struct Architecture {
   std::string_view model_type;
-  std::string_view plan;
+  EditableJson (*rules)(const PlanSettings& model);
   bool is_tied_by_default = false;
 };
 
@@ -90,12 +108,6 @@ std::uint64_t head_count(const JsonDocument& config) {
   config.reject("num_attention_heads", "given");
 }
 
-void fill_in(std::string& plan, std::string_view word, const std::string& value) {
-  for (std::size_t at = plan.find(word); at != std::string::npos; at = plan.find(word, at)) {
-    plan.replace(at, word.size(), value);
-  }
-}
-
 }  // namespace
 
 std::string builtin_plan(std::string_view config) {
@@ -107,12 +119,11 @@ std::string builtin_plan(std::string_view config) {
   const bool is_tied =
       tied ? json.flag(*tied, "tie_word_embeddings") : architecture.is_tied_by_default;
 
-  std::string plan(architecture.plan);
-  fill_in(plan, "KV_HEADS",
-          std::to_string(kv_heads ? json.count(*kv_heads, "num_key_value_heads") : heads));
-  fill_in(plan, "HEADS", std::to_string(heads));
-  fill_in(plan, "EMBEDDING", is_tied ? "ends" : "first");
-  return plan;
+  EditableJson plan = architecture.rules(
+      {heads, kv_heads ? json.count(*kv_heads, "num_key_value_heads") : heads, is_tied});
+  plan["*lm_head.*"] = {{"dim", 0}, {"split", "chunk"}, {"stage", "last"}, {"optional", true}};
+  plan["*"] = {{"stage", "last"}, {"optional", true}};
+  return plan.dump(2);
 }
 
 }  // namespace tensorkeep

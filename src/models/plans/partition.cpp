@@ -1,16 +1,15 @@
 #include "tensorkeep/partition.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "core/base/fail.hpp"
-#include "core/base/glob.hpp"
 #include "core/base/text.hpp"
 #include "models/plans/cuts.hpp"
 #include "models/plans/packed_cuts.hpp"
+#include "models/plans/rule_index.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -19,25 +18,6 @@ using Split = Rule::Split;
 using Stage = Rule::Stage;
 
 constexpr unsigned max_ranks = 1U << 20;
-
-/// The number in the place of `{}`, or 0 for a pattern with none. Empty if the name does not match.
-std::optional<std::uint64_t> match_name(const std::string& pattern, const std::string& name) {
-  const std::size_t hole = pattern.find("{}");
-  if (hole == std::string::npos)
-    return is_glob_match(pattern, name) ? std::optional<std::uint64_t>(0) : std::nullopt;
-  constexpr const char* digits = "0123456789";
-  for (std::size_t at = name.find_first_of(digits); at != std::string::npos;) {
-    const std::size_t end = std::min(name.find_first_not_of(digits, at), name.size());
-    std::uint64_t number = 0;
-    if (std::from_chars(&name[at], name.data() + end, number).ec == std::errc() &&
-        is_glob_match(pattern.substr(0, hole), name.substr(0, at)) &&
-        is_glob_match(pattern.substr(hole + 2), name.substr(end))) {
-      return number;
-    }
-    at = name.find_first_of(digits, end);
-  }
-  return std::nullopt;
-}
 
 /// A tied weight is stored under one name, and the metadata maps its others to that one.
 std::multimap<std::string, std::string> aliases_in(const Checkpoint& checkpoint) {
@@ -160,6 +140,7 @@ void Partition::check_splits() {
 void Partition::match() {
   std::vector<Use> uses(plan_.size(), Use::unmatched);
   const auto aliases = aliases_in(checkpoint_);
+  const RuleIndex rules(plan_);
   std::map<std::size_t, Numbered> experts;
   std::map<std::size_t, Numbered> layers;
   std::vector<std::uint64_t> fixed(stages_);
@@ -168,24 +149,23 @@ void Partition::match() {
     Assignment& assignment = assignments_[index];
     const std::string& name =
         assignment.weight ? checkpoint_.quantized[*assignment.weight].name : stored_name;
+    RuleMatches matches;
+    rules.add_matches(name, matches);
+    for (auto [alias, end] = aliases.equal_range(name); alias != end; ++alias)
+      rules.add_matches(alias->second, matches);
     bool has_stage = false;
-    for (std::size_t at = 0; at < plan_.size(); ++at) {
+    for (const auto& [at, number] : matches) {
       const Rule& rule = plan_[at];
-      auto number = match_name(rule.pattern, name);
-      for (auto [alias, end] = aliases.equal_range(name); alias != end && !number; ++alias) {
-        number = match_name(rule.pattern, alias->second);
-      }
-      if (!number) continue;
       uses[at] = std::max(uses[at], Use::shadowed);
       if (rule.split != Split::unspecified && !assignment.split_rule) {
         assignment.split_rule = at;
         uses[at] = Use::applied;
-        if (rule.split == Split::experts) experts[at][*number].push_back(index);
+        if (rule.split == Split::experts) experts[at][number].push_back(index);
       }
       if (rule.stage != Stage::unspecified && !std::exchange(has_stage, true)) {
         assignment.stage_kind = rule.stage;
         uses[at] = Use::applied;
-        if (rule.stage == Stage::layers) layers[at][*number].push_back(index);
+        if (rule.stage == Stage::layers) layers[at][number].push_back(index);
       }
     }
     for (unsigned stage = 0; stage < stages_ && assignment.stage_kind != Stage::layers; ++stage) {
