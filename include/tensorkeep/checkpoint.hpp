@@ -78,6 +78,14 @@ struct QuantizedWeight {
   }
 };
 
+/// A tensor that a file's graph uses as a scale or a zero point, and that may be a part of no
+/// `QuantizedWeight`. A cast leaves it alone.
+struct OtherScale {
+  std::string name;
+  /// The tensor that it scales, in a layout that is not known. Empty if there is none to name.
+  std::string codes;
+};
+
 /// A catalog of lazy tensors. Readers list them in storage order, which is the fastest to read.
 struct Checkpoint {
   TensorMap tensors;
@@ -88,6 +96,7 @@ struct Checkpoint {
   /// Why tensors that seem to be quantized are not all among `quantized`. They can still be read
   /// as they are stored.
   std::optional<Error> quantization_fault;
+  std::vector<OtherScale> other_scales = {};
 };
 
 }  // namespace tensorkeep

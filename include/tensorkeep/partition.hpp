@@ -94,13 +94,30 @@ class Partition {
     /// For a part of a quantized weight: its index, and how the part follows a cut.
     std::optional<std::size_t> weight;
     std::shared_ptr<const PartSplit> part;
+    /// For such a part: the first rules that match its own name, unless they match its weight.
+    std::optional<std::size_t> own_split_rule;
+    std::optional<std::size_t> own_stage_rule;
   };
+
+  /// For each weight that is cut, by the names of its parts.
+  using Splits = std::map<std::size_t, std::map<std::string, std::shared_ptr<const PartSplit>>>;
 
   /// The tensors of each expert or layer, by its number.
   using Numbered = std::map<std::uint64_t, std::vector<std::size_t>>;
 
   void match();
   void check_splits();
+  /// Null unless the rule at `position` cuts a dimension.
+  const Rule* cutting_rule(std::optional<std::size_t> position) const;
+  bool is_expert(const Assignment& assignment) const;
+  /// Works out how a part follows the cut of its weight, or throws.
+  void follow_weight(Assignment& assignment, const NamedTensor& part, Splits& splits) const;
+  /// What a rank that has the weight takes of this part.
+  std::optional<Cut> cut_as(const Assignment& assignment, const Tensor& part, unsigned rank) const;
+  void check_own_rules(std::size_t index) const;
+  /// Puts a part of several weights wherever any of them is.
+  void share_parts(Splits& splits);
+  void check_other_scales() const;
   /// For a part, the cut of its weight.
   std::optional<Cut> planned_cut(std::size_t index, unsigned rank, unsigned stage) const;
   void assign_experts(const Numbered& experts);

@@ -95,12 +95,22 @@ const NamedTensor* Collector::add(const std::string& path, const std::function<T
 }
 
 void Collector::add_quantized(std::string scheme, std::vector<std::string> parts, TensorType type,
-                              std::function<Tensor(DType)> decode) {
+                              std::function<Tensor(DType)> decode, WeightLayout layout) {
   std::uint64_t bytes = 0;
   for (const std::string& part : parts) bytes += checkpoint_.tensors.at(part).bytes();
   std::string name = parts.front();
+  auto packing = std::make_shared<Packing>();
+  packing->split = std::bind_front(&WeightLayout::split, std::move(layout));
+  packing->is_declared = true;
   checkpoint_.quantized.push_back({std::move(name), std::move(scheme), std::move(type),
-                                   std::move(decode), std::move(parts), bytes});
+                                   std::move(decode), std::move(parts), bytes, std::move(packing)});
+}
+
+void Collector::add_scale(const std::string& name, const std::string& codes) {
+  if (!scales_.emplace(name, codes).second) return;
+  // Few names can make many pairs, so each pair counts as much as a name.
+  if (!codes.empty()) count_name(name + codes);
+  checkpoint_.other_scales.push_back({name, codes});
 }
 
 void Collector::refuse(const std::string& path, std::string reason) {

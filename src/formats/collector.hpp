@@ -4,10 +4,12 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <set>
 #include <string>
 
 #include "core/io/folder.hpp"
 #include "formats/containers/pickle/graph.hpp"
+#include "formats/weight_layout.hpp"
 #include "tensorkeep/checkpoint.hpp"
 #include "tensorkeep/open_options.hpp"
 #include "transforms/views/decoded_tensor.hpp"
@@ -38,7 +40,10 @@ class Collector {
   const NamedTensor* add(const std::string& path, const std::function<Tensor()>& make);
   /// Says that `parts`, which were added and start with the codes, are one weight of floats.
   void add_quantized(std::string scheme, std::vector<std::string> parts, TensorType type,
-                     std::function<Tensor(DType)> decode);
+                     std::function<Tensor(DType)> decode, WeightLayout layout);
+  /// Says that a tensor is a scale or a zero point that may be in no such weight: of `codes`, in a
+  /// layout that is not known, or else of activations.
+  void add_scale(const std::string& name, const std::string& codes = {});
   /// Lists a weight that cannot be read.
   void refuse(const std::string& path, std::string reason);
   void add_metadata(std::string_view key, std::string_view value);
@@ -62,6 +67,7 @@ class Collector {
   std::uint64_t bytes_ = 0;
   std::uint64_t name_bytes_ = 0;
   std::map<std::string, std::uint64_t> name_uses_{{"__metadata__", 1}};
+  std::set<std::pair<std::string, std::string>> scales_;
   Checkpoint checkpoint_;
   pickle::Imports imports_;
 };

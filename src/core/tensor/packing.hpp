@@ -38,6 +38,9 @@ struct Packing {
   std::function<std::vector<PartSplit>(std::size_t dimension)> split;
   /// The settings that its parts were read with. Under others, the same parts give other values.
   std::string reading = {};
+  /// The file itself ties the parts together. So a plan may also name them, and the checkpoint's
+  /// `quantization_fault` casts no doubt on them.
+  bool is_declared = false;
 };
 
 }  // namespace tensorkeep

@@ -195,13 +195,45 @@ Decode unmasked(const Tensor& values, const Tensor& mask, std::shared_ptr<Decode
   return [=](DType dtype) { return cast(dense, dtype); };
 }
 
+WeightLayout scaled_layout(const NamedTensor& codes, const std::vector<NamedTensor>& numbers,
+                           std::optional<std::size_t> axis) {
+  WeightLayout layout(codes.tensor.shape());
+  layout.add_codes(codes);
+  for (const NamedTensor& part : numbers) {
+    if (axis || part.tensor.type().elements() == 1) {
+      layout.add_along(part, axis.value_or(0));
+    } else {
+      layout.add_blocks(part, block_of(layout.shape(), part.tensor.shape()));
+    }
+  }
+  return layout;
+}
+
+WeightLayout table_layout(const NamedTensor& indices, const NamedTensor& tables,
+                          std::size_t vector_axis) {
+  const Shape& grid = tables.tensor.shape();
+  Shape shape = indices.tensor.shape();
+  shape[vector_axis] *= grid.back();
+  WeightLayout::Ratios of_indices(shape.size(), WeightLayout::Ratio());
+  of_indices[vector_axis] = {grid.back(), 1};
+  WeightLayout::Ratios of_tables(shape.size());
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    if (grid[d] > 1) of_tables[d] = {shape[d] / grid[d], 1};
+  }
+  WeightLayout layout(shape);
+  layout.add(indices, indices.tensor.shape(), std::move(of_indices));
+  layout.add(tables, grid, std::move(of_tables));
+  return layout;
+}
+
 void add_decoding(Collector& out, const std::string& name, const std::function<Decoding()>& plan) {
   try {
-    auto [scheme, parts, dtype, decode] = plan();
+    auto [scheme, parts, dtype, decode, layout] = plan();
     TensorType type{dtype, decode(DType::f32).shape()};
     if (!is_wide_float(dtype))
       fail(ErrorCode::unsupported, "it stands for {}, and not for floats", dtype_name(dtype));
-    out.add_quantized(std::move(scheme), std::move(parts), std::move(type), std::move(decode));
+    out.add_quantized(std::move(scheme), std::move(parts), std::move(type), std::move(decode),
+                      std::move(layout));
     out.checkpoint().quantized.back().name = as_utf8(name);
   } catch (const Error& error) {
     if (!is_fault_of_content(error)) throw;

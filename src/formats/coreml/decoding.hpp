@@ -31,6 +31,15 @@ Tensor single_table(const Tensor& entries, std::size_t rank);
 /// `values` where the U8 `mask` is set, and zeros elsewhere.
 Decode unmasked(const Tensor& values, const Tensor& mask, std::shared_ptr<DecodeCache> cache);
 
+/// For the parts of `scaled`: the codes, and the others as they are stored. These lie along `axis`
+/// if that is given, and otherwise have the rank of the codes.
+WeightLayout scaled_layout(const NamedTensor& codes, const std::vector<NamedTensor>& numbers,
+                           std::optional<std::size_t> axis);
+
+/// For the parts of `looked_up`. Each share has the tables of its own blocks.
+WeightLayout table_layout(const NamedTensor& indices, const NamedTensor& tables,
+                          std::size_t vector_axis);
+
 struct Decoding {
   std::string scheme;
   /// The names of tensors that were added, from that of the codes.
@@ -38,6 +47,7 @@ struct Decoding {
   /// Of the floats.
   DType dtype;
   Decode decode;
+  WeightLayout layout;
 };
 
 /// Says how the weight `name` is made of its parts. If `plan` throws, they stay as they are stored,

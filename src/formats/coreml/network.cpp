@@ -57,31 +57,39 @@ Tensor codes_of(const Tensor& stream, DType dtype, std::uint64_t bits, const Siz
 void add_quantized(const NamedTensor& codes, const Message& quantization, std::size_t axis,
                    Collector& out) {
   std::vector<std::string> parts{codes.name};
+  std::vector<NamedTensor> numbers;
   const auto add_part = [&](const char* role, const Message& owner, std::uint32_t number) {
     const NamedTensor* part =
         out.add(codes.name + role, [&] { return fixed_numbers(owner, number, DType::f32); });
     parts.push_back(part->name);
+    numbers.push_back(*part);
+    out.add_scale(part->name);
     return part->tensor;
   };
-  const auto add = [&](const char* scheme, const std::function<Decode()>& plan) {
+  const auto add = [&](const char* scheme, const std::function<Decode()>& plan,
+                       const WeightLayout& layout) {
     const std::uint64_t bits = quantization.integer(quantization_field::bits);
     add_decoding(out, codes.name, [&]() -> Decoding {
-      return {fmt::format("Core ML {} {}-bit", scheme, bits), parts, DType::f32, plan()};
+      return {fmt::format("Core ML {} {}-bit", scheme, bits), parts, DType::f32, plan(), layout};
     });
   };
   const Shape& shape = codes.tensor.shape();
   if (quantization.has(quantization_field::table)) {
     const Tensor table = add_part(".table", quantization.message(quantization_field::table), 1);
-    return add("table", [&] { return looked_up(codes.tensor, single_table(table, shape.size())); });
+    WeightLayout layout(shape);
+    layout.add_codes(codes);
+    const auto plan = [&] { return looked_up(codes.tensor, single_table(table, shape.size())); };
+    return add("table", plan, layout);
   }
   const Message linear = quantization.message(quantization_field::linear);
   const Tensor scales = add_part(".scale", linear, 1);
   std::optional<Tensor> biases;
   if (linear.has(2)) biases = add_part(".bias", linear, 2);
-  add("linear", [&] {
+  const auto plan = [&] {
     if (biases) biases = along_axis(*biases, shape, axis);
     return scaled(codes.tensor, along_axis(scales, shape, axis), std::nullopt, biases, out.cache());
-  });
+  };
+  add("linear", plan, scaled_layout(codes, numbers, axis));
 }
 
 /// Adds a `WeightParams`, unless it is empty. Its scales, if it has many, lie along `axis`.

@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -31,7 +32,7 @@ namespace operation_field {
 constexpr std::uint32_t type = 1, inputs = 2, outputs = 3, blocks = 4, attributes = 5;
 }
 namespace argument_field {
-constexpr std::uint32_t bindings = 1, bound_value = 2;
+constexpr std::uint32_t bindings = 1, bound_name = 1, bound_value = 2;
 }
 
 /// An operation's inputs and attributes. One that another operation gives is there, and empty.
@@ -48,6 +49,7 @@ class Arguments {
     fail(ErrorCode::unsupported, "its {} is not stored with it, but computed", key);
   }
   const Tensor& operator[](const std::string& key) const { return value(key).tensor; }
+  NamedTensor entry(const std::string& key) const { return {value(key).name, value(key).tensor}; }
 
   std::size_t axis(const std::string& key, std::size_t rank) const {
     const Tensor& axis = (*this)[key];
@@ -78,16 +80,26 @@ class Arguments {
 
 using Cache = std::shared_ptr<DecodeCache>;
 
-Decode plan_affine(const Arguments& given, const Cache& cache) {
+struct Planned {
+  Decode decode;
+  WeightLayout layout;
+};
+
+Planned plan_affine(const Arguments& given, const Cache& cache) {
   const Tensor& codes = given["quantized_data"];
   const std::size_t axis = given.axis("axis", codes.shape().size());
-  return scaled(codes, along_axis(given["scale"], codes.shape(), axis),
-                along_axis(given["zero_point"], codes.shape(), axis), std::nullopt, cache);
+  return {scaled(codes, along_axis(given["scale"], codes.shape(), axis),
+                 along_axis(given["zero_point"], codes.shape(), axis), std::nullopt, cache),
+          scaled_layout(given.entry("quantized_data"),
+                        {given.entry("scale"), given.entry("zero_point")}, axis)};
 }
 
-Decode plan_blockwise(const Arguments& given, const Cache& cache) {
+Planned plan_blockwise(const Arguments& given, const Cache& cache) {
   const auto zeros = given.has("offset") ? std::optional(given["offset"]) : std::nullopt;
-  return scaled(given["data"], given["scale"], zeros, std::nullopt, cache);
+  std::vector<NamedTensor> numbers{given.entry("scale")};
+  if (zeros) numbers.push_back(given.entry("offset"));
+  return {scaled(given["data"], given["scale"], zeros, std::nullopt, cache),
+          scaled_layout(given.entry("data"), numbers, std::nullopt)};
 }
 
 /// The bits of an index into the one table of an operation from before iOS 18.
@@ -95,24 +107,41 @@ unsigned index_bits(const Tensor& table) {
   return static_cast<unsigned>(std::countr_zero(table.type().elements()));
 }
 
-Decode plan_table(const Arguments& given, const Cache& /*cache*/) {
-  const Tensor& tables = given["lut"];
-  if (given.has("shape")) {
-    const unsigned bits = index_bits(tables);
-    if (bits < 1 || bits > 8 || tables.shape() != Shape{1U << bits})
-      fail(ErrorCode::corrupt, "its table has the shape {}", format_shape(tables.shape()));
-    const Tensor indices = given.unpacked("indices", bits);
-    return looked_up(indices, single_table(tables, indices.shape().size()));
-  }
-  const Tensor& indices = given["indices"];
-  const bool has_vectors = !tables.shape().empty() && tables.shape().back() > 1;
-  return looked_up(indices, tables,
-                   has_vectors ? given.axis("vector_axis", indices.shape().size()) : 0);
+/// The argument `shape` of such an operation.
+Tensor shape_argument(const Shape& shape) {
+  const std::vector<std::uint32_t> sizes(shape.begin(), shape.end());
+  return memory_tensor({DType::u32, {sizes.size()}},
+                       Bytes::of(std::string(as_text(std::as_bytes(std::span(sizes))))));
 }
 
-Decode plan_sparse(const Arguments& given, const Cache& cache) {
+Planned plan_packed_table(const Arguments& given) {
+  const Tensor& table = given["lut"];
+  const unsigned bits = index_bits(table);
+  if (bits < 1 || bits > 8 || table.shape() != Shape{1U << bits})
+    fail(ErrorCode::corrupt, "its table has the shape {}", format_shape(table.shape()));
+  const Tensor indices = given.unpacked("indices", bits);
+  WeightLayout layout(indices.shape());
+  const unsigned common = std::gcd(bits, 8U);
+  layout.add_codes(given.entry("indices"), {8 / common, bits / common});
+  layout.add_description(given.value("shape").name, shape_argument);
+  return {looked_up(indices, single_table(table, indices.shape().size())), std::move(layout)};
+}
+
+Planned plan_table(const Arguments& given, const Cache& /*cache*/) {
+  const Tensor& tables = given["lut"];
+  if (given.has("shape")) return plan_packed_table(given);
+  const Tensor& indices = given["indices"];
+  const bool has_vectors = !tables.shape().empty() && tables.shape().back() > 1;
+  const std::size_t axis = has_vectors ? given.axis("vector_axis", indices.shape().size()) : 0;
+  Decode decode = looked_up(indices, tables, axis);  // checks the shapes
+  return {std::move(decode), table_layout(given.entry("indices"), given.entry("lut"), axis)};
+}
+
+Planned plan_sparse(const Arguments& given, const Cache& cache) {
   const Tensor mask = given.has("shape") ? given.unpacked("mask", 1) : given["mask"];
-  return unmasked(given["nonzero_data"], mask, cache);
+  WeightLayout layout(mask.shape());
+  layout.refuse("it is sparse");
+  return {unmasked(given["nonzero_data"], mask, cache), std::move(layout)};
 }
 
 struct Compression {
@@ -121,7 +150,7 @@ struct Compression {
   /// The arguments that have the codes, and the dtype of the result.
   const char* codes;
   const char* floats;
-  Decode (*plan)(const Arguments& given, const Cache& cache);
+  Planned (*plan)(const Arguments& given, const Cache& cache);
 };
 
 constexpr auto compressions = std::to_array<Compression>({
@@ -137,20 +166,36 @@ void add_compressed(const std::string& name, std::string_view operation, const A
   add_decoding(out, name, [&]() -> Decoding {
     if (known == compressions.end())
       fail(ErrorCode::unsupported, "the operation {} is not applied", quote(operation));
-    Decode decode = known->plan(given, out.cache());
+    Planned planned = known->plan(given, out.cache());
     const bool is_packed = known->plan == plan_table && given.has("shape");
     const unsigned bits = is_packed ? index_bits(given["lut"]) : given.value(known->codes).bits;
     return {fmt::format("Core ML {} {}-bit", known->scheme, bits), given.parts(known->codes),
-            given[known->floats].dtype(), std::move(decode)};
+            given[known->floats].dtype(), std::move(planned.decode), std::move(planned.layout)};
   });
+}
+
+/// Lists the scales of an operation that decodes or quantizes, in case it makes no weight.
+/// `constants` has the stored tensor behind each argument that is one.
+void add_scales(std::string_view operation, const std::map<std::string, std::string>& constants,
+                Collector& out) {
+  const bool is_linear = operation == "quantize" || operation == "dequantize";
+  if (!is_linear && !operation.starts_with("constexpr_")) return;
+  const auto input = constants.find("input");
+  const bool has_codes = operation == "dequantize" && input != constants.end();
+  for (const char* key : {"scale", "zero_point", "offset", "lut"}) {
+    if (const auto found = constants.find(key); found != constants.end())
+      out.add_scale(found->second, has_codes ? input->second : "");
+  }
 }
 
 struct Walker {
   std::string prefix;
   const std::string& home;
   Collector& out;
+  /// The stored tensor that each `const` operation gives, by the name of its output.
+  std::map<std::string, std::string> outputs = {};
 
-  void add_block(const Message& block, unsigned depth) const {
+  void add_block(const Message& block, unsigned depth) {
     block.for_each(block_field::operations, [&](const Message& operation) {
       add_operation(operation);
       operation.for_each(operation_field::blocks,
@@ -158,7 +203,7 @@ struct Walker {
     });
   }
 
-  void add_operation(const Message& operation) const {
+  void add_operation(const Message& operation) {
     const std::string type = operation.text(operation_field::type);
     const std::string name =
         prefix + stem_of(operation.has(operation_field::outputs)
@@ -171,20 +216,28 @@ struct Walker {
       return is_itself ? name : fmt::format("{}.{}", name, key);
     };
     Arguments given;
+    std::map<std::string, std::string> constants;
+    const auto add = [&](const std::string& key, const Message& value) {
+      const std::optional<Value> added = add_value(name_for(key), value, home, out);
+      if (added) constants[key] = added->name;
+      if (added && name_for(key) == name) outputs[name] = added->name;
+      given.set(key, added);
+    };
     operation.for_each(operation_field::attributes, [&](const Message& entry) {
       const std::string key = entry.text(entry_field::key);
-      if (key == "name") return;
-      given.set(key, add_value(name_for(key), entry.message(entry_field::value), home, out));
+      if (key != "name") add(key, entry.message(entry_field::value));
     });
     operation.for_each(operation_field::inputs, [&](const Message& entry) {
       const std::string key = stem_of(entry.text(entry_field::key));
       given.set(key, std::nullopt);
       entry.message(entry_field::value).for_each(argument_field::bindings, [&](const Message& one) {
         if (one.has(argument_field::bound_value))
-          given.set(key,
-                    add_value(name_for(key), one.message(argument_field::bound_value), home, out));
+          return add(key, one.message(argument_field::bound_value));
+        const auto found = outputs.find(prefix + stem_of(one.text(argument_field::bound_name)));
+        if (found != outputs.end()) constants[key] = found->second;
       });
     });
+    add_scales(type, constants, out);
     if (type.starts_with("constexpr_") && !is_cast) add_compressed(name, type, given, out);
   }
 };
@@ -199,9 +252,9 @@ void add_program(const std::string& prefix, const Message& program, const std::s
     const std::string own_opset = function.text(function_field::opset);
     function.for_each(function_field::blocks, [&](const Message& entry) {
       const std::string opset = entry.text(entry_field::key);
-      const Walker walker{prefix + (name == "main" ? "" : name + ".") +
-                              (opset == own_opset ? "" : stem_of(opset) + "."),
-                          home, out};
+      Walker walker{prefix + (name == "main" ? "" : name + ".") +
+                        (opset == own_opset ? "" : stem_of(opset) + "."),
+                    home, out};
       walker.add_block(entry.message(entry_field::value), 0);
     });
   });

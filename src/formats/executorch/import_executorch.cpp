@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/executorch/quantized_calls.hpp"
 #include "formats/executorch/storage.hpp"
 #include "formats/format.hpp"
 
@@ -28,10 +30,18 @@ struct DelegateSlot { static constexpr Slot id = 0; };
 // clang-format on
 constexpr unsigned tensor_value = 5;
 
-void add_in_storage_order(std::vector<NamedData> all, Collector& out) {
-  std::ranges::stable_sort(all, {}, [](const NamedData& each) { return each.bytes.range.offset; });
-  for (const NamedData& each : all)
-    out.add(each.key, [&] { return tensor_at(each.bytes, each.layout); });
+/// Returns the name that each was given; empty for one that cannot be read.
+std::vector<std::string> add_in_storage_order(const std::vector<NamedData>& all, Collector& out) {
+  std::vector<std::size_t> order(all.size());
+  std::iota(order.begin(), order.end(), std::size_t{0});
+  std::ranges::stable_sort(order, {}, [&](std::size_t at) { return all[at].bytes.range.offset; });
+  std::vector<std::string> names(all.size());
+  for (const std::size_t at : order) {
+    const NamedData& each = all[at];
+    if (const auto* added = out.add(each.key, [&] { return tensor_at(each.bytes, each.layout); }))
+      names[at] = added->name;
+  }
+  return names;
 }
 
 /// None for a program that was not opened by its path.
@@ -106,12 +116,12 @@ class Importer {
     for (std::uint64_t at = 0; at < methods.size(); ++at) {
       const Table method = methods.at(at);
       const std::string name = method.text(MethodSlot::name);
-      find_constants(name, method.tables(MethodSlot::values));
+      note_calls(method, find_constants(name, method.tables(MethodSlot::values)));
       const Tables delegates = method.tables(MethodSlot::delegates);
       list_delegates(name, delegates);
       has_delegates |= delegates.size() > 0;
     }
-    add_in_storage_order(std::move(found_), out_);
+    mark_scales(add_in_storage_order(found_, out_));
     if (external_) {
       external_->list_unused(out_);
     } else if (has_delegates) {
@@ -121,6 +131,26 @@ class Importer {
   }
 
  private:
+  /// Into `found_`, for each value or argument; empty for one that is no constant.
+  using Places = std::vector<std::optional<std::size_t>>;
+
+  void note_calls(const Table& method, const Places& values) {
+    for (const std::vector<std::int32_t>& arguments : quantized_calls(method)) {
+      Places& places = calls_.emplace_back();
+      for (const std::int32_t at : arguments)
+        places.push_back(at >= 0 && std::cmp_less(at, values.size()) ? values[at] : std::nullopt);
+    }
+  }
+
+  void mark_scales(const std::vector<std::string>& names) {
+    for (const Places& call : calls_) {
+      std::vector<std::string> arguments;
+      arguments.reserve(call.size());
+      for (const auto& place : call) arguments.push_back(place ? names[*place] : "");
+      add_scales(arguments, out_);
+    }
+  }
+
   void list_delegates(const std::string& method, const Tables& delegates) {
     for (std::uint64_t at = 0; at < delegates.size(); ++at) {
       out_.skip(fmt::format("{}.delegate{}", method, at),
@@ -129,7 +159,8 @@ class Importer {
     }
   }
 
-  void find_constants(const std::string& method, const Tables& values) {
+  Places find_constants(const std::string& method, const Tables& values) {
+    Places places(values.size());
     for (std::uint64_t at = 0; at < values.size(); ++at) {
       const Table value = values.at(at);
       if (value.number<std::uint8_t>(ValueSlot::type) != tensor_value) continue;
@@ -139,14 +170,19 @@ class Importer {
       if (!is_external && tensor.number<std::uint32_t>(TensorSlot::buffer) == 0) continue;
       std::string name = extra ? extra->text(ExtraSlot::name) : "";
       if (name.empty()) name = fmt::format("{}.{}", method, at);
-      with_tensor(name, [&] { note_constant(name, tensor, is_external); });
+      places[at] = with_tensor(name, [&] { return note_constant(name, tensor, is_external); });
     }
+    return places;
   }
 
-  void note_constant(const std::string& name, const Table& tensor, bool is_external) {
+  /// Returns its place in `found_`, unless it is refused.
+  std::optional<std::size_t> note_constant(const std::string& name, const Table& tensor,
+                                           bool is_external) {
     if (tensor.number<std::int32_t>(TensorSlot::storage_offset) != 0 ||
-        tensor.number<std::uint8_t>(TensorSlot::layout) != 0)
-      return out_.refuse(name, "it is sparse, or offset in its storage. Export a dense copy");
+        tensor.number<std::uint8_t>(TensorSlot::layout) != 0) {
+      out_.refuse(name, "it is sparse, or offset in its storage. Export a dense copy");
+      return std::nullopt;
+    }
     Layout layout{tensor.number<std::uint8_t>(TensorSlot::scalar_type),
                   tensor.shape(TensorSlot::sizes),
                   tensor.numbers<std::uint8_t>(TensorSlot::dim_order)};
@@ -158,9 +194,10 @@ class Importer {
       const NamedData& other = found_[first->second];
       if (other.bytes.source == bytes.source && other.bytes.range == bytes.range &&
           other.layout == layout)
-        return;
+        return first->second;
     }
     found_.push_back({name, std::move(bytes), std::move(layout)});
+    return found_.size() - 1;
   }
 
   /// From the tensor's first byte to the end of what holds it.
@@ -193,6 +230,8 @@ class Importer {
   std::vector<NamedData> found_;
   /// Where in `found_` a name first is.
   std::map<std::string, std::size_t> firsts_;
+  /// The arguments of each call of a quantized operator.
+  std::vector<Places> calls_;
 };
 
 /// Other versions are claimed too, so that the error names them.
@@ -202,8 +241,11 @@ bool probe(const Probe& file) {
 }
 
 void import_file(const SourcePtr& source, Collector& out) {
-  if (peek(*source, 4, 2) == "FT") return add_in_storage_order(read_data_file(source), out);
-  Importer(source, out).run();
+  if (peek(*source, 4, 2) == "FT") {
+    add_in_storage_order(read_data_file(source), out);
+  } else {
+    Importer(source, out).run();
+  }
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ class Walker {
     for (const Range range : inner) add_graph(prefix, function.within(range), 1);
   }
 
-  void finish() { scales_.mark_by_name(); }
+  void finish() { scales_.finish(); }
 
  private:
   /// What starts many names is cut, or it would be copied without bound.

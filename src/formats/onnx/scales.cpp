@@ -6,31 +6,12 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "formats/numbers.hpp"
 
 namespace tensorkeep::onnx {
 namespace {
 
 // The numbers of fields in onnx.proto.
-constexpr std::uint32_t inputs_field = 1, attributes_field = 5, name_field = 1, integer_field = 3;
-
-/// The places of a weight's parts among an operator's inputs. The zero point follows the scale.
-struct Operator {
-  std::string_view name;
-  std::size_t codes;
-  std::size_t scale;
-  /// Its codes are packed into bytes, and the attributes N and K give the shape.
-  bool is_packed = false;
-};
-
-constexpr auto operators = std::to_array<Operator>({
-    {"DequantizeLinear", 0, 1},
-    {"QLinearConv", 3, 4},
-    {"QLinearMatMul", 3, 4},
-    {"GatherBlockQuantized", 0, 2},
-    {"MatMulNBits", 1, 2, true},
-    {"MatMulBnb4", 1, 2, true},
-});
+constexpr std::uint32_t inputs_field = 1, outputs_field = 2;
 
 bool takes_quantized_weights(std::string_view operation) {
   constexpr auto marks =
@@ -40,16 +21,41 @@ bool takes_quantized_weights(std::string_view operation) {
       marks, [&](std::string_view mark) { return operation.find(mark) != std::string_view::npos; });
 }
 
-Shape declared_shape(const Message& node) {
-  Shape shape(2);
-  node.for_each(attributes_field, [&](const Message& attribute) {
-    const std::string key = attribute.text(name_field);
-    if (key == "N" || key == "K") shape[key == "K" ? 1 : 0] = attribute.integer(integer_field);
+bool takes_scales(std::string_view operation) {
+  return takes_quantized_weights(operation) || operation == "QuantizeLinear" ||
+         operation == "QEmbedLayerNormalization" || operation.starts_with("QOrdered") ||
+         operation.ends_with("uantizeWithOrder");
+}
+
+/// Whether this input of such an operator is a bias, or the values themselves.
+bool is_plain_input(std::string_view operation, std::size_t position) {
+  constexpr auto biases = std::to_array<std::pair<std::string_view, std::size_t>>({
+      {"DynamicQuantizeLSTM", 3},
+      {"DynamicQuantizeMatMul", 4},
+      {"MatMulIntegerToFloat", 6},
+      {"MatMulNBits", 5},
+      {"QAttention", 2},
+      {"QMoE", 4},
+      {"QMoE", 7},
+      {"QMoE", 10},
   });
-  return checked_shape(shape);
+  if (position == 0) return operation != "QLinearConcat";
+  return std::ranges::find(biases, std::pair(operation, position)) != biases.end();
+}
+
+std::optional<NamedTensor> entry_named(const TensorMap& tensors, const std::string& name) {
+  const Tensor* tensor = tensors.find(name);
+  return tensor == nullptr ? std::nullopt : std::optional<NamedTensor>({name, *tensor});
 }
 
 }  // namespace
+
+std::optional<NamedTensor> ScaleMarker::stored(const std::string& value) const {
+  const auto copy = copies_.find(value);
+  std::string name = copy == copies_.end() ? tensors_.added_as(value) : copy->second;
+  // The reader has not seen a Constant that is a plain number or a list.
+  return entry_named(out_.checkpoint().tensors, name.empty() ? value : name);
+}
 
 void ScaleMarker::visit(const std::string& prefix, const std::string& operation,
                         const Message& node) {
@@ -60,45 +66,103 @@ void ScaleMarker::visit(const std::string& prefix, const std::string& operation,
                        "its tensors as they are stored, or get the float model",
                        quote(operation));
   }
-  const auto* known = std::ranges::find(operators, operation, &Operator::name);
-  if (known == operators.end()) return;
-  const std::vector<std::string> inputs = node.texts(inputs_field);
-  const auto input = [&](std::size_t at) {
-    return at < inputs.size() ? tensors_.added_as(prefix + inputs[at]) : std::string();
-  };
-  const std::string codes = input(known->codes);
-  if (const Tensor* tensor = out_.checkpoint().tensors.find(codes)) {
-    mark(codes, input(known->scale), input(known->scale + 1),
-         known->is_packed ? declared_shape(node) : tensor->shape());
+  const bool is_copy = operation == "Identity" || operation == "Cast";
+  if (!is_copy && !takes_scales(operation)) return;
+  Inputs inputs = node.texts(inputs_field);
+  for (std::string& input : inputs) {
+    if (!input.empty()) input.insert(0, prefix);
   }
-}
-
-void ScaleMarker::mark_by_name() {
-  if (!out_.checkpoint().quantization_fault) return;
-  constexpr std::string_view ending = "_quantized";
-  for (const auto& [name, tensor] : out_.checkpoint().tensors) {
-    const std::size_t at = name.rfind(ending);
-    if (at == std::string::npos) continue;
-    const auto sibling = [&, codes = name](const char* role) {
-      return std::string(codes).replace(at, ending.size(), role);
-    };
-    mark(name, sibling("_scale"), sibling("_zero_point"), tensor.shape());
-  }
-}
-
-void ScaleMarker::mark(const std::string& codes, const std::string& scale, const std::string& zero,
-                       Shape shape) {
-  const Checkpoint& checkpoint = out_.checkpoint();
-  const Tensor* scales = checkpoint.tensors.find(scale);
-  if (scales == nullptr || !is_wide_float(scales->dtype()) ||
-      is_wide_float(checkpoint.tensors.at(codes).dtype()) || !marked_.insert(codes).second)
+  if (is_copy) {
+    const std::vector<std::string> outputs = node.texts(outputs_field);
+    if (inputs.empty() || outputs.empty()) return;
+    if (const auto source = stored(inputs.front()))
+      copies_[prefix + outputs.front()] = source->name;
     return;
-  std::vector<std::string> parts{codes, scale};
-  if (checkpoint.tensors.find(zero) != nullptr) parts.push_back(zero);
-  out_.add_quantized("ONNX codes", std::move(parts), {scales->dtype(), std::move(shape)},
-                     [](DType /*dtype*/) -> Tensor {
-                       fail(ErrorCode::unsupported, "it can only be taken as it is stored");
-                     });
+  }
+  mark_scales(operation, inputs);
+  if (const WeightOperator* known = weight_operator(operation)) mark_weight(*known, inputs, node);
+  if (operation == "MatMulInteger" && inputs.size() > 1) {
+    if (const auto codes = stored(inputs[1])) multiplied_.insert(codes->name);
+  }
+}
+
+void ScaleMarker::mark_scales(std::string_view operation, const Inputs& inputs) {
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    const auto input = stored(inputs[at]);
+    if (input && is_wide_float(input->tensor.dtype()) && !is_plain_input(operation, at))
+      out_.add_scale(input->name);
+  }
+}
+
+void ScaleMarker::mark_weight(const WeightOperator& known, const Inputs& inputs,
+                              const Message& node) {
+  bool has_computed_part = false;
+  const auto input = [&](std::optional<std::size_t> at) -> std::optional<NamedTensor> {
+    if (!at || *at >= inputs.size() || inputs[*at].empty()) return std::nullopt;
+    auto found = stored(inputs[*at]);
+    has_computed_part |= !found;
+    return found;
+  };
+  const auto codes = input(known.codes);
+  const auto scale = input(known.scale);
+  if (!codes || !scale) return;
+  const Operands given{*codes, *scale, input(known.zero), input(known.groups)};
+  const Shape shape = known.shape(given, node);
+  WeightLayout* layout = layout_for(given, shape);
+  if (layout == nullptr) return;
+  if (layout->shape() != shape) return layout->refuse("operators read it in different shapes");
+  if (has_computed_part && scale->tensor.type().elements() != 1)
+    return layout->refuse("the graph computes its zero points or groups");
+  known.describe(given, node, *layout);
+}
+
+/// ONNX Runtime's quantizer applies some scales by a plain Mul, so only their names tell.
+void ScaleMarker::mark_by_name() {
+  constexpr std::string_view ending = "_quantized";
+  const TensorMap& tensors = out_.checkpoint().tensors;
+  for (const NamedTensor& codes : tensors) {
+    const std::size_t at = codes.name.rfind(ending);
+    if (at == std::string::npos || positions_.contains(codes.name)) continue;
+    const auto sibling = [&](const char* role) {
+      return entry_named(tensors, std::string(codes.name).replace(at, ending.size(), role));
+    };
+    const auto scale = sibling("_scale");
+    if (!scale) continue;
+    const Operands given{codes, *scale, sibling("_zero_point")};
+    WeightLayout* layout = layout_for(given, codes.tensor.shape());
+    if (layout == nullptr) continue;
+    if (scale->tensor.type().elements() != 1 && !multiplied_.contains(codes.name))
+      layout->refuse("no operator says along which axis its scales lie");
+    describe_along(given, codes.tensor.shape().size() - 1, *layout);
+  }
+}
+
+WeightLayout* ScaleMarker::layout_for(const Operands& given, const Shape& shape) {
+  const DType dtype = given.scale.tensor.dtype();
+  if (!is_wide_float(dtype) || is_wide_float(given.codes.tensor.dtype())) return nullptr;
+  const auto [position, is_new] = positions_.emplace(given.codes.name, found_.size());
+  if (is_new) found_.push_back({{given.codes.name}, dtype, WeightLayout(shape)});
+  Found& weight = found_[position->second];
+  weight.parts.push_back(given.scale.name);
+  for (const auto& part : {given.zero, given.groups}) {
+    if (part) weight.parts.push_back(part->name);
+  }
+  return &weight.layout;
+}
+
+void ScaleMarker::finish() {
+  if (out_.checkpoint().quantization_fault) mark_by_name();
+  for (Found& weight : found_) {
+    std::set<std::string> listed;
+    std::erase_if(weight.parts, [&](const auto& part) { return !listed.insert(part).second; });
+    TensorType type{weight.dtype, weight.layout.shape()};
+    out_.add_quantized(
+        "ONNX codes", std::move(weight.parts), std::move(type),
+        [](DType /*dtype*/) -> Tensor {
+          fail(ErrorCode::unsupported, "it can only be taken as it is stored");
+        },
+        std::move(weight.layout));
+  }
 }
 
 }  // namespace tensorkeep::onnx

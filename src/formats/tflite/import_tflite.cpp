@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -106,6 +107,10 @@ class Importer {
     for (Constant* constant : stored) add(*constant);
     // Afterwards, so that scales take no tensor's name, and can be tensors themselves.
     for (const Constant* constant : stored) add_scales_of(*constant);
+    for (const Constant& constant : constants_) {
+      if (scales_.contains(constant.position) && !constant.name.empty())
+        out_.add_scale(constant.name);
+    }
   }
 
  private:
@@ -141,6 +146,8 @@ class Importer {
         continue;
       const auto options = each.table(OperatorSlot::options);
       if (options && options->number<std::uint8_t>(FullyConnectedSlot::weights_format) != 0) {
+        if (const auto inputs = each.numbers<std::int32_t>(OperatorSlot::inputs); inputs.size() > 1)
+          shuffled_.emplace(subgraph, inputs[1]);
         out_.checkpoint().quantization_fault = Error(
             ErrorCode::unsupported,
             "it has shuffled weights, which cannot be dequantized. Export it without shuffling");
@@ -166,6 +173,10 @@ class Importer {
   void find_constants(std::uint64_t subgraph, const Tables& tensors) {
     for (std::uint64_t at = 0; at < tensors.size(); ++at) {
       const Table tensor = tensors.at(at);
+      if (const auto parameters = tensor.table(TensorSlot::quantization)) {
+        for (const std::int32_t index : scale_tensors(*parameters))
+          scales_.emplace(subgraph, index);
+      }
       const auto id = tensor.number<std::uint32_t>(TensorSlot::external_buffer);
       const Range range =
           id == 0 ? buffer_range(tensor.number<std::uint32_t>(TensorSlot::buffer))
@@ -275,7 +286,8 @@ class Importer {
     };
     const unsigned bits =
         element.packed_bits != 0 ? element.packed_bits : dtype_bits(element.dtype);
-    add_scales({constant.name, bits, *parameters, name_of}, source_, out_);
+    add_scales({constant.name, bits, *parameters, name_of, shuffled_.contains(constant.position)},
+               source_, out_);
   }
 
   SourcePtr source_;
@@ -285,6 +297,9 @@ class Importer {
   /// Sorted by position.
   std::vector<Constant> constants_;
   std::map<std::string, const Constant*> firsts_;
+  /// The tensors that hold scales or zero points, of weights or of activations.
+  std::set<Position> scales_;
+  std::set<Position> shuffled_;
 };
 
 bool probe(const Probe& file) { return flatbuffer::identifier(file.start) == "TFL3"; }

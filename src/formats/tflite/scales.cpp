@@ -81,7 +81,7 @@ Tensor on_grid(const Tensor& numbers, const Shape& grid, bool may_be_single) {
 }
 
 /// `parts` has the codes, the scales and perhaps the zero points.
-void add_weight(std::vector<std::string> parts, unsigned bits, const Layout& layout,
+void add_weight(const Quantized& given, std::vector<std::string> parts, const Layout& layout,
                 const Shape& shape, Collector& out) {
   const TensorMap& tensors = out.checkpoint().tensors;
   const Tensor stored = tensors.at(parts[0]);
@@ -93,8 +93,13 @@ void add_weight(std::vector<std::string> parts, unsigned bits, const Layout& lay
     return reinterpret(packed_tensor({dtype, shape}, codes, scaling), {dtype, stored.shape()});
   };
   decode(DType::f32);  // throws now if a dtype cannot be decoded
-  out.add_quantized(fmt::format("TFLite {}-bit {}", bits, layout.kind), std::move(parts),
-                    {DType::f32, stored.shape()}, decode);
+  WeightLayout cuts(shape);
+  cuts.add_codes({parts[0], stored});
+  for (const std::string& part : std::span(parts).subspan(1))
+    cuts.add_blocks({part, tensors.at(part)}, layout.block);
+  if (given.is_shuffled) cuts.refuse("its codes are shuffled");
+  out.add_quantized(fmt::format("TFLite {}-bit {}", given.bits, layout.kind), std::move(parts),
+                    {DType::f32, stored.shape()}, decode, std::move(cuts));
 }
 
 void add_affine(const Quantized& codes, const Shape& shape, const SourcePtr& source,
@@ -108,6 +113,7 @@ void add_affine(const Quantized& codes, const Shape& shape, const SourcePtr& sou
       return stored_tensor({dtype, {range.size / width}}, source, range.offset);
     };
     parts.push_back(out.add(codes.name + suffix, make)->name);
+    out.add_scale(parts.back());
   };
   add_list(".scale", QuantizationSlot::scale, DType::f32);
   add_list(".zero_point", QuantizationSlot::zero_point, DType::i64);
@@ -118,8 +124,7 @@ void add_affine(const Quantized& codes, const Shape& shape, const SourcePtr& sou
   const DType dtype = tensors.at(codes.name).dtype();
   if (is_wide_float(dtype) || dtype == DType::boolean) return;
   if (count == 1 && scales.values<float>().front() == 0) return;
-  add_weight(std::move(parts), codes.bits, affine_layout(codes.parameters, shape, count), shape,
-             out);
+  add_weight(codes, std::move(parts), affine_layout(codes.parameters, shape, count), shape, out);
 }
 
 void add_detailed(const Quantized& codes, const Shape& shape, Details kind, Collector& out) {
@@ -133,7 +138,7 @@ void add_detailed(const Quantized& codes, const Shape& shape, Details kind, Coll
   if (std::ranges::any_of(parts, &std::string::empty))
     fail_layout("its scales or zero points are not plain constants");
   const auto layout_of = kind == Details::blockwise ? blockwise_layout : multi_axis_layout;
-  add_weight(std::move(parts), codes.bits, layout_of(details, shape), shape, out);
+  add_weight(codes, std::move(parts), layout_of(details, shape), shape, out);
 }
 
 }  // namespace
@@ -141,6 +146,16 @@ void add_detailed(const Quantized& codes, const Shape& shape, Details kind, Coll
 bool has_scales(const Table& parameters) {
   return parameters.number<Details>(QuantizationSlot::details_type) != Details::none ||
          parameters.array(QuantizationSlot::scale, 4).size > 0;
+}
+
+std::vector<std::int32_t> scale_tensors(const Table& parameters) {
+  const auto kind = parameters.number<Details>(QuantizationSlot::details_type);
+  const auto details = kind == Details::blockwise || kind == Details::multi_axis
+                           ? parameters.table(QuantizationSlot::details)
+                           : std::nullopt;
+  if (!details) return {};
+  return {details->number<std::int32_t>(DetailsSlot::scales),
+          details->number<std::int32_t>(DetailsSlot::zero_points)};
 }
 
 void add_scales(const Quantized& codes, const SourcePtr& source, Collector& out) {

@@ -27,7 +27,7 @@ struct GroupSlot { static constexpr Slot name = 0; };
 struct MetadataSlot { static constexpr Slot name = 0; };
 struct OperatorCodeSlot { static constexpr Slot custom_code = 1; };
 struct OperatorSlot {
-  static constexpr Slot code = 0, options_type = 3, options = 4, custom_options = 5,
+  static constexpr Slot code = 0, inputs = 1, options_type = 3, options = 4, custom_options = 5,
                         large_options_size = 10;
 };
 struct FullyConnectedSlot { static constexpr Slot weights_format = 1; };

@@ -43,6 +43,7 @@ Checkpoint join_components(const std::vector<Component>& components,
     Checkpoint named = with_names(own, [&](const std::string& name) { return prefix + name; });
     for (const auto& [name, tensor] : named.tensors) joined.tensors.add(name, tensor);
     std::ranges::move(named.quantized, std::back_inserter(joined.quantized));
+    std::ranges::move(named.other_scales, std::back_inserter(joined.other_scales));
     for (Skipped& entry : named.skipped) {
       entry.name.insert(0, prefix);
       joined.skipped.push_back(std::move(entry));

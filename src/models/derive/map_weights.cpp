@@ -34,7 +34,9 @@ std::shared_ptr<const Packing> renamed_packing(const Weight& weight, const Tenso
     }
     return parts;
   };
-  return std::make_shared<Packing>(Packing{split, weight.encoding->packing->reading});
+  auto packing = std::make_shared<Packing>(*weight.encoding->packing);
+  packing->split = split;
+  return packing;
 }
 
 QuantizedWeight describe(const Weight& weight, const TensorMap& input) {
@@ -94,6 +96,29 @@ void add_ties(Mapped& result) {
       if (output.tensors.find(alias.text) != nullptr ||
           !output.metadata->emplace(alias.text, part->name()).second)
         fail_clash(alias, result.parts);
+    }
+  }
+}
+
+/// Scales stay scales under other names, and when their codes are left out.
+void add_other_scales(const Checkpoint& input, Mapped& result) {
+  if (input.other_scales.empty() && input.quantized.empty()) return;
+  Checkpoint& output = result.checkpoint;
+  std::map<std::string_view, std::string_view> names;
+  for (const Part* part : result.parts) {
+    if (!part->is_new) names.emplace(input.tensors[part->origin].name, part->name());
+  }
+  const auto after = [&](const std::string& name) {
+    const auto found = names.find(name);
+    return std::string(found != names.end() ? found->second : "");
+  };
+  for (const auto& [name, codes] : input.other_scales) {
+    if (names.contains(name)) output.other_scales.push_back({after(name), after(codes)});
+  }
+  for (const QuantizedWeight& weight : input.quantized) {
+    if (weight.parts.empty() || names.contains(weight.parts.front())) continue;
+    for (const std::string& part : weight.parts) {
+      if (names.contains(part)) output.other_scales.push_back({after(part)});
     }
   }
 }
@@ -158,6 +183,7 @@ Mapped map_weights(const Checkpoint& input, const std::function<void(Draft&)>& s
     if (weight.encoding && !weight.parts.empty())
       output.quantized.push_back(describe(weight, input.tensors));
   }
+  add_other_scales(input, result);
   if (count_names(draft.weights) != names_before || has_other_names(draft.weights))
     result.moves = moves_between(input, draft.weights);
   if (output.metadata) update_metadata(input, result);

@@ -10,6 +10,7 @@
 #include "models/plans/cuts.hpp"
 #include "models/plans/packed_cuts.hpp"
 #include "models/plans/rule_index.hpp"
+#include "models/weights/weight.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -23,13 +24,26 @@ constexpr unsigned max_ranks = 1U << 20;
 std::multimap<std::string, std::string> aliases_in(const Checkpoint& checkpoint) {
   std::multimap<std::string, std::string> aliases;
   for (const auto& [alias, name] : checkpoint.metadata.value_or(Metadata())) {
-    if (checkpoint.tensors.find(name) != nullptr && checkpoint.tensors.find(alias) == nullptr)
-      aliases.emplace(name, alias);
+    if (is_tie(checkpoint.tensors, alias, name)) aliases.emplace(name, alias);
   }
   return aliases;
 }
 
 enum class Use : std::uint8_t { unmatched, shadowed, applied };
+
+/// The first rule that decides `choice` for a part by its own name, unless it matches the weight.
+template <class Choice>
+std::optional<std::size_t> own_rule(const Plan& plan, Choice Rule::* choice, const RuleMatches& own,
+                                    const RuleMatches& of_weight, std::vector<Use>& uses) {
+  for (const auto& [at, number] : own) uses[at] = std::max(uses[at], Use::shadowed);
+  for (const auto& [at, number] : own) {
+    if (plan[at].*choice == Choice::unspecified) continue;
+    if (of_weight.contains(at)) break;
+    uses[at] = Use::applied;
+    return at;
+  }
+  return std::nullopt;
+}
 
 void check_rule(const Rule& rule, Use use) {
   const bool is_numbered = rule.split == Split::experts || rule.stage == Stage::layers;
@@ -50,12 +64,21 @@ void check_rule(const Rule& rule, Use use) {
   }
 }
 
+bool is_declared(const QuantizedWeight* weight) {
+  return weight != nullptr && weight->packing && weight->packing->is_declared;
+}
+
 /// Cutting one tensor of such a module might part codes from their scales.
 std::set<std::string_view> modules_of_unknown_scheme(const Checkpoint& checkpoint) {
   std::set<std::string_view> modules;
   if (!checkpoint.quantization_fault) return modules;
+  std::set<std::string_view> declared;
+  for (const QuantizedWeight& weight : checkpoint.quantized) {
+    if (is_declared(&weight)) declared.insert(weight.parts.begin(), weight.parts.end());
+  }
   for (const auto& [name, tensor] : checkpoint.tensors) {
-    if (!is_wide_float(tensor.dtype())) modules.insert(split_module(name).first);
+    if (!is_wide_float(tensor.dtype()) && !tensor.shape().empty() && !declared.contains(name))
+      modules.insert(split_module(name).first);
   }
   return modules;
 }
@@ -104,37 +127,29 @@ Partition::Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsi
 
 void Partition::check_splits() {
   const std::set<std::string_view> unknown = modules_of_unknown_scheme(checkpoint_);
-  std::map<std::size_t, std::vector<PartSplit>> splits;
+  Splits splits;
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
     Assignment& assignment = assignments_[index];
-    const Rule* rule = assignment.split_rule ? &plan_[*assignment.split_rule] : nullptr;
-    if (rule == nullptr || rule->split == Split::replicate || rule->split == Split::experts)
-      continue;
+    const Rule* rule = cutting_rule(assignment.split_rule);
+    if (rule == nullptr) continue;
     const NamedTensor& entry = checkpoint_.tensors[index];
-    if (world_size_ > 1 && unknown.contains(split_module(entry.name).first))
+    const QuantizedWeight* weight =
+        assignment.weight ? &checkpoint_.quantized[*assignment.weight] : nullptr;
+    if (world_size_ > 1 && !is_declared(weight) && unknown.contains(split_module(entry.name).first))
       throw Error(*checkpoint_.quantization_fault);
     // Whether a tensor can be split does not depend on whether a rank has it.
-    if (!assignment.weight) {
-      with_tensor(entry.name, [&] {
-        const Cut first = cut_of(*rule, entry.tensor.shape(), 0, world_size_);
-        if (dtype_bits(entry.tensor.dtype()) < 8) cut_out(entry.tensor, first);
-      });
+    if (weight != nullptr) {
+      follow_weight(assignment, entry, splits);
       continue;
     }
-    const QuantizedWeight& weight = checkpoint_.quantized[*assignment.weight];
-    with_tensor(weight.name, [&] {
-      // Every other edge is a sum of those of the first rank and the last.
-      const Cut first = cut_of(*rule, weight.type.shape, 0, world_size_);
-      const Cut last = cut_of(*rule, weight.type.shape, world_size_ - 1, world_size_);
-      if (world_size_ == 1) return;
-      std::vector<PartSplit>& parts = splits[*assignment.weight];
-      if (parts.empty()) parts = weight.packing->split(*first.dimension);
-      assignment.part =
-          std::make_shared<PartSplit>(*std::ranges::find(parts, entry.name, &PartSplit::name));
-      for (const Cut& each : {first, last})
-        cut_of_part(*assignment.part, entry.tensor, weight.type.shape, each);
+    with_tensor(entry.name, [&] {
+      const Cut first = cut_of(*rule, entry.tensor.shape(), 0, world_size_);
+      if (dtype_bits(entry.tensor.dtype()) < 8) cut_out(entry.tensor, first);
     });
   }
+  share_parts(splits);
+  for (std::size_t index = 0; index < assignments_.size(); ++index) check_own_rules(index);
+  check_other_scales();
 }
 
 void Partition::match() {
@@ -147,12 +162,20 @@ void Partition::match() {
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
     const auto& [stored_name, tensor] = checkpoint_.tensors[index];
     Assignment& assignment = assignments_[index];
-    const std::string& name =
-        assignment.weight ? checkpoint_.quantized[*assignment.weight].name : stored_name;
+    const QuantizedWeight* weight =
+        assignment.weight ? &checkpoint_.quantized[*assignment.weight] : nullptr;
+    const std::string& name = weight != nullptr ? weight->name : stored_name;
     RuleMatches matches;
     rules.add_matches(name, matches);
     for (auto [alias, end] = aliases.equal_range(name); alias != end; ++alias)
       rules.add_matches(alias->second, matches);
+    if (is_declared(weight)) {
+      rules.add_matches(weight->parts.front(), matches);
+      RuleMatches own;
+      rules.add_matches(stored_name, own);
+      assignment.own_split_rule = own_rule(plan_, &Rule::split, own, matches, uses);
+      assignment.own_stage_rule = own_rule(plan_, &Rule::stage, own, matches, uses);
+    }
     bool has_stage = false;
     for (const auto& [at, number] : matches) {
       const Rule& rule = plan_[at];
@@ -264,7 +287,10 @@ std::optional<Cut> Partition::cut(std::size_t index, unsigned rank, unsigned sta
 
 Checkpoint Partition::share(unsigned rank, unsigned stage) const {
   check_rank(rank, stage);
-  Checkpoint share{.metadata = checkpoint_.metadata};
+  // The metadata stays that of the whole model, which the shares are joined into again.
+  Checkpoint share{.metadata = checkpoint_.metadata,
+                   .quantization_fault = checkpoint_.quantization_fault,
+                   .other_scales = checkpoint_.other_scales};
   for (std::size_t index = 0; index < assignments_.size(); ++index) {
     const NamedTensor& entry = checkpoint_.tensors[index];
     const Assignment& assignment = assignments_[index];

@@ -34,6 +34,7 @@ bool is_attention_scale(const NamedTensor& entry) {
 }
 
 ScaleFinder::ScaleFinder(const Checkpoint& checkpoint) {
+  for (const OtherScale& scale : checkpoint.other_scales) declared_.insert(scale.name);
   for (const auto& [name, tensor] : checkpoint.tensors) {
     const auto [module, leaf] = split_module(name);
     const DType dtype = tensor.dtype();
@@ -54,6 +55,7 @@ ScaleFinder::ScaleFinder(const Checkpoint& checkpoint) {
 
 bool ScaleFinder::is_scale(const NamedTensor& entry) const {
   const std::string_view name = entry.name;
+  if (declared_.contains(name)) return true;
   const auto [module, leaf] = split_module(name);
   if (leaf == "weight" || leaf == "bias") return float_codes_.contains(name);
   if (leaf.ends_with("scale_inv") || sure_starts.has_start_of(leaf) || is_named_by_a_scheme(name) ||

@@ -22,7 +22,7 @@ bool may_be_codes(DType dtype);
 bool is_attention_scale(const NamedTensor& entry);
 
 /// Answers "is this a scale?" for floats that are in no recognised weight, as when the config or
-/// the shard with the codes is not at hand. Only names and dtypes decide: docs/format.md.
+/// the shard with the codes is not at hand. See docs/format.md for the rules.
 class ScaleFinder {
  public:
   /// `checkpoint` outlives it.
@@ -32,6 +32,8 @@ class ScaleFinder {
   bool is_scale(const NamedTensor& entry) const;
 
  private:
+  /// Those that the file itself calls scales.
+  std::set<std::string_view> declared_;
   /// The FP8 and FP4 tensors, and their modules.
   std::set<std::string_view> narrow_;
   /// The same for whole numbers that may be codes.
