@@ -54,7 +54,7 @@ tensorkeep_layer(core/digests ISAL::ISAL Crypto::Crypto)
 tensorkeep_layer(core/tensor)
 tensorkeep_layer(core/safetensors simdjson::simdjson)
 
-tensorkeep_layer(stores simdjson::simdjson ${CMAKE_DL_LIBS})
+tensorkeep_layer(stores simdjson::simdjson Pugi::Pugi ${CMAKE_DL_LIBS})
 # libcurl is loaded at the first URL.
 target_include_directories(tensorkeep_stores SYSTEM PRIVATE
   $<TARGET_PROPERTY:CURL::libcurl,INTERFACE_INCLUDE_DIRECTORIES>)

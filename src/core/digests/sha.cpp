@@ -30,7 +30,9 @@ void Sha::add(std::span<const std::byte> bytes) {
   }
 }
 
-std::string Sha::finish() {
+std::string Sha::finish() { return as_hex(finish_raw()); }
+
+std::string Sha::finish_raw() {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   const bool is_short = state_->kind == Kind::sha1;
   if (is_short) {
@@ -38,9 +40,30 @@ std::string Sha::finish() {
   } else {
     SHA256_Final(digest.data(), &state_->sha256);
   }
-  return fmt::format(
-      "{:02x}",
-      fmt::join(std::span(digest).first(is_short ? SHA_DIGEST_LENGTH : digest.size()), ""));
+  return {digest.begin(), is_short ? digest.begin() + SHA_DIGEST_LENGTH : digest.end()};
+}
+
+// RFC 2104 over libcrypto's SHA-256, since its own `HMAC` would link all of it.
+std::string hmac_sha256(std::string key, std::string_view message) {
+  const auto hash = [](std::string_view bytes) {
+    Sha sha(Sha::Kind::sha256);
+    sha.add(std::as_bytes(std::span(bytes)));
+    return sha.finish_raw();
+  };
+  if (key.size() > SHA256_CBLOCK) key = hash(key);
+  key.resize(SHA256_CBLOCK);
+  const auto masked = [&](char mask) {
+    std::string block = key;
+    for (char& each : block) each = static_cast<char>(each ^ mask);
+    return block;
+  };
+  return hash(masked(0x5c) + hash(masked(0x36).append(message)));
+}
+
+std::string as_hex(std::string_view bytes) {
+  std::string hex;
+  for (const char each : bytes) hex += fmt::format("{:02x}", static_cast<unsigned char>(each));
+  return hex;
 }
 
 }  // namespace tensorkeep

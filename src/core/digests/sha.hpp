@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace tensorkeep {
 
@@ -20,10 +21,18 @@ class Sha {
   void add(std::span<const std::byte> bytes);
   /// In lower-case hex. Nothing may be added afterwards.
   std::string finish();
+  /// The same, as bytes.
+  std::string finish_raw();
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// As bytes.
+std::string hmac_sha256(std::string key, std::string_view message);
+
+/// In lower case.
+std::string as_hex(std::string_view bytes);
 
 }  // namespace tensorkeep

@@ -11,6 +11,7 @@
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
 #include "stores/http/curl.hpp"
+#include "stores/http/signature.hpp"
 #include "tensorkeep/version.hpp"
 
 namespace tensorkeep::remote {
@@ -20,8 +21,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::uint64_t max_listing_bytes = 100 * mib;
 constexpr std::uint64_t max_error_bytes = 4 * mib;
-// Before 7.87, libcurl signs a hash of its own instead of the one in the header.
-constexpr unsigned first_to_sign_for_s3 = 0x075700;
 
 [[noreturn]] void fail_with(CURLcode code) {
   const std::string cause = curl().easy_strerror(code);
@@ -70,17 +69,22 @@ class Exchange {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &call<&Exchange::take_body>);
     set(CURLOPT_WRITEDATA, this);
+    std::vector<std::string> headers = request.headers;
     if (request.method == "PUT" || request.method == "POST") {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : as_text(request.body).data());
-      add_header("Content-Type: application/octet-stream");
+      headers.emplace_back("Content-Type: application/octet-stream");
     }
     if (request.method == "HEAD") set(CURLOPT_NOBODY, 1L);
     set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
-    add_header("Accept-Encoding: identity");
-    for (const std::string& header : request.headers) add_header(header);
-    for (const std::string& header : credentials.headers) add_header(header);
-    if (!credentials.key_id.empty()) sign(credentials);
+    headers.emplace_back("Accept-Encoding: identity");
+    headers.insert(headers.end(), credentials.headers.begin(), credentials.headers.end());
+    for (const std::string& header : headers) add_header(header);
+    if (!credentials.key_id.empty()) {
+      for (const std::string& header : signing_headers(request.method, url, headers, credentials,
+                                                       std::chrono::system_clock::now()))
+        add_header(header);
+    }
     set(CURLOPT_HTTPHEADER, headers_.get());
     trust_authorities(!credentials.region.empty());
   }
@@ -112,17 +116,6 @@ class Exchange {
     curl_slist* longer = curl().slist_append(headers_.get(), header.c_str());
     if (longer == nullptr) throw std::bad_alloc();
     if (!headers_) headers_.reset(longer);
-  }
-
-  void sign(const Credentials& credentials) {
-    if (curl().version_info(CURLVERSION_FIRST)->version_num < first_to_sign_for_s3) {
-      fail(ErrorCode::unavailable,
-           "signing for S3 needs libcurl 7.87 or newer. Upgrade it, or use a presigned URL");
-    }
-    add_header("x-amz-content-sha256: UNSIGNED-PAYLOAD");
-    set(CURLOPT_AWS_SIGV4, ("aws:amz:" + credentials.region + ":s3").c_str());
-    set(CURLOPT_USERNAME, credentials.key_id.c_str());
-    set(CURLOPT_PASSWORD, credentials.secret_key.c_str());
   }
 
   /// libcurl itself reads the variables for proxies, but none of these.

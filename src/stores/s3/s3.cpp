@@ -1,12 +1,11 @@
 #include "stores/s3/s3.hpp"
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "stores/s3/xml.hpp"
 
 namespace tensorkeep::remote {
 
@@ -44,18 +43,19 @@ Credentials Bucket::credentials() const {
 }
 
 bool Bucket::adapt_to(const Reply& reply) const {
+  const Xml xml(reply.body);
   std::string region = reply.header("x-amz-bucket-region");
-  if (region.empty()) region = xml_text(reply.body, "Region");
+  if (region.empty()) region = xml.text("Region");
   if (!is_region(region)) return false;
   const std::scoped_lock lock(mutex_);
   // Another thread may have learnt it already.
   return std::exchange(region_, region) != region || reply.status == 301 ||
-         xml_text(reply.body, "Code") == "AuthorizationHeaderMalformed";
+         xml.text("Code") == "AuthorizationHeaderMalformed";
 }
 
 void Bucket::fail_with(const Reply& reply) const {
   // The rest of the reply can repeat the key and the token.
-  const std::string code = abbreviate(xml_text(reply.body, "Code"), 60);
+  const std::string code = abbreviate(Xml(reply.body).text("Code"), 60);
   if (code == "RequestTimeout") throw Transient("the server waited too long for the request");
   if (code == "NoSuchBucket")
     fail(ErrorCode::io, "there is no bucket {}. Check its name and the endpoint", quote(name_));
@@ -81,37 +81,6 @@ void Bucket::fail_with(const Reply& reply) const {
                              "a missing key is denied too";
   fail(is_denied ? ErrorCode::io : ErrorCode::unavailable, "S3 answered {} {}. {}", reply.status,
        code, advice);
-}
-
-std::vector<std::string_view> xml_elements(std::string_view xml, std::string_view tag) {
-  const std::string open = fmt::format("<{}>", tag);
-  const std::string close = fmt::format("</{}>", tag);
-  std::vector<std::string_view> found;
-  for (std::size_t at = xml.find(open); at != std::string_view::npos; at = xml.find(open, at)) {
-    const std::size_t start = at + open.size();
-    at = xml.find(close, start);
-    if (at != std::string_view::npos) found.push_back(xml.substr(start, at - start));
-  }
-  return found;
-}
-
-std::string xml_text(std::string_view xml, std::string_view tag) {
-  constexpr auto entities = std::to_array<std::pair<std::string_view, char>>({{"&amp;", '&'},
-                                                                              {"&lt;", '<'},
-                                                                              {"&gt;", '>'},
-                                                                              {"&quot;", '"'},
-                                                                              {"&apos;", '\''},
-                                                                              {"&#34;", '"'},
-                                                                              {"&#39;", '\''}});
-  const auto found = xml_elements(xml, tag);
-  std::string text;
-  for (std::string_view rest = found.empty() ? "" : found.front(); !rest.empty();) {
-    const auto* entity = std::ranges::find_if(
-        entities, [&](const auto& each) { return rest.starts_with(each.first); });
-    text += entity != entities.end() ? entity->second : rest[0];
-    rest.remove_prefix(entity != entities.end() ? entity->first.size() : 1);
-  }
-  return text;
 }
 
 }  // namespace tensorkeep::remote

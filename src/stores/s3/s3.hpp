@@ -3,16 +3,13 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "stores/http/service.hpp"
 #include "stores/s3/aws_settings.hpp"
 
 namespace tensorkeep::remote {
 
-/// A target is what `target_of` gives, and perhaps a query. Older versions of libcurl sign that as
-/// it stands, so its keys must be sorted, and each have a `=`.
+/// A target is what `target_of` gives, and perhaps a query.
 class Bucket final : public Service {
  public:
   /// Of `s3://bucket/...`.
@@ -32,10 +29,5 @@ class Bucket final : public Service {
   mutable std::mutex mutex_;
   mutable std::string region_;
 };
-
-/// The contents of each `<tag>`, as they stand. S3's replies need no more of XML.
-std::vector<std::string_view> xml_elements(std::string_view xml, std::string_view tag);
-/// The text of the first; empty if there is none.
-std::string xml_text(std::string_view xml, std::string_view tag);
 
 }  // namespace tensorkeep::remote

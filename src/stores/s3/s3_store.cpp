@@ -10,6 +10,7 @@
 #include "stores/http/remote_source.hpp"
 #include "stores/s3/s3.hpp"
 #include "stores/s3/upload.hpp"
+#include "stores/s3/xml.hpp"
 
 namespace tensorkeep::remote {
 namespace {
@@ -33,25 +34,27 @@ class S3Folder final : public Folder {
     Listing listing;
     std::set<std::string> pages;
     for (std::string page; pages.insert(page).second;) {
-      const std::string xml =
-          bucket_
-              ->send(fmt::format("/?{}delimiter=%2F&encoding-type=url&list-type=2&prefix={}", page,
-                                 percent_encoded(prefix)))
-              .body;
-      if (xml.find("</ListBucketResult>") == std::string::npos)
+      const std::string target =
+          fmt::format("/?{}delimiter=%2F&encoding-type=url&list-type=2&prefix={}", page,
+                      percent_encoded(prefix));
+      const Xml xml(bucket_->send(target).body);
+      const pugi::xml_node result = xml.root("ListBucketResult");
+      if (!result)
         fail(ErrorCode::unavailable, "the server's reply is no listing of S3. Check the endpoint");
-      add_entries(xml, prefix, listing);
-      if (xml_text(xml, "IsTruncated") != "true") return listing;
-      page = "continuation-token=" + percent_encoded(xml_text(xml, "NextContinuationToken")) + "&";
+      add_entries(result, prefix, listing);
+      if (xml.text("IsTruncated") != "true") return listing;
+      page = "continuation-token=" + percent_encoded(xml.text("NextContinuationToken")) + "&";
     }
     fail(ErrorCode::unavailable, "the server's listing runs in a circle. Check the endpoint");
   }
 
-  static void add_entries(const std::string& xml, const std::string& prefix, Listing& listing) {
-    const bool is_encoded = xml_text(xml, "EncodingType") == "url";
+  static void add_entries(const pugi::xml_node& result, const std::string& prefix,
+                          Listing& listing) {
+    const bool is_encoded = std::string_view(result.child_value("EncodingType")) == "url";
     for (const bool is_folder : {false, true}) {
-      for (const auto entry : xml_elements(xml, is_folder ? "CommonPrefixes" : "Contents")) {
-        std::string key = xml_text(entry, is_folder ? "Prefix" : "Key");
+      for (const pugi::xml_node& entry :
+           result.children(is_folder ? "CommonPrefixes" : "Contents")) {
+        std::string key = entry.child_value(is_folder ? "Prefix" : "Key");
         if (is_encoded) {
           std::ranges::replace(key, '+', ' ');
           key = percent_decoded(key);
@@ -59,7 +62,7 @@ class S3Folder final : public Folder {
         if (is_folder && key.ends_with('/')) key.pop_back();
         if (!key.starts_with(prefix) || !is_entry_name(key.substr(prefix.size()))) continue;
         listing.push_back({key.substr(prefix.size()),
-                           parse_count(xml_text(entry, "Size")).value_or(0), is_folder});
+                           parse_count(entry.child_value("Size")).value_or(0), is_folder});
       }
     }
   }

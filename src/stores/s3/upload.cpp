@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <map>
+#include <sstream>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
@@ -12,6 +13,7 @@
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "stores/s3/s3.hpp"
+#include "stores/s3/xml.hpp"
 #include "tensorkeep/bytes.hpp"
 
 namespace tensorkeep::remote {
@@ -23,11 +25,18 @@ constexpr std::uint64_t max_parts = 10'000;
 constexpr std::uint64_t buffer_budget = 96 * mib;
 constexpr unsigned parts_in_flight = 16;
 
-std::string escaped(std::string_view text) {
-  std::string out;
-  for (const char each : text)
-    out += each == '&' ? "&amp;" : each == '<' ? "&lt;" : std::string(1, each);
-  return out;
+/// What completes an upload.
+std::string list_of_parts(const std::vector<std::string>& tags) {
+  pugi::xml_document document;
+  pugi::xml_node list = document.append_child("CompleteMultipartUpload");
+  for (std::size_t index = 0; index < tags.size(); ++index) {
+    pugi::xml_node part = list.append_child("Part");
+    part.append_child("PartNumber").text() = index + 1;
+    part.append_child("ETag").text() = tags[index].c_str();
+  }
+  std::ostringstream text;
+  list.print(text, "", pugi::format_raw);
+  return text.str();
 }
 
 class Upload final : public Output {
@@ -64,7 +73,7 @@ class Upload final : public Output {
     tags_.resize(std::max<std::uint64_t>(1, divide_up(size, part_bytes_)));
     with_file(url_, [&] {
       id_ =
-          percent_encoded(xml_text(bucket_.send(target_ + "?uploads=", {"POST"}).body, "UploadId"));
+          percent_encoded(Xml(bucket_.send(target_ + "?uploads=", {"POST"}).body).text("UploadId"));
       if (id_.empty())
         fail(ErrorCode::unavailable, "the server started no upload. Check the endpoint");
     });
@@ -92,12 +101,7 @@ class Upload final : public Output {
 
   void commit() override {
     prepare_commit();
-    std::string xml = "<CompleteMultipartUpload>";
-    for (std::size_t index = 0; index < tags_.size(); ++index) {
-      xml += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", index + 1,
-                         escaped(tags_[index]));
-    }
-    xml += "</CompleteMultipartUpload>";
+    const std::string xml = list_of_parts(tags_);
     Request request{.method = "POST", .body = std::as_bytes(std::span(xml))};
     if (is_new_) request.headers = {"If-None-Match: *"};
     const auto complete = [&] {
@@ -112,8 +116,8 @@ class Upload final : public Output {
         reply = bucket_.send_once(target, request);
       }
       // The status is sent before the work is done, so the body has the verdict.
-      if (reply.body.find("</CompleteMultipartUploadResult>") == std::string::npos)
-        throw Transient("S3 did not complete the upload " + quote(xml_text(reply.body, "Code")));
+      if (const Xml verdict(reply.body); !verdict.root("CompleteMultipartUploadResult"))
+        throw Transient("S3 did not complete the upload " + quote(verdict.text("Code")));
     };
     with_file(url_, [&] { with_retries(complete); });
     id_.clear();
