@@ -81,6 +81,8 @@ void add_shard(Model& model, const Model& shard) {
   const Checkpoint& part = shard.checkpoint;
   for (const auto& [name, tensor] : part.tensors) whole.tensors.add(name, tensor);
   whole.skipped.insert(whole.skipped.end(), part.skipped.begin(), part.skipped.end());
+  whole.other_scales.insert(whole.other_scales.end(), part.other_scales.begin(),
+                            part.other_scales.end());
   if (part.metadata) {
     if (!whole.metadata) whole.metadata.emplace();
     whole.metadata->insert(part.metadata->begin(), part.metadata->end());

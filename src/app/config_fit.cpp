@@ -65,9 +65,12 @@ std::optional<Note> check_reading(const Checkpoint& weights, const Folder* folde
       return Note{
           weight.name,
           fmt::format("this {} weight is written as codes and scales, and the output does not "
-                      "say how to decode it. Keep its parts' names and its config, by writing "
-                      "a folder, or dequantize it",
-                      weight.scheme)};
+                      "say how to decode it. {}",
+                      weight.scheme,
+                      weight.packing && weight.packing->is_declared
+                          ? "Keep the input, which does, or dequantize it"
+                          : "Keep its parts' names and its config, by writing a folder, or "
+                            "dequantize it")};
     }
     // Importers do not say how they read their weights.
     const std::string reading = weight.packing ? weight.packing->reading : "";

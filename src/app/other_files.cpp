@@ -38,7 +38,8 @@ class Sorter {
     if (!folder_.lists_everything())
       skip("(other files)", "HTTP cannot list a folder, so only the usual ones are copied");
     const Listing listing = folder_.list();
-    std::set<std::string> needed{"additional_chat_templates"};
+    std::set<std::string> needed;
+    if (folder_.lists_everything()) needed.insert("additional_chat_templates");
     for (std::string& name : listed_subfolders(folder_)) needed.insert(std::move(name));
     for (const FolderEntry& entry : listing) {
       if (!entry.is_folder || !needed.contains(entry.name)) sort_entry("", entry);

@@ -121,6 +121,7 @@ void ScaleMarker::mark_by_name() {
   constexpr std::string_view ending = "_quantized";
   const TensorMap& tensors = out_.checkpoint().tensors;
   for (const NamedTensor& codes : tensors) {
+    if (lower_case(codes.name).find("scale") != std::string::npos) out_.add_scale(codes.name);
     const std::size_t at = codes.name.rfind(ending);
     if (at == std::string::npos || positions_.contains(codes.name)) continue;
     const auto sibling = [&](const char* role) {

@@ -12,13 +12,21 @@
 namespace tensorkeep::remote {
 namespace {
 
-// Sorted.
 constexpr auto usual_names = std::to_array<const char*>(
-    {"added_tokens.json", "chat_template.jinja", "config.json", "generation_config.json",
-     "merges.txt", "model.safetensors", "model.safetensors.index.json", "preprocessor_config.json",
-     "pytorch_model.bin", "pytorch_model.bin.index.json", "special_tokens_map.json",
-     "tensorkeep.pieces.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json",
-     "vocab.json", "vocab.txt"});
+    {// Weights
+     "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+     "pytorch_model.bin.index.json", "diffusion_pytorch_model.safetensors",
+     "diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.bin",
+     "adapter_model.safetensors", "adapter_model.bin", "pytorch_lora_weights.safetensors",
+     "tensorkeep.pieces.json",
+     // Configs
+     "config.json", "generation_config.json", "quantize_config.json", "quant_config.json",
+     "hf_quant_config.json", "adapter_config.json", "model_index.json", "scheduler_config.json",
+     "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+     // Tokenizers and processors
+     "added_tokens.json", "chat_template.jinja", "merges.txt", "preprocessor_config.json",
+     "processor_config.json", "special_tokens_map.json", "spiece.model", "tokenizer.json",
+     "tokenizer.model", "tokenizer_config.json", "vocab.json", "vocab.txt"});
 
 std::shared_ptr<const Source> open_web(const std::string& url) {
   return std::make_shared<RemoteSource>(std::make_shared<Service>(), url,
@@ -40,9 +48,11 @@ class WebFolder final : public Folder {
   }
 
   Listing list_checked(std::string_view inner) const override {
-    Listing listing(inner.empty() ? usual_names.size() : 0);
+    const std::string start = inner.empty() ? "" : percent_encoded(inner, "/") + "/";
+    Listing listing(usual_names.size());
     for_each_index(listing.size(), worker_count(0, usual_names.size()), [&](std::size_t at) {
-      if (const auto size = size_of(usual_names[at])) listing[at] = {usual_names[at], *size};
+      if (const auto size = size_of(start + usual_names[at]))
+        listing[at] = {usual_names[at], *size};
     });
     std::erase_if(listing, [](const FolderEntry& entry) { return entry.name.empty(); });
     // Throws if the server denies access, which says more than an empty folder does.
@@ -51,7 +61,7 @@ class WebFolder final : public Folder {
   }
 
   /// Reads no body, which might be the whole file.
-  std::optional<std::uint64_t> size_of(const char* name) const {
+  std::optional<std::uint64_t> size_of(const std::string& name) const {
     try {
       const Reply reply = Service().send(url_ + name, {"HEAD"});
       return std::strtoull(reply.header("content-length").c_str(), nullptr, 10);
