@@ -1,5 +1,6 @@
 """The examples of the manual, and a folder with the files that they name."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -30,5 +31,11 @@ def make_files(folder):
         (folder / name).mkdir()
     shutil.copy(folder / "last.ckpt", folder / "downloads")
     save_file({"weight": torch.arange(6.0).reshape(2, 3)}, folder / "model" / "model.safetensors")
+    for component in ("unet", "vae"):
+        (inner := folder / "pipeline" / component).mkdir(parents=True)
+        (inner / "config.json").write_text('{"_diffusers_version": "0.43.0"}')
+        save_file({"conv_in.bias": torch.ones(4)}, inner / "diffusion_pytorch_model.safetensors")
+    index = {"unet": ["diffusers", "UNet2DModel"], "vae": ["diffusers", "AutoencoderKL"]}
+    (folder / "pipeline" / "model_index.json").write_text(json.dumps(index))
     for script in ("train.py", "package/module.py"):
         (folder / script).write_text("import safetensors\nprint(safetensors.__tensorkeep__)\n")
