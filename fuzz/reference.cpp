@@ -11,7 +11,7 @@
 #include "bundle.hpp"
 #include "checks.hpp"
 #include "core/base/text.hpp"
-#include "core/io/system_calls.hpp"
+#include "core/platform/system_calls_linux.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep::fuzz {
@@ -43,7 +43,8 @@ int start_reference() {
 
 void receive(int socket, std::span<std::byte> out) {
   while (!out.empty()) {
-    const ssize_t got = retry_interrupted([&] { return ::read(socket, out.data(), out.size()); });
+    const ssize_t got =
+        platform::retry_interrupted([&] { return ::read(socket, out.data(), out.size()); });
     require(got > 0, "the reference has ended");
     out = out.subspan(got);
   }
@@ -54,7 +55,7 @@ std::string verdict_of_reference(const std::string& file) {
   const std::string message = with_length(file);
   for (std::string_view rest = message; !rest.empty();) {
     const ssize_t sent =
-        retry_interrupted([&] { return ::write(socket, rest.data(), rest.size()); });
+        platform::retry_interrupted([&] { return ::write(socket, rest.data(), rest.size()); });
     require(sent > 0, "the reference has ended");
     rest.remove_prefix(sent);
   }

@@ -1,4 +1,5 @@
-"""Check that each folder of src/ includes only from lower layers, never from a sibling."""
+"""Check that each folder of src/ includes only from lower layers, never from a sibling, and that
+only the files of one system, such as `core/platform/file_linux.cpp`, include its headers."""
 
 import re
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 # Lowest first. A file belongs to the longest of these that its path starts with.
 LAYERS = [
+    ["core/platform"],
     ["core/base"],
     ["core/io", "core/kernels", "core/json", "core/digests"],
     ["core/tensor"],
@@ -47,6 +49,12 @@ PUBLIC_HEADERS = {
     "capi": ["tensorkeep.h"],
     "cli": ["tensorkeep"],
 }
+# What may follow `#include <`, apart from the C++ standard's headers.
+LIBRARIES = (
+    *["CLI/", "curl/", "fmt/", "hwy/", "isa-l/", "nlohmann/", "openssl/", "sanitizer/"],
+    *["cxxabi.h", "hdf5.h", "iconv.h", "libdeflate.h", "pugixml.hpp", "simdjson.h", "snappy"],
+    *["zlib.h", "zstd"],
+)
 _HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
 _OWNERS = {name: folder for folder, names in PUBLIC_HEADERS.items() for name in names}
 _INCLUDE = re.compile(r'^\s*#\s*include\s+(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
@@ -64,11 +72,16 @@ def faults_in(file: Path, include_path: str) -> list[str]:
     if own is None:
         return [f"{file}: it has no layer; add it to {Path(__file__).name}"]
     is_public = include_path.startswith("tensorkeep/")
+    is_of_one_system = own == "core/platform" and file.stem.endswith("_linux")
     faults = []
     for quoted, bracketed in _INCLUDE.findall(file.read_text()):
         is_library = "/" in bracketed or (bracketed.endswith(".h") and file.suffix != ".h")
         if is_public and (is_library or (quoted and not quoted.startswith("tensorkeep/"))):
             faults.append(f"{file}: a public header cannot include {quoted or bracketed}")
+        elif not is_of_one_system and (
+            quoted.endswith("_linux.hpp") or (is_library and not bracketed.startswith(LIBRARIES))
+        ):
+            faults.append(f"{file}: {quoted or bracketed} belongs to one system; use core/platform")
         elif quoted:
             other = folder_of(quoted)
             if other is None or (other != own and _HEIGHTS[other] >= _HEIGHTS[own]):

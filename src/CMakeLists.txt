@@ -46,6 +46,10 @@ if(TENSORKEEP_SANITIZE)  # not optimised, and these two loop over megabytes in t
     PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
+# Only the HDF5 lister, a program of its own, has this one.
+set(confined_source ${CMAKE_CURRENT_SOURCE_DIR}/core/platform/confined_linux.cpp)
+list(APPEND layered_sources ${confined_source})
+tensorkeep_layer(core/platform ${CMAKE_DL_LIBS})
 tensorkeep_layer(core/base)
 tensorkeep_layer(core/io)
 tensorkeep_layer(core/kernels hwy::hwy)
@@ -54,12 +58,12 @@ tensorkeep_layer(core/digests ISAL::ISAL Crypto::Crypto)
 tensorkeep_layer(core/tensor)
 tensorkeep_layer(core/safetensors simdjson::simdjson)
 
-tensorkeep_layer(stores simdjson::simdjson Pugi::Pugi ${CMAKE_DL_LIBS})
+tensorkeep_layer(stores simdjson::simdjson Pugi::Pugi)
 # libcurl is loaded at the first URL.
 target_include_directories(tensorkeep_stores SYSTEM PRIVATE
   $<TARGET_PROPERTY:CURL::libcurl,INTERFACE_INCLUDE_DIRECTORIES>)
 
-tensorkeep_layer(devices ${CMAKE_DL_LIBS})
+tensorkeep_layer(devices)
 
 tensorkeep_layer(transforms/blocks hwy::hwy)
 tensorkeep_layer(transforms)

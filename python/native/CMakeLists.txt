@@ -10,7 +10,7 @@ tensorkeep_compile_by_folder(_native)
 # The library's symbols stay private, so that another copy in the process cannot replace them.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
-add_executable(tensorkeep_launcher ../launcher/main.cpp)
+add_executable(tensorkeep_launcher ../launcher/main_linux.cpp)
 target_link_libraries(tensorkeep_launcher PRIVATE tensorkeep_settings)
 # Such as "python3.11", or "python3.13t" for a free-threaded build.
 string(REGEX MATCH "python3\\.[0-9]+t?" python_folder "${Python_STDLIB}")

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cxxabi.h>
-#include <unistd.h>
-
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "bindings.hpp"
 #include "core/base/interruption.hpp"
+#include "core/platform/threads.hpp"
 
 namespace tensorkeep::python {
 
@@ -16,8 +16,8 @@ template <class Call>
 auto taking_gil(const Call& call) noexcept {
   try {
     return call();
-  } catch (const abi::__forced_unwind&) {
-    while (true) ::pause();
+  } catch (const platform::ThreadExit&) {
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
   }
 }
 

@@ -9,9 +9,9 @@
 #include "app/weight_sets.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
-#include "core/base/random.hpp"
 #include "core/base/text.hpp"
 #include "core/io/output_folder.hpp"
+#include "core/platform/random.hpp"
 #include "models/config/model_config.hpp"
 #include "models/derive/history.hpp"
 #include "models/plans/cuts.hpp"
@@ -85,7 +85,8 @@ Manifest::Entry describe(const Partition& partition, std::size_t index,
 
 Manifest describe(const Partition& partition, const std::vector<RankFile>& files,
                   const Checkpoint& originals) {
-  Manifest manifest{fmt::format("{:016x}", random_bits()), {}, partition.checkpoint().metadata};
+  Manifest manifest{
+      fmt::format("{:016x}", platform::random_bits()), {}, partition.checkpoint().metadata};
   if (manifest.metadata && manifest.metadata->contains(checksums_key))
     manifest.metadata->at(checksums_key).clear();
   for (const RankFile& file : files) manifest.files.push_back(file.name);

@@ -1,8 +1,5 @@
 #include "cli/console.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdio>
 #include <new>
@@ -10,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/process.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/error.hpp"
 
@@ -22,12 +20,7 @@ void print(std::string_view text) {
 }
 
 void print_beside(const std::string& output, std::string_view text) {
-  struct stat named{};
-  struct stat standard{};
-  const bool is_same = ::stat(output.c_str(), &named) == 0 &&
-                       ::fstat(STDOUT_FILENO, &standard) == 0 && named.st_dev == standard.st_dev &&
-                       named.st_ino == standard.st_ino;
-  if (!is_same) return print(text);
+  if (!platform::is_standard_output(output)) return print(text);
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 

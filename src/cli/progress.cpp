@@ -1,19 +1,16 @@
 #include "cli/progress.hpp"
 
-#include <unistd.h>
-
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/process.hpp"
 
 namespace tensorkeep::cli {
 namespace {
 
-constexpr std::array stopping_signals{SIGINT, SIGTERM, SIGHUP};
 std::atomic<int> caught_signal{0};
 
 void note_signal(int number) { caught_signal = number; }
@@ -22,25 +19,15 @@ void check_signal() {
   if (caught_signal != 0) fail(ErrorCode::cancelled, "interrupted");
 }
 
-void handle_signals(void (*handler)(int)) {
-  for (const int number : stopping_signals) {
-    struct sigaction action{};
-    // One that is ignored, as under nohup, stays so.
-    if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
-    action.sa_handler = handler;
-    action.sa_flags = static_cast<int>(SA_RESETHAND);  // a second one kills at once
-    ::sigaction(number, &action, nullptr);
-  }
-}
-
 }  // namespace
 
-Progress::Progress() : interruption_(check_signal), on_terminal_(::isatty(STDERR_FILENO) != 0) {
-  handle_signals(note_signal);
+Progress::Progress()
+    : interruption_(check_signal), on_terminal_(platform::standard_error_is_terminal()) {
+  platform::handle_stop_signals(note_signal);
 }
 
 Progress::~Progress() {
-  handle_signals(SIG_DFL);
+  platform::handle_stop_signals(nullptr);
   if (next_update_ != start_) std::fputs("\r\x1b[K", stderr);
 }
 

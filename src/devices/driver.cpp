@@ -1,19 +1,18 @@
 #include "devices/driver.hpp"
 
-#include <dlfcn.h>
-
 #include <initializer_list>
 
 #include "core/base/fail.hpp"
+#include "core/platform/libraries.hpp"
 
 namespace tensorkeep {
 namespace {
 
 void* open_library(std::initializer_list<const char*> names) {
   // First the copy that the framework uses, since its streams mean nothing to another.
-  for (const int loaded_only : {RTLD_NOLOAD, 0}) {
+  for (const auto find : {platform::find_loaded_library, platform::load_library}) {
     for (const char* name : names) {
-      if (void* library = ::dlopen(name, RTLD_NOW | RTLD_LOCAL | loaded_only)) return library;
+      if (void* library = find(name)) return library;
     }
   }
   fail(ErrorCode::unavailable,
@@ -23,7 +22,7 @@ void* open_library(std::initializer_list<const char*> names) {
 
 template <class Function>
 void bind(void* library, const char* symbol, Function*& function) {
-  function = reinterpret_cast<Function*>(::dlsym(library, symbol));
+  function = reinterpret_cast<Function*>(platform::find_symbol(library, symbol));
   if (function == nullptr)
     fail(ErrorCode::unavailable, "the GPU's driver lacks {}. Upgrade it", symbol);
 }

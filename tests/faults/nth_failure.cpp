@@ -10,9 +10,11 @@
 namespace tensorkeep::test {
 namespace {
 
+using platform::resources;
+
 std::atomic<std::int64_t> calls_left{0};
 std::atomic<bool> counts_allocations{false};
-ResourceCalls real_resources;
+platform::ResourceCalls real_resources;
 
 bool is_due() { return calls_left-- == 0; }
 

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string_view>
 
-#include "core/base/resource_calls.hpp"
 #include "support/faults.hpp"
 
 namespace tensorkeep::test {

@@ -137,6 +137,31 @@ def test_a_few_shards_stay_open_in_a_busy_process(tmp_path):
     assert run_python(code, tmp_path / "model") == "27.0"
 
 
+def test_pread_needs_no_address_space_for_the_rest_of_the_file(tmp_path):
+    printed = run_python(
+        """
+        import json, os, resource, sys, numpy, tensorkeep
+        size, count = 16 << 20, 64
+        header = json.dumps({
+            str(n): {"dtype": "U8", "shape": [size], "data_offsets": [n * size, (n + 1) * size]}
+            for n in range(count)
+        }).encode()
+        with open(sys.argv[1], "wb") as file:
+            file.write(len(header).to_bytes(8, "little") + header)
+            file.truncate(8 + len(header) + size * count)
+        tensorkeep.set_num_threads(1)
+        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        # Room for the file or for the tensors, and not for both.
+        resource.setrlimit(resource.RLIMIT_AS, (used + size * (count + 6),) * 2)
+        with tensorkeep.safe_open(sys.argv[1], "np", backend="pread") as file:
+            tensors = [file.get_tensor(str(n)) for n in range(12)]
+            print(len(tensors), sys.argv[1] in open("/proc/self/maps").read())
+        """,
+        tmp_path / "large.safetensors",
+    )
+    assert printed == "12 False"
+
+
 def test_a_thousand_shards_need_few_descriptors(tmp_path):
     printed = run_python(
         """

@@ -12,7 +12,7 @@ Faults* active = nullptr;
 
 template <auto Call, auto Handler>
 void divert() {
-  sys().*Call = [](auto... arguments) {
+  platform::sys().*Call = [](auto... arguments) {
     const auto& handler = active->*Handler;
     return handler ? handler(arguments...) : (active->real.*Call)(arguments...);
   };
@@ -41,7 +41,7 @@ Faults::Faults() {
 }
 
 Faults::~Faults() {
-  sys() = real;
+  platform::sys() = real;
   active = nullptr;
 }
 

@@ -5,9 +5,11 @@
 #include <functional>
 #include <type_traits>
 
-#include "core/io/system_calls.hpp"
+#include "core/platform/system_calls_linux.hpp"
 
 namespace tensorkeep::test {
+
+using platform::SystemCalls;
 
 /// While one lives, the library's system calls go to whichever of its members are set.
 /// Handlers may be called from many threads at once.
@@ -28,7 +30,7 @@ struct Faults {
   void pretend_mount(std::uint32_t magic);
 
   /// The calls themselves, for handlers to pass on to.
-  const SystemCalls real = sys();
+  const SystemCalls real = platform::sys();
 
   Handler<decltype(SystemCalls::open)> open;
   Handler<decltype(SystemCalls::close)> close;

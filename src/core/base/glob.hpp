@@ -1,16 +1,16 @@
 #pragma once
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <string>
 #include <vector>
+
+#include "core/platform/glob.hpp"
 
 namespace tensorkeep {
 
 /// Of the whole name. A name with brackets in it also matches itself.
 inline bool is_glob_match(const std::string& glob, const std::string& name) {
-  return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+  return glob == name || platform::matches_glob(glob, name);
 }
 
 inline bool is_any_glob_match(const std::vector<std::string>& globs, const std::string& name) {

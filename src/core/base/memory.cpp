@@ -1,8 +1,5 @@
 #include "core/base/memory.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <new>
@@ -17,7 +14,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/environment.hpp"
-#include "core/base/resource_calls.hpp"
+#include "core/platform/pages.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -32,22 +29,15 @@ std::uint64_t address_of(const std::byte* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
 }
 
-void unmap(std::span<std::byte> span) {
-  if (span.empty()) return;
-  // Punching a hole fails at the limit on mappings; the memory can still go back.
-  if (::munmap(span.data(), span.size()) != 0) ::madvise(span.data(), span.size(), MADV_DONTNEED);
-}
-
 /// `size` is a whole number of pages.
 std::span<std::byte> map_pages(std::uint64_t size) {
   const std::uint64_t slack = size >= huge_page ? huge_page : 0;
-  void* start = resources().map_pages(size + slack);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  const std::span all(static_cast<std::byte*>(start), size + slack);
+  const std::span all = platform::map_pages(size + slack);
+  if (all.empty()) throw std::bad_alloc();
   if (slack == 0) return all;
   const std::uint64_t lead = round_up(address_of(all.data()), huge_page) - address_of(all.data());
-  unmap(all.first(lead));
-  unmap(all.subspan(lead + size));
+  platform::unmap_pages(all.first(lead));
+  platform::unmap_pages(all.subspan(lead + size));
   advise_huge_pages(all.subspan(lead, size));
   return all.subspan(lead, size);
 }
@@ -77,7 +67,7 @@ Buffer scratch_block(std::uint64_t size) {
   }
   Buffer block = adopt_pages(map_pages(whole_pages(std::max(size, own_pages_from))));
   // Copy-on-write after a fork could send a direct read in flight to the child's page.
-  ::madvise(block.span.data(), block.span.size(), MADV_WIPEONFORK);
+  platform::keep_from_children(block.span);
   return block;
 }
 
@@ -88,18 +78,16 @@ std::span<std::byte> fence_after(const Buffer& block, std::uint64_t size) {
 
 }  // namespace
 
-std::uint64_t page_size() { return static_cast<std::uint64_t>(::getpagesize()); }
-
 Buffer adopt_pages(std::span<std::byte> span) {
-  return {span, std::shared_ptr<const void>(span.data(), [span](const void*) { unmap(span); })};
+  return {span, std::shared_ptr<const void>(span.data(),
+                                            [span](const void*) { platform::unmap_pages(span); })};
 }
 
 void advise_huge_pages(std::span<std::byte> span) {
   if (span.size() < huge_page || switched_off("TENSORKEEP_HUGE_PAGES")) return;
   const std::uint64_t lead =
       round_up(address_of(span.data()), page_size()) - address_of(span.data());
-  // A kernel without huge pages refuses, and small pages serve.
-  ::madvise(span.data() + lead, round_down(span.size() - lead, page_size()), MADV_HUGEPAGE);
+  platform::prefer_huge_pages(span.subspan(lead, round_down(span.size() - lead, page_size())));
 }
 
 Bytes Bytes::of(std::string text) {
@@ -133,7 +121,7 @@ std::vector<Buffer> allocate_each(std::span<const std::uint64_t> sizes) {
       buffers.push_back({pages.first(size), adopt_pages(pages).owner});
     }
   } catch (...) {
-    unmap(unclaimed);
+    platform::unmap_pages(unclaimed);
     throw;
   }
   return buffers;

@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <span>
 
+#include "core/platform/pages.hpp"
 #include "tensorkeep/bytes.hpp"
 
 namespace tensorkeep {
 
-std::uint64_t page_size();
+using platform::page_size;
 
-/// Owns the pages of `span`, which came from `mmap`.
+/// Owns the pages of `span`, which the platform mapped.
 Buffer adopt_pages(std::span<std::byte> span);
 
 /// Asks for huge pages behind untouched memory that someone else allocated.

@@ -1,32 +1,23 @@
 #include "core/base/workers.hpp"
 
-#include <sched.h>
-
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
-#include <fstream>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "core/base/arithmetic.hpp"
 #include "core/base/environment.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
-#include "core/base/resource_calls.hpp"
+#include "core/platform/threads.hpp"
 #include "tensorkeep/threads.hpp"
 
 namespace tensorkeep {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Memory bandwidth is spent long before this, and each thread holds scratch memory.
 constexpr unsigned most_default_threads = 16;
@@ -46,55 +37,14 @@ unsigned explicit_threads() {
   return count;
 }
 
-unsigned affinity_cpus() {
-  std::array<cpu_set_t, 8> masks{};
-  if (::sched_getaffinity(0, sizeof masks, masks.data()) != 0) {
-    return std::max(1U, std::thread::hardware_concurrency());
-  }
-  return static_cast<unsigned>(CPU_COUNT_S(sizeof masks, masks.data()));
-}
-
-std::optional<unsigned> quota_of(const fs::path& group) {
-  std::int64_t quota = 0;  // "max" and -1 mean no limit
-  std::int64_t period = 0;
-  if (std::ifstream unified(group / "cpu.max"); unified) {
-    unified >> quota >> period;
-  } else {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<unsigned>(divide_up(magnitude(quota), magnitude(period)));
-}
-
 }  // namespace
-
-std::optional<unsigned> cgroup_cpu_limit(const fs::path& root) {
-  std::optional<unsigned> limit;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string group;
-  while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
-         std::getline(memberships, group)) {
-    const bool unified = controllers.empty();
-    if (!unified && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const fs::path mount = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
-    // Every ancestor's quota binds, and a container sees its own group at the mount point.
-    for (fs::path level = fs::path(group).relative_path();; level = level.parent_path()) {
-      if (const auto quota = quota_of(mount / level)) limit = std::min(*quota, limit.value_or(~0U));
-      if (level.empty()) break;
-    }
-  }
-  return limit;
-}
 
 unsigned num_threads() {
   if (const unsigned count = explicit_threads(); count > 0) return count;
   // Not a guarded static: its lock could be held across another thread's fork.
   static std::atomic<unsigned> quota{0};
-  if (quota == 0) quota = cgroup_cpu_limit("/").value_or(most_default_threads);
-  return std::min({affinity_cpus(), quota.load(), most_default_threads});
+  if (quota == 0) quota = platform::cpu_quota("/").value_or(most_default_threads);
+  return std::min({platform::allowed_cpus(), quota.load(), most_default_threads});
 }
 
 void set_num_threads(unsigned count) noexcept { configured_threads = count; }
@@ -122,7 +72,7 @@ unsigned run_workers(unsigned count, const Work& work) {
     try {
       const InterruptionScope scope(check_stop);
       action();
-    } catch (const abi::__forced_unwind&) {
+    } catch (const platform::ThreadExit&) {
       stop = true;
       throw;
     } catch (...) {
@@ -139,7 +89,7 @@ unsigned run_workers(unsigned count, const Work& work) {
   threads.reserve(count);
   for (unsigned worker = 1; worker < count; ++worker) {
     try {
-      threads.push_back(resources().start_thread([&guarded, worker] { guarded(worker); }));
+      threads.push_back(platform::start_thread([&guarded, worker] { guarded(worker); }));
     } catch (const std::exception&) {
       break;  // those that did start share the work
     }

@@ -1,14 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <filesystem>
+#include <cstddef>
 #include <functional>
-#include <optional>
 
 namespace tensorkeep {
-
-/// The CPUs that this process's cgroups allow, rounded up. `root` is "/" outside tests.
-std::optional<unsigned> cgroup_cpu_limit(const std::filesystem::path& root);
 
 /// The depth of a source whose every read waits for a network.
 inline constexpr unsigned network_depth = 32;

@@ -1,14 +1,14 @@
 #include "core/io/atomic_output.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
+#include <cerrno>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/environment.hpp"
 #include "core/base/memory.hpp"
-#include "core/io/system_calls.hpp"
+#include "core/io/checked_calls.hpp"
+#include "tensorkeep/error.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -26,10 +26,7 @@ AtomicOutput::AtomicOutput(SaveTarget target, OutputOptions options)
 
 bool AtomicOutput::try_reserve(std::uint64_t size) const {
   const auto file = file_.descriptor();
-  const int fd = file->get();
-  if (retry_interrupted([&] { return sys().fallocate(fd, 0, 0, static_cast<off_t>(size)); }) == 0) {
-    return true;
-  }
+  if (file->reserve(size)) return true;
   if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) {
     throw Error::from_errno(errno, "make room for the file");
   }
@@ -37,9 +34,9 @@ bool AtomicOutput::try_reserve(std::uint64_t size) const {
 }
 
 WriteHints AtomicOutput::prepare(std::uint64_t size) {
-  const MountKind mount = file_.descriptor()->mount_kind();
+  const platform::MountKind mount = file_.descriptor()->mount_kind();
   tail_offset_ = size;
-  if (mount == MountKind::fuse) {
+  if (mount == platform::MountKind::fuse) {
     // Bucket mounts can only append. Until its last byte comes, the file is invalid by its length.
     tail_.resize(std::min<std::uint64_t>(size, 1));
     tail_offset_ = size - tail_.size();
@@ -48,15 +45,16 @@ WriteHints AtomicOutput::prepare(std::uint64_t size) {
 
   const bool reserved = size >= large_file && try_reserve(size);
   // Without reserved space, direct writes extend the file one at a time.
-  direct_ = reserved && options_.durable && options_.whole_pages && mount == MountKind::local &&
-            file_.stays_open() && !switched_off("TENSORKEEP_DIRECT_IO") &&
-            sys().set_flags(file_.descriptor()->get(), O_DIRECT) == 0;
+  direct_ = reserved && options_.durable && options_.whole_pages &&
+            mount == platform::MountKind::local && file_.stays_open() &&
+            !switched_off("TENSORKEEP_DIRECT_IO") && file_.descriptor()->use_direct_io();
   if (file_.has_name()) head_.resize(std::min(size, page_size()));
   if (direct_) {
     tail_offset_ = round_down(size, page_size());
     tail_.resize(size - tail_offset_);
   }
-  return {.aligned = direct_, .depth = direct_ || mount != MountKind::local ? write_depth : 0};
+  return {.aligned = direct_,
+          .depth = direct_ || mount != platform::MountKind::local ? write_depth : 0};
 }
 
 void AtomicOutput::write(std::uint64_t offset, std::span<const std::byte> bytes) {
@@ -77,32 +75,31 @@ void AtomicOutput::write(std::uint64_t offset, std::span<const std::byte> bytes)
 void AtomicOutput::write_body(std::uint64_t offset, std::span<const std::byte> bytes) const {
   if (bytes.empty()) return;
   const auto opened = file_.descriptor();
-  const Descriptor& file = *opened;
+  const platform::File& file = *opened;
   try {
-    file.write_at(offset, bytes);
+    write_at(file, offset, bytes);
   } catch (const Error& error) {
-    // Some file systems accept O_DIRECT and then refuse the writes.
-    if (!direct_ || !is_unsupported(error.system_error())) throw;
-    sys().set_flags(file.get(), 0);
-    file.write_at(offset, bytes);
+    // Some file systems accept direct I/O and then refuse the writes.
+    if (!direct_ || !platform::is_unsupported(error.system_error())) throw;
+    file.use_plain_io();
+    write_at(file, offset, bytes);
   }
   if (options_.durable && !direct_ && bytes.size() >= large_write) {
     // Starting the device now leaves little for the final flush, which cannot be interrupted.
-    ::sync_file_range(file.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes.size()),
-                      SYNC_FILE_RANGE_WRITE);
+    file.start_write_back(offset, bytes.size());
   }
   // A virtual disk may keep direct writes in its host's cache until it is asked to flush.
-  if (direct_ && offset > 0 && offset % flush_interval == 0) file.flush();
+  if (direct_ && offset > 0 && offset % flush_interval == 0) flush_file(file);
 }
 
 void AtomicOutput::write_ends() const {
   const auto file = file_.descriptor();
-  if (direct_) sys().set_flags(file->get(), 0);
-  file->write_at(tail_offset_, tail_);
+  if (direct_) file->use_plain_io();
+  write_at(*file, tail_offset_, tail_);
   if (head_.empty()) return;
   // The long flush happens while the file still looks invalid.
-  if (options_.durable && tail_offset_ >= large_file) file->flush();
-  file->write_at(0, head_);
+  if (options_.durable && tail_offset_ >= large_file) flush_file(*file);
+  write_at(*file, 0, head_);
 }
 
 void AtomicOutput::prepare_commit() {

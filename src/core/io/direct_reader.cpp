@@ -1,14 +1,9 @@
 #include "core/io/direct_reader.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/uio.h>
-
 #include <algorithm>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
-#include "core/io/system_calls.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -16,46 +11,46 @@ namespace {
 // A smaller buffer is not on a huge page, and reads into it took over twice as long.
 constexpr std::uint64_t request_bytes = 2 * mib;
 constexpr std::uint64_t residency_samples = 4;
+// All the samples of a tile. A mapping of the whole file would count against `ulimit -v`.
+constexpr std::uint64_t probe_window_bytes = 4 * mib;
 
-bool is_resident(std::byte* page) {
-  unsigned char state = 1;
-  return ::mincore(page, 1, &state) != 0 || (state & 1U) != 0;
+Buffer map_for_probing(const platform::File& file, std::uint64_t offset, std::uint64_t size) {
+  const std::span pages = file.map(offset, size, platform::Mapping::inaccessible);
+  return pages.empty() ? Buffer{} : adopt_pages(pages);
 }
 
-Buffer map_for_probing(const Descriptor& file, std::uint64_t size) {
-  // Far enough past the end that no cached folio reaches the last page.
-  const std::uint64_t length = round_up(size, 2 * mib) + page_size();
-  void* start = ::mmap(nullptr, length, PROT_NONE, MAP_SHARED, file.get(), 0);
-  if (start == MAP_FAILED) return {};
-  Buffer mapping = adopt_pages({static_cast<std::byte*>(start), length});
+bool tells_residency(const platform::File& file, std::uint64_t size) {
+  // Far enough past the end that no cached folio reaches it.
+  const Buffer beyond = map_for_probing(file, round_up(size, 2 * mib), page_size());
   // Linux calls every page resident if the caller may not write the file.
-  return is_resident(mapping.span.last(page_size()).data()) ? Buffer{} : mapping;
+  return beyond.owner && !platform::is_resident(beyond.span.data());
 }
 
-Descriptor open_direct(const Descriptor& file) {
-  Descriptor direct = Descriptor::try_open(file.proc_path(), O_RDONLY | O_DIRECT);
-  return direct.is_scarce() ? Descriptor() : std::move(direct);
+platform::File open_direct(const platform::File& file) {
+  platform::File direct = file.reopen_for_direct_reads();
+  return direct.is_scarce() ? platform::File() : std::move(direct);
 }
 
 }  // namespace
 
-DirectReader::DirectReader(const Descriptor& file, std::uint64_t size)
-    : file_(file), direct_(open_direct(file)), probe_(map_for_probing(file, size)) {}
-
-bool DirectReader::is_cached(std::uint64_t offset) const {
-  if (probe_.owner) return is_resident(&probe_.span[round_down(offset, page_size())]);
-  std::byte byte{};
-  const iovec part{&byte, 1};
-  return ::preadv2(file_.get(), &part, 1, static_cast<off_t>(offset), RWF_NOWAIT) >= 0 ||
-         errno != EAGAIN;
-}
+DirectReader::DirectReader(const platform::File& file, std::uint64_t size)
+    : file_(file), direct_(open_direct(file)), tells_residency_(tells_residency(file, size)) {}
 
 bool DirectReader::is_cold(Range range) const {
   if (range.size == 0) return false;
   const std::uint64_t step = range.size / residency_samples;
   std::uint64_t cached = 0;
+  Buffer window;
+  std::uint64_t window_start = 0;
   for (std::uint64_t sample = 0; sample < residency_samples; ++sample) {
-    if (is_cached(range.offset + sample * step + step / 2)) ++cached;
+    const std::uint64_t page = round_down(range.offset + sample * step + step / 2, page_size());
+    if (tells_residency_ && page >= window_start + window.span.size()) {
+      window_start = page;
+      window = map_for_probing(file_, page, probe_window_bytes);
+    }
+    const bool is_cached = window.owner ? platform::is_resident(&window.span[page - window_start])
+                                        : !file_.would_wait_for(page);
+    if (is_cached) ++cached;
   }
   return cached * 2 < residency_samples;
 }
@@ -69,11 +64,9 @@ std::uint64_t DirectReader::scan(Range range, const Source::Visitor& visit) cons
   while (done < range.size) {
     const std::uint64_t lead = (range.offset + done) % block;
     const std::uint64_t wanted = std::min(request_bytes, range.size - done);
-    const iovec part{scratch.data(), round_up(lead + wanted, block)};
-    const auto start = static_cast<off_t>(range.offset + done - lead);
-    const ssize_t got =
-        retry_interrupted([&] { return sys().preadv(direct_.get(), &part, 1, start); });
-    if (got < static_cast<ssize_t>(lead + wanted)) {
+    const std::span part = scratch.span().first(round_up(lead + wanted, block));
+    const std::int64_t got = direct_.read_some(range.offset + done - lead, {&part, 1});
+    if (got < static_cast<std::int64_t>(lead + wanted)) {
       failed_ = true;
       break;
     }

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/io/descriptor.hpp"
+#include "core/platform/file.hpp"
 #include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
@@ -13,7 +13,7 @@ namespace tensorkeep {
 class DirectReader {
  public:
   /// `file` must outlive the reader.
-  DirectReader(const Descriptor& file, std::uint64_t size);
+  DirectReader(const platform::File& file, std::uint64_t size);
 
   /// Whether most of `range` would have to come from the device. False where it cannot be known.
   bool is_cold(Range range) const;
@@ -23,12 +23,10 @@ class DirectReader {
   std::uint64_t scan(Range range, const Source::Visitor& visit) const;
 
  private:
-  bool is_cached(std::uint64_t offset) const;
-
-  const Descriptor& file_;
-  Descriptor direct_;
-  /// An inaccessible mapping of the file, for `mincore`; empty where that tells nothing.
-  Buffer probe_;
+  const platform::File& file_;
+  platform::File direct_;
+  /// Whether a mapping of the file shows which of its pages are cached.
+  bool tells_residency_;
   mutable std::atomic<bool> failed_{false};
 };
 

@@ -1,17 +1,14 @@
 #include "core/io/file_source.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <array>
+#include <cerrno>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/environment.hpp"
 #include "core/base/memory.hpp"
 #include "core/base/text.hpp"
-#include "core/io/system_calls.hpp"
+#include "core/io/checked_calls.hpp"
 #include "tensorkeep/location.hpp"
 
 namespace tensorkeep {
@@ -47,14 +44,12 @@ class RequestCursor {
     }
   }
 
-  /// Describes the next requests in `parts`, and returns how many.
-  int describe(std::span<iovec> parts) const {
+  /// Lists the buffers of the next requests in `parts`, and returns those that it used.
+  std::span<const std::span<std::byte>> describe(std::span<std::span<std::byte>> parts) const {
     const std::size_t count = std::min(parts.size(), rest_.size());
-    for (std::size_t index = 0; index < count; ++index) {
-      const auto out = rest_[index].out.subspan(index == 0 ? used_ : 0);
-      parts[index] = {out.data(), out.size()};
-    }
-    return static_cast<int>(count);
+    for (std::size_t index = 0; index < count; ++index)
+      parts[index] = rest_[index].out.subspan(index == 0 ? used_ : 0);
+    return parts.first(count);
   }
 
  private:
@@ -66,32 +61,29 @@ class RequestCursor {
 
 FileSource::FileSource(const std::filesystem::path& path, bool read_ahead) : name_(path.native()) {
   check_path(path);
-  // Without O_NONBLOCK, opening a FIFO would wait for a writer.
-  file_ = Descriptor::try_open(path, O_RDONLY | O_NONBLOCK);
-  struct stat info{};
-  if (!file_ || ::fstat(file_.get(), &info) != 0) {
-    throw Error::from_errno(errno, "open").in_file(name_);
-  }
-  if (S_ISDIR(info.st_mode)) throw Error::from_errno(EISDIR, "open").in_file(name_);
-  if (!S_ISREG(info.st_mode)) {
+  file_ = platform::File::open_to_read(path);
+  const auto status = file_ ? file_.status() : std::nullopt;
+  if (!status) throw Error::from_errno(errno, "open").in_file(name_);
+  if (status->kind == platform::FileKind::folder)
+    throw Error::from_errno(EISDIR, "open").in_file(name_);
+  if (status->kind != platform::FileKind::regular) {
     throw Error(ErrorCode::unsupported,
                 "this is a pipe or a device, and weights are read out of order. Save it to a "
                 "file, or read it into memory, first")
         .in_file(name_);
   }
-  size_ = static_cast<std::uint64_t>(info.st_size);
-  local_ = file_.mount_kind() == MountKind::local;
-  if (!local_) sys().set_flags(file_.get(), 0);  // a FUSE server would see O_NONBLOCK
-  if (!read_ahead) ::posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
+  size_ = status->size;
+  local_ = file_.mount_kind() == platform::MountKind::local;
+  if (!local_) file_.use_plain_io();  // a FUSE server would see that reads may not wait
+  if (!read_ahead) file_.turn_off_read_ahead();
 }
 
 FileSource::~FileSource() { delete direct_.load(); }
 
 bool FileSource::is_still_at(const std::filesystem::path& path) const {
-  struct stat opened{};
-  struct stat named{};
-  return ::fstat(file_.get(), &opened) == 0 && ::stat(path.c_str(), &named) == 0 &&
-         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+  const auto opened = file_.status();
+  const auto named = platform::status_of(path);
+  return opened && named && opened->id == named->id;
 }
 
 const DirectReader* FileSource::direct_reader_for(Range range) const {
@@ -136,12 +128,9 @@ void FileSource::read_adjacent(std::span<const ReadRequest> requests, Range rang
 void FileSource::read_buffered(std::span<const ReadRequest> requests, std::uint64_t skip) const {
   RequestCursor cursor(requests);
   cursor.advance(skip);
-  std::array<iovec, 256> parts;
+  std::array<std::span<std::byte>, platform::most_read_parts> parts;
   while (!cursor.done()) {
-    const int count = cursor.describe(parts);
-    const auto offset = static_cast<off_t>(cursor.offset());
-    const ssize_t got =
-        retry_interrupted([&] { return sys().preadv(file_.get(), parts.data(), count, offset); });
+    const std::int64_t got = file_.read_some(cursor.offset(), cursor.describe(parts));
     if (got < 0) throw Error::from_errno(errno, "read").in_file(name_);
     if (got == 0) {
       throw make_error(ErrorCode::corrupt,
@@ -161,24 +150,22 @@ void FileSource::scan(Range range, const Visitor& visit) const {
   Source::scan({range.offset + done, range.size - done}, visit);
 }
 
-std::optional<Buffer> FileSource::map(Range range, int protection, int flags) const {
+std::optional<Buffer> FileSource::map(Range range, platform::Mapping kind) const {
   check_range(range);
   const std::uint64_t lead = range.offset % page_size();
-  void* start = ::mmap(nullptr, lead + range.size, protection, flags, file_.get(),
-                       static_cast<off_t>(range.offset - lead));
-  if (start == MAP_FAILED) return std::nullopt;
-  Buffer mapping = adopt_pages({static_cast<std::byte*>(start), lead + range.size});
+  const std::span pages = file_.map(range.offset - lead, lead + range.size, kind);
+  if (pages.empty()) return std::nullopt;
+  Buffer mapping = adopt_pages(pages);
   mapping.span = mapping.span.subspan(lead);
   return mapping;
 }
 
 std::optional<Buffer> FileSource::map_private(Range range) const {
-  // Without MAP_NORESERVE, Linux refuses a writable mapping larger than memory.
-  return map(range, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE);
+  return map(range, platform::Mapping::copy_on_write);
 }
 
 std::shared_ptr<const Source> FileSource::map_shared() const {
-  auto mapping = map({0, size_}, PROT_READ, MAP_SHARED);
+  auto mapping = map({0, size_}, platform::Mapping::shared);
   return mapping ? memory_source(Bytes::of(std::move(*mapping)), name_) : nullptr;
 }
 

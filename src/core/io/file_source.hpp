@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "core/io/descriptor.hpp"
 #include "core/io/direct_reader.hpp"
+#include "core/platform/file.hpp"
 #include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
@@ -24,7 +24,7 @@ class FileSource final : public Source {
 
   /// False on network and FUSE mounts, where page faults are slow.
   bool is_local() const { return local_; }
-  const Descriptor& descriptor() const { return file_; }
+  const platform::File& descriptor() const { return file_; }
   /// Whether `path` leads to this very file.
   bool is_still_at(const std::filesystem::path& path) const;
   /// A writable mapping whose changes reach nothing else; empty if the system refuses.
@@ -35,12 +35,12 @@ class FileSource final : public Source {
  private:
   /// The direct reader, if `range` is worth reading through it.
   const DirectReader* direct_reader_for(Range range) const;
-  std::optional<Buffer> map(Range range, int protection, int flags) const;
+  std::optional<Buffer> map(Range range, platform::Mapping kind) const;
   void read_adjacent(std::span<const ReadRequest> requests, Range range) const;
   void read_buffered(std::span<const ReadRequest> requests, std::uint64_t skip) const;
 
   std::string name_;
-  Descriptor file_;
+  platform::File file_;
   std::uint64_t size_ = 0;
   bool local_ = true;
   /// Owned, and made at the first large read. No lock guards it, so `fork` cannot strand one.

@@ -1,10 +1,8 @@
 #include "core/io/folder.hpp"
 
-#include <dirent.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -16,20 +14,6 @@ namespace tensorkeep {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::vector<std::string> names_in(const fs::path& path) {
-  // Not `directory_iterator`, which ends the process if memory runs out.
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(path.c_str()), ::closedir);
-  std::vector<std::string> names;
-  while (folder) {
-    errno = 0;
-    const dirent* entry = ::readdir(folder.get());
-    if (entry == nullptr) break;
-    if (is_entry_name(entry->d_name)) names.emplace_back(entry->d_name);
-  }
-  if (errno != 0) throw Error::from_errno(errno, "list the folder").in_file(path.native());
-  return names;
-}
 
 class LocalFolder final : public Folder {
  public:
@@ -47,12 +31,15 @@ class LocalFolder final : public Folder {
     Listing listing;
     std::error_code ignored;
     if (!fs::is_directory(folder, ignored)) return listing;
-    for (std::string& name : names_in(folder)) {
+    auto names = platform::names_in(folder);
+    if (!names) throw Error::from_errno(errno, "list the folder").in_file(folder.native());
+    for (std::string& name : *names) {
+      if (!is_entry_name(name)) continue;
       // A broken link is listed, so that opening it says what is missing.
-      struct stat info{};
-      ::stat((folder / name).c_str(), &info);
-      listing.push_back({std::move(name), static_cast<std::uint64_t>(info.st_size),
-                         S_ISDIR(info.st_mode), !S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode)});
+      const auto status = platform::status_of(folder / name).value_or(platform::FileStatus());
+      const bool is_folder = status.kind == platform::FileKind::folder;
+      listing.push_back({std::move(name), status.size, is_folder,
+                         !is_folder && status.kind != platform::FileKind::regular});
     }
     return listing;
   }

@@ -1,12 +1,10 @@
 #include "core/io/folder_claim.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/file.h>
-#include <unistd.h>
-
+#include <chrono>
+#include <thread>
 #include <utility>
 
+#include "core/io/checked_calls.hpp"
 #include "core/io/local_store.hpp"
 #include "tensorkeep/error.hpp"
 
@@ -32,9 +30,9 @@ std::shared_ptr<const FolderClaim> FolderClaim::take(const fs::path& path,
 }
 
 FolderClaim::~FolderClaim() {
-  for (const fs::path& level : made_) ::rmdir(level.c_str());
+  for (const fs::path& level : made_) platform::remove_empty_folder(level);
   // Closing would not do: a process forked meanwhile shares the lock.
-  if (lock_) ::flock(lock_.get(), LOCK_UN);
+  if (lock_) lock_.unlock();
 }
 
 void FolderClaim::make(const fs::path& path, bool durable) {
@@ -50,10 +48,9 @@ void FolderClaim::make(const fs::path& path, bool durable) {
 }
 
 void FolderClaim::lock(const fs::path& path, const OutputOptions& options) {
-  constexpr int milliseconds = 20;
-  lock_ = Descriptor::try_open(path, O_RDONLY | O_DIRECTORY);
-  while (lock_ && ::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    ::poll(nullptr, 0, milliseconds);
+  lock_ = platform::File::open_folder(path);
+  while (lock_ && lock_.is_locked_out()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
     if (options.on_wait) options.on_wait();
   }
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/io/descriptor.hpp"
+#include "core/platform/file.hpp"
 #include "tensorkeep/output.hpp"
 
 namespace tensorkeep {
@@ -33,7 +33,7 @@ class FolderClaim {
   std::string identity_;
   /// Innermost first.
   std::vector<std::filesystem::path> made_;
-  Descriptor lock_;
+  platform::File lock_;
 };
 
 }  // namespace tensorkeep

@@ -1,7 +1,6 @@
 #include "core/io/lazy_file.hpp"
 
-#include <sys/stat.h>
-
+#include <cerrno>
 #include <tuple>
 #include <utility>
 
@@ -11,13 +10,13 @@
 namespace tensorkeep {
 namespace {
 
-using Identity = std::tuple<dev_t, ino_t, off_t, time_t, long>;
+/// The file, its size and when it was last written.
+using Identity = std::tuple<platform::FileId, std::uint64_t, std::uint64_t>;
 
 Identity identity_of(const FileSource& file) {
-  struct stat info{};
-  if (::fstat(file.descriptor().get(), &info) != 0)
-    throw Error::from_errno(errno, "open").in_file(file.name());
-  return {info.st_dev, info.st_ino, info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec};
+  const auto status = file.descriptor().status();
+  if (!status) throw Error::from_errno(errno, "open").in_file(file.name());
+  return {status->id, status->size, status->modified};
 }
 
 class LazyFile final : public Source {

@@ -1,13 +1,12 @@
-#include <sys/stat.h>
-
+#include <cerrno>
 #include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/io/atomic_output.hpp"
+#include "core/io/checked_calls.hpp"
 #include "core/io/folder_claim.hpp"
 #include "core/io/output_folder.hpp"
-#include "core/io/system_calls.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -54,30 +53,31 @@ class LocalOutputFolder final : public OutputFolder {
 };
 
 bool LocalOutputFolder::has(const std::string& name) const {
-  struct stat info{};
-  return ::lstat((path_ / name).c_str(), &info) == 0 || errno != ENOENT;
+  const fs::path file = path_ / name;
+  return platform::status_without_following(file) || errno != ENOENT;
 }
 
 std::unique_ptr<Output> LocalOutputFolder::create(const std::string& name, const std::string& like,
                                                   OutputOptions options) const {
   SaveTarget target{.path = path_ / name};
-  struct stat info{};
-  if (::stat((path_ / like).c_str(), &info) == 0 && S_ISREG(info.st_mode)) target.existing = info;
+  const auto model = platform::status_of(path_ / like);
+  if (model && model->kind == platform::FileKind::regular) target.existing = model;
+  const auto is_folder = [](const std::optional<platform::FileStatus>& status) {
+    return status && status->kind == platform::FileKind::folder;
+  };
   // Otherwise only the commit would find out.
-  if (S_ISDIR(info.st_mode) && ::lstat(target.path.c_str(), &info) == 0 && S_ISDIR(info.st_mode))
+  if (is_folder(model) && is_folder(platform::status_without_following(target.path)))
     throw Error::from_errno(EISDIR, "save").in_file((location_ / name).text());
   return std::make_unique<AtomicOutput>(std::move(target), std::move(options));
 }
 
 bool LocalOutputFolder::try_link(const std::string& from, const std::string& to) const {
-  const fs::path existing = path_ / from;
-  const fs::path added = path_ / to;
-  return retry_interrupted([&] { return sys().link(existing.c_str(), added.c_str()); }) == 0;
+  return platform::add_name(path_ / from, path_ / to);
 }
 
 void LocalOutputFolder::remove(const std::string& name) const {
   const fs::path file = path_ / name;
-  if (retry_interrupted([&] { return sys().unlink(file.c_str()); }) == 0 || errno == ENOENT) return;
+  if (platform::remove_file(file) || errno == ENOENT) return;
   const int number = errno;
   throw Error::from_errno(number, "remove the old " + quote(name));
 }

@@ -1,12 +1,12 @@
 #include "core/io/local_store.hpp"
 
-#include <sys/stat.h>
+#include <cerrno>
 
 #include "core/base/fail.hpp"
+#include "core/io/checked_calls.hpp"
 #include "core/io/file_output.hpp"
 #include "core/io/file_source.hpp"
 #include "core/io/folder.hpp"
-#include "core/io/system_calls.hpp"
 
 namespace tensorkeep {
 
@@ -26,7 +26,7 @@ std::unique_ptr<Output> LocalStore::create(const Location& file,
 void LocalStore::remove(const Location& file) const {
   const std::filesystem::path path = file.path();
   check_path(path);
-  if (retry_interrupted([&] { return sys().unlink(path.c_str()); }) != 0 && errno != ENOENT)
+  if (!platform::remove_file(path) && errno != ENOENT)
     throw Error::from_errno(errno, "remove").in_file(file.text());
 }
 
@@ -45,9 +45,8 @@ std::shared_ptr<const Folder> LocalStore::folder(const Location& location, bool 
 }
 
 std::string LocalStore::identity(const Location& location) const {
-  struct stat info{};
-  if (::stat(location.empty() ? "." : location.path().c_str(), &info) != 0) return {};
-  return fmt::format("{}:{}", info.st_dev, info.st_ino);
+  const auto status = platform::status_of(location.empty() ? "." : location.path());
+  return status ? fmt::format("{}:{}", status->id.device, status->id.number) : "";
 }
 
 bool LocalStore::is_current(const Source& file, const Location& location) const {

@@ -1,12 +1,9 @@
 #include "core/io/save_target.hpp"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
-
 #include <cerrno>
 #include <string>
 
-#include "core/io/descriptor.hpp"
+#include "core/io/checked_calls.hpp"
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep {
@@ -26,11 +23,6 @@ bool is_hub_blob(const fs::path& file) {
   return named_by_hash || fs::is_directory(folder.parent_path() / "snapshots", ignored);
 }
 
-bool is_descriptor_link(const fs::path& link) {
-  struct statfs info{};
-  return ::statfs(link.parent_path().c_str(), &info) == 0 && info.f_type == PROC_SUPER_MAGIC;
-}
-
 }  // namespace
 
 SaveTarget resolve_save_target(const fs::path& path) {
@@ -40,11 +32,11 @@ SaveTarget resolve_save_target(const fs::path& path) {
   SaveTarget target{.path = fs::absolute(path, status)};
   if (status) throw Error::from_errno(ENOENT, "save");
 
-  struct stat info{};
-  if (::stat(target.path.c_str(), &info) == 0) {
-    if (S_ISDIR(info.st_mode)) throw Error::from_errno(EISDIR, "save");
-    target.existing = info;
-    target.is_stream = !S_ISREG(info.st_mode);
+  target.existing = platform::status_of(target.path);
+  if (target.existing) {
+    if (target.existing->kind == platform::FileKind::folder)
+      throw Error::from_errno(EISDIR, "save");
+    target.is_stream = target.existing->kind != platform::FileKind::regular;
   } else if (errno != ENOENT || !target.path.has_filename()) {
     throw Error::from_errno(errno, "save");
   }
@@ -52,9 +44,9 @@ SaveTarget resolve_save_target(const fs::path& path) {
   fs::path current = target.path;
   for (int links = 0; !target.is_stream && fs::is_symlink(current, status); ++links) {
     if (links == most_links) throw Error::from_errno(ELOOP, "save");
-    if (is_descriptor_link(current)) {
+    if (platform::is_descriptor_link(current)) {
       // Writing through would destroy it first, and with it any tensors mapped from it.
-      if (target.existing && target.existing->st_size > 0) {
+      if (target.existing && target.existing->size > 0) {
         throw Error(ErrorCode::invalid_argument,
                     "this descriptor leads to a file that is not empty, which cannot be replaced "
                     "safely through it. Name the file itself");

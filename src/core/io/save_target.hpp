@@ -1,9 +1,9 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <filesystem>
 #include <optional>
+
+#include "core/platform/paths.hpp"
 
 namespace tensorkeep {
 
@@ -14,7 +14,7 @@ struct SaveTarget {
   /// A pipe, a device or a descriptor such as /dev/stdout: written through, never replaced.
   bool is_stream = false;
   /// The file that is there now.
-  std::optional<struct stat> existing;
+  std::optional<platform::FileStatus> existing;
 };
 
 /// Follows links, except one that leads into a Hub cache's `blobs/`: a blob is named after its

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <span>
 
-#include "core/io/descriptor.hpp"
+#include "core/platform/file.hpp"
 
 namespace tensorkeep {
 
@@ -18,7 +18,7 @@ class SpillFile {
 
  private:
   std::mutex mutex_;
-  Descriptor file_;
+  platform::File file_;
   std::uint64_t used_ = 0;
 };
 

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <memory>
 
-#include "core/io/descriptor.hpp"
 #include "core/io/save_target.hpp"
+#include "core/platform/file.hpp"
 
 namespace tensorkeep {
 
@@ -18,7 +18,7 @@ class StagedFile {
   ~StagedFile();
 
   /// Where descriptors are scarce, the file is open only while a result of this lives.
-  std::shared_ptr<const Descriptor> descriptor() const;
+  std::shared_ptr<const platform::File> descriptor() const;
   bool stays_open() const { return static_cast<bool>(file_); }
   bool has_name() const { return !name_.empty(); }
 
@@ -34,7 +34,7 @@ class StagedFile {
   void replace_by_copy(bool durable);
 
   SaveTarget target_;
-  Descriptor file_;
+  platform::File file_;
   std::filesystem::path name_;
   bool is_sealed_ = false;
 };

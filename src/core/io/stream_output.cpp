@@ -1,21 +1,19 @@
 #include "core/io/stream_output.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-
+#include <cerrno>
 #include <utility>
 
-#include "core/io/system_calls.hpp"
+#include "core/io/checked_calls.hpp"
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep {
 
 StreamOutput::StreamOutput(const SaveTarget& target, OutputOptions options)
     : options_(std::move(options)) {
-  const bool is_fifo = target.existing && S_ISFIFO(target.existing->st_mode);
+  const bool is_fifo = target.existing && target.existing->kind == platform::FileKind::pipe;
   // Non-blocking throughout, so that a reader that never comes cannot hold off Ctrl-C.
   while (true) {
-    file_ = Descriptor::try_open(target.path, O_WRONLY | O_NONBLOCK | O_NOCTTY);
+    file_ = platform::File::open_stream(target.path);
     if (file_) return;
     if (errno != ENXIO || !is_fifo) throw Error::from_errno(errno, "open for writing");
     wait();
@@ -24,14 +22,13 @@ StreamOutput::StreamOutput(const SaveTarget& target, OutputOptions options)
 
 void StreamOutput::wait() const {
   constexpr int milliseconds = 20;
-  pollfd watched{file_.get(), POLLOUT, 0};  // before the open, this only sleeps
-  ::poll(&watched, 1, milliseconds);
+  file_.wait_for_room(milliseconds);
   if (options_.on_wait) options_.on_wait();
 }
 
 void StreamOutput::write(std::uint64_t /*offset*/, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = sys().write(file_.get(), bytes.data(), bytes.size());
+    const std::int64_t written = file_.write_now(bytes);
     if (written > 0) {
       bytes = bytes.subspan(static_cast<std::size_t>(written));
     } else if (written < 0 && (errno == EAGAIN || errno == EINTR)) {
@@ -43,8 +40,8 @@ void StreamOutput::write(std::uint64_t /*offset*/, std::span<const std::byte> by
 }
 
 void StreamOutput::prepare_commit() {
-  if (options_.durable) file_.flush();
-  file_.close();
+  if (options_.durable) flush_file(file_);
+  close_written(file_);
 }
 
 void StreamOutput::commit() {

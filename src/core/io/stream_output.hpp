@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/io/descriptor.hpp"
 #include "core/io/file_output.hpp"
 #include "core/io/save_target.hpp"
+#include "core/platform/file.hpp"
 
 namespace tensorkeep {
 
@@ -20,7 +20,7 @@ class StreamOutput final : public Output {
   void wait() const;
 
   OutputOptions options_;
-  Descriptor file_;
+  platform::File file_;
 };
 
 }  // namespace tensorkeep

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/base/fail.hpp"
-#include "core/base/random.hpp"
+#include "core/platform/random.hpp"
 #include "core/safetensors/shard_names.hpp"
 
 namespace tensorkeep {
@@ -14,8 +14,8 @@ constexpr std::string_view interim_mark = "-set";
 constexpr std::size_t interim_digits = 8;
 
 std::string interim_stem(std::string_view stem) {
-  return fmt::format("{}{}{:0{}x}", stem, interim_mark, static_cast<std::uint32_t>(random_bits()),
-                     interim_digits);
+  return fmt::format("{}{}{:0{}x}", stem, interim_mark,
+                     static_cast<std::uint32_t>(platform::random_bits()), interim_digits);
 }
 
 bool is_interim_ending(std::string_view ending) {

@@ -1,22 +1,12 @@
 #include "formats/hdf5/run_lister.hpp"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <csignal>
 #include <system_error>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
-#include "core/io/descriptor.hpp"
 #include "core/io/read_text.hpp"
+#include "core/platform/child.hpp"
 #include "formats/hdf5/protocol.hpp"
 
 // The program itself. Its pages are not touched until an HDF5 file is opened.
@@ -32,123 +22,34 @@ namespace tensorkeep::hdf5 {
 namespace {
 
 constexpr std::uint64_t max_listing_bytes = 256 * mib;
-constexpr timeval max_silence{.tv_sec = 120};
+constexpr int most_silent_seconds = 120;
 
-[[noreturn]] void fail_to_start(int number) {
-  fail(ErrorCode::unavailable,
-       "cannot start the process that lists HDF5 files: {}. It needs /proc, and leave to run a "
-       "program from memory (vm.memfd_noexec below 2)",
-       std::generic_category().message(number));
-}
-
-Descriptor write_program() {
-  constexpr unsigned executable = 0x10;  // MFD_EXEC, which Linux before 6.3 rejects
-  Descriptor file(memfd_create("tensorkeep-hdf5", MFD_CLOEXEC | executable));
-  if (!file) file = Descriptor(memfd_create("tensorkeep-hdf5", MFD_CLOEXEC));
-  if (!file) fail_to_start(errno);
-  for (const char* at = tensorkeep_lister_start; at != tensorkeep_lister_end;) {
-    const ssize_t count = write(file.get(), at, tensorkeep_lister_end - at);
-    if (count < 0 && errno != EINTR) fail_to_start(errno);
-    at += std::max<ssize_t>(count, 0);
+platform::Child start_lister() {
+  try {
+    return {
+        "tensorkeep-hdf5", {tensorkeep_lister_start, tensorkeep_lister_end}, most_silent_seconds};
+  } catch (const std::system_error& error) {
+    fail(ErrorCode::unavailable,
+         "cannot start the process that lists HDF5 files: {}. It needs /proc, and permission to "
+         "run a program from memory (vm.memfd_noexec below 2)",
+         error.code().message());
   }
-  return file;
 }
 
-pid_t spawn(const Descriptor& program, int input) {
-  const std::string path = program.proc_path();
-  std::string name = "tensorkeep-hdf5";
-  const std::array<char*, 2> arguments{name.data(), nullptr};
-  const std::array<char*, 1> environment{nullptr};
-  posix_spawn_file_actions_t actions;
-  posix_spawnattr_t attributes;
-  sigset_t signals;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawnattr_init(&attributes);
-  // Its time limits are signals. In a group of its own, it is not hit by Ctrl-C.
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigaddset(&signals, SIGPROF);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-  pid_t pid = 0;
-  int error = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  if (error == 0) {
-    error = posix_spawn(&pid, path.c_str(), &actions, &attributes, arguments.data(),
-                        environment.data());
-  }
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail_to_start(error);
-  return pid;
-}
-
-/// The running lister, which does not outlive this object.
-class Child {
+/// The running lister. If it falls silent, the file is taken to be damaged.
+class Lister {
  public:
-  Child() {
-    Descriptor theirs, program;
-    // Ours must not take the place of a closed standard stream, to which a thread may still print.
-    // Stand-ins that cannot be written fill those places, unless another thread frees one.
-    do {
-      std::array<Descriptor, STDERR_FILENO + 1> stand_ins;
-      for (Descriptor& each : stand_ins) each = Descriptor::try_open("/", O_PATH);
-      std::array<int, 2> ends{};
-      if (!stand_ins.back() || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-        fail_to_start(errno);
-      socket_ = Descriptor(ends[0]);
-      theirs = Descriptor(ends[1]);
-      program = write_program();
-    } while (std::min({socket_.get(), theirs.get(), program.get()}) <= STDERR_FILENO);
-    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-      setsockopt(socket_.get(), SOL_SOCKET, option, &max_silence, sizeof max_silence);
-    pid_ = spawn(program, theirs.get());
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() { stop(); }
-
-  void send(const void* bytes, std::size_t size) {
-    for (const auto* at = static_cast<const char*>(bytes); size > 0;) {
-      const std::size_t count = moved(::send(socket_.get(), at, size, MSG_NOSIGNAL));
-      at += count;
-      size -= count;
-    }
-  }
-
-  void receive(void* out, std::size_t size) {
-    for (auto* at = static_cast<char*>(out); size > 0;) {
-      const std::size_t count = moved(recv(socket_.get(), at, size, 0));
-      at += count;
-      size -= count;
-    }
-  }
+  void send(const void* bytes, std::size_t size) { check(child_.send(bytes, size)); }
+  void receive(void* out, std::size_t size) { check(child_.receive(out, size)); }
 
  private:
-  std::size_t moved(ssize_t result) {
-    if (result > 0) return result;
-    if (result < 0 && errno == EINTR) return 0;
-    const int status = stop();
-    const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  void check(bool has_moved) {
+    if (has_moved) return;
     fail_damaged("libhdf5 {} while listing it in a separate process, so it is probably damaged",
-                 signal == SIGPROF || signal == SIGKILL ? "ran out of time" : "crashed");
+                 child_.stop() ? "ran out of time" : "crashed");
   }
 
-  int stop() {
-    int status = 0;
-    if (pid_ == 0) return status;
-    // A program that ignores SIGCHLD has no dead children, and the id may be another's by now.
-    if (waitpid(pid_, &status, WNOHANG) == 0) {
-      kill(pid_, SIGKILL);
-      while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-      }
-    }
-    pid_ = 0;
-    return status;
-  }
-
-  Descriptor socket_;
-  pid_t pid_ = 0;
+  platform::Child child_ = start_lister();
 };
 
 [[noreturn]] void fail_too_large() {
@@ -167,7 +68,7 @@ class Child {
 
 std::string run_lister(const Source& source) {
   const std::uint64_t size = source.size();
-  Child child;
+  Lister child;
   child.send(&size, sizeof size);
   Message message;
   // Its cache is small, so it reads some parts many times.

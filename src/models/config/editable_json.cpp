@@ -3,16 +3,16 @@
 #include <map>
 
 #include "core/base/fail.hpp"
-#include "core/base/random.hpp"
 #include "core/base/text.hpp"
 #include "core/json/document.hpp"
+#include "core/platform/random.hpp"
 
 namespace tensorkeep {
 namespace {
 
 /// Starts a string that stands for one of Python's numbers. No file can guess it.
 const std::string& number_mark() {
-  static const std::string mark = fmt::format("number-{:016x}:", random_bits());
+  static const std::string mark = fmt::format("number-{:016x}:", platform::random_bits());
   return mark;
 }
 

@@ -1,13 +1,12 @@
 #include "stores/http/curl.hpp"
 
-#include <dlfcn.h>
-#include <unistd.h>
-
 #include <array>
 #include <atomic>
 #include <memory>
 
 #include "core/base/fail.hpp"
+#include "core/platform/libraries.hpp"
+#include "core/platform/process.hpp"
 
 namespace tensorkeep::remote {
 
@@ -15,7 +14,7 @@ struct Connection::Handles {
   std::unique_ptr<CURLM, decltype(Curl::multi_cleanup)> multi{curl().multi_init(),
                                                               curl().multi_cleanup};
   std::unique_ptr<CURL, decltype(Curl::easy_cleanup)> easy{curl().easy_init(), curl().easy_cleanup};
-  pid_t process = ::getpid();
+  std::int64_t process = platform::process_id();
 };
 
 namespace {
@@ -24,15 +23,16 @@ namespace {
 std::array<std::atomic<Connection::Handles*>, 64> idle;
 
 Curl load() {
-  void* library = ::dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) library = ::dlopen("libcurl-gnutls.so.4", RTLD_NOW | RTLD_LOCAL);
+  void* library = platform::load_library("libcurl.so.4");
+  if (library == nullptr) library = platform::load_library("libcurl-gnutls.so.4");
   if (library == nullptr) {
     fail(ErrorCode::unavailable,
          "URLs need libcurl. On Debian or Ubuntu: sudo apt-get install libcurl4 ca-certificates");
   }
   Curl table;
-#define TENSORKEEP_BIND(name)                                                           \
-  table.name = reinterpret_cast<decltype(table.name)>(::dlsym(library, "curl_" #name)); \
+#define TENSORKEEP_BIND(name)                                                                \
+  table.name =                                                                               \
+      reinterpret_cast<decltype(table.name)>(platform::find_symbol(library, "curl_" #name)); \
   if (table.name == nullptr) fail(ErrorCode::unavailable, "libcurl is too old. Upgrade it");
   TENSORKEEP_CURL_FUNCTIONS(TENSORKEEP_BIND)
 #undef TENSORKEEP_BIND
@@ -52,7 +52,7 @@ Connection::Connection() {
   for (auto& slot : idle) {
     handles_ = slot.exchange(nullptr);
     // A parent's handle is left as it is: closing it would end the parent's TLS sessions.
-    if (handles_ != nullptr && handles_->process == ::getpid()) return;
+    if (handles_ != nullptr && handles_->process == platform::process_id()) return;
   }
   auto made = std::make_unique<Handles>();
   if (!made->multi || !made->easy) throw std::bad_alloc();

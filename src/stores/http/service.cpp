@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
-#include "core/base/random.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/random.hpp"
 
 namespace tensorkeep::remote {
 namespace {
@@ -53,7 +53,7 @@ void Retries::wait_after(const Transient& fault) {
          fault.wait_seconds);
   }
   // Uneven, so that many readers do not all come back at once.
-  std::mt19937_64 random(random_bits());
+  std::mt19937_64 random(platform::random_bits());
   const double pause =
       std::min(std::ldexp(first_wait_seconds, static_cast<int>(failures_) - 1), max_wait_seconds) *
       std::uniform_real_distribution(0.5, 1.0)(random);

@@ -6,7 +6,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/io/descriptor.hpp"
+#include "core/io/checked_calls.hpp"
 #include "core/io/local_store.hpp"
 #include "stores/http/web.hpp"
 #include "stores/hub/hub.hpp"

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "core/platform/threads.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
 #include "support/variable.hpp"
@@ -16,7 +17,7 @@ TEST(Cgroup, AQuotaIsRoundedUpToWholeCpus) {
   const TempFolder root;
   root.write("proc/self/cgroup", "0::/job\n");
   root.write("sys/fs/cgroup/job/cpu.max", "250000 100000\n");
-  EXPECT_EQ(cgroup_cpu_limit(root.path()), 3U);
+  EXPECT_EQ(platform::cpu_quota(root.path()), 3U);
 }
 
 TEST(Cgroup, TheTightestAncestorBinds) {
@@ -25,7 +26,7 @@ TEST(Cgroup, TheTightestAncestorBinds) {
   root.write("sys/fs/cgroup/a/cpu.max", "800000 100000\n");
   root.write("sys/fs/cgroup/a/b:c/cpu.max", "200000 100000\n");
   root.write("sys/fs/cgroup/a/b:c/d/cpu.max", "max 100000\n");
-  EXPECT_EQ(cgroup_cpu_limit(root.path()), 2U);
+  EXPECT_EQ(platform::cpu_quota(root.path()), 2U);
 }
 
 TEST(Cgroup, AVersionOneContainerFindsItsQuotaAtTheMountPoint) {
@@ -34,16 +35,16 @@ TEST(Cgroup, AVersionOneContainerFindsItsQuotaAtTheMountPoint) {
   root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "400000\n");
   root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   root.write("sys/fs/cgroup/cpu/other/cpu.max", "1 1\n");
-  EXPECT_EQ(cgroup_cpu_limit(root.path()), 4U);
+  EXPECT_EQ(platform::cpu_quota(root.path()), 4U);
 }
 
 TEST(Cgroup, MissingUnlimitedOrGarbledFilesSetNoLimit) {
   const TempFolder root;
-  EXPECT_FALSE(cgroup_cpu_limit(root.path()));
+  EXPECT_FALSE(platform::cpu_quota(root.path()));
   root.write("proc/self/cgroup", "0::/\n");
   for (const char* quota : {"max 100000", "-1 100000", "100000 0", "", "nonsense"}) {
     root.write("sys/fs/cgroup/cpu.max", quota);
-    EXPECT_FALSE(cgroup_cpu_limit(root.path())) << quota;
+    EXPECT_FALSE(platform::cpu_quota(root.path())) << quota;
   }
 }
 

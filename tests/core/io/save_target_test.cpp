@@ -1,10 +1,9 @@
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <thread>
 
-#include "core/io/descriptor.hpp"
+#include "core/platform/file.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
 #include "support/faults.hpp"
@@ -65,14 +64,14 @@ TEST_F(SaveTargets, WaitingForAFifosReaderCanBeCancelled) {
     if (++calls % 2 == 0) throw Error(ErrorCode::cancelled, "stop");
   };
   EXPECT_ERROR(cancelled, save(checkpoint, path, {.transfer = {.progress = cancel}}));
-  const Descriptor idle_reader = Descriptor::try_open(path, O_RDONLY | O_NONBLOCK);
+  const auto idle_reader = platform::File::open_to_read(path);
   EXPECT_ERROR(cancelled, save(sample_checkpoint(tile_bytes), path, {.transfer = {0, cancel}}));
 }
 
 TEST_F(SaveTargets, ADescriptorsPathReachesTheOpenFile) {
-  const Descriptor file = Descriptor::try_open(folder.write("model", ""), O_RDWR);
-  save(checkpoint, "/dev/fd/" + std::to_string(file.get()));
-  EXPECT_TRUE(same_bytes(read_file(file.proc_path()), expected));
+  const auto file = platform::File::open_to_write(folder.write("model", ""));
+  save(checkpoint, "/dev/fd/" + std::to_string(file.handle()));
+  EXPECT_TRUE(same_bytes(read_file(file.own_path()), expected));
 }
 
 TEST_F(SaveTargets, TheLongestNameWorks) {

@@ -1,15 +1,11 @@
 #include "formats/hdf5/lister/parent.hpp"
 
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
-#include <sys/time.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <new>
+
+#include "core/platform/confined.hpp"
 
 namespace tensorkeep::hdf5::lister {
 namespace {
@@ -21,34 +17,9 @@ std::uint64_t file_size = 0;
 /// While it is set, a read of values is only noted in it.
 StoredChunk* wanted_chunk = nullptr;
 
-void receive(void* out, std::size_t size) {
-  for (auto* at = static_cast<char*>(out); size > 0;) {
-    const ssize_t count = recv(STDIN_FILENO, at, size, MSG_WAITALL);
-    if (count <= 0) _exit(1);
-    at += count;
-    size -= count;
-  }
-}
-
-void transmit(const void* bytes, std::size_t size) {
-  for (const auto* at = static_cast<const char*>(bytes); size > 0;) {
-    const ssize_t count = send(STDIN_FILENO, at, size, MSG_NOSIGNAL);
-    if (count <= 0) _exit(1);
-    at += count;
-    size -= count;
-  }
-}
-
 void transmit(Say say, std::uint64_t offset, std::uint64_t size) {
   const Message message{static_cast<std::uint64_t>(say), offset, size};
-  transmit(&message, sizeof message);
-}
-
-void limit(int resource, rlim_t most) {
-  rlimit now{};
-  getrlimit(resource, &now);
-  now.rlim_cur = now.rlim_max = std::min(now.rlim_max, most);
-  if (setrlimit(resource, &now) != 0) _exit(1);
+  platform::send_to_parent(&message, sizeof message);
 }
 
 herr_t read_range(H5FD_t* /*file*/, H5FD_mem_t kind, hid_t /*transfer*/, haddr_t offset,
@@ -62,7 +33,7 @@ herr_t read_range(H5FD_t* /*file*/, H5FD_mem_t kind, hid_t /*transfer*/, haddr_t
   const std::size_t there = offset < file_size ? std::min(size, file_size - offset) : 0;
   if (there > 0) {
     transmit(Say::read, offset, there);
-    receive(out, there);
+    platform::receive_from_parent(out, there);
   }
   std::memset(static_cast<char*>(out) + there, 0, size - there);
   return 0;
@@ -99,32 +70,21 @@ H5FD_class_t driver() {
 }  // namespace
 
 void confine() {
-  close(STDOUT_FILENO);
-  close(STDERR_FILENO);
-  syscall(SYS_close_range, 3U, ~0U, 0U);
-  receive(&file_size, sizeof file_size);
-  prctl(PR_SET_DUMPABLE, 0);
-  limit(RLIMIT_CORE, 0);
-  limit(RLIMIT_NOFILE, 0);
-  limit(RLIMIT_NPROC, 0);
-  limit(RLIMIT_AS, 1024 * mib);
-  limit(RLIMIT_CPU, std::min<rlim_t>(20 + file_size / mib, 600));
+  platform::receive_from_parent(&file_size, sizeof file_size);
+  platform::confine(1024 * mib, std::min<std::uint64_t>(20 + file_size / mib, 600));
   std::set_new_handler([] { finish(Say::out_of_memory, {}); });
   note_progress();
 }
 
-void note_progress() {
-  const itimerval allowance{.it_value = {.tv_sec = 3}};
-  setitimer(ITIMER_PROF, &allowance, nullptr);
-}
+void note_progress() { platform::allow_computing(3); }
 
 void finish(Say say, std::string_view bytes) {
   transmit(say, 0, bytes.size());
-  transmit(bytes.data(), bytes.size());
+  platform::send_to_parent(bytes.data(), bytes.size());
   // The parent ends this process, whose id must not pass to another before then.
   char nothing = 0;
-  receive(&nothing, 1);
-  _exit(0);
+  platform::receive_from_parent(&nothing, 1);
+  std::_Exit(0);
 }
 
 hid_t open_parents_file() {

@@ -6,8 +6,10 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <functional>
+#include <thread>
 
-namespace tensorkeep {
+namespace tensorkeep::platform {
 
 /// The seam that file I/O passes through, so that tests can make any call fail or fall short.
 /// Each entry behaves as the system call of its name.
@@ -29,8 +31,16 @@ struct SystemCalls {
   int (*fstatfs)(int fd, struct statfs* out);
 };
 
-/// Only tests change it, and only while no I/O is under way.
+/// The seam that memory and threads come through, so that tests can refuse them.
+struct ResourceCalls {
+  /// Anonymous pages, as `mmap` gives them.
+  void* (*map_pages)(std::size_t size);
+  std::jthread (*start_thread)(const std::function<void()>& work);
+};
+
+/// Only tests change them, and only while no call is under way.
 SystemCalls& sys();
+ResourceCalls& resources();
 
 template <class Call>
 auto retry_interrupted(const Call& call) {
@@ -39,4 +49,4 @@ auto retry_interrupted(const Call& call) {
   return result;
 }
 
-}  // namespace tensorkeep
+}  // namespace tensorkeep::platform

@@ -1,12 +1,13 @@
-#include "core/io/system_calls.hpp"
+#include "core/platform/system_calls_linux.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdio>
 
-namespace tensorkeep {
+namespace tensorkeep::platform {
 
 SystemCalls& sys() {
   static constinit SystemCalls calls{
@@ -30,4 +31,16 @@ SystemCalls& sys() {
   return calls;
 }
 
-}  // namespace tensorkeep
+ResourceCalls& resources() {
+  static constinit ResourceCalls calls{
+      .map_pages =
+          [](std::size_t size) {
+            return ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                          0);
+          },
+      .start_thread = [](const std::function<void()>& work) { return std::jthread(work); },
+  };
+  return calls;
+}
+
+}  // namespace tensorkeep::platform

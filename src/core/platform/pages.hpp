@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// Memory by the page. Every span here starts at a page.
+namespace tensorkeep::platform {
+
+std::uint64_t page_size();
+
+/// Zeroed, writable pages. Empty if the system refuses.
+std::span<std::byte> map_pages(std::uint64_t size);
+/// Gives back any whole pages of `map_pages` or `File::map`.
+void unmap_pages(std::span<std::byte> pages);
+
+/// Only advice: a system without huge pages keeps small ones.
+void prefer_huge_pages(std::span<std::byte> pages);
+/// A forked child gets zeros in their place, so they are never copied on write.
+void keep_from_children(std::span<std::byte> pages);
+/// Whether a page of a mapped file is in the page cache. True where it cannot be known.
+bool is_resident(std::byte* page);
+
+}  // namespace tensorkeep::platform

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+// This process: its identity, its standard streams, and the requests to stop it.
+namespace tensorkeep::platform {
+
+std::int64_t process_id();
+
+bool standard_error_is_terminal();
+/// Whether `path` leads to the file that standard output goes to.
+bool is_standard_output(const std::filesystem::path& path);
+
+/// Sends the first Ctrl-C, hang-up or request to end to `handler`, with the number that
+/// `std::raise` takes; a second one ends the process. Null puts the default back. A signal that is
+/// ignored, as under nohup, stays so.
+void handle_stop_signals(void (*handler)(int number));
+
+}  // namespace tensorkeep::platform

@@ -1,0 +1,31 @@
+#include "core/platform/process.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "core/platform/status_linux.hpp"
+
+namespace tensorkeep::platform {
+
+std::int64_t process_id() { return ::getpid(); }
+
+bool standard_error_is_terminal() { return ::isatty(STDERR_FILENO) != 0; }
+
+bool is_standard_output(const std::filesystem::path& path) {
+  const auto named = status_of(path);
+  struct stat standard{};
+  return named && ::fstat(STDOUT_FILENO, &standard) == 0 && status_from(standard).id == named->id;
+}
+
+void handle_stop_signals(void (*handler)(int number)) {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+    action.sa_handler = handler != nullptr ? handler : SIG_DFL;
+    action.sa_flags = static_cast<int>(SA_RESETHAND);
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+}  // namespace tensorkeep::platform
