@@ -17,9 +17,6 @@
 namespace tensorkeep {
 namespace {
 
-/// Ends the name under which an old config waits while the weights beside it are replaced.
-constexpr const char* set_aside_ending = ".replaced";
-
 bool has_other_names(const Model& model) {
   const auto& origins = history_of(model).origins;
   return origins && std::ranges::any_of(*origins, [](const Origin& origin) {
@@ -221,6 +218,7 @@ class FolderSave {
   /// other's, the folder has no config in between, and the old one lies beside it under another
   /// name.
   void replace() {
+    const std::vector<std::string> left_before = set_aside_by_interrupted_save();
     for (const std::string& name : set_aside_)
       stage_copy(there_->open(name), folder_, name + set_aside_ending).commit();
     for (const std::string& name : set_aside_) {
@@ -230,6 +228,22 @@ class FolderSave {
     for (Staged& set : weights_) set.commit();
     for (Staged& copy : copies_) copy.commit();
     for (const std::string& name : set_aside_) try_remove(name + set_aside_ending);
+    for (const std::string& name : left_before) try_remove(name + set_aside_ending);
+  }
+
+  std::vector<std::string> set_aside_by_interrupted_save() const {
+    std::vector<std::string> names;
+    const auto look_for = [&](const std::string& name) {
+      if (is_there(name + set_aside_ending) && !is_there(name)) names.push_back(name);
+    };
+    if (is_written(pipeline_index_name)) look_for(pipeline_index_name);
+    for (const WeightSet& set : sets_) {
+      if (!is_written(path_in(set.subfolder, config_name))) continue;
+      look_for(path_in(set.subfolder, config_name));
+      quant::quantization_files.each(
+          [&](std::string_view name) { look_for(path_in(set.subfolder, name)); });
+    }
+    return names;
   }
 
   void try_remove(const Location& path) const {

@@ -18,6 +18,8 @@ inline constexpr const char* config_name = "config.json";
 inline constexpr const char* adapter_config_name = "adapter_config.json";
 /// Lists the components of a Diffusers pipeline.
 inline constexpr const char* pipeline_index_name = "model_index.json";
+/// Ends the name under which an old config waits while the weights beside it are replaced.
+inline constexpr const char* set_aside_ending = ".replaced";
 
 /// A model's `config.json`, or another file of its settings. It records which keys were read, so
 /// it is for one thread. `FolderEdit` changes such files.

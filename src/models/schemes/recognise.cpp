@@ -109,10 +109,21 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings, bool is_
   }
 }
 
+/// Shapes cannot tell whether the weights there are the old ones or the new, so nor how to read
+/// them.
+void refuse_half_replaced(const Folder& folder) {
+  const std::string set_aside = std::string(config_name) + set_aside_ending;
+  if (!folder.open_if_there(set_aside) || folder.open_if_there(config_name)) return;
+  fail(ErrorCode::corrupt,
+       "a save into its folder was interrupted, and left {} and no {}. Run that save again",
+       set_aside, config_name);
+}
+
 void find_weights(Checkpoint& checkpoint, const Folder* folder) {
   // A file with marks describes itself, whatever config lies beside it.
   const bool is_marked = quant::read_marks(checkpoint);
   const Settings settings = quant::read_settings(is_marked ? nullptr : folder);
+  if (!is_marked && !settings.values && folder != nullptr) refuse_half_replaced(*folder);
   const Scheme* scheme = settings.values ? &scheme_of(settings) : nullptr;
   std::optional<Error> fault;
   try {
