@@ -14,6 +14,7 @@ from support import assert_same
 from tensorkeep import SafetensorError
 
 ONE_OF_EACH = ["gptq-4", "awq", "fp8-transformers", "packed-4", "nf4", "mlx-4", "mxfp4-experts"]
+UNKNOWN_BLOCKS = {"num_bits": 4, "strategy": "group", "group_size": 32, "sub_block_structure": [2]}
 WEIGHT = torch.randn(64, 96, generator=torch.Generator().manual_seed(0)) * 0.02
 
 
@@ -37,7 +38,7 @@ def test_an_unknown_setting_is_refused_unless_it_is_unset(fixture, tmp_path):
         ("fp8-transformers", {"weight_scale_semantics": "other"}, "weight_scale_semantics"),
         ("fp8-transformers", {"quant_algo": "NVFP4"}, "quant_algo"),
         ("packed-4", {"format": "marlin-24"}, "format"),
-        ("packed-4", {"config_groups": {"g": {"weights": {"sub_block_structure": [2]}}}}, "sub_"),
+        ("packed-4", {"config_groups": {"g": {"weights": UNKNOWN_BLOCKS}}}, "sub_"),
         ("mlx-4", {"layer": {"bits": 4, "group_size": 32, "global_scale": True}}, "global_scale"),
     ],
 )

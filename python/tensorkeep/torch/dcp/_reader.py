@@ -67,7 +67,8 @@ class StorageReader(storage.StorageReader):
         opened = [os.fsdecode(name) for name in self._catalog.files()]
         if opened != [os.path.join(self._path, name) for name in listed]:
             raise SafetensorError(_REPLACED.format(self._path))
-        files = {at: open_for_ranks(opened[at], self._verify) for at in {at for _, at, _ in values}}
+        options = open_options(verify=self._verify)
+        files = {at: open_for_ranks(opened[at], options) for at in {at for _, at, _ in values}}
         self._values = {name: (files[at], key) for name, at, key in values}
         try:
             return {name: tuple(path) for name, path in json.loads(paths or "{}").items()}
