@@ -1,15 +1,14 @@
 #pragma once
 
 #include <cstddef>
-#include <set>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 #include <vector>
+
+#include "core/base/text_index.hpp"
 
 namespace tensorkeep {
 
-/// Many globs, indexed by the plain text that each starts or ends with. A name is then tried only
+/// Many globs, indexed by a piece of plain text that each has. A name is then tried only
 /// against those that could match it, so a glob for each tensor takes linear time.
 class GlobIndex {
  public:
@@ -20,14 +19,8 @@ class GlobIndex {
   std::vector<std::size_t> matches(const std::string& name) const;
 
  private:
-  struct End {
-    std::unordered_multimap<std::string, std::size_t> positions;
-    std::set<std::size_t> lengths;
-  };
-
   std::vector<std::string> globs_;
-  End starts_;
-  End endings_;
+  TextIndex index_;
 };
 
 }  // namespace tensorkeep

@@ -1,27 +1,40 @@
-#include <set>
+#include <algorithm>
 
 #include "core/base/fail.hpp"
+#include "core/base/text_index.hpp"
 #include "models/derive/derive.hpp"
 #include "tensorkeep/steps.hpp"
 
 namespace tensorkeep {
 namespace {
 
-/// Empty if the rule finds nothing to replace.
-std::optional<std::string> renamed(const std::string& name, const Renaming& rule) {
+/// What a rule looks for, without its anchors.
+struct Sought {
+  std::string_view text;
+  bool at_start;
+  bool at_end;
+};
+
+Sought sought_by(const Renaming& rule) {
   std::string_view from = rule.from;
   const bool at_start = from.starts_with('^');
   from.remove_prefix(at_start ? 1 : 0);
   const bool at_end = from.ends_with('$');
   from.remove_suffix(at_end ? 1 : 0);
+  if (from.empty() && !at_start && !at_end) {
+    fail(ErrorCode::invalid_argument,
+         "a renaming needs text to replace. To add a prefix, replace '^'");
+  }
+  return {from, at_start, at_end};
+}
 
+/// Empty if the rule finds nothing to replace.
+std::optional<std::string> renamed(const std::string& name, const Renaming& rule) {
+  const auto [from, at_start, at_end] = sought_by(rule);
   if (at_start && at_end) return name == from ? std::optional(rule.to) : std::nullopt;
   if (at_start && name.starts_with(from)) return rule.to + name.substr(from.size());
   if (at_end && name.ends_with(from)) return name.substr(0, name.size() - from.size()) + rule.to;
   if (at_start || at_end) return std::nullopt;
-  if (from.empty())
-    fail(ErrorCode::invalid_argument,
-         "a renaming needs text to replace. To add a prefix, replace '^'");
   std::size_t at = name.find(from);
   if (at == std::string::npos) return std::nullopt;
   std::string result = name;
@@ -30,42 +43,35 @@ std::optional<std::string> renamed(const std::string& name, const Renaming& rule
   return result;
 }
 
-/// Applies rules in order. Those for one whole name are looked up, as there may be one for each
-/// tensor.
+/// Applies rules in order. They are looked up, as there may be one for each tensor.
 class Renamer {
  public:
   explicit Renamer(std::vector<Renaming> rules) : rules_(std::move(rules)) {
+    using enum TextIndex::Place;
     for (std::size_t index = 0; index < rules_.size(); ++index) {
-      const std::string& from = rules_[index].from;
-      if (from.size() > 1 && from.starts_with('^') && from.ends_with('$')) {
-        whole_.emplace(from.substr(1, from.size() - 2), index);
-      } else {
-        partial_.push_back(index);
-      }
+      const auto [text, at_start, at_end] = sought_by(rules_[index]);
+      index_.add(std::string(text), at_start ? start : at_end ? end : anywhere, index);
     }
   }
 
   /// Marks in `used`, unless that is null, each rule that finds something.
   std::string apply(std::string name, std::vector<bool>* used = nullptr) const {
-    auto partial = partial_.begin();
-    for (std::size_t next = 0; next < rules_.size(); ++next) {
-      const auto whole = whole_.lower_bound({name, next});
-      const bool has_whole = whole != whole_.end() && whole->first == name;
-      next = std::min(has_whole ? whole->second : rules_.size(),
-                      partial != partial_.end() ? *partial : rules_.size());
-      if (next == rules_.size()) break;
-      if (partial != partial_.end() && *partial == next) ++partial;
-      auto result = renamed(name, rules_[next]);
-      if (result && used != nullptr) (*used)[next] = true;
-      if (result) name = std::move(*result);
+    std::vector<std::size_t> found = index_.find(name);
+    for (auto next = found.begin(); next != found.end();) {
+      const std::size_t index = *next++;
+      auto result = renamed(name, rules_[index]);
+      if (!result) continue;
+      if (used != nullptr) (*used)[index] = true;
+      name = std::move(*result);
+      found = index_.find(name);
+      next = std::ranges::upper_bound(found, index);
     }
     return name;
   }
 
  private:
   std::vector<Renaming> rules_;
-  std::set<std::pair<std::string, std::size_t>> whole_;
-  std::vector<std::size_t> partial_;
+  TextIndex index_;
 };
 
 }  // namespace
