@@ -1,5 +1,6 @@
 """Positional reads and writes on file objects, from where each stands when it is handed over."""
 
+import contextlib
 import io
 import mmap
 import os
@@ -90,6 +91,8 @@ class _Cursor:
     def __init__(self, file: Any) -> None:
         self._file = file  # so that no other object gets its id
         self.lock = threading.RLock()
+        # Where the last reader's bytes start, and where it left the position.
+        self.start = self.left_at = -1
 
 
 _cursors: weakref.WeakValueDictionary[int, _Cursor] = weakref.WeakValueDictionary()
@@ -112,6 +115,18 @@ def _renew_locks() -> None:
 os.register_at_fork(after_in_child=_renew_locks)
 
 
+def _holds_its_bytes(file: Any, size: int) -> bool:
+    """Anything else may lead to a descriptor or a connection, which a fork would share."""
+    if isinstance(file, io.BytesIO | mmap.mmap):
+        return True
+    for value in getattr(file, "__dict__", {}).values():
+        held = value.getvalue() if isinstance(value, io.BytesIO) and not value.closed else value
+        with contextlib.suppress(TypeError, ValueError), memoryview(held) as view:
+            if view.nbytes >= size:
+                return True
+    return False
+
+
 class _Seeking:
     """Any other file that can seek."""
 
@@ -119,12 +134,15 @@ class _Seeking:
         self._file, self._name = file, name
         innermost = _innermost(file)
         self._cursor = _cursor_of(innermost)
-        # Anything else may lead to a descriptor or a connection, which a fork would share.
-        self._process = None if isinstance(innermost, io.BytesIO | mmap.mmap) else os.getpid()
+        self._own = _cursor_of(file)
         with self._cursor.lock:
-            self.start = file.tell()
+            # The caller has not moved it since another handle did, so means the same bytes.
+            position = file.tell()
+            self.start: int = self._own.start if position == self._own.left_at else position
             file.seek(0, os.SEEK_END)
             self.end = file.tell()
+            self._own.start, self._own.left_at = self.start, self.end
+        self._process = None if _holds_its_bytes(innermost, self.end) else os.getpid()
 
     def read(self, position: int, size: int) -> bytes:
         if self._process not in (None, os.getpid()):
@@ -136,6 +154,7 @@ class _Seeking:
         with self._cursor.lock:
             self._file.seek(position)
             data: bytes = self._file.read(size)
+            self._own.start, self._own.left_at = self.start, position + len(data or b"")
         return data
 
 

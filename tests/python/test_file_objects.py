@@ -93,6 +93,23 @@ def test_two_handles_in_two_threads_get_their_own_rows(kind, opened):
         assert all(threads.map(has_every_row, [first, rows_of(file)]))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_second_handle_needs_no_rewinding(kind, opened):
+    first = rows_of(file := opened(kind))
+    assert np.array_equal(first[3], ROWS[3])
+    assert has_every_row(rows_of(file))
+
+
+def test_an_object_that_keeps_its_own_bytes_works_after_a_fork():
+    class Own:
+        def __init__(self):
+            self.memory = io.BytesIO(DATA)
+            self.read, self.seek, self.tell = self.memory.read, self.memory.seek, self.memory.tell
+
+    rows = rows_of(Own())
+    assert exit_codes([start_child(lambda: has_every_row(rows))]) == [0]
+
+
 def test_two_members_of_one_archive_take_turns():
     archive = Yielding()
     with tarfile.open(fileobj=archive, mode="w") as writer:
