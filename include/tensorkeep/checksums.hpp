@@ -13,7 +13,7 @@ inline constexpr const char* checksums_key = "tensorkeep.checksums.v1";
 
 /// Makes `metadata` ask for checksums.
 void request_checksums(std::optional<Metadata>& metadata);
-/// Of any version.
+/// True for checksums of any version.
 bool has_checksums(const std::optional<Metadata>& metadata);
 
 }  // namespace tensorkeep

@@ -17,7 +17,7 @@ struct ValueStatistics {
   double minimum = 0;
   double maximum = 0;
   double mean = 0;
-  /// Of the population.
+  /// The standard deviation of the population.
   double deviation = 0;
   /// Equal bins from the minimum to the maximum.
   std::array<std::uint64_t, 16> histogram{};

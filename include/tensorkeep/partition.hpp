@@ -58,7 +58,7 @@ struct Rank {
 struct Cut {
   /// Empty for the whole tensor.
   std::optional<std::size_t> dimension;
-  /// Of indices, to be joined in this order.
+  /// Ranges of indices, to be joined in this order.
   std::vector<Range> ranges;
   /// Other ranks of the stage do not have the tensor.
   bool is_exclusive = false;
@@ -78,7 +78,7 @@ class Partition {
   Partition(Checkpoint checkpoint, Plan plan, unsigned world_size, unsigned stages = 1);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
-  /// Of the tensor at `index`; empty if the rank has none of it.
+  /// The cut of the tensor at `index`; empty if the rank has none of it.
   std::optional<Cut> cut(std::size_t index, unsigned rank, unsigned stage = 0) const;
   /// The rank's tensors, lazily.
   Checkpoint share(unsigned rank, unsigned stage = 0) const;

@@ -10,7 +10,7 @@
 namespace tensorkeep {
 
 struct ShardOptions {
-  /// Of tensor data. A larger tensor gets a shard of its own.
+  /// It counts tensor data. A larger tensor gets a shard of its own.
   std::uint64_t max_shard_bytes = 5'000'000'000;
   /// Whether the files are on the device when the call returns.
   bool durable = true;

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "app/listed_files.hpp"
 #include "borrowed.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
-#include "listed_files.hpp"
 #include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::python {

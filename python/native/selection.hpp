@@ -12,7 +12,7 @@ namespace tensorkeep::python {
 /// What a NumPy basic index picks from a tensor.
 struct Selection {
   std::vector<Slice> slices;
-  /// Of the result: without the dimensions that integers drop, with those that None adds.
+  /// The shape of the result: without the dimensions that integers drop, with those that None adds.
   Shape shape;
 };
 

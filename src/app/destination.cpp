@@ -50,6 +50,12 @@ std::vector<std::string> configs_to_update(const Model& model) {
   return {names.begin(), names.end()};
 }
 
+void report_uncast_modules(const Model& model, Report& report) {
+  if (!history_of(model).dtype) return;
+  for (const std::string& path : modules_of(model))
+    report.left_alone.push_back({path, "this module is not cast in place. Convert its folder too"});
+}
+
 void report_on_files(const Model& model, const std::vector<std::string>& names, Report& report) {
   report.copied.insert(report.copied.begin(), names.begin(), names.end());
   if (!owns_config(model)) return;

@@ -11,6 +11,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/shard_names.hpp"
+#include "models/config/model_config.hpp"
 #include "models/plans/manifest.hpp"
 
 namespace tensorkeep {
@@ -98,6 +99,9 @@ std::string choose(const std::vector<std::string>& names) {
         std::erase_if(candidates,
                       [led = led](const std::string& name) { return name.ends_with(led); });
     }
+  }
+  if (candidates.empty() && has("", set_aside_ending)) {
+    fail(ErrorCode::not_found, "a save into the folder was interrupted. Run that save again");
   }
   if (candidates.empty()) {
     fail(ErrorCode::not_found, "the folder holds no weights. Name a model's file or folder");

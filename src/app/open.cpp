@@ -4,6 +4,7 @@
 #include "app/model_folder.hpp"
 #include "app/open_pipeline.hpp"
 #include "app/open_sets.hpp"
+#include "app/variant_config.hpp"
 #include "app/weight_names.hpp"
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
@@ -113,6 +114,7 @@ std::optional<Model> open_in_folder(const Location& path, const OpenOptions& opt
   report_adapters(listing, *model);
   Input& input = change_history(*model).input;
   input.has_config = find_entry(listing, config_name) != nullptr || !components.empty();
+  input.may_have_modules = lists_subfolders(listing);
   input.may_be_split_pipeline = find_entry(listing, manifest_name) != nullptr &&
                                 find_entry(listing, pipeline_index_name) != nullptr;
   return model;
@@ -178,6 +180,7 @@ Model with_schemes(Model model, const std::string& name, const OpenOptions& opti
   input.has_codes = needs_schemes &&
                     (checkpoint.quantization_fault || !checkpoint.quantized.empty()) &&
                     !has_marks(checkpoint);
+  fit_config_to_variant(model);
   if (options.dequantize) return dequantize(model);
   return model;
 }

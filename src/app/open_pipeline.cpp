@@ -30,7 +30,9 @@ void report_missing_weights(const Folder& folder, const std::vector<std::string>
     if (std::ranges::count(components, name) > 0) continue;
     const Listing files = folder.list(name);
     if (!files.empty() && find_entry(files, config_name) == nullptr) continue;
-    change_history(model).left_alone.push_back(
+    History& history = change_history(model);
+    history.input.missing_components.push_back(name);
+    history.left_alone.push_back(
         {name, "the pipeline lists this component, and its weights or its files are missing"});
   }
 }

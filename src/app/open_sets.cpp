@@ -19,11 +19,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr unsigned headers_in_flight = 16;
-
-// Up to so many stay open however busy the process is, so they can be renamed or saved over.
-constexpr std::size_t few_shards = 32;
-
 Model open_shard(const Folder& folder, const std::string& name, const OpenOptions& options,
                  bool is_one_of_few) {
   std::shared_ptr<const Source> source;

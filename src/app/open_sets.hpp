@@ -9,6 +9,10 @@
 // Models that lie in several files.
 namespace tensorkeep {
 
+inline constexpr unsigned headers_in_flight = 16;
+/// Up to so many stay open however busy the process is, so they can be renamed or saved over.
+inline constexpr std::size_t few_shards = 32;
+
 /// Whole tensors, listed by a shard index.
 Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options);
 /// Parts of tensors, listed by our manifest.

@@ -67,12 +67,19 @@ class Sorter {
         sort_entry(path, entry);
       }
     }
+    if (folder_.lists_everything() || depth >= deepest_subfolder || !lists_subfolders(listing))
+      return;
+    for (const std::string& name : listed_subfolders(*subfolder(model_.folder, path)))
+      sort_subfolder(path_in(path, name), depth + 1);
   }
 
   void sort_entry(const std::string& subfolder, const FolderEntry& entry) {
     const std::string& name = entry.name;
     const std::string path = path_in(subfolder, name);
-    const bool is_own = components_.contains(subfolder) && weight_files_.contains(name);
+    const bool holds_weights =
+        components_.contains(subfolder) ||
+        (subfolder.empty() && history_of(model_).input.may_be_split_pipeline);
+    const bool is_own = holds_weights && weight_files_.contains(name);
     // An index only lists shards, which are written anew or reported.
     if (is_own || harmless_starts.has_start_of(name) || name == manifest_name ||
         (is_index_name(name) && is_weights_name(name)))
@@ -148,6 +155,15 @@ OtherFiles other_files_of(const Model& model) {
       model.components.empty() && !format.empty() && format_named(format).owns_folder;
   if (are_its_own || !owns_config(model)) return {};
   return has_whole_folder(model) ? Sorter(model).run() : configs_of(model);
+}
+
+std::vector<std::string> modules_of(const Model& model) {
+  if (!history_of(model).input.may_have_modules) return {};
+  return other_files_of(model).modules;
+}
+
+Model open_module(const Model& model, const std::string& path, const OpenOptions& options) {
+  return open_component((history_of(model).input.folder / path).as_folder(), options);
 }
 
 }  // namespace tensorkeep

@@ -24,5 +24,9 @@ bool owns_config(const Model& model);
 /// All of them if the model was opened as a folder or was quantized, and otherwise only its
 /// configs.
 OtherFiles other_files_of(const Model& model);
+/// Only `OtherFiles::modules`. It costs nothing for a folder that lists no subfolders.
+std::vector<std::string> modules_of(const Model& model);
+/// Opens one of those.
+Model open_module(const Model& model, const std::string& path, const OpenOptions& options);
 
 }  // namespace tensorkeep

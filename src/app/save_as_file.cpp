@@ -49,7 +49,13 @@ Stats save_as_file(const Model& model, const Location& file, const SaveModelOpti
   std::vector<std::string> configs;
   if (is_in_place) {
     configs = configs_to_update(model);
+    if (!options.force) {
+      for (const std::string& name : std::exchange(configs, {}))
+        report.left_alone.push_back(
+            {name, "it is changed to match the new file only with --force"});
+    }
     report_on_files(model, configs, report);
+    report_uncast_modules(model, report);
     if (const auto unread = check_reading(set.checkpoint, model.folder.get()))
       report.left_alone.push_back(*unread);
   } else {
@@ -59,6 +65,8 @@ Stats save_as_file(const Model& model, const Location& file, const SaveModelOpti
       report.skipped.push_back(
           {"(other files)", "one file cannot hold the config or the tokenizer. A folder would"});
     }
+    for (const std::string& path : modules_of(model))
+      report.left_alone.push_back({path, "one file cannot hold this module. A folder would"});
   }
   if (options.dry_run) {
     plan_file(set.checkpoint);

@@ -1,7 +1,5 @@
 #include "tensorkeep/save_model.hpp"
 
-#include <set>
-
 #include "app/destination.hpp"
 #include "core/base/fail.hpp"
 #include "models/derive/derive.hpp"
@@ -28,13 +26,6 @@ Model without_blocks(const Model& model) {
       if (weight.encoding && has_blocks(*weight.encoding)) weight.encoding.reset();
     }
   });
-}
-
-/// Two steps may have said the same.
-void remove_repeats(std::vector<Note>& notes) {
-  std::set<std::pair<std::string, std::string>> seen;
-  std::erase_if(notes,
-                [&](const Note& note) { return !seen.emplace(note.name, note.reason).second; });
 }
 
 /// The counts are of every read so far, and the save's own may have taken two passes.

@@ -15,6 +15,8 @@ namespace {
 constexpr const char* diffusers_stem = "diffusion_pytorch_model";
 constexpr const char* peft_stem = "adapter_model";
 constexpr const char* lora_stem = "pytorch_lora_weights";
+constexpr const char* modules_name = "modules.json";
+constexpr const char* router_name = "router_config.json";
 
 /// Null if there is no such file.
 EditableJson list_in(const Folder& folder, std::string_view name) {
@@ -75,17 +77,24 @@ std::vector<std::string> listed_subfolders(const Folder& folder) {
       if (kind.is_array() && kind.size() == 2 && kind[1].is_string()) names.insert(name);
     }
   }
-  for (const EditableJson& module : list_in(folder, "modules.json")) {
+  for (const EditableJson& module : list_in(folder, modules_name)) {
     if (module.contains("path") && module["path"].is_string())
       names.insert(module["path"].get<std::string>());
   }
-  if (const EditableJson router = list_in(folder, "router_config.json");
+  if (const EditableJson router = list_in(folder, router_name);
       router.contains("types") && router["types"].is_object()) {
     for (const auto& type : router["types"].items()) names.insert(type.key());
   }
   // A file never leads outside its folder.
   std::erase_if(names, [](const std::string& name) { return !is_entry_name(name); });
   return {names.begin(), names.end()};
+}
+
+bool lists_subfolders(const Listing& listing) {
+  return std::ranges::any_of(listing, [](const FolderEntry& entry) {
+    return entry.name == pipeline_index_name || entry.name == modules_name ||
+           entry.name == router_name;
+  });
 }
 
 }  // namespace tensorkeep

@@ -27,5 +27,7 @@ std::string stem_for_configs(const Folder* folder, std::string_view subfolder);
 
 /// The subfolders that a pipeline's index, or Sentence Transformers' lists of modules, name.
 std::vector<std::string> listed_subfolders(const Folder& folder);
+/// Whether a folder has such an index or list.
+bool lists_subfolders(const Listing& listing);
 
 }  // namespace tensorkeep

@@ -1,6 +1,6 @@
 #include "app/weight_sets.hpp"
 
-#include "app/model_folder.hpp"
+#include "app/other_files.hpp"
 #include "app/read_from.hpp"
 #include "app/weight_names.hpp"
 #include "models/config/model_files.hpp"
@@ -42,7 +42,12 @@ WeightSet set_of(const Model& model, const Component& component, Checkpoint chec
   // Transformers wants to be told the framework.
   const bool is_for_torch = is_for_folder || model.format == "torch";
   if (!metadata && (is_for_torch || !options.metadata.empty())) metadata.emplace();
-  for (const auto& [key, value] : options.metadata) (*metadata)[key] = value;
+  // A key that starts with a component is for that one alone.
+  const bool is_component = is_for_folder && !model.components.empty();
+  const auto added =
+      is_component ? metadata_within({.metadata = options.metadata}, component, model.components)
+                   : options.metadata;
+  for (const auto& [key, value] : added.value_or(Metadata())) (*metadata)[key] = value;
   if (is_for_torch) metadata->emplace("format", "pt");
   if (options.checksum) request_checksums(metadata);
   return set;
@@ -94,8 +99,7 @@ std::vector<WeightSet> module_sets(const Model& model, const std::vector<std::st
   const History& history = history_of(model);
   std::vector<WeightSet> sets;
   for (const std::string& path : modules) {
-    Model module =
-        open_component((history.input.folder / path).as_folder(), {.verify = Verify::if_present});
+    Model module = open_module(model, path, {.verify = Verify::if_present});
     if (history.dtype) module = cast(module, *history.dtype);
     sets.push_back(set_of(module, {path, history_of(module).input.stem}, module.checkpoint, true,
                           options, report));

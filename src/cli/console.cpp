@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <new>
 
+#include "app/other_files.hpp"
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "core/base/text.hpp"
@@ -38,6 +39,15 @@ void warn_of(const std::vector<Note>& notes) {
 }
 
 void warn_of_left_alone(const Model& model) { warn_of(history_of(model).left_alone); }
+
+void warn_of_modules(const Model& model) {
+  std::vector<Note> notes;
+  for (const std::string& path : modules_of(model)) {
+    notes.push_back({(history_of(model).input.folder / path).without_secrets(),
+                     "the weights of this module are not included. Name its folder to take them"});
+  }
+  warn_of(notes);
+}
 
 void warn_of_imports(std::string_view file, const std::vector<std::string>& unsafe_imports) {
   if (unsafe_imports.empty()) return;

@@ -19,8 +19,10 @@ void print_error(std::string_view message);
 /// `text` is printable, and ends its last line.
 void warn(std::string_view text);
 void warn_of(const std::vector<Note>& notes);
-/// Of what opening it, and any steps since, left alone.
+/// Warns of what opening it, and any steps since, left alone.
 void warn_of_left_alone(const Model& model);
+/// Warns of the subfolders whose weights a command does not look at.
+void warn_of_modules(const Model& model);
 void warn_of_imports(std::string_view file, const std::vector<std::string>& unsafe_imports);
 
 /// Runs `command`, and turns an exception into a message on standard error and a status.

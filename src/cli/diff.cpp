@@ -12,6 +12,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "models/derive/history.hpp"
 #include "tensorkeep/measure.hpp"
 
 namespace tensorkeep::cli {
@@ -118,12 +119,21 @@ std::pair<Model, Model> open_both(const DiffArguments& arguments) {
   return {std::move(left), open(arguments.right, arguments.selects_both)};
 }
 
+void warn_of_both(const Model& left, const Model& right) {
+  std::vector<Note> notes = history_of(left).left_alone;
+  const std::vector<Note>& others = history_of(right).left_alone;
+  notes.insert(notes.end(), others.begin(), others.end());
+  remove_repeats(notes);
+  warn_of(notes);
+  warn_of_modules(left);
+  warn_of_modules(right);
+}
+
 }  // namespace
 
 int diff(const DiffArguments& arguments) {
   const auto models = open_both(arguments);
-  warn_of_left_alone(models.first);
-  warn_of_left_alone(models.second);
+  warn_of_both(models.first, models.second);
   const Checkpoint& left = models.first.checkpoint;
   const Checkpoint& right = models.second.checkpoint;
   const Diff result =

@@ -11,6 +11,7 @@ int hash(const HashArguments& arguments) {
   return for_each_file(arguments.files, [&](const std::string& path) {
     const Model model = open_model(path, arguments.input);
     warn_of_left_alone(model);
+    warn_of_modules(model);
     const std::string digest = with_file(path, [&] { return tensorkeep::hash(model.checkpoint); });
     print(digest + "  " + printable(without_secrets(path)) + "\n");
     return exit_success;

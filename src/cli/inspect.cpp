@@ -170,6 +170,7 @@ int inspect(const InspectArguments& arguments) {
   Model model = open_model(arguments.file, options);
   warn_of_imports(without_secrets(arguments.file), model.unsafe_imports);
   warn_of_left_alone(model);
+  warn_of_modules(model);
   if (const auto& fault = model.checkpoint.quantization_fault) warn(fault->message() + "\n");
   Summary summary = summarise(without_secrets(arguments.file), std::move(model));
   if (arguments.stats) summary.values = statistics(summary.checkpoint, Progress().options());

@@ -38,7 +38,7 @@ class DeviceSink final : public Sink {
 
  private:
   std::span<const std::uint64_t> addresses_;
-  /// Of each tensor, and then the end.
+  /// Where each tensor starts, and then where the last ends.
   std::vector<std::uint64_t> starts_{0};
   Ring ring_;
 };

@@ -50,7 +50,7 @@ class Collector {
   void skip(const std::string& path, std::string reason);
 
   Checkpoint& checkpoint() { return checkpoint_; }
-  /// Of every pickle that was read.
+  /// The imports of every pickle that was read.
   pickle::Imports& imports() { return imports_; }
 
  private:

@@ -94,6 +94,56 @@ def test_in_place_the_config_follows_or_the_call_is_refused(source, target, tmp_
     assert contents(folder) == before
 
 
+def test_a_new_file_beside_the_input_leaves_the_config_without_force(tmp_path):
+    torch.save(FLOATS, tmp_path / "pytorch_model.bin")
+    (tmp_path / "config.json").write_text('{"dtype": "float32"}')
+    report = convert(
+        tmp_path / "pytorch_model.bin", tmp_path / "model.safetensors", dtype="float16"
+    )
+    assert (left_alone(report), config_of(tmp_path)) == ({"config.json"}, {"dtype": "float32"})
+
+
+@pytest.mark.parametrize(("source", "variant"), [("", "bf16"), ("model.bf16.safetensors", None)])
+def test_a_float_variant_does_not_take_the_main_weights_quantization(source, variant, tmp_path):
+    folder = shutil.copytree(FIXTURES / "gptq-4", tmp_path / "in")
+    save_file(FLOATS, folder / "model.bf16.safetensors")
+    report = convert(folder / source, f"{tmp_path}/out/", variant=variant)
+    assert "quantization_config" not in config_of(tmp_path / "out")
+    assert [note.name for note in report.changed] == ["config.json"]
+
+
+def test_a_quantized_variant_under_a_float_config_is_reported(tmp_path):
+    folder = write_folder(tmp_path / "in", FLOATS, {})
+    shutil.copy(FIXTURES / "nf4/model.safetensors", folder / "model.nf4.safetensors")
+    assert left_alone(convert(folder, tmp_path / "out", variant="nf4")) == {"config.json"}
+    assert not convert(folder, tmp_path / "floats", variant="nf4", dequantize=True).left_alone
+
+
+def test_files_of_a_replaced_model_that_stay_are_named(tmp_path):
+    out = write_folder(tmp_path / "out", FLOATS, {"model_type": "old"})
+    (out / "tokenizer.json").write_text("{}")
+    folder = write_folder(tmp_path / "in", FLOATS, {"model_type": "new"})
+    assert left_alone(convert(folder, out, force=True)) == {"tokenizer.json"}
+    assert not convert(folder, out, force=True).left_alone
+
+
+def test_a_failed_replacement_leaves_no_new_weights_under_the_old_config(tmp_path):
+    out = write_folder(tmp_path / "out", {"old": torch.ones(1)}, {"model_type": "old"})
+    (out / "vocab.txt/in the way").mkdir(parents=True)
+    folder = write_folder(tmp_path / "in", FLOATS, {"model_type": "new"})
+    (folder / "vocab.txt").write_text("a")
+    with pytest.raises((SafetensorError, OSError), match="vocab"):
+        convert(folder, out, force=True)
+    assert "old" in load_file(out / "model.safetensors") or not (out / "config.json").exists()
+
+
+def test_an_adapter_in_shards_is_reported(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    save_file({name: torch.ones(8) for name in "ab"}, folder / "adapter_model.safetensors")
+    report = convert(folder, tmp_path / "out", max_shard_size=32)
+    assert left_alone(report) == {"adapter_model.safetensors.index.json"}
+
+
 def test_an_http_folder_brings_autogptqs_settings(tmp_path, monkeypatch):
     folder = write_folder(tmp_path / "in", fixture_as("gptq_v2-4", "a"), {})
     settings = fixture_config("gptq_v2-4")["quantization_config"]

@@ -9,6 +9,7 @@ import torch
 
 import tensorkeep
 import tensorkeep.numpy
+from model_support import fixture_as, fixture_config, floats_of, write_folder
 from quantized_support import FIXTURES, one_shard_for_each_tensor, tiny_model
 from support import assert_same, flat_bytes, mapped_file, run_python
 from tensorkeep import SafetensorError
@@ -159,3 +160,17 @@ def test_a_list_may_have_more_shards_than_there_are_descriptors(tmp_path):
         print(json.dumps({name: each.tolist() for name, each in loaded.items()}))
     """
     assert json.loads(run_python(code, tmp_path)) == {f"w{number}": [1] for number in range(300)}
+
+
+def test_listed_files_are_not_decoded_with_each_others_config(tmp_path):
+    folders = [
+        write_folder(tmp_path / name, fixture_as(fixture, name), fixture_config(fixture))
+        for name, fixture in (("a", "gptq-4"), ("b", "gptq_v2-4"), ("c", "gptq-4"))
+    ]
+    a, b, c = files = [folder / "model.safetensors" for folder in folders]
+    expected = {name: each for folder in folders for name, each in floats_of(folder).items()}
+    assert len(list(iterate_weights(files))) == sum(len(load_file(file)) for file in files)
+    with pytest.raises(SafetensorError, match="other settings of quantization"):
+        floats_of([a, b])
+    del expected["b.weight"]
+    assert_same(floats_of([a, c]), expected)

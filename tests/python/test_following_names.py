@@ -1,7 +1,9 @@
 """Scales, tied names, settings and labels follow the weights through a selection or a renaming."""
 
 import json
+import random
 import re
+from fnmatch import fnmatchcase
 
 import pytest
 import torch
@@ -165,6 +167,38 @@ def test_an_entry_for_a_head_with_no_tensor_follows_too(tmp_path):
     assert settings["ignore"] == ["lm.lm_head"]
 
 
+@pytest.mark.parametrize("scheme", ["fp8", "nf4"])
+def test_a_tied_head_that_is_left_out_is_still_not_quantized_on_loading(scheme, tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    tiny_model(folder := tmp_path / "float", dtype=torch.bfloat16, tie_word_embeddings=True)
+    tensors = load_file(folder / "model.safetensors")
+    embedding = tensors["model.embed_tokens.weight"]
+    save_file(tensors | {"lm_head.weight": embedding.clone()}, folder / "model.safetensors")
+    convert(folder, tmp_path / "packed", quantize=scheme)
+    convert(tmp_path / "packed", tmp_path / "out", exclude="lm_head.*")
+    assert config_of(tmp_path / "out") == config_of(tmp_path / "packed")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "out", device_map="cpu")
+    assert torch.equal(model.lm_head.weight, embedding)
+
+
+@pytest.mark.parametrize("fixture", ["gptq-4", "nf4"])
+def test_scales_stay_with_codes_that_cannot_be_decoded(fixture, tmp_path):
+    tensors = fixture_as(fixture, "a") | fixture_as(fixture, "b")
+    folder = write_folder(tmp_path / "in", tensors, fixture_config(fixture, unheard_of=3))
+    convert(folder, tmp_path / "out", include="a.*weight")
+    assert set(load_file(tmp_path / "out/model.safetensors")) == set(fixture_as(fixture, "a"))
+    with pytest.raises(SafetensorError, match="without which they mean nothing"):
+        convert(folder, tmp_path / "bare", exclude=["*.scales", "*.absmax"])
+
+
+def test_losing_what_is_only_named_as_a_scale_is_a_warning(tmp_path, path):
+    tensors = {"w_quantized": torch.ones(2, 2, dtype=torch.int8), "w_scale": torch.ones(2)}
+    save_file(tensors, tmp_path / "in.safetensors")
+    report = convert(tmp_path / "in.safetensors", path, exclude="w_scale")
+    assert left_alone(report) == {"w_quantized"}
+
+
 def test_a_renaming_that_makes_the_tensors_fit_leaves_the_config(tmp_path):
     entry = "lm." + MODULES[0]
     settings, report = after_change(tmp_path, {"rename": {"^": "lm."}}, ignore=[entry])
@@ -239,19 +273,43 @@ def test_diff_can_select_from_both_sides(tmp_path):
     assert (run_cli(*arguments).returncode, run_cli(*arguments, "--both").returncode) == (1, 0)
 
 
-def test_an_option_for_each_of_many_tensors_is_looked_up(tmp_path, path):
+@pytest.mark.parametrize("is_anchored", [True, False])
+def test_an_option_for_each_of_many_tensors_is_looked_up(is_anchored, tmp_path, path):
     # Trying every option on every name would take tens of minutes.
     names = [f"layers.{number}.w" for number in range(60_000)]
     tensorkeep.torch.save_file({name: torch.ones(1) for name in names}, tmp_path / "many")
+    wildcard, rule = ("", "^{}$") if is_anchored else ("*", "{}")
     report = convert(
         tmp_path / "many",
         path,
-        include=[name[:-1] + "*" for name in names],
+        include=[wildcard + name[:-1] + "*" for name in names],
         exclude=names[::2],
-        rename={f"^{name}$": name + "x" for name in names[1::2]},
+        rename={rule.format(name): name + "x" for name in names[1::2]},
         dtype_for={name + "x": "float16" for name in names[1::2]},
         dry_run=True,
     )
     assert {(each.name, each.dtype) for each in report.tensors} == {
         (name + "x", "F16") for name in names[1::2]
     }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_rules_do_what_each_would_in_turn(seed, tmp_path, path):
+    chance = random.Random(seed)
+
+    def text(letters, longest):
+        return "".join(chance.choices(letters, k=chance.randint(1, longest)))
+
+    names = {f"{text('abc', 6)}{number}{text('abc', 6)}" for number in range(200)}
+    save_file({name: torch.ones(1) for name in names}, tmp_path / "in")
+    globs = ["*" + text([*"abc1*?", "[ab]"], 4) + "1" + text("abc*", 2) for _ in range(30)]
+    rules = {
+        chance.choice(["{}", "^{}", "{}$"]).format(text("abc", 3)): text("abc", 2)
+        for _ in range(30)
+    }
+    expected = {name for name in names if not any(fnmatchcase(name, glob) for glob in globs)}
+    for old, new in rules.items():
+        expected = {re.sub(old, new, name) for name in expected}
+    with pytest.warns(UserWarning, match="nothing"):
+        tensorkeep.convert(tmp_path / "in", path, exclude=globs, rename=rules)
+    assert set(load_file(path)) == expected

@@ -5,6 +5,7 @@ import json
 import gguf
 import numpy as np
 import pytest
+import torch
 
 import tensorkeep
 from graph_support import (
@@ -20,6 +21,7 @@ from graph_support import (
 )
 from support import FORMAT_FIXTURES, run_cli
 from tensorkeep import SafetensorError
+from tensorkeep.torch import load_rank, save_file
 
 INT8 = FORMAT_FIXTURES / "tflite/int8.tflite"
 
@@ -319,3 +321,21 @@ def test_ggufs_blocks_are_cut_anywhere_as_they_are_decoded(dimension, tmp_path):
     expected = np.split(gguf.dequantize(blocks, kind), 2, dimension)[1]
     share = share_of(tmp_path / "model.gguf", {"w": dimension}, 1, dtype="float16")
     np.testing.assert_array_equal(share["w"], expected.astype("f2"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("codes", "scale", "dtype"),
+    [
+        ("w_quantized", "w_scale", torch.int8),
+        ("l.w", "l.w_scale", torch.int8),
+        ("l.weight", "l.weight_scales", torch.float8_e4m3fn),
+        ("l.weight", "l.weight_quantizer.scale", torch.float8_e4m3fn),
+    ],
+)
+def test_what_a_cast_takes_for_a_scale_is_not_forgotten_by_a_cut(codes, scale, dtype, path):
+    tensors = {codes: torch.ones(4, 6).to(dtype), scale: torch.arange(4.0).reshape(4, 1)}
+    save_file(tensors, path)
+    with pytest.raises(SafetensorError, match="layout that is not known"):
+        load_rank(path, {codes: 0}, 1, 2)
+    assert load_rank(path, {codes: 0, scale: 0}, 1, 2)[scale].tolist() == [[2], [3]]
+    assert load_rank(path, {codes: 1}, 1, 2)[scale].shape == (4, 1)

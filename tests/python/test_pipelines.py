@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import tensorkeep
-from model_support import config_of, convert, left_alone, metadata_of
+from model_support import config_of, convert, left_alone, metadata_of, write_folder
 from quantized_support import tiny_model, train_bpe
 from remote_support import S3, Web, isolate, use_s3
 from support import assert_same, run_cli
@@ -109,9 +109,11 @@ def test_every_command_takes_a_pipeline(saved, tmp_path):
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     done = run_cli("split", out, tmp_path / "ranks", "--tp", 2, "--plan", tmp_path / "plan.json")
     assert done.returncode == 0, done.stderr
-    convert(tmp_path / "ranks", tmp_path / "joined")
+    assert not convert(tmp_path / "ranks", tmp_path / "joined", metadata={"unet.kind": "u"}).skipped
     assert_same(state_of(loaded(tmp_path / "joined")), state)
-    assert metadata_of(tmp_path / "joined/vae/diffusion_pytorch_model.safetensors")["kind"] == "kl"
+    files = [tmp_path / "joined" / file.relative_to(out) for file in files]
+    assert [metadata_of(file)["kind"] for file in files] == ["u", "kl"]
+    assert "unet.kind" not in metadata_of(files[1])
 
 
 def test_a_variant_is_taken_only_on_request(saved, tmp_path):
@@ -166,6 +168,7 @@ def test_a_damaged_component_leaves_no_output_and_a_missing_one_is_named(saved, 
     assert not (tmp_path / "out").exists()
     last.unlink()
     assert "vae: the pipeline lists this component" in run_cli("inspect", folder).stderr
+    assert run_cli("verify", folder).returncode != 0
 
 
 def test_a_pipeline_is_replaced_and_converts_in_place(saved, tmp_path):
@@ -227,3 +230,45 @@ def test_sentence_transformers_modules_are_carried(safe, tmp_path):
     )
     got = SentenceTransformer(str(tmp_path / "out")).encode("the licence")
     assert got == pytest.approx(model.encode("the licence"), abs=1e-5)
+
+
+@pytest.fixture
+def with_module(tmp_path):
+    folder = write_folder(tmp_path / "in", {"a": torch.ones(2)}, {})
+    (folder / "modules.json").write_text('[{"path": ""}, {"path": "2_Dense"}]')
+    write_folder(folder / "2_Dense", {"b": torch.ones(2)}, {})
+    return folder
+
+
+def test_a_module_that_a_command_does_not_reach_is_named(with_module, path):
+    for command in (["hash"], ["inspect"], ["diff", with_module]):
+        assert "2_Dense" in run_cli(*command, with_module).stderr, command
+    assert left_alone(convert(with_module, path)) == {"2_Dense"}
+    assert left_alone(convert(with_module, with_module, dtype="float16", force=True)) == {"2_Dense"}
+
+
+def test_verify_reads_the_modules(with_module):
+    assert "and 1 module" in run_cli("verify", with_module).stdout
+    file = with_module / "2_Dense/model.safetensors"
+    file.write_bytes(file.read_bytes()[:-1])
+    done = run_cli("verify", with_module)
+    assert (done.returncode != 0, "2_Dense" in done.stderr) == (True, True)
+
+
+def test_a_routers_modules_travel_by_http(with_module, tmp_path, monkeypatch):
+    (with_module / "modules.json").write_text('[{"path": ""}, {"path": "1_Router"}]')
+    route = write_folder(with_module / "1_Router/query_0_Dense", {"c": torch.ones(2)}, {})
+    (route.parent / "router_config.json").write_text('{"types": {"query_0_Dense": "Dense"}}')
+    isolate(monkeypatch, tmp_path)
+    with Web() as web:
+        web.add_folder("m", with_module)
+        convert(f"{web.url}/m/", out := tmp_path / "out")
+    assert (out / "1_Router/router_config.json").exists()
+    assert list(load_file(out / "1_Router/query_0_Dense/model.safetensors")) == ["c"]
+
+
+def test_a_model_at_the_top_of_a_pipeline_is_reported(saved, tmp_path):
+    folder = shutil.copytree(saved[0], tmp_path / "pipeline")
+    plain = write_folder(tmp_path / "plain", {"a": torch.ones(2)})
+    assert left_alone(convert(plain, folder)) == {"model_index.json"}
+    assert "unet" in run_cli("hash", folder).stderr

@@ -69,6 +69,12 @@ def test_a_url_that_pathlib_has_shortened_makes_no_folder(call):
     assert os.listdir() == []
 
 
+def test_the_folder_of_an_earlier_mistake_does_not_hide_the_next():
+    os.makedirs("gs:/bucket")
+    with pytest.raises(tensorkeep.SafetensorError, match="lost a slash"):
+        next(iter(SAVES.values()))(Path("gs://bucket/out"))
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize("call", SAVES)
 def test_a_file_url_is_a_path(call, tmp_path):

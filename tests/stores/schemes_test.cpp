@@ -74,7 +74,7 @@ TEST_F(Schemes, AUrlThatLostASlashMakesNoFolder) {
   EXPECT_TRUE(mentions(error_of([&] { save_sharded(model_, "s3:/bucket/out"); }), "s3://"));
   EXPECT_TRUE(here_.names().empty());
   save_sharded(model_, "./s3:/bucket/out");
-  save_sharded(model_, "s3:/bucket/other");
+  EXPECT_ERROR(invalid_argument, save_sharded(model_, "s3:/bucket/other"));
   EXPECT_EQ(here_.names(), std::vector<std::string>{"s3:"});
 }
 

@@ -23,7 +23,7 @@ inline std::string_view without_byte_order_mark(std::string_view text) {
 std::vector<std::string_view> lines_of(std::string_view text);
 /// Empty unless all of `text` is a whole number from 0.
 std::optional<std::uint64_t> parse_count(std::string_view text);
-/// Of ASCII letters only.
+/// Changes ASCII letters only.
 std::string lower_case(std::string_view text);
 
 /// Escapes what a terminal would act on: controls, bidirectional marks and invalid UTF-8.

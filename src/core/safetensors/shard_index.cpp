@@ -14,8 +14,6 @@
 namespace tensorkeep {
 namespace {
 
-// Room for two million tensors.
-
 [[noreturn]] void reject_text(std::string_view text, simdjson::error_code status) {
   if (status == simdjson::MEMALLOC) throw std::bad_alloc();
   if (text.starts_with("version https://git-lfs")) {
@@ -96,6 +94,7 @@ ShardIndex read_shard_index(const Source& source) {
   return with_file(source.name(), [&] { return parse_index(source); });
 }
 
+// Not with nlohmann/json, whose destructors allocate: a save that runs out of memory would abort.
 std::string shard_index_json(const ShardIndex& index, std::uint64_t total_bytes) {
   std::string json = fmt::format(
       "{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{", total_bytes);

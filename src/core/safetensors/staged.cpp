@@ -50,7 +50,7 @@ Staged stage_file(FilePlan plan, const std::shared_ptr<OutputFolder>& folder, st
     const std::size_t start = name.rfind('/') + 1;
     const std::string leaf(name.substr(start));
     if (!is_entry_name(leaf))
-      fail(ErrorCode::invalid_argument, "it is a folder. Name a file in it");
+      fail(ErrorCode::invalid_argument, "this is a folder. Name a file in it");
     const auto around = folder->subfolder(name.substr(0, start));
     auto output = around->create(leaf, leaf);
     const Stats stats = write_plan(std::move(plan), *output, options);

@@ -11,7 +11,7 @@
 namespace tensorkeep {
 namespace {
 
-/// Of a NetParameter.
+/// The fields of a NetParameter.
 constexpr std::uint32_t layers_field = 100;
 constexpr std::uint32_t old_layers_field = 2;
 

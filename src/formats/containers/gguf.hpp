@@ -72,7 +72,7 @@ struct Header {
   const Value* find(std::string_view key) const;
   void set(std::string_view key, Value value);
   void erase(std::string_view key);
-  /// Of the data, and of each tensor in it.
+  /// The alignment of the data, and of each tensor in it.
   std::uint64_t alignment() const;
 };
 

@@ -8,7 +8,7 @@ namespace {
 
 using Kind = MsgpackHead::Kind;
 
-/// Of 1, 2, 4 or 8 bytes, for a `scale` of 0 to 3.
+/// Reads a number of 1, 2, 4 or 8 bytes, for a `scale` of 0 to 3.
 std::uint64_t big_endian(Cursor& cursor, unsigned scale) {
   std::uint64_t value = 0;
   for (const char byte : cursor.take(1U << scale))

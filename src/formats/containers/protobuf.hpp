@@ -20,10 +20,11 @@ class Message {
   struct Field {
     std::uint32_t number;
     Wire wire;
-    /// Of the payload. Neighbouring scalars of one number are one field, with their tags between.
+    /// Where the payload lies. Neighbouring scalars of one number are one field, with their tags
+    /// between.
     Range range;
     std::uint64_t count;
-    /// Of the last scalar.
+    /// The value of the last scalar.
     std::uint64_t value;
   };
 

@@ -44,7 +44,7 @@ struct Decoding {
   std::string scheme;
   /// The names of tensors that were added, from that of the codes.
   std::vector<std::string> parts;
-  /// Of the floats.
+  /// The dtype of the floats.
   DType dtype;
   Decode decode;
   WeightLayout layout;

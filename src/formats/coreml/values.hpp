@@ -12,7 +12,7 @@ namespace tensorkeep::coreml {
 struct Value {
   std::string name;
   Tensor tensor;
-  /// Of an element as it is stored.
+  /// The width of an element as it is stored.
   unsigned bits;
 };
 

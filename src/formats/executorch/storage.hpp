@@ -48,7 +48,7 @@ struct NamedData {
 
 File open_program(const SourcePtr& source);
 std::vector<NamedData> named_data_of_program(const File& program);
-/// Of a .ptd file.
+/// Reads a .ptd file.
 std::vector<NamedData> read_data_file(const SourcePtr& source);
 
 /// The tensor at the start of `bytes`, in its logical shape. With no layout, all of them as U8.

@@ -12,9 +12,9 @@ namespace tensorkeep::ggml {
 
 struct Preamble {
   Metadata metadata;
-  /// Of the block layouts: 2 is today's, from GGJT v3 on, and 1 is that of GGJT v2.
+  /// The version of the block layouts: 2 is today's, from GGJT v3 on, and 1 is that of GGJT v2.
   std::uint32_t generation = 0;
-  /// Of each tensor's data.
+  /// The alignment of each tensor's data.
   std::uint64_t alignment = 1;
   bool has_rwkv_types = false;
   /// Whisper's.

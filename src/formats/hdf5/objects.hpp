@@ -48,7 +48,7 @@ struct Dataset {
   Shape shape;
   /// For references, each element's target in row-major order, or `no_object`.
   std::vector<ObjectId> references;
-  /// Of its first bytes in the file, or 0. Datasets are read fastest in this order.
+  /// Where its first bytes lie in the file, or 0. Datasets are read fastest in this order.
   std::uint64_t position = 0;
   std::shared_ptr<const Storage> storage;
 };

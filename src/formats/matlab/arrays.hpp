@@ -22,7 +22,7 @@ struct ArrayType {
   Shape shape;
   bool is_complex = false;
 
-  /// Of complex types safetensors has only C64. The others become two tensors.
+  /// C64 is the only complex type of safetensors. The others become two tensors.
   std::size_t part_count() const { return is_complex && dtype != DType::f32 ? 2 : 1; }
   TensorType part_type() const {
     return {is_complex && dtype == DType::f32 ? DType::c64 : dtype, shape};

@@ -14,7 +14,7 @@ class Compressed {
  public:
   Compressed(const SourcePtr& file, Range stream, std::endian byte_order);
 
-  /// Of the inflated variable.
+  /// The size of the inflated variable.
   std::uint64_t size() const { return size_; }
   /// Inflates only as far as it is read, and checks nothing.
   SourcePtr start() const;

@@ -24,7 +24,7 @@ struct WeightOperator {
   std::size_t scale;
   std::optional<std::size_t> zero;
   std::optional<std::size_t> groups;
-  /// Of the weight as floats.
+  /// The shape of the weight as floats.
   Shape (*shape)(const Operands& given, const Message& node);
   void (*describe)(const Operands& given, const Message& node, WeightLayout& layout);
 };

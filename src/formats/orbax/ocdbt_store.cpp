@@ -45,7 +45,7 @@ const DataFile& file_at(const std::vector<DataFile>& files, std::uint64_t index)
   return files[index];
 }
 
-/// Of strings that each repeat the start of the one before.
+/// The lengths of strings that each repeat the start of the one before.
 struct Lengths {
   Column shared;
   Column own;

@@ -46,7 +46,7 @@ struct ZarrArray {
   bool fills_with_zero = false;
 };
 
-/// Of a `.zarray` or a `zarr.json`. Throws `unsupported` for a dtype or a codec that cannot be
+/// Reads a `.zarray` or a `zarr.json`. Throws `unsupported` for a dtype or a codec that cannot be
 /// read.
 ZarrArray read_zarr_metadata(const Source& source);
 /// Whether a `zarr.json` is that of a group of arrays.

@@ -36,7 +36,7 @@ struct Element {
   std::uint8_t code;
   DType dtype;
   TensorField field;
-  /// Of an integer that takes only the low bits of its byte.
+  /// The width of an integer that takes only the low bits of its byte.
   unsigned narrow_bits = 0;
 };
 

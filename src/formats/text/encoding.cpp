@@ -75,7 +75,7 @@ class Utf16Source final : public Source {
 
   std::shared_ptr<const Source> file_;
   const char* encoding_;
-  /// Of each piece, and then of the end.
+  /// Where each piece starts, and then where the last ends.
   std::vector<Start> starts_;
 };
 

@@ -55,7 +55,7 @@ class LayoutFinder {
   }
 
  private:
-  /// Of the lines from `from` on that are rows of numbers.
+  /// Whether `test` holds for all the lines from `from` on that are rows of numbers.
   template <class Test>
   bool all_rows(std::size_t from, const Test& test) const {
     return std::ranges::all_of(lines_.subspan(from), [&](const SampleLine& line) {

@@ -11,7 +11,7 @@ namespace tensorkeep::text {
 
 struct Layout {
   RowFormat format;
-  /// Of the first row.
+  /// Where the first row starts.
   Place start;
   /// What word2vec's first line says.
   std::optional<std::uint64_t> promised_rows;

@@ -41,7 +41,7 @@ class LineReader {
 
   /// Valid until the next call.
   std::optional<Line> next();
-  /// Of the next line.
+  /// Where the next line starts.
   Place place() const { return place_; }
 
  private:

@@ -16,7 +16,7 @@ enum class Labels : std::uint8_t { none, cells, words };
 struct RowFormat {
   Dialect dialect;
   Labels labels = Labels::none;
-  /// Of numbers.
+  /// How many columns hold numbers.
   std::uint64_t columns = 0;
   bool ends_with_separator = false;
 

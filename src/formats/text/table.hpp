@@ -17,7 +17,7 @@ class TableImporter {
 
  private:
   Collector& out_;
-  /// Of the 100 MB that a header can have.
+  /// What is left for labels, of the 100 MB that a header can have.
   std::uint64_t metadata_room_ = 90'000'000;
 };
 

@@ -13,7 +13,7 @@ namespace tensorkeep::tflite {
 /// A tensor that was added, with its QuantizationParameters.
 struct Quantized {
   std::string name;
-  /// Of a code, as stored.
+  /// The width of a code, as stored.
   unsigned bits;
   Table parameters;
   /// The name of a plain constant of the same subgraph, by its index; empty if it is none.

@@ -34,7 +34,7 @@ struct FullyConnectedSlot { static constexpr Slot weights_format = 1; };
 struct QuantizationSlot {
   static constexpr Slot scale = 2, zero_point = 3, details_type = 4, details = 5, axis = 6;
 };
-/// Of BlockwiseQuantization, whose list is a block's shape, and of MultiAxisQuantization, whose
+/// The slots of BlockwiseQuantization, whose list is a block's shape, and of MultiAxisQuantization, whose
 /// list has the axes.
 struct DetailsSlot { static constexpr Slot scales = 0, zero_points = 1, block_size = 2, list = 3; };
 struct SparsitySlot { static constexpr Slot traversal_order = 0, block_map = 1, levels = 2; };

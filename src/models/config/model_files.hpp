@@ -55,7 +55,7 @@ std::shared_ptr<const Folder> edited(std::shared_ptr<const Folder> folder,
 
 std::shared_ptr<const Folder> subfolder(std::shared_ptr<const Folder> folder, std::string name);
 
-/// Of all the edits that made `folder`.
+/// The notes of all the edits that made `folder`.
 FileNotes notes_on(const Folder& folder);
 
 /// "vae/config.json", or only the name for an empty subfolder.

@@ -15,6 +15,9 @@ constexpr Words module_lists =
 constexpr Words marked_lists = "ignore targets";
 constexpr Words adapter_lists = "target_modules exclude_modules modules_to_save";
 constexpr Words adapter_maps = "rank_pattern alpha_pattern trainable_token_indices";
+// A loader builds a module that has no tensor, such as a tied head, and must still pass it over.
+constexpr Words exempting_lists =
+    "modules_to_not_convert ignored_layers llm_int8_skip_modules ignore exclude_modules";
 
 constexpr const char* follows = "the modules that it names follow the tensors' names";
 
@@ -76,9 +79,9 @@ class Follower {
     }
     for (const auto& [key, value] : settings.items()) {
       if (module_lists.contains(key)) {
-        in_values(value, name_or_regex);
+        in_values(value, name_or_regex, exempting_lists.contains(key));
       } else if (marked_lists.contains(key)) {
-        in_values(value, marked_regex);
+        in_values(value, marked_regex, exempting_lists.contains(key));
       } else if (key == "dynamic") {
         in_keys(value, signed_regex);
       } else if (key != "meta") {
@@ -90,7 +93,8 @@ class Follower {
   void in_adapter_config(EditableJson& config) {
     for (const auto& [key, value] : config.items()) {
       if (adapter_lists.contains(key))
-        in_values(value, value.is_string() ? whole_regex : plain_name);
+        in_values(value, value.is_string() ? whole_regex : plain_name,
+                  exempting_lists.contains(key));
       if (adapter_maps.contains(key)) in_keys(value, name_or_ending);
     }
   }
@@ -114,7 +118,7 @@ class Follower {
   }
 
   /// One entry, or lists of them.
-  void in_values(EditableJson& values, Reading read) {
+  void in_values(EditableJson& values, Reading read, bool is_exempting) {
     if (values.is_string()) {
       const std::vector<std::string> entries = followed(values.get<std::string>(), read);
       if (entries.size() == 1) values = entries.front();
@@ -124,11 +128,13 @@ class Follower {
     EditableJson list = EditableJson::array();
     for (EditableJson& value : values) {
       if (!value.is_string()) {
-        in_values(value, read);
+        in_values(value, read, is_exempting);
         list.push_back(std::move(value));
         continue;
       }
-      for (std::string& entry : followed(value.get<std::string>(), read))
+      const std::string old = value.get<std::string>();
+      const bool stays = is_exempting && moves_.is_left_out(old);
+      for (std::string& entry : stays ? std::vector{old} : followed(old, read))
         list.push_back(std::move(entry));
     }
     values = std::move(list);

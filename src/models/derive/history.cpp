@@ -1,5 +1,7 @@
 #include "models/derive/history.hpp"
 
+#include <set>
+
 #include <cmath>
 #include <map>
 
@@ -72,6 +74,12 @@ Report report_on(const Model& model) {
       report.quantized.push_back(describe_error(*weight->second, *origin.tally));
   }
   return report;
+}
+
+void remove_repeats(std::vector<Note>& notes) {
+  std::set<std::pair<std::string, std::string>> seen;
+  std::erase_if(notes,
+                [&](const Note& note) { return !seen.emplace(note.name, note.reason).second; });
 }
 
 }  // namespace tensorkeep

@@ -43,6 +43,10 @@ struct Input {
   bool is_variant = false;
   /// It is a folder that was seen to have a config.
   bool has_config = false;
+  /// It is a folder with a list of subfolders, which may have weights that are not among its own.
+  bool may_have_modules = false;
+  /// The components that its pipeline lists, and whose files are missing.
+  std::vector<std::string> missing_components;
   /// It is a folder of pieces with a pipeline's index.
   bool may_be_split_pipeline = false;
   /// Its tensors may need the settings of a config to be decoded.
@@ -58,7 +62,7 @@ struct History {
   std::vector<Note> left_alone;
   std::vector<Note> changed;
   std::uint64_t deselected = 0;
-  /// Of the last cast of the whole model. Modules in subfolders get it when they are saved.
+  /// The dtype of the last cast of the whole model, for the modules in its subfolders.
   std::optional<DType> dtype;
   /// The config is that of a `quantize` step.
   bool is_quantized = false;
@@ -70,7 +74,9 @@ struct History {
 const History& history_of(const Model& model);
 /// Gives the model a history of its own, to change.
 History& change_history(Model& model);
-/// Of the tensor at `position`.
+/// The origin of the tensor at `position`.
 Origin origin_of(const Model& model, std::size_t position);
+/// Two steps may have said the same.
+void remove_repeats(std::vector<Note>& notes);
 
 }  // namespace tensorkeep

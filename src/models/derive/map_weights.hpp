@@ -38,7 +38,7 @@ struct Mapped {
   Draft draft;
   /// For each tensor, its part in the draft.
   std::vector<const Part*> parts;
-  /// Of every name of every weight; empty if none changed.
+  /// One for every name of every weight; empty if none changed.
   std::vector<Move> moves;
 };
 

@@ -80,6 +80,11 @@ ModuleMoves::ModuleMoves(const std::vector<Move>& moves,
   }
 }
 
+bool ModuleMoves::is_left_out(const std::string& module) const {
+  const auto found = moves_.find(module);
+  return found != moves_.end() && !found->second && !after_.contains(module);
+}
+
 ModuleMoves::Place ModuleMoves::place_of(const std::string& entry) const {
   const std::string start = entry.ends_with('.') ? entry : entry + ".";
   const auto below = moves_.lower_bound(start);

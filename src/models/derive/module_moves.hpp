@@ -36,6 +36,8 @@ class ModuleMoves {
   /// Entries that name, after the step, exactly the modules that `entry` named before it. Empty if
   /// that cannot be worked out, as for a regular expression that only Python takes.
   std::optional<std::vector<std::string>> follow(const std::string& entry, Naming naming);
+  /// Whether a module had this name before the step, and none has it or its tensors now.
+  bool is_left_out(const std::string& module) const;
 
  private:
   using Matcher = std::function<bool(const std::string&)>;

@@ -15,7 +15,7 @@ Cut cut_of(const Rule& rule, const Shape& shape, unsigned rank, unsigned world_s
 /// The box of each of a cut's ranges in the whole tensor.
 std::vector<Box> boxes_of(const Cut& cut, const Shape& shape);
 
-/// Of what the cut takes.
+/// The shape of what the cut takes.
 Shape shape_of(const Cut& cut, Shape shape);
 /// What the cut takes, lazily.
 Tensor cut_out(const Tensor& tensor, const Cut& cut);

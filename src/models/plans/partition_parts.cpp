@@ -5,6 +5,7 @@
 #include "core/base/text.hpp"
 #include "models/plans/cuts.hpp"
 #include "models/plans/packed_cuts.hpp"
+#include "models/schemes/scales.hpp"
 #include "tensorkeep/partition.hpp"
 
 // The members of `Partition` that keep codes and their scales together.
@@ -138,9 +139,11 @@ void Partition::share_parts(Splits& splits) {
 }
 
 void Partition::check_other_scales() const {
-  if (world_size_ == 1 || checkpoint_.other_scales.empty()) return;
+  if (world_size_ == 1) return;
+  const std::vector<OtherScale> scales = quant::loose_scales(checkpoint_);
+  if (scales.empty()) return;
   const Positions positions = positions_in(checkpoint_.tensors);
-  for (const OtherScale& each : checkpoint_.other_scales) {
+  for (const OtherScale& each : scales) {
     const auto codes = positions.find(each.codes);
     const auto scale = positions.find(each.name);
     if (codes == positions.end() || scale == positions.end()) continue;

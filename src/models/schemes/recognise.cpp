@@ -123,7 +123,6 @@ void find_weights(Checkpoint& checkpoint, const Folder* folder) {
   // A file with marks describes itself, whatever config lies beside it.
   const bool is_marked = quant::read_marks(checkpoint);
   const Settings settings = quant::read_settings(is_marked ? nullptr : folder);
-  if (!is_marked && !settings.values && folder != nullptr) refuse_half_replaced(*folder);
   const Scheme* scheme = settings.values ? &scheme_of(settings) : nullptr;
   std::optional<Error> fault;
   try {
@@ -135,6 +134,12 @@ void find_weights(Checkpoint& checkpoint, const Folder* folder) {
   } catch (const Error& error) {
     if (error.code() == ErrorCode::cancelled) throw;
     fault = error;
+  }
+  if (!is_marked && !settings.values && folder != nullptr &&
+      (fault || !checkpoint.quantized.empty())) {
+    std::vector<QuantizedWeight> found = std::exchange(checkpoint.quantized, {});
+    refuse_half_replaced(*folder);
+    checkpoint.quantized = std::move(found);
   }
   // An unknown setting explains parts that do not fit, and puts every weight in doubt.
   if (scheme != nullptr && (!fault || fault->code() != ErrorCode::unsupported)) {

@@ -2,6 +2,7 @@
 
 #include <set>
 #include <string_view>
+#include <vector>
 
 #include "models/config/words.hpp"
 #include "tensorkeep/checkpoint.hpp"
@@ -43,5 +44,9 @@ class ScaleFinder {
   /// The modules that have `scales`, and nothing that a float model would.
   std::set<std::string_view> bare_;
 };
+
+/// The scales of codes that are in no recognised weight, as the file declares them or as their
+/// names suggest. Each has the name of its codes.
+std::vector<OtherScale> loose_scales(const Checkpoint& checkpoint);
 
 }  // namespace tensorkeep::quant

@@ -17,9 +17,9 @@ using Axes = std::vector<std::optional<PartSplit::Axis>>;
 /// As the size of a block: one scale serves the whole dimension.
 inline constexpr std::uint64_t whole = std::numeric_limits<std::uint64_t>::max();
 
-/// Of a part with an element for each block.
+/// The axes of a part with an element for each block.
 Axes block_axes(const Shape& block);
-/// Of a matrix part, if its two dimensions are the other way round.
+/// The axes of a matrix part, if its two dimensions are the other way round.
 Axes crossed(Axes axes);
 /// The same, once codes of `bits` along one dimension of the weight are packed into words.
 Axes packed(Axes axes, std::size_t dimension, unsigned bits, unsigned word_bits = 32);

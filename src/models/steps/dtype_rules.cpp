@@ -16,13 +16,18 @@ std::vector<std::string> globs_of(const std::vector<DTypeRule>& rules) {
 }  // namespace
 
 DTypeRules::DTypeRules(std::vector<DTypeRule> rules)
-    : rules_(std::move(rules)), globs_(globs_of(rules_)), used_(rules_.size()) {}
+    : rules_(std::move(rules)),
+      globs_(globs_of(rules_)),
+      matched_(rules_.size()),
+      used_(rules_.size()) {}
 
 std::optional<DType> DTypeRules::find(const std::vector<std::string>& names) {
   std::size_t first = rules_.size();
   for (const std::string& name : names) {
-    const std::vector<std::size_t> found = globs_.matches(name);
-    if (!found.empty()) first = std::min(first, found.front() / 2);
+    for (const std::size_t position : globs_.matches(name)) {
+      matched_[position / 2] = true;
+      first = std::min(first, position / 2);
+    }
   }
   if (first == rules_.size()) return std::nullopt;
   used_[first] = true;
@@ -34,7 +39,8 @@ void DTypeRules::report_unused(Draft& draft) const {
     if (used_[index]) continue;
     draft.left_alone.push_back(
         {rules_[index].pattern,
-         "this pattern sets no dtype: it matches no float weight that an earlier one does not"});
+         matched_[index] ? "this pattern sets no dtype, as an earlier one matches the same weights"
+                         : "this pattern sets no dtype, as it matches no float weight"});
   }
 }
 

@@ -23,6 +23,7 @@ class DTypeRules {
   std::vector<DTypeRule> rules_;
   /// Two for each rule: its pattern, and what lies below that.
   GlobIndex globs_;
+  std::vector<bool> matched_;
   std::vector<bool> used_;
 };
 

@@ -7,6 +7,7 @@
 #include "core/base/text.hpp"
 #include "models/derive/derive.hpp"
 #include "models/schemes/marks.hpp"
+#include "models/schemes/scales.hpp"
 #include "tensorkeep/steps.hpp"
 
 namespace tensorkeep {
@@ -76,6 +77,9 @@ class Chooser {
   bool has_root_ = false;
 };
 
+constexpr const char* lost_scale =
+    "the options keep its codes and leave out {}, without which they mean nothing. Keep both{}";
+
 /// The names of a part that go with the chosen names of the codes.
 void keep_with_codes(const Weight& weight, const Part& part, const std::set<std::string>& codes,
                      Chooser& chooser, std::set<std::string>& kept) {
@@ -93,10 +97,8 @@ void keep_with_codes(const Weight& weight, const Part& part, const std::set<std:
     is_kept = true;
   }
   if (is_kept) return;
-  throw make_error(ErrorCode::invalid_argument,
-                   "the options keep its codes and leave out {}, without which they mean nothing. "
-                   "Keep both, or add --dequantize",
-                   quote(part.name()))
+  throw make_error(ErrorCode::invalid_argument, lost_scale, quote(part.name()),
+                   ", or add --dequantize")
       .in_tensor(weight.name());
 }
 
@@ -148,7 +150,28 @@ void choose_mark(Weight& mark, const std::vector<Weight>& weights, Chooser& choo
   if (!is_kept) mark.parts.clear();
 }
 
-void choose_weights(Draft& draft, Chooser& chooser) {
+/// The scales of an unknown scheme that go with chosen codes. Where nothing says that the model is
+/// quantized, names are too weak a sign to overrule the options, and get a warning.
+std::set<std::string> scales_to_add(const Checkpoint& input, Chooser& chooser, Draft& draft) {
+  std::set<std::string> added;
+  for (const auto& [scale, codes] : quant::loose_scales(input)) {
+    if (chooser.judge(codes) != Verdict::included) continue;
+    const Verdict verdict = chooser.judge(scale);
+    if (verdict == Verdict::included) continue;
+    if (!input.quantization_fault) {
+      draft.left_alone.push_back(
+          {codes, fmt::format("it seems to be scaled by {}, which is left out", quote(scale))});
+    } else if (verdict == Verdict::excluded || !scale.starts_with(chooser.prefix())) {
+      throw make_error(ErrorCode::invalid_argument, lost_scale, quote(scale), "").in_tensor(codes);
+    } else {
+      added.insert(scale);
+    }
+  }
+  return added;
+}
+
+void choose_weights(const Checkpoint& input, Draft& draft, Chooser& chooser) {
+  const std::set<std::string> scales = scales_to_add(input, chooser, draft);
   std::vector<Weight*> marks;
   for (Weight& weight : draft.weights) {
     if (is_scaled_mark(weight)) {
@@ -157,8 +180,8 @@ void choose_weights(Draft& draft, Chooser& chooser) {
     }
     const std::set<std::string> kept = chosen_names(weight, chooser);
     weight.rename([&](const Part&, const Name& name) {
-      return kept.contains(name.text) ? std::optional(name.text.substr(chooser.prefix().size()))
-                                      : std::nullopt;
+      const bool stays = kept.contains(name.text) || scales.contains(name.text);
+      return stays ? std::optional(name.text.substr(chooser.prefix().size())) : std::nullopt;
     });
   }
   for (Weight* mark : marks) choose_mark(*mark, draft.weights, chooser);
@@ -174,7 +197,7 @@ Model select(const Model& model, const SelectOptions& options) {
     unreadable = std::erase_if(draft.skipped, [&](const Skipped& entry) {
       return entry.is_tensor && chooser.judge(entry.name) != Verdict::included;
     });
-    choose_weights(draft, chooser);
+    choose_weights(model.checkpoint, draft, chooser);
     chooser.check_used(tensors, draft);
     draft.rename = [prefix = chooser.prefix()](const std::string& name) {
       return name.starts_with(prefix) ? std::optional(name.substr(prefix.size())) : std::nullopt;

@@ -44,7 +44,7 @@ constexpr std::uint64_t max_error_bytes = 4 * mib;
            "certificate in SSL_CERT_FILE");
     case CURLE_URL_MALFORMAT:
       fail(ErrorCode::invalid_argument,
-           "it is no valid URL. Write a space as %20, and other such characters likewise");
+           "this is not a valid URL. Write a space as %20, and other such characters likewise");
     case CURLE_OUT_OF_MEMORY:
       throw std::bad_alloc();
     default:

@@ -17,7 +17,7 @@ namespace {
 constexpr const char* algorithm = "AWS4-HMAC-SHA256";
 constexpr const char* unsigned_payload = "UNSIGNED-PAYLOAD";
 
-/// Without a user, or a port that the scheme implies.
+/// The value of the Host header, which has no user, and no port that the scheme implies.
 std::string host_of(const Url& url) {
   std::string_view host = url.authority.substr(url.authority.rfind('@') + 1);
   const std::string_view implied = url.scheme == "https" ? ":443" : ":80";
@@ -44,14 +44,21 @@ std::string canonical_query(std::string_view url) {
   return query;
 }
 
-/// Those that S3 wants signed. A proxy may change the others.
+std::string canonical_value(std::string_view value) {
+  std::string text(trimmed(value));
+  const auto are_spaces = [](char left, char right) { return left == ' ' && right == ' '; };
+  text.erase(std::unique(text.begin(), text.end(), are_spaces), text.end());
+  return text;
+}
+
+/// The headers that S3 wants signed. A proxy may change the others.
 std::map<std::string, std::string> headers_to_sign(const std::vector<std::string>& lines) {
   std::map<std::string, std::string> chosen;
   for (const std::string_view line : lines) {
     const std::size_t colon = line.find(':');
     const std::string name = lower_case(line.substr(0, colon));
     if (name == "host" || name == "content-type" || name.starts_with("x-amz-"))
-      chosen[name] = trimmed(line.substr(colon + 1));
+      chosen[name] = canonical_value(line.substr(colon + 1));
   }
   return chosen;
 }

@@ -22,7 +22,8 @@ constexpr auto usual_names = std::to_array<const char*>(
      // Configs
      "config.json", "generation_config.json", "quantize_config.json", "quant_config.json",
      "hf_quant_config.json", "adapter_config.json", "model_index.json", "scheduler_config.json",
-     "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+     "modules.json", "router_config.json", "sentence_bert_config.json",
+     "config_sentence_transformers.json",
      // Tokenizers and processors
      "added_tokens.json", "chat_template.jinja", "merges.txt", "preprocessor_config.json",
      "processor_config.json", "special_tokens_map.json", "spiece.model", "tokenizer.json",
@@ -89,7 +90,7 @@ bool RemoteStore::is_current(const Source& file, const Location& /*location*/) c
 
 void RemoteStore::refuse_folder(const Location& file) {
   if (file.names_folder())
-    fail(ErrorCode::invalid_argument, "it is a folder. Name a file, or use `tensorkeep.open`");
+    fail(ErrorCode::invalid_argument, "this is a folder. Name a file, or use `tensorkeep.open`");
 }
 
 std::shared_ptr<const Source> WebStore::open(const Location& file, bool /*read_ahead*/) const {

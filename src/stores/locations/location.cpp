@@ -1,5 +1,8 @@
 #include "stores/locations/location.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -16,11 +19,15 @@ void refuse_collapsed_url(const Location& location) {
   const std::size_t slash = text.find('/');
   // One letter is a drive.
   if (slash == std::string::npos || slash < 3 || text[slash - 1] != ':') return;
-  if (is_folder(text.substr(0, slash))) return;
+  // An earlier mistake of this kind may have made the folder.
+  constexpr auto usual = std::to_array<std::string_view>(
+      {"s3:", "gs:", "gcs:", "az:", "abfs:", "abfss:", "hf:", "http:", "https:"});
+  const std::string start = text.substr(0, slash);
+  if (std::ranges::count(usual, start) == 0 && is_folder(start)) return;
   throw make_error(ErrorCode::invalid_argument,
                    "this looks like a URL that lost a slash. Write {}//, in Python as a `str`, or "
                    "start a local path with ./",
-                   printable(text.substr(0, slash)))
+                   printable(start))
       .in_file(without_secrets(std::string(text).insert(slash, "/")).erase(slash, 1));
 }
 

@@ -33,7 +33,8 @@ std::shared_ptr<const Folder> folder_at(const Location& location, bool read_ahea
 const Store& check_writable(const Location& location);
 /// Whether several files there can be replaced as if at once.
 bool can_replace_together(const Location& folder);
-/// Of the options, `durable` and `on_wait` count. What `on_wait` uses must outlive the folder.
+/// Only `durable` and `on_wait` count among the options. What `on_wait` uses must outlive the
+/// folder.
 std::shared_ptr<OutputFolder> create_output_folder(const Location& folder, OutputOptions options);
 
 /// All of `save` but naming the file. `core/safetensors/staged.hpp` has the same for folders.

@@ -12,10 +12,10 @@ namespace tensorkeep::remote {
 /// A target is what `target_of` gives, and perhaps a query.
 class Bucket final : public Service {
  public:
-  /// Of `s3://bucket/...`.
+  /// `url` is `s3://bucket/...`.
   explicit Bucket(const std::string& url);
 
-  /// Of `s3://bucket/key`.
+  /// `url` is `s3://bucket/key`.
   static std::string target_of(const std::string& url);
 
  private:

@@ -25,7 +25,7 @@ constexpr std::uint64_t max_parts = 10'000;
 constexpr std::uint64_t buffer_budget = 96 * mib;
 constexpr unsigned parts_in_flight = 16;
 
-/// What completes an upload.
+/// The body of the request that completes an upload.
 std::string list_of_parts(const std::vector<std::string>& tags) {
   pugi::xml_document document;
   pugi::xml_node list = document.append_child("CompleteMultipartUpload");
@@ -48,7 +48,7 @@ class Upload final : public Output {
         in_order_(!options.whole_pages),
         is_new_(options.expects_new) {
     if (target_.empty() || target_.ends_with('/'))
-      fail(ErrorCode::invalid_argument, "it is a folder. Name a file in it");
+      fail(ErrorCode::invalid_argument, "this is a folder. Name a file in it");
   }
 
   ~Upload() override {

@@ -42,7 +42,8 @@ struct Graph {
     Kind kind : 8 = Kind::none;
     /// A long string stays in the source, and a short one is in `strings`.
     bool in_source : 1 = false;
-    /// Of a string. It shares a word with the fields above, as a pickle can have millions of nodes.
+    /// A string's length. It shares a word with the fields above, as a pickle can have millions of
+    /// nodes.
     std::uint64_t size : 55 = 0;
     /// A number, a string's offset, or an index into `contents`.
     std::uint64_t value = 0;
@@ -83,9 +84,9 @@ class Value {
   bool is_sequence() const { return kind() == Kind::tuple || kind() == Kind::list; }
   bool has_content() const;
 
-  /// Of an integer or a boolean.
+  /// The value of an integer or a boolean.
   std::optional<std::int64_t> integer() const;
-  /// Of a short string, a number or a global.
+  /// The text of a short string, a number or a global.
   std::string_view text() const;
   /// A string of any length.
   std::shared_ptr<const Source> as_source() const;

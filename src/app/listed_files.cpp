@@ -1,24 +1,24 @@
-#include "listed_files.hpp"
+#include "app/listed_files.hpp"
 
 #include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
 
+#include "app/config_fit.hpp"
+#include "app/open_sets.hpp"
 #include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "core/base/workers.hpp"
 #include "core/io/lazy_file.hpp"
 #include "models/schemes/recognise.hpp"
+#include "models/schemes/scales.hpp"
 #include "stores/locations/location.hpp"
 #include "tensorkeep/checksums.hpp"
 #include "tensorkeep/transform.hpp"
 
-namespace tensorkeep::python {
+namespace tensorkeep {
 namespace {
-
-constexpr unsigned headers_in_flight = 16;
-// Up to so many stay open however busy the process is, as with an index.
-constexpr std::size_t few_files = 32;
 
 struct Member {
   NamedModel opened;
@@ -62,7 +62,7 @@ std::vector<Member> open_members(std::span<const ListedFile> files, OpenOptions 
       std::ranges::any_of(files, [](const ListedFile& file) { return file.source != nullptr; });
   for_each_index(files.size(), has_sources ? 1 : worker_count(0, headers_in_flight),
                  [&](std::size_t at) {
-                   members[at] = open_member(files[at], options, files.size() <= few_files);
+                   members[at] = open_member(files[at], options, files.size() <= few_shards);
                  });
   return members;
 }
@@ -95,14 +95,41 @@ void add_shard(Model& model, const Model& shard) {
   model.unsafe_imports.assign(imports.begin(), imports.end());
 }
 
-/// `first` has had the other shards added to it.
-NamedModel finished(Member first, const OpenOptions& options) {
+/// Keeps the shards of one model under one config, though they may lie in several folders.
+class SharedConfig {
+ public:
+  /// False if the member's codes lie beside other settings than the earlier members' do.
+  bool admits(const Member& member) {
+    const auto has_codes = [](const NamedTensor& entry) {
+      return quant::may_be_codes(entry.tensor.dtype());
+    };
+    if (member.location.empty() ||
+        std::ranges::none_of(member.opened.model.checkpoint.tensors, has_codes))
+      return true;
+    if (file_.empty()) file_ = member.location;
+    const Location first = Location(file_).parent();
+    const Location own = Location(member.location).parent();
+    return own.text() == first.text() ||
+           settings_text(folder_at(own).get()) == settings_text(folder_at(first).get());
+  }
+
+  /// The file that the config lies beside; empty if no member has codes and a folder.
+  const std::filesystem::path& file() const { return file_; }
+
+ private:
+  std::filesystem::path file_;
+};
+
+/// `first` has had the other shards added to it. With a `fault`, nothing is decoded.
+NamedModel finished(Member first, const SharedConfig& config, const OpenOptions& options,
+                    const std::optional<Error>& fault = std::nullopt) {
   Model& model = first.opened.model;
   const std::string& name = first.opened.name;
   if (first.is_shard) {
     model.checkpoint.quantized.clear();
-    model.checkpoint.quantization_fault.reset();
-    model = with_schemes_beside(std::move(model), first.location, name);
+    model.checkpoint.quantization_fault = fault;
+    const auto& beside = config.file().empty() ? first.location : config.file();
+    if (!fault) model = with_schemes_beside(std::move(model), beside, name);
   }
   if (options.dequantize)
     model.checkpoint = with_file(name, [&] { return dequantize(model.checkpoint); });
@@ -127,12 +154,21 @@ NamedModel open_as_one(std::span<const ListedFile> files, const OpenOptions& opt
   if (files.size() == 1) return open_alone(files.front(), options);
   std::vector<Member> members = open_members(files, options);
   Model& whole = members.front().opened.model;
+  SharedConfig config;
+  std::optional<Error> fault;
   for (const Member& member : members) {
     const auto& [shard, name] = member.opened;
     if (!member.is_shard) {
       throw Error(ErrorCode::invalid_argument,
                   "only single safetensors or torch files can be listed as shards. Give it alone")
           .in_file(name);
+    }
+    if (!fault && !config.admits(member)) {
+      fault = make_error(ErrorCode::invalid_argument,
+                         "its folder has other settings of quantization than that of {}. Open "
+                         "each model by itself, or put one config beside all the shards",
+                         quote(Location(config.file()).without_secrets()))
+                  .in_file(name);
     }
     if (&shard == &whole) continue;
     if (const NamedTensor* repeated = first_repeated(whole, shard)) {
@@ -144,7 +180,7 @@ NamedModel open_as_one(std::span<const ListedFile> files, const OpenOptions& opt
     }
     add_shard(whole, shard);
   }
-  return finished(std::move(members.front()), options);
+  return finished(std::move(members.front()), config, options, fault);
 }
 
 std::vector<NamedModel> open_in_runs(std::span<const ListedFile> files,
@@ -154,13 +190,15 @@ std::vector<NamedModel> open_in_runs(std::span<const ListedFile> files,
   for (auto next = members.begin(); next != members.end();) {
     Member& first = *next++;
     Model& whole = first.opened.model;
+    SharedConfig config;
+    config.admits(first);
     while (first.is_shard && next != members.end() && next->is_shard &&
-           first_repeated(whole, next->opened.model) == nullptr) {
+           first_repeated(whole, next->opened.model) == nullptr && config.admits(*next)) {
       add_shard(whole, (next++)->opened.model);
     }
-    models.push_back(finished(std::move(first), options));
+    models.push_back(finished(std::move(first), config, options));
   }
   return models;
 }
 
-}  // namespace tensorkeep::python
+}  // namespace tensorkeep

@@ -8,8 +8,8 @@
 
 #include "tensorkeep/open.hpp"
 
-// Models whose files the caller lists, in the place of an index. Nothing here needs the GIL.
-namespace tensorkeep::python {
+// Models whose files the caller lists, in the place of an index.
+namespace tensorkeep {
 
 /// A path or a URL, or else a source.
 struct ListedFile {
@@ -33,4 +33,4 @@ NamedModel open_as_one(std::span<const ListedFile> files, const OpenOptions& opt
 /// Joins each run of shards that have no name in common. Anything else is a model by itself.
 std::vector<NamedModel> open_in_runs(std::span<const ListedFile> files, const OpenOptions& options);
 
-}  // namespace tensorkeep::python
+}  // namespace tensorkeep
