@@ -4,7 +4,7 @@
 
 namespace tensorkeep {
 
-/// Writes a file of any layout. `output` then lacks only its `commit`.
-Stats write_plan(FilePlan plan, Output& output, const TransferOptions& options);
+/// Writes a file of any layout. `target` then lacks only its `commit`.
+Stats write_plan(FilePlan plan, Output& target, const TransferOptions& options);
 
 }  // namespace tensorkeep

@@ -150,11 +150,11 @@ void check_gptq(const Settings& settings) {
 }
 
 void check_awq(const Settings& settings) {
+  constexpr Words own_keys =
+      "method=awq w_bit q_group_size version format checkpoint_format=gemm backend zero_point "
+      "dynamic data_type=int";
   check_keys(*settings.values,
-             {module_keys, layout_keys, calibration_keys, auto_round_keys,
-              "method=awq w_bit q_group_size version format checkpoint_format=gemm backend "
-              "zero_point dynamic data_type=int"},
-             "AWQ");
+             {module_keys, layout_keys, calibration_keys, auto_round_keys, own_keys}, "AWQ");
   check_modules(settings, "AWQ");
 }
 
