@@ -14,7 +14,7 @@ $(WEED):
 	$(if $(CONDA),,$(error Install micromamba, or set WEED to SeaweedFS's program))
 	$(CONDA) create --yes --quiet --prefix $(dir $(@D)) --override-channels -c conda-forge seaweedfs
 
-# The oldest and the newest on conda-forge. Once one is preloaded, no other is looked for.
+# The oldest and the newest on conda-forge.
 LIBCURLS := oldest newest
 LIBCURL_oldest := libcurl=7.61.1
 LIBCURL_newest := libcurl
@@ -25,7 +25,7 @@ test-all: test-libcurl
 test-libcurl: $(LIBCURLS:%=test-libcurl-%)
 
 test-libcurl-%: build/libcurl/%/lib/libcurl.so.4 build-tests
-	LD_PRELOAD=$(abspath $<) $(RUN_PYTHON_TESTS) -m 'not slow' tests/python/test_s3.py \
+	LD_LIBRARY_PATH=$(abspath $(<D)) $(RUN_PYTHON_TESTS) -m 'not slow' tests/python/test_s3.py \
 	  tests/python/test_http.py $(PYTEST_ARGS)
 
 build/libcurl/%/lib/libcurl.so.4:

@@ -1,5 +1,6 @@
 """Reading over HTTP, from a server that misbehaves in each way that real ones do."""
 
+import email.utils
 import gzip
 import io
 import itertools
@@ -10,6 +11,7 @@ import ssl
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -164,6 +166,10 @@ def test_retry_after_is_kept_to(web, asked):
     web.fault = lambda request: request.reply(503, headers={"Retry-After": 9000})
     with pytest.raises(SafetensorError, match="asks for a wait of 9000 s"):
         load_file(web.model)
+    later = email.utils.formatdate(time.time() + 9000, usegmt=True)
+    web.fault = lambda request: request.reply(503, headers={"Retry-After": later})
+    with pytest.raises(SafetensorError, match=r"asks for a wait of (899.|9000) s"):
+        load_file(web.model)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -290,8 +296,13 @@ def test_a_certificate_must_be_trusted(web, monkeypatch, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
     making += " -addext subjectAltName=IP:127.0.0.1"
+    # Without the libraries of a libcurl that is under test.
+    plain = {"PATH": os.environ["PATH"]}
     subprocess.run(
-        [*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+        [*making.split(), "-keyout", key, "-out", certificate],
+        check=True,
+        capture_output=True,
+        env=plain,
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
@@ -334,7 +345,7 @@ def test_ctrl_c_ends_a_wait_for_the_server(web, program, stalled, tmp_path):
 def test_libcurl_is_loaded_only_for_a_url_and_a_fork_has_its_own_connections(web):
     code = """
         import os, sys, tensorkeep
-        assert "libcurl" not in open("/proc/self/maps").read()
+        assert "libcurl.so" not in open("/proc/self/maps").read()
         file = tensorkeep.safe_open(sys.argv[1], "np")
         if os.fork() == 0:
             file.get_tensor("w1")
@@ -375,3 +386,12 @@ def test_a_folder_that_cannot_be_listed_is_not_vouched_for(web):
     assert "can have no query" in run_cli("inspect", f"{web.url}/?sig=1").stderr
     web.fault = lambda request: request.reply(401)
     assert "denies access" in run_cli("inspect", f"{web.url}/").stderr
+
+
+def test_the_libcurl_on_the_library_path_is_the_one_that_is_used(web):
+    places = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    chosen = [file for place in places if place for file in Path(place).glob("libcurl.so.4")]
+    if not chosen:
+        pytest.skip("`make test-libcurl` puts one there")
+    load_file(web.model)
+    assert str(chosen[0].resolve()) in Path("/proc/self/maps").read_text()

@@ -6,7 +6,7 @@ namespace tensorkeep::remote {
 
 // clang-format off
 #define TENSORKEEP_CURL_FUNCTIONS(X) \
-  X(global_init) X(slist_append) X(slist_free_all) \
+  X(global_init) X(getdate) X(slist_append) X(slist_free_all) \
   X(easy_init) X(easy_reset) X(easy_cleanup) X(easy_setopt) X(easy_getinfo) X(easy_strerror) \
   X(multi_init) X(multi_cleanup) X(multi_add_handle) X(multi_remove_handle) X(multi_perform) \
   X(multi_wait) X(multi_info_read)

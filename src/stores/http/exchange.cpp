@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <cstdlib>
+#include <ctime>
 #include <memory>
 #include <utility>
 
@@ -16,6 +18,13 @@
 
 namespace tensorkeep::remote {
 namespace {
+
+/// `when` is a number of seconds or a date. libcurl reads it by itself only from 7.66.
+double seconds_until(const std::string& when) {
+  if (when.find_first_not_of("0123456789") == std::string::npos)
+    return std::strtod(when.c_str(), nullptr);
+  return std::max(0.0, std::difftime(curl().getdate(when.c_str(), nullptr), std::time(nullptr)));
+}
 
 using Clock = std::chrono::steady_clock;
 
@@ -95,11 +104,9 @@ class Exchange {
     if (code != CURLE_OK) fail_with(code);
     begin_body();
     char* location = nullptr;
-    curl_off_t seconds = 0;
     curl().easy_getinfo(connection_.easy(), CURLINFO_REDIRECT_URL, &location);
-    curl().easy_getinfo(connection_.easy(), CURLINFO_RETRY_AFTER, &seconds);
     if (location != nullptr) reply_.location = location;
-    reply_.retry_after_seconds = static_cast<double>(seconds);
+    reply_.retry_after_seconds = seconds_until(reply_.header("retry-after"));
     return std::move(reply_);
   }
 
