@@ -161,7 +161,8 @@ def test_a_dequantized_weight_is_rounded_once(fixture, dtype, path):
 def test_a_part_is_left_alone_in_a_shard_without_its_codes(fixture, path):
     parts = fixture_as(fixture, "layer")
     codes = tensorkeep.open(FIXTURES / fixture).quantized["layer.weight"].parts[0]
-    for tensors in (parts, {name: each for name, each in parts.items() if name != codes}):
+    others = {name: each for name, each in parts.items() if name != codes}
+    for tensors in (parts, others, *({name: each} for name, each in others.items())):
         save_file(tensors | {"norm.scale": torch.ones(2)}, path)
         loaded = tensorkeep.torch.load_file(path, dtype=torch.float64)
         assert_same(loaded, tensors | {"norm.scale": torch.ones(2).double()})

@@ -105,6 +105,15 @@ def choose_types(weights, rng):
     return options, mapped(weights, change)
 
 
+def with_own_dtypes(weights, folder):
+    """Some schemes decode to the config's dtype, which a cast changes."""
+    decoded = floats_of(folder)
+    return {
+        name: replace(each, own_dtype=decoded[name].dtype) if each.own_dtype else each
+        for name, each in weights.items()
+    }
+
+
 def with_ties(model, tensors):
     ties = {k: v for k, v in (model.metadata() or {}).items() if k.endswith(".weight")}
     return tensors | {alias: tensors[name] for alias, name in ties.items()}
@@ -219,5 +228,6 @@ def test_a_chain_of_steps_gives_what_torch_does(seed, places, tmp_path):
             shards = ["--max-shard-size", rng.choice(["600", "5KB", "1GB"])]
             done = run_cli("convert", location, folder, *naming, *typing, *shards)
             assert done.returncode == 0, done.stderr
+            weights = with_own_dtypes(weights, folder)
         location = places(folder, rng)
         check_entry_points(location, folder, weights, rng)

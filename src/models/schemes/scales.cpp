@@ -45,7 +45,8 @@ ScaleFinder::ScaleFinder(const Checkpoint& checkpoint) {
       if (!module.empty() || leaf.ends_with("weight")) coded_.insert(module);
     }
     if (leaf == "absmax") float_codes_.insert(module);
-    if (leaf == "scales" && !module.empty() && tensor.shape().size() >= 2) bare_.insert(module);
+    if ((leaf == "scales" || leaf == "biases") && !module.empty() && tensor.shape().size() >= 2)
+      bare_.insert(module);
   }
   for (std::size_t at = 0; at < checkpoint.tensors.size() && !bare_.empty(); ++at) {
     const auto [module, leaf] = split_module(checkpoint.tensors[at].name);

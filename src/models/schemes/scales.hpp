@@ -41,7 +41,7 @@ class ScaleFinder {
   std::set<std::string_view> coded_;
   /// The names that bitsandbytes' parts start with.
   std::set<std::string_view> float_codes_;
-  /// The modules that have `scales`, and nothing that a float model would.
+  /// The modules that have `scales` or `biases`, and nothing that a float model would.
   std::set<std::string_view> bare_;
 };
 
