@@ -86,7 +86,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_PUT(self) -> None:
         time.sleep(len(self.rfile.read(int(self.headers["Content-Length"]))) / RATE)
-        self.say("<UploadId>0</UploadId></CompleteMultipartUploadResult>")
+        result = "CompleteMultipartUploadResult"
+        if "uploadId" not in self.path:
+            result = "InitiateMultipartUploadResult"
+        self.say(f"<{result}><UploadId>0</UploadId></{result}>")
 
     do_POST = do_PUT  # noqa: N815
 
