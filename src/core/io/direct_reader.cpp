@@ -11,7 +11,7 @@ namespace {
 // A smaller buffer is not on a huge page, and reads into it took over twice as long.
 constexpr std::uint64_t request_bytes = 2 * mib;
 constexpr std::uint64_t residency_samples = 4;
-// All the samples of a tile. A mapping of the whole file would count against `ulimit -v`.
+// All the samples of a tile.
 constexpr std::uint64_t probe_window_bytes = 4 * mib;
 
 Buffer map_for_probing(const platform::File& file, std::uint64_t offset, std::uint64_t size) {
@@ -34,19 +34,23 @@ platform::File open_direct(const platform::File& file) {
 }  // namespace
 
 DirectReader::DirectReader(const platform::File& file, std::uint64_t size)
-    : file_(file), direct_(open_direct(file)), tells_residency_(tells_residency(file, size)) {}
+    : file_(file), direct_(open_direct(file)), tells_residency_(tells_residency(file, size)) {
+  if (tells_residency_ && !platform::is_address_space_limited())
+    whole_ = map_for_probing(file, 0, size);
+}
 
 bool DirectReader::is_cold(Range range) const {
   if (range.size == 0) return false;
   const std::uint64_t step = range.size / residency_samples;
   std::uint64_t cached = 0;
-  Buffer window;
+  Buffer own_window;
+  const Buffer& window = whole_.owner ? whole_ : own_window;
   std::uint64_t window_start = 0;
   for (std::uint64_t sample = 0; sample < residency_samples; ++sample) {
     const std::uint64_t page = round_down(range.offset + sample * step + step / 2, page_size());
     if (tells_residency_ && page >= window_start + window.span.size()) {
       window_start = page;
-      window = map_for_probing(file_, page, probe_window_bytes);
+      own_window = map_for_probing(file_, page, probe_window_bytes);
     }
     const bool is_cached = window.owner ? platform::is_resident(&window.span[page - window_start])
                                         : !file_.would_wait_for(page);

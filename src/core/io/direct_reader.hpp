@@ -27,6 +27,9 @@ class DirectReader {
   platform::File direct_;
   /// Whether a mapping of the file shows which of its pages are cached.
   bool tells_residency_;
+  /// For probing, as each new mapping waits for every thread's page faults. It is empty under
+  /// `ulimit -v`, where each probe maps a small window instead.
+  Buffer whole_;
   mutable std::atomic<bool> failed_{false};
 };
 

@@ -8,6 +8,8 @@
 namespace tensorkeep::platform {
 
 std::uint64_t page_size();
+/// Whether mappings count against a limit, as under `ulimit -v`.
+bool is_address_space_limited();
 
 /// Zeroed, writable pages. Empty if the system refuses.
 std::span<std::byte> map_pages(std::uint64_t size);

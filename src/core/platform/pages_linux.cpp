@@ -1,6 +1,7 @@
 #include "core/platform/pages.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "core/platform/system_calls_linux.hpp"
@@ -8,6 +9,11 @@
 namespace tensorkeep::platform {
 
 std::uint64_t page_size() { return static_cast<std::uint64_t>(::getpagesize()); }
+
+bool is_address_space_limited() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+}
 
 std::span<std::byte> map_pages(std::uint64_t size) {
   void* start = resources().map_pages(size);

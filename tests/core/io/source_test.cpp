@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <zlib.h>
 
@@ -209,6 +210,18 @@ TEST_F(Files, OnlyColdDataIsReadDirectlyAndDeeply) {
   if (!make_cold(path) || !FileSource(path).is_local()) GTEST_SKIP() << "no direct I/O here";
   EXPECT_GT(open_file(path)->depth({0, data.size()}), 1U);
   EXPECT_EQ(read_counting_direct_bytes(), data.size());
+}
+
+TEST_F(Files, ColdDataIsToldFromWarmUnderALimitOnAddressSpace) {
+  if (!make_cold(path) || !FileSource(path).is_local()) GTEST_SKIP() << "no direct I/O here";
+  rlimit usual{};
+  ::getrlimit(RLIMIT_AS, &usual);
+  const rlimit finite{std::min(usual.rlim_cur, rlim_t{1} << 60), usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_AS, &finite), 0);
+  EXPECT_EQ(read_counting_direct_bytes(), data.size());
+  read_file(path);
+  EXPECT_EQ(read_counting_direct_bytes(), 0U);
+  ::setrlimit(RLIMIT_AS, &usual);
 }
 
 TEST_F(Files, DirectReadsCanBeSwitchedOff) {
