@@ -43,14 +43,13 @@ bool DirectReader::is_cold(Range range) const {
   if (range.size == 0) return false;
   const std::uint64_t step = range.size / residency_samples;
   std::uint64_t cached = 0;
-  Buffer own_window;
-  const Buffer& window = whole_.owner ? whole_ : own_window;
+  Buffer window = whole_;
   std::uint64_t window_start = 0;
   for (std::uint64_t sample = 0; sample < residency_samples; ++sample) {
     const std::uint64_t page = round_down(range.offset + sample * step + step / 2, page_size());
     if (tells_residency_ && page >= window_start + window.span.size()) {
       window_start = page;
-      own_window = map_for_probing(file_, page, probe_window_bytes);
+      window = map_for_probing(file_, page, probe_window_bytes);
     }
     const bool is_cached = window.owner ? platform::is_resident(&window.span[page - window_start])
                                         : !file_.would_wait_for(page);
