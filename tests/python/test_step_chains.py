@@ -29,6 +29,8 @@ MODELS = [
     ("fp8-transformers", "fp8-transformers", {}),
     ("mxfp4", "mxfp4", {}),
 ]
+# The fixtures and schemes that decode to the config's dtype, which a cast changes.
+FOLLOW_THE_CONFIG = {"bitsandbytes-8", "fp8-transformers", "fp8-block", "mxfp4"}
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 RENAMINGS = [("^", "outer."), ("layers", "blocks"), (".0.", ".5."), ("embed", "wte")]
 
@@ -40,6 +42,7 @@ class Weight:
     values: torch.Tensor
     #: For a quantized weight, whose values are then exact: what its library decodes it to.
     own_dtype: torch.dtype | None = None
+    follows_config: bool = False
 
 
 def mapped(weights, change):
@@ -53,7 +56,7 @@ def make_model(folder, rng):
     for module, fixture in ((FIRST, first), (SECOND, second)):
         exact = floats_of(FIXTURES / fixture, dtype="float32")["layer.weight"]
         weights[f"{module}.weight"] = Weight(
-            exact, floats_of(FIXTURES / fixture).popitem()[1].dtype
+            exact, floats_of(FIXTURES / fixture).popitem()[1].dtype, fixture in FOLLOW_THE_CONFIG
         )
     floats = {
         "net.head.weight": torch.randn(8, 64),
@@ -105,13 +108,9 @@ def choose_types(weights, rng):
     return options, mapped(weights, change)
 
 
-def with_own_dtypes(weights, folder):
-    """Some schemes decode to the config's dtype, which a cast changes."""
-    decoded = floats_of(folder)
-    return {
-        name: replace(each, own_dtype=decoded[name].dtype) if each.own_dtype else each
-        for name, each in weights.items()
-    }
+def under_config(weights, folder):
+    dtype = getattr(torch, json.loads((folder / "config.json").read_text())["dtype"])
+    return mapped(weights, lambda old: replace(old, own_dtype=dtype) if old.follows_config else old)
 
 
 def with_ties(model, tensors):
@@ -121,14 +120,17 @@ def with_ties(model, tensors):
 
 def requantize(source, target, weights, rng):
     """Quantizing loses precision, so its result is checked and then taken as the truth."""
-    report = convert(source, target, quantize=rng.choice(["fp8", "fp8-block", "nf4", "mxfp4"]))
+    scheme = rng.choice(["fp8", "fp8-block", "nf4", "mxfp4"])
+    report = convert(source, target, quantize=scheme)
     model = tensorkeep.open(target, "pt", dequantize=True)
     result = mapped(weights, replace)
     assert {each.name for each in report.quantized} == {k for k in weights if "_proj.w" in k}
     for each in report.quantized:
         exact = model.load(names=each.name, dtype="float32")[each.name]
         assert (exact - weights[each.name].values).norm() < 0.2 * exact.norm()
-        result[each.name] = Weight(exact, model[each.name].load().dtype)
+        result[each.name] = Weight(
+            exact, model[each.name].load().dtype, scheme in FOLLOW_THE_CONFIG
+        )
     return result
 
 
@@ -228,6 +230,6 @@ def test_a_chain_of_steps_gives_what_torch_does(seed, places, tmp_path):
             shards = ["--max-shard-size", rng.choice(["600", "5KB", "1GB"])]
             done = run_cli("convert", location, folder, *naming, *typing, *shards)
             assert done.returncode == 0, done.stderr
-            weights = with_own_dtypes(weights, folder)
+            weights = under_config(weights, folder)
         location = places(folder, rng)
         check_entry_points(location, folder, weights, rng)
