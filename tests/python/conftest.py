@@ -3,6 +3,7 @@ import importlib
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -74,3 +75,16 @@ def mount(tmp_path):
 
     with contextlib.ExitStack() as mounts:
         yield run
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    """The path of a simulated libcuda.so.1, whose device memory is the host's."""
+    if torch.version.cuda is not None:
+        pytest.skip("torch would use the fake driver too")
+    root = Path(__file__).resolve().parents[2]
+    driver = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
+    flags = ["-std=c++20", f"-I{root}/src", f"-I{root}/include", f"-Wl,-soname,{driver.name}"]
+    source = root / "tests/fake_driver/fake_driver.cpp"
+    subprocess.run(["g++", *flags, "-shared", "-fPIC", source, "-o", driver], check=True)
+    return driver

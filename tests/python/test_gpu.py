@@ -102,14 +102,7 @@ def sample():
     }
 
 
-@pytest.mark.skipif(torch.version.cuda is not None, reason="torch would use the fake driver too")
-def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_path, path):
-    driver = tmp_path / "libcuda.so.1"
-    source = ROOT / "tests/fake_driver/fake_driver.cpp"
-    subprocess.run(
-        ["g++", *INCLUDES, "-shared", "-fPIC", f"-Wl,-soname,{driver.name}", source, "-o", driver],
-        check=True,
-    )
+def test_python_goes_through_the_driver_where_the_table_covers_the_device(fake_driver, path):
     save_file(sample(), path)
     code = """
         import ctypes, gc, sys, weakref, pytest, safetensors.torch, torch
@@ -145,7 +138,7 @@ def test_python_goes_through_the_driver_where_the_table_covers_the_device(tmp_pa
             ours.load_file(sys.argv[1])
         assert [each() for each in taken] == [None, None]
     """
-    run_python(code, path, driver)
+    run_python(code, path, fake_driver)
 
 
 @pytest.fixture
