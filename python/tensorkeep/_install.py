@@ -9,6 +9,7 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
+from tensorkeep import _hooks
 from tensorkeep._errors import SafetensorError
 
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_stand_in")
@@ -51,3 +52,4 @@ def install() -> None:
         sys.modules.pop("safetensors", None)
         # Once it is imported, later changes to the path cannot undo the redirect.
         __import__("safetensors")
+    _hooks.enable()
