@@ -51,6 +51,7 @@ test-slow: build-tests
 test-all: test test-slow
 
 bench: $(VENV)/.tensorkeep-dev build
+	$(INSTALL_PACKAGES) fuse3 libfuse3-dev
 	$(PIP) -r requirements/peers.txt
 	$(BIN)/python bench/run.py $(BENCH_ARGS)
 

@@ -5,6 +5,7 @@ import os
 import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ class Case:
     # Runs only when it is named.
     on_request: bool = False
     needs_gpu: bool = False
+    # Gives the reason, if this machine cannot run the row.
+    why_skipped: Callable[[], str | None] = lambda: None
+    # The source, a folder, is read through `slow_mount`.
+    on_slow_mount: bool = False
     # Each contender runs on this many processes, in a gloo group.
     ranks: int = 1
     # The interpreter of another environment.
@@ -43,9 +48,21 @@ class Case:
         return {"tensorkeep": self.ours, **self.peers, **self.others}
 
 
+def as_safetensors(package: str) -> Any:
+    """Return `safetensors.torch` as an unchanged program gets it from this package."""
+    if package == "tensorkeep":
+        import_module(package).install()
+    return import_module("safetensors.torch")
+
+
+def touch(tensor: Any) -> Any:
+    """Read one value of each page, and return them."""
+    return tensor.view(-1)[:: 4096 // tensor.element_size()].clone()
+
+
 def touch_pages(tensors: Mapping[str, Any]) -> None:
     for tensor in tensors.values():
-        tensor.view(-1)[:: 4096 // tensor.element_size()].clone()
+        touch(tensor)
 
 
 def flush(path: Path) -> None:

@@ -1,12 +1,14 @@
 """The files that the benchmark reads. The peers write them, with seeded values."""
 
 import functools
+import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 Make = Callable[[Path], None]
+_LAYERS, _HIDDEN, _INNER, _KEY_VALUE, _HEAD, _VOCABULARY = 20, 2048, 5632, 256, 64, 32000
 
 
 def kept_as(name: str) -> Callable[[Make], Callable[[Path], Path]]:
@@ -27,9 +29,9 @@ def kept_as(name: str) -> Callable[[Make], Callable[[Path], Path]]:
     return decorate
 
 
-def llama_shapes(layers: int = 20) -> dict[str, tuple[int, ...]]:
+def llama_shapes(layers: int = _LAYERS) -> dict[str, tuple[int, ...]]:
     """Twenty layers make 2.02 GB of bf16."""
-    hidden, inner, key_value, vocabulary = 2048, 5632, 256, 32000
+    hidden, inner, key_value, vocabulary = _HIDDEN, _INNER, _KEY_VALUE, _VOCABULARY
     layer: dict[str, tuple[int, ...]] = {
         "input_layernorm": (hidden,),
         "post_attention_layernorm": (hidden,),
@@ -65,6 +67,35 @@ def llama(path: Path) -> None:
     from safetensors.torch import save_file
 
     save_file(random_weights(llama_shapes()), path)
+
+
+def _write_llama_config(folder: Path, layers: int) -> None:
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "dtype": "bfloat16",
+        "hidden_size": _HIDDEN,
+        "intermediate_size": _INNER,
+        "num_attention_heads": _HIDDEN // _HEAD,
+        "num_key_value_heads": _KEY_VALUE // _HEAD,
+        "num_hidden_layers": layers,
+        "vocab_size": _VOCABULARY,
+        "tie_word_embeddings": False,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+@kept_as("llama")
+def llama_folder(path: Path) -> None:
+    path.mkdir(exist_ok=True)
+    _write_llama_config(path, _LAYERS)
+    weights = path / "model.safetensors"
+    weights.unlink(missing_ok=True)
+    weights.hardlink_to(llama(path.parent))
+
+
+def shards(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors"))
 
 
 @kept_as("experts.safetensors")

@@ -1,5 +1,6 @@
 """What the machine can do for each row: the same bytes moved by a plain loop, with no format."""
 
+import ctypes
 import mmap
 import os
 import sys
@@ -10,11 +11,14 @@ from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
+import plain_model
 import slow_s3
+from case import touch_pages
 from meter import Meter, files_in
 
 REQUEST = 4 << 20
 CORES = len(os.sched_getaffinity(0))
+_MADV_POPULATE_READ = 22
 
 
 def _new_memory(size: int) -> memoryview:
@@ -44,6 +48,66 @@ def read_new(meter: Meter, flags: int = 0, share: float = 1) -> None:
     with meter.timed():
         _read_into(memory := _new_memory(int(size * share)), file, flags)
     del memory
+
+
+Fill = Callable[[], None]
+
+
+def _mapped(file: Path) -> tuple[memoryview, Fill]:
+    with file.open("rb") as opened:
+        memory = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_COPY)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory), lambda: None
+
+
+def _populated(file: Path, threads: int) -> tuple[memoryview, Fill]:
+    memory, _ = _mapped(file)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    madvise = ctypes.CDLL(None).madvise  # unlike `mmap`'s own, it lets other threads run
+
+    def populate(at: int) -> None:
+        size = ctypes.c_size_t(min(REQUEST, len(memory) - at))
+        madvise(ctypes.c_void_p(address + at), size, _MADV_POPULATE_READ)
+
+    return memory, partial(_each_request, len(memory), threads, populate)
+
+
+def _read_ahead(file: Path) -> tuple[memoryview, Fill]:
+    """FUSE serves 12 of these at once, each of 128 KiB, or twice that for a sequential reader."""
+    memory, _ = _mapped(file)
+    source, step = os.open(file, os.O_RDONLY), 256 << 10
+    os.posix_fadvise(source, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+
+    def ask() -> None:
+        for at in range(0, len(memory), step):
+            os.posix_fadvise(source, at, step, os.POSIX_FADV_WILLNEED)
+
+    return memory, ask
+
+
+def _read_directly(file: Path) -> tuple[memoryview, Fill]:
+    memory = _new_memory(file.stat().st_size)
+    return memory, partial(_read_into, memory, file, os.O_DIRECT)
+
+
+def make_resident(
+    place: Callable[[Path], tuple[memoryview, Fill]], meter: Meter, as_model: bool = False
+) -> None:
+    """Bring in every page and touch it. Transformers builds a model while the pages arrive."""
+    import torch
+
+    model_class = plain_model.llama_class() if as_model else None
+    file, _ = _largest_file(meter)
+    with meter.timed(), ThreadPoolExecutor(1) as background:
+        memory, fill = place(file)
+        filled = background.submit(fill)
+        content = torch.frombuffer(memory, dtype=torch.uint8)
+        tensors = {"all": content}
+        if as_model:
+            views = dict(plain_model.tensor_views(file, content))
+            tensors = plain_model.build(model_class, meter.source, views).state_dict()
+        filled.result()
+        touch_pages(tensors)
 
 
 def read_existing(meter: Meter) -> None:
@@ -161,6 +225,14 @@ def load_libstdcxx(meter: Meter) -> None:
 
 _CONVERSIONS = "onnx keras tensorflow flax matlab compressed_matlab"
 _direct = partial(read_new, flags=os.O_DIRECT)
+# Ways to make every page resident: the rows, as patterns of their keys; a name; and the way.
+_PLACES: list[tuple[str, str, Callable[[Path], tuple[memoryview, Fill]]]] = [
+    ("{0}-warm fuse-{0}-warm", "mapping", _mapped),
+    ("{0}-warm fuse-{0}-warm", "populating a mapping", partial(_populated, threads=CORES)),
+    ("{0}-cold", "populating a mapping", partial(_populated, threads=16)),
+    ("fuse-{0}-cold", "reading ahead of a mapping", _read_ahead),
+    ("{0}-cold fuse-{0}-cold", "direct reads", _read_directly),
+]
 
 # The rows that each is a limit of, its name, and what measures it.
 _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
@@ -168,6 +240,11 @@ _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ("warm cast flax tensorflow load-bin load-state verify", "`pread`", read_new),
     ("load-model dcp-load", "`pread` into used pages", read_existing),
     ("cold ranks gpu-cold", "direct reads", _direct),
+    *(
+        (keys.format(row), name + more, partial(make_resident, place, as_model=bool(more)))
+        for row, more in [("loop", ""), ("pretrained", " and building the model")]
+        for keys, name, place in _PLACES
+    ),
     ("rank rank-rows", "direct reads of an eighth", partial(_direct, share=1 / 8)),
     ("save save-state dcp-save checksum convert gpu-save", "direct writes", write_direct),
     (" ".join(f"from-{each}" for each in _CONVERSIONS.split()), "direct writes", write_direct),

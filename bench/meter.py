@@ -5,11 +5,13 @@ import mmap
 import os
 import resource
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _SETTLED_BYTES = 5 << 30
+_SAMPLE_SECONDS = 0.01
 
 
 def _status_bytes(field: str) -> int:
@@ -22,6 +24,30 @@ def _status_bytes(field: str) -> int:
 def _bytes_read() -> tuple[int, int]:
     counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
     return int(counts["rchar"]), int(counts["read_bytes"])
+
+
+def private_bytes() -> int:
+    """Resident memory that no file backs."""
+    return _status_bytes("RssAnon") + _status_bytes("RssShmem")
+
+
+@contextlib.contextmanager
+def highest_rise(level: Callable[[], int]) -> Iterator[Callable[[], int]]:
+    """Sample a level of which the system keeps no peak, during the block and at its end."""
+    levels, ended = [level()], threading.Event()
+
+    def sample() -> None:
+        while not ended.wait(_SAMPLE_SECONDS):
+            levels.append(level())
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield lambda: max(levels) - levels[0]
+    finally:
+        ended.set()
+        sampler.join()
+    levels.append(level())
 
 
 def files_in(path: Path) -> list[Path]:
@@ -65,6 +91,8 @@ class Meter:
         self.asked_bytes = self.disk_bytes = 0
         #: Shown beside the contender.
         self.note = ""
+        #: Shown there too: a format, such as "{:.0f} MB", and the highest value of all the runs.
+        self.amounts: dict[str, float] = {}
         self._cold = cold
         self._large = large
 
@@ -72,7 +100,8 @@ class Meter:
         files = [self.source, *self.also_read]
         for file in files:
             (evict if self._cold else cache)(file)
-        if self._large:
+        # Eight ranks that each did this could run out of memory.
+        if self._large and os.environ.get("RANK", "0") == "0":
             settle_memory()
             # A machine that reclaims idle pages may have dropped some meanwhile.
             for file in [] if self._cold else files:

@@ -11,10 +11,15 @@ class Runs:
     seconds: list[float] = field(default_factory=list)
     peak_bytes: list[int] = field(default_factory=list)
     note: str = ""
+    amounts: dict[str, float] = field(default_factory=dict)
 
     @property
     def median(self) -> float:
         return statistics.median(self.seconds)
+
+    @property
+    def spread(self) -> float:
+        return (max(self.seconds) - min(self.seconds)) / self.median
 
 
 @dataclass
@@ -23,14 +28,14 @@ class Result:
     runs: dict[str, Runs]
 
     @property
-    def ratio(self) -> float:
-        fastest_peer = min(self.runs[name].median for name in self.case.peers)
-        return fastest_peer / self.runs["tensorkeep"].median
+    def fastest_peer(self) -> float | None:
+        peers = [runs for name, runs in self.runs.items() if name in self.case.peers]
+        return min((each.median for each in peers), default=None)
 
     @property
-    def times_the_limit(self) -> float:
+    def limit(self) -> float | None:
         limits = [runs for name, runs in self.runs.items() if name not in self.case.contenders]
-        return self.runs["tensorkeep"].median / min(each.median for each in limits)
+        return min((each.median for each in limits), default=None)
 
 
 def _milliseconds(seconds: float) -> str:
@@ -49,18 +54,21 @@ HEADING = (
 
 
 def table_rows(result: Result) -> str:
-    lines = []
+    lines: list[str] = []
+    peer, limit = result.fastest_peer, result.limit
     for name, runs in result.runs.items():
-        first = name == "tensorkeep"
+        first, is_ours = not lines, name == "tensorkeep"
+        amounts = [label.format(amount) for label, amount in runs.amounts.items()]
+        notes = "; ".join(filter(None, [runs.note, *amounts]))
         cells = [
             result.case.title if first else "",
-            f"{name} ({runs.note})" if runs.note else name,
+            f"{name} ({notes})" if notes else name,
             _milliseconds(runs.median),
             f"{_milliseconds(min(runs.seconds))} to {_milliseconds(max(runs.seconds))}",
             f"{max(runs.peak_bytes) / 1e6:,.0f}" if runs.peak_bytes else "",
-            _ratio(result.ratio) if first and result.case.peers else "",
+            _ratio(peer / runs.median) if is_ours and peer else "",
             result.case.target if first else "",
-            f"{result.times_the_limit:.2f}x" if first else "",
+            f"{runs.median / limit:.2f}x" if is_ours and limit else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
