@@ -239,7 +239,7 @@ _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ("lazy open-many load-many from-pretrained", "reading the header", read_header),
     ("warm cast flax tensorflow load-bin load-state verify", "`pread`", read_new),
     ("load-model dcp-load", "`pread` into used pages", read_existing),
-    ("cold ranks gpu-cold", "direct reads", _direct),
+    ("cold ranks iterate gpu-cold", "direct reads", _direct),
     *(
         (keys.format(row), name + more, partial(make_resident, place, as_model=bool(more)))
         for row, more in [("loop", ""), ("pretrained", " and building the model")]

@@ -110,8 +110,10 @@ CASES = [
     _like_for_like(
         "load-many", "`load_file` of 92,160 tensors", inputs.experts, load_lazily, target="4x"
     ),
-    _owned("warm", "2 GB into owned memory, warm", "3x; 1.05x the tensors", cold=False),
-    _owned("cold", "2 GB into owned memory, cold", "2x", cold=True),
+    _owned(
+        "warm", "2 GB into owned memory, warm", "1.15x the limit; 1.05x the tensors", cold=False
+    ),
+    _owned("cold", "2 GB into owned memory, cold", "ahead, 1.1x the limit", cold=True),
     Case(
         "cast",
         "Load 2 GB, bf16 to f16",

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import struct
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from functools import partial
 from importlib import import_module
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import inputs
-from case import CLI, Case, Digest, digest_tensors, touch_pages
+from case import CLI, Case, Digest, digest_tensors, touch, touch_pages
 from meter import Meter
 
 # The first match counts.
@@ -79,6 +80,33 @@ def together(package: str, meter: Meter) -> Digest:
         meter.note += f"; all ask for {asked.item() / meter.source.stat().st_size:.3f}x the file"
     dist.destroy_process_group()
     return partial(digest_tensors, tensors)
+
+
+def _each_tensor(path: Path) -> Iterator[tuple[str, Any]]:
+    from safetensors import safe_open
+
+    opener: Any = safe_open
+    with opener(path, "pt") as file:
+        yield from ((name, file.get_tensor(name)) for name in file.offset_keys())
+
+
+def iterate_together(package: str, meter: Meter) -> Digest:
+    """Each rank touches every page of each tensor, and drops it. The group only keeps the time."""
+    import safetensors.torch  # noqa: F401
+    import torch
+
+    from tensorkeep.torch import iterate_weights
+
+    iterate: Any = iterate_weights if package == "tensorkeep" else _each_tensor
+    dist = joined_group()
+    with meter.timed(dist.barrier):
+        touched = {name: touch(tensor) for name, tensor in iterate(meter.source)}
+    dist.all_reduce(from_disk := torch.tensor(meter.disk_bytes))
+    meter.amounts["all read {:.2f}x the model"] = from_disk.item() / meter.source.stat().st_size
+    digests = [""] * dist.get_world_size()
+    dist.all_gather_object(digests, digest_tensors(touched))
+    dist.destroy_process_group()
+    return partial(" ".join, digests)
 
 
 def distributed_checkpoint(package: str, action: str, meter: Meter) -> Digest:
@@ -176,9 +204,19 @@ CASES = [
         inputs.llama,
         partial(together, "tensorkeep"),
         {"safetensors' `get_slice`": partial(together, "safetensors")},
-        "asks 1.1x; 256 MB more",
+        "1.3x, asks 1.1x; 256 MB more",
         cold=True,
         ranks=4,
+    ),
+    Case(
+        "iterate",
+        "8 ranks iterating over one model, cold",
+        inputs.llama,
+        partial(iterate_together, "tensorkeep"),
+        {"safetensors' `get_tensor`": partial(iterate_together, "safetensors")},
+        "reads 1.1x",
+        cold=True,
+        ranks=8,
     ),
     Case(
         "plan",
