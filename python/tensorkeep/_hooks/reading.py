@@ -13,11 +13,11 @@ def read_to(stored: PySafeSlice, device: object, dtype: object) -> torch.Tensor 
     """Return `stored[...].to(device, dtype)` by way of the ring, or None to leave it to torch."""
     if not isinstance(device, torch.device | str | int) or str(device) in ("cpu", "disk", "meta"):
         return None
-    if dtype is None:
-        return stored._read_to(device)
-    if not isinstance(dtype, torch.dtype):
-        return None
-    codes = {stored.get_dtype(), _dtypes.CODES.get(_dtypes.name_of(dtype))}
-    if len(codes) == 1:
-        return stored._read_to(device)
-    return stored._read_to(device, dtype) if codes <= _EXACT_CASTS else None
+    if dtype is not None:
+        wanted = _dtypes.CODES.get(_dtypes.name_of(dtype)) if type(dtype) is torch.dtype else None
+        if wanted == stored.get_dtype():
+            dtype = None
+        elif not {wanted, stored.get_dtype()} <= _EXACT_CASTS:
+            return None
+    tensor: torch.Tensor | None = stored._read_to(device, dtype)
+    return tensor
