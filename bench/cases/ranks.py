@@ -104,7 +104,8 @@ def iterate_together(package: str, meter: Meter) -> Digest:
     dist.all_reduce(from_disk := torch.tensor(meter.disk_bytes))
     meter.amounts["all read {:.2f}x the model"] = from_disk.item() / meter.source.stat().st_size
     digests = [""] * dist.get_world_size()
-    dist.all_gather_object(digests, digest_tensors(touched))
+    values = torch.cat([touched[name] for name in sorted(touched)])
+    dist.all_gather_object(digests, digest_tensors({"touched": values}))
     dist.destroy_process_group()
     return partial(" ".join, digests)
 
