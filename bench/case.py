@@ -27,13 +27,14 @@ class Case:
     # The ratio is to the fastest of these.
     peers: Mapping[str, Contender]
     target: str
+    # Other calls of ours that have the same target. Each gets a ratio.
+    also_ours: Mapping[str, Contender] = field(default_factory=dict)
     # Shown, and checked, but not part of the ratio.
     others: Mapping[str, Contender] = field(default_factory=dict)
     cold: bool = False
     large: bool = True
     # Runs only when it is named.
     on_request: bool = False
-    needs_gpu: bool = False
     # Gives the reason, if this machine cannot run the row.
     why_skipped: Callable[[], str | None] = lambda: None
     # The source, a folder, is read through `slow_mount`.
@@ -45,7 +46,7 @@ class Case:
 
     @property
     def contenders(self) -> dict[str, Contender]:
-        return {"tensorkeep": self.ours, **self.peers, **self.others}
+        return {"tensorkeep": self.ours, **self.also_ours, **self.peers, **self.others}
 
 
 def as_safetensors(package: str) -> Any:
@@ -77,7 +78,7 @@ def digest_tensors(tensors: Mapping[str, Any]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
-        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -55,10 +55,10 @@ def llama_shapes(layers: int = _LAYERS) -> dict[str, tuple[int, ...]]:
     }
 
 
-def random_weights(shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+def random_weights(shapes: dict[str, tuple[int, ...]], seed: int = 0) -> dict[str, Any]:
     import torch
 
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     return {name: (torch.randn(shape) * 0.02).bfloat16() for name, shape in shapes.items()}
 
 
@@ -94,8 +94,29 @@ def llama_folder(path: Path) -> None:
     weights.hardlink_to(llama(path.parent))
 
 
-def shards(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.safetensors"))
+@kept_as("llama-shards")
+def llama_shards(path: Path) -> None:
+    """88 layers make 8.01 GB."""
+    from safetensors.torch import save_file
+
+    layers, count = 88, 4
+    path.mkdir(exist_ok=True)
+    _write_llama_config(path, layers)
+    shapes = list(llama_shapes(layers).items())
+    step, size = -(-len(shapes) // count), 0
+    places: dict[str, str] = {}
+    for index in range(count):
+        name = f"model-{index + 1:05}-of-{count:05}.safetensors"
+        tensors = random_weights(dict(shapes[index * step :][:step]), seed=index)
+        save_file(tensors, path / name, {"format": "pt"})
+        places |= dict.fromkeys(tensors, name)
+        size += sum(tensor.nbytes for tensor in tensors.values())
+    contents = {"metadata": {"total_size": size}, "weight_map": places}
+    (path / "model.safetensors.index.json").write_text(json.dumps(contents))
+
+
+def shards(model: Path) -> list[Path]:
+    return sorted(model.glob("*.safetensors")) if model.is_dir() else [model]
 
 
 @kept_as("experts.safetensors")

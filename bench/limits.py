@@ -11,6 +11,7 @@ from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
+import gpu_limits
 import plain_model
 import slow_s3
 from case import touch_pages
@@ -99,12 +100,13 @@ def make_resident(
     model_class = plain_model.llama_class() if as_model else None
     file, _ = _largest_file(meter)
     with meter.timed(), ThreadPoolExecutor(1) as background:
+        header = plain_model.read_header(file)  # first, as opening a FUSE file drops its pages
         memory, fill = place(file)
         filled = background.submit(fill)
         content = torch.frombuffer(memory, dtype=torch.uint8)
         tensors = {"all": content}
         if as_model:
-            views = dict(plain_model.tensor_views(file, content))
+            views = dict(plain_model.tensor_views(header, content))
             tensors = plain_model.build(model_class, meter.source, views).state_dict()
         filled.result()
         touch_pages(tensors)
@@ -133,8 +135,8 @@ def read_through(meter: Meter, passes: int = 1) -> None:
 
 
 def read_header(meter: Meter) -> None:
-    with meter.timed(), _largest_file(meter)[0].open("rb", buffering=0) as file:
-        file.read(int.from_bytes(file.read(8), "little"))
+    with meter.timed():
+        plain_model.read_header(_largest_file(meter)[0])
 
 
 def read_small(count: int, meter: Meter) -> None:
@@ -239,17 +241,24 @@ _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ("lazy open-many load-many from-pretrained", "reading the header", read_header),
     ("warm cast flax tensorflow load-bin load-state verify", "`pread`", read_new),
     ("load-model dcp-load", "`pread` into used pages", read_existing),
-    ("cold ranks iterate gpu-cold", "direct reads", _direct),
+    ("cold ranks iterate", "direct reads", _direct),
     *(
         (keys.format(row), name + more, partial(make_resident, place, as_model=bool(more)))
         for row, more in [("loop", ""), ("pretrained", " and building the model")]
         for keys, name, place in _PLACES
     ),
+    ("gpu-warm gpu-shards-warm gpu-pretrained-warm", "pinned copies", gpu_limits.copy_pinned),
+    (
+        "gpu-cold gpu-shards-cold gpu-pretrained-cold",
+        "direct reads and pinned copies",
+        gpu_limits.read_and_copy,
+    ),
+    ("gpu-snapshot", "pinned copies", partial(gpu_limits.copy_pinned, to_host=True)),
     ("rank rank-rows", "direct reads of an eighth", partial(_direct, share=1 / 8)),
     ("save save-state dcp-save checksum convert gpu-save", "direct writes", write_direct),
     (" ".join(f"from-{each}" for each in _CONVERSIONS.split()), "direct writes", write_direct),
     ("convert convert-10x", "`cp` and `sync`", copy),
-    ("csv q4_k_m q6_k q8_0 q4_0 perplexity gpu-warm", "reading the input", read_through),
+    ("csv q4_k_m q6_k q8_0 q4_0 perplexity", "reading the input", read_through),
     ("diff", "reading the inputs", partial(read_through, passes=2)),
     ("from-q4_k", "clearing the pages", partial(clear_pages, 512 << 20)),
     ("from-gptq from-nf4", "clearing the pages", partial(clear_pages, 256 << 20)),

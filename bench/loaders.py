@@ -1,6 +1,8 @@
 """Other ways to get a model into memory of its own, each with its best settings."""
 
 import hashlib
+import os
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -33,24 +35,35 @@ def with_torch(meter: Meter, mmap: bool) -> Digest:
     return partial(digest_tensors, tensors)
 
 
-def fastsafetensors_load(path: Path, device: str) -> dict[str, Any]:
-    opener = import_module("fastsafetensors").fastsafe_open
-    # The file is read in blocks, each by one thread, and by default it is one block.
-    with opener(str(path), nogds=True, device=device, max_copy_block_size=128 << 20) as file:
-        return {name: file.get_tensor(name) for name in file.keys()}
+def fastsafetensors_loader(meter: Meter) -> Callable[..., dict[str, Any]]:
+    """Import it, and return a function that loads the source to a device."""
+    # By default it reads past the page cache, even if the file is there.
+    os.environ["FASTSAFETENSORS_ODIRECT"] = str(int(meter.cold))
+    import_module("torch")
+    loader_class = import_module("fastsafetensors").SafeTensorsFileLoader
+
+    def load(device: str, nogds: bool = True, **options: int) -> dict[str, Any]:
+        loader = loader_class(None, device, nogds=nogds, **options)
+        loader.add_filenames({0: [str(file) for file in inputs.shards(meter.source)]})
+        # With GDS, one thread reads each block, and by default a file is one block.
+        blocks = {} if nogds else {"max_copy_block_size": 128 << 20}
+        loaded = loader.copy_files_to_device(**blocks)
+        return {name: loaded.get_tensor(name) for name in loader.get_keys()}
+
+    return load
 
 
-def with_fastsafetensors(meter: Meter) -> Digest:
-    import_module("torch"), import_module("fastsafetensors")
+def with_fastsafetensors(meter: Meter, **options: int) -> Digest:
+    load = fastsafetensors_loader(meter)
     with meter.timed():
-        tensors = fastsafetensors_load(meter.source, "cpu")
+        tensors = load("cpu", **options)
         touch_pages(tensors)
     return partial(digest_tensors, tensors)
 
 
-def with_streamer(meter: Meter) -> Digest:
-    import os
-
+def with_streamer(meter: Meter, buffered: bool = False) -> Digest:
+    if buffered:  # by default it too reads past the page cache
+        os.environ["RUNAI_STREAMER_FS_STRATEGY"] = "sync_buffered"
     # With room for the whole file, its tensors need no copy.
     os.environ["RUNAI_STREAMER_MEMORY_LIMIT"] = "-1"
     with import_module("runai_model_streamer").SafetensorsStreamer() as streamer:
@@ -94,6 +107,7 @@ LOADERS: dict[str, Contender] = {
     "`torch.load`, mmap and clone": partial(with_torch, mmap=True),
     "fastsafetensors": with_fastsafetensors,
     "Run:ai Model Streamer": with_streamer,
+    "Run:ai Model Streamer, buffered": partial(with_streamer, buffered=True),
     "tensorizer": with_tensorizer,
     "MLX": with_mlx,
 }

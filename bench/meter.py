@@ -83,6 +83,7 @@ class Meter:
     def __init__(self, source: Path, output: Path, *, cold: bool, large: bool) -> None:
         self.source = source
         self.output = output
+        self.cold = cold
         #: Files that the contender made, and that are to be as warm as the source.
         self.also_read: list[Path] = []
         self.seconds: float | None = None
@@ -93,18 +94,17 @@ class Meter:
         self.note = ""
         #: Shown there too: a format, such as "{:.0f} MB", and the highest value of all the runs.
         self.amounts: dict[str, float] = {}
-        self._cold = cold
         self._large = large
 
     def prepare(self) -> None:
         files = [self.source, *self.also_read]
         for file in files:
-            (evict if self._cold else cache)(file)
+            (evict if self.cold else cache)(file)
         # Eight ranks that each did this could run out of memory.
         if self._large and os.environ.get("RANK", "0") == "0":
             settle_memory()
             # A machine that reclaims idle pages may have dropped some meanwhile.
-            for file in [] if self._cold else files:
+            for file in [] if self.cold else files:
                 cache(file)
 
     @contextlib.contextmanager

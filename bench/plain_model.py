@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 
-def tensor_views(file: Path, content: Any) -> Iterator[tuple[str, Any]]:
+def read_header(file: Path) -> bytes:
+    with file.open("rb", buffering=0) as opened:
+        return opened.read(int.from_bytes(opened.read(8), "little"))
+
+
+def tensor_views(text: bytes, content: Any) -> Iterator[tuple[str, Any]]:
     """Cut up `content`, a tensor of the file's bytes that need not be filled yet. All are bf16."""
     import torch
 
-    with file.open("rb", buffering=0) as opened:
-        length = int.from_bytes(opened.read(8), "little")
-        header = json.loads(opened.read(length))
+    header = json.loads(text)
     header.pop("__metadata__", None)
-    data = content[8 + length :]
+    data = content[8 + len(text) :]
     for name, entry in header.items():
         yield name, data[slice(*entry["data_offsets"])].view(torch.bfloat16).view(entry["shape"])
 

@@ -57,7 +57,7 @@ def table_rows(result: Result) -> str:
     lines: list[str] = []
     peer, limit = result.fastest_peer, result.limit
     for name, runs in result.runs.items():
-        first, is_ours = not lines, name == "tensorkeep"
+        first, is_ours = not lines, name in ("tensorkeep", *result.case.also_ours)
         amounts = [label.format(amount) for label, amount in runs.amounts.items()]
         notes = "; ".join(filter(None, [runs.note, *amounts]))
         cells = [

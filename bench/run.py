@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -43,10 +42,6 @@ def launcher(case: Case, name: str) -> list[str]:
         return [python]
     on_loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     return [python, "-m", "torch.distributed.run", f"--nproc-per-node={case.ranks}", *on_loopback]
-
-
-def runs_by_default(case: Case) -> bool:
-    return not case.on_request and (not case.needs_gpu or shutil.which("nvidia-smi") is not None)
 
 
 def turns(rounds: int, runs: dict[str, Runs]) -> Iterator[int]:
@@ -103,7 +98,7 @@ def main() -> None:
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(HEADING)
-    for key in arguments.rows or [key for key in CASES if runs_by_default(CASES[key])]:
+    for key in arguments.rows or [key for key in CASES if not CASES[key].on_request]:
         case = CASES[key]
         if reason := case.why_skipped():
             print(f"Skipped {key}: {reason}", file=sys.stderr)
