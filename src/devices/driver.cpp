@@ -1,8 +1,10 @@
 #include "devices/driver.hpp"
 
+#include <array>
 #include <initializer_list>
 
 #include "core/base/fail.hpp"
+#include "core/base/made_once.hpp"
 #include "core/platform/libraries.hpp"
 
 namespace tensorkeep {
@@ -27,9 +29,7 @@ void bind(void* library, const char* symbol, Function*& function) {
     fail(ErrorCode::unavailable, "the GPU's driver lacks {}. Upgrade it", symbol);
 }
 
-}  // namespace
-
-Driver load_driver(DeviceKind kind) {
+Driver bind_driver(DeviceKind kind) {
   const bool is_cuda = kind == DeviceKind::cuda;
   void* library = is_cuda ? open_library({"libcuda.so.1"})
                           : open_library({"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6",
@@ -40,6 +40,14 @@ Driver load_driver(DeviceKind kind) {
   TENSORKEEP_DRIVER_FUNCTIONS(TENSORKEEP_BIND)
 #undef TENSORKEEP_BIND
   return driver;
+}
+
+}  // namespace
+
+const Driver& load_driver(DeviceKind kind) {
+  static constinit std::array<std::atomic<const Driver*>, 2> loaded{};
+  return made_once(loaded[static_cast<std::size_t>(kind)],
+                   [&] { return std::make_unique<Driver>(bind_driver(kind)); });
 }
 
 void check_driver(int status, const char* action) {

@@ -32,6 +32,10 @@ using DeviceAddress = unsigned long long;  // as CUDA declares it
 
 /// Waiting sleeps instead of spinning, and no time is recorded.
 inline constexpr unsigned event_flags = 0x1U | 0x2U;
+/// For waits that are too short to be worth waking from.
+inline constexpr unsigned spinning_event_flags = 0x2U;
+/// Pinned for every device, and not only the current one.
+inline constexpr unsigned pinned_flags = 0x1U;
 
 struct Driver {
 #define TENSORKEEP_MEMBER(member, cuda, hip, ...) int (*member)(__VA_ARGS__) = nullptr;
@@ -40,7 +44,7 @@ struct Driver {
 };
 
 /// Throws `unavailable`. The library stays loaded.
-Driver load_driver(DeviceKind kind);
+const Driver& load_driver(DeviceKind kind);
 
 /// Throws unless `status` is success. `action` follows "cannot".
 void check_driver(int status, const char* action);

@@ -1,12 +1,17 @@
 #include <algorithm>
 
-#include "core/base/fail.hpp"
+#include "core/base/arithmetic.hpp"
+#include "core/base/memory.hpp"
 #include "devices/ring.hpp"
 
 namespace tensorkeep {
 namespace {
 
-/// Lays the tensors end to end, so that small ones share a buffer of the ring.
+// A gap before a smaller tensor would cost more than the copy that it saves.
+constexpr std::uint64_t placed_as_stored_from = 64 * kib;
+
+/// Lays the tensors out in a row, so that small ones share a buffer of the ring. A large one lies
+/// as far into a page as in its file, so that direct reads land in the ring.
 class DeviceSink final : public Sink {
  public:
   DeviceSink(std::span<const std::uint64_t> addresses, const DeviceStream& target)
@@ -14,9 +19,13 @@ class DeviceSink final : public Sink {
 
   SinkPlan begin(const Checkpoint& checkpoint) override {
     SinkPlan plan;
+    std::uint64_t end = 0;
     for (const auto& [name, tensor] : checkpoint.tensors) {
-      plan.placements.push_back({tensor, name, starts_.back()});
-      starts_.push_back(starts_.back() + tensor.bytes());
+      const auto extent = tensor.bytes() >= placed_as_stored_from ? tensor.extent() : std::nullopt;
+      if (extent) end += (extent->range.offset - end) % page_size();
+      plan.placements.push_back({tensor, name, end});
+      places_.push_back({end, tensor.bytes()});
+      end += tensor.bytes();
     }
     return plan;
   }
@@ -24,13 +33,14 @@ class DeviceSink final : public Sink {
   Buffer staging() override { return ring_.lend(); }
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {
-    while (!bytes.empty()) {
-      const auto next = std::ranges::upper_bound(starts_, offset);
-      const auto index = static_cast<std::size_t>(next - starts_.begin()) - 1;
-      const std::uint64_t count = std::min<std::uint64_t>(bytes.size(), *next - offset);
-      ring_.start_upload(addresses_[index] + (offset - starts_[index]), bytes.first(count));
-      offset += count;
-      bytes = bytes.subspan(count);
+    const std::uint64_t end = offset + bytes.size();
+    auto place = std::ranges::upper_bound(places_, offset, {}, &Range::exclusive_end);
+    for (; place != places_.end() && place->offset < end; ++place) {
+      const std::uint64_t start = std::max(offset, place->offset);
+      const std::uint64_t count = std::min(end, place->exclusive_end()) - start;
+      const std::uint64_t address = addresses_[static_cast<std::size_t>(place - places_.begin())];
+      if (count > 0)
+        ring_.start_upload(address + (start - place->offset), bytes.subspan(start - offset, count));
     }
   }
 
@@ -38,8 +48,7 @@ class DeviceSink final : public Sink {
 
  private:
   std::span<const std::uint64_t> addresses_;
-  /// Where each tensor starts, and then where the last ends.
-  std::vector<std::uint64_t> starts_{0};
+  std::vector<Range> places_;
   Ring ring_;
 };
 

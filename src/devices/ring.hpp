@@ -8,7 +8,7 @@
 #include <mutex>
 #include <span>
 
-#include "devices/driver.hpp"
+#include "devices/pinned_pool.hpp"
 
 namespace tensorkeep {
 
@@ -32,20 +32,18 @@ class Ring {
 
  private:
   struct Slot {
-    void* memory = nullptr;
+    Buffer memory;
     void* event = nullptr;
     /// The status of recording the event behind the last copies.
     int record_status = 0;
   };
-  class Current;
 
   Slot& take();
   void give_back(Slot& slot) noexcept;
 
   DeviceStream target_;
-  Driver driver_;
-  int device_ = 0;
-  void* context_ = nullptr;
+  DeviceContext context_;
+  std::shared_ptr<PinnedPool> pool_;
 
   std::mutex mutex_;
   std::condition_variable returned_;

@@ -82,7 +82,13 @@ void allocate_pinned(void** memory, std::size_t size, unsigned /*flags*/) {
   counters["pinned_bytes"] += static_cast<long>(size);
 }
 void free_pinned(void* memory) {
-  require(pending.empty() && pinned.erase(static_cast<const char*>(memory)) == 1);
+  const auto block = pinned.extract(static_cast<const char*>(memory));
+  require(!block.empty());
+  if (block.empty()) return;
+  const auto is_inside = [&](const void* address) {
+    return address >= block.key() && address < block.key() + block.mapped().size();
+  };
+  for (const Copy& copy : pending) require(!is_inside(copy.from) && !is_inside(copy.to));
   --counters["held"];
 }
 void copy_to_device(tensorkeep::DeviceAddress to, const void* from, std::size_t size,
@@ -141,5 +147,10 @@ extern "C" void fake_reset(const char* function, long calls_before) {
 
 extern "C" long fake_counter(const char* name) {
   const std::scoped_lock lock(mutex);
+  if (std::string(name) == "pinned_now") {
+    std::size_t bytes = 0;
+    for (const auto& [start, block] : pinned) bytes += block.size();
+    return static_cast<long>(bytes);
+  }
   return std::string(name) == "pending" ? static_cast<long>(pending.size()) : counters[name];
 }

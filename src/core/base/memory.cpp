@@ -19,7 +19,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr std::uint64_t huge_page = 2 * mib;
 // From here up, rounding to whole pages wastes under 2%.
 constexpr std::uint64_t own_pages_from = 256 * kib;
 constexpr std::uint64_t largest_allocation = std::uint64_t{1} << 56U;
@@ -31,11 +30,12 @@ std::uint64_t address_of(const std::byte* pointer) {
 
 /// `size` is a whole number of pages.
 std::span<std::byte> map_pages(std::uint64_t size) {
-  const std::uint64_t slack = size >= huge_page ? huge_page : 0;
+  const std::uint64_t slack = size >= huge_page_bytes ? huge_page_bytes : 0;
   const std::span all = platform::map_pages(size + slack);
   if (all.empty()) throw std::bad_alloc();
   if (slack == 0) return all;
-  const std::uint64_t lead = round_up(address_of(all.data()), huge_page) - address_of(all.data());
+  const std::uint64_t lead =
+      round_up(address_of(all.data()), huge_page_bytes) - address_of(all.data());
   platform::unmap_pages(all.first(lead));
   platform::unmap_pages(all.subspan(lead + size));
   advise_huge_pages(all.subspan(lead, size));
@@ -84,7 +84,7 @@ Buffer adopt_pages(std::span<std::byte> span) {
 }
 
 void advise_huge_pages(std::span<std::byte> span) {
-  if (span.size() < huge_page || switched_off("TENSORKEEP_HUGE_PAGES")) return;
+  if (span.size() < huge_page_bytes || switched_off("TENSORKEEP_HUGE_PAGES")) return;
   const std::uint64_t lead =
       round_up(address_of(span.data()), page_size()) - address_of(span.data());
   platform::prefer_huge_pages(span.subspan(lead, round_down(span.size() - lead, page_size())));
@@ -103,22 +103,34 @@ Buffer allocate(std::uint64_t size) {
 }
 
 std::vector<Buffer> allocate_each(std::span<const std::uint64_t> sizes) {
+  return allocate_like(sizes, {});
+}
+
+std::vector<Buffer> allocate_like(std::span<const std::uint64_t> sizes,
+                                  std::span<const std::uint64_t> file_offsets) {
+  const auto lead_of = [&](std::size_t index) -> std::uint64_t {
+    const bool is_aligned = !file_offsets.empty() && file_offsets[index] % buffer_alignment == 0;
+    return is_aligned ? file_offsets[index] % page_size() : 0;
+  };
+  const auto room_for = [&](std::size_t index) {
+    return whole_pages(std::min(sizes[index], largest_allocation + 1) + lead_of(index));
+  };
   std::uint64_t total = 0;
-  for (const std::uint64_t size : sizes) {
-    if (size >= own_pages_from) total = whole_pages(total + whole_pages(size));
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    if (sizes[index] >= own_pages_from) total = whole_pages(total + room_for(index));
   }
   std::vector<Buffer> buffers;
   buffers.reserve(sizes.size());
   std::span<std::byte> unclaimed = total > 0 ? map_pages(total) : std::span<std::byte>();
   try {
-    for (const std::uint64_t size : sizes) {
-      if (size < own_pages_from) {
-        buffers.push_back(allocate_small(size));
+    for (std::size_t index = 0; index < sizes.size(); ++index) {
+      if (sizes[index] < own_pages_from) {
+        buffers.push_back(allocate_small(sizes[index]));
         continue;
       }
-      const std::span pages = unclaimed.first(whole_pages(size));
+      const std::span pages = unclaimed.first(room_for(index));
       unclaimed = unclaimed.subspan(pages.size());
-      buffers.push_back({pages.first(size), adopt_pages(pages).owner});
+      buffers.push_back({pages.subspan(lead_of(index), sizes[index]), adopt_pages(pages).owner});
     }
   } catch (...) {
     platform::unmap_pages(unclaimed);

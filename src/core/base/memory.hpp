@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "core/platform/pages.hpp"
 #include "tensorkeep/bytes.hpp"
@@ -10,6 +11,13 @@
 namespace tensorkeep {
 
 using platform::page_size;
+
+inline constexpr std::uint64_t huge_page_bytes = std::uint64_t{2} << 20;
+
+/// As `allocate_each`. Where its alignment allows, a large buffer starts as far into a page as its
+/// entry of `file_offsets` does, so that a direct read can land in it.
+std::vector<Buffer> allocate_like(std::span<const std::uint64_t> sizes,
+                                  std::span<const std::uint64_t> file_offsets);
 
 /// Owns the pages of `span`, which the platform mapped.
 Buffer adopt_pages(std::span<std::byte> span);

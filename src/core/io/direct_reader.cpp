@@ -1,15 +1,21 @@
 #include "core/io/direct_reader.hpp"
 
 #include <algorithm>
+#include <vector>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
+#include "core/io/request_cursor.hpp"
+#include "core/platform/process.hpp"
 
 namespace tensorkeep {
 namespace {
 
 // A smaller buffer is not on a huge page, and reads into it took over twice as long.
 constexpr std::uint64_t request_bytes = 2 * mib;
+constexpr std::uint64_t in_place_from = 64 * kib;
+// Well within what one system call reads.
+constexpr std::uint64_t most_in_place = 1024 * mib;
 constexpr std::uint64_t residency_samples = 4;
 // All the samples of a tile.
 constexpr std::uint64_t probe_window_bytes = 4 * mib;
@@ -31,10 +37,39 @@ platform::File open_direct(const platform::File& file) {
   return direct.is_scarce() ? platform::File() : std::move(direct);
 }
 
+/// Whole blocks of the file, and the caller's memory for them, or null if they need scratch memory.
+struct Segment {
+  Range range;
+  std::byte* memory;
+};
+
+std::vector<Segment> plan_segments(std::span<const ReadRequest> requests, Range range,
+                                   platform::DirectAlignment alignment) {
+  std::vector<Segment> segments;
+  std::uint64_t planned = round_down(range.offset, alignment.block);
+  const auto add_up_to = [&](std::uint64_t end, std::byte* memory) {
+    if (end > planned) segments.push_back({{planned, end - planned}, memory});
+    planned = end;
+  };
+  for (const auto& [offset, out] : requests) {
+    if (out.size() < in_place_from + 2 * alignment.block) continue;
+    const std::uint64_t start = round_up(offset, alignment.block);
+    std::byte* memory = &out[start - offset];
+    if (reinterpret_cast<std::uintptr_t>(memory) % alignment.address != 0) continue;
+    add_up_to(start, nullptr);
+    add_up_to(round_down(offset + out.size(), alignment.block), memory);
+  }
+  add_up_to(round_up(range.exclusive_end(), alignment.block), nullptr);
+  return segments;
+}
+
 }  // namespace
 
 DirectReader::DirectReader(const platform::File& file, std::uint64_t size)
-    : file_(file), direct_(open_direct(file)), tells_residency_(tells_residency(file, size)) {
+    : file_(file),
+      direct_(open_direct(file)),
+      alignment_(file.direct_alignment()),
+      tells_residency_(tells_residency(file, size)) {
   if (tells_residency_ && !platform::is_address_space_limited())
     whole_ = map_for_probing(file, 0, size);
 }
@@ -77,6 +112,52 @@ std::uint64_t DirectReader::scan(Range range, const Source::Visitor& visit) cons
     done += wanted;
   }
   return done;
+}
+
+bool DirectReader::try_read_in_place(std::span<const ReadRequest> requests, Range range) const {
+  if (!direct_ || failed_ || failed_in_place_ || range.size > most_in_place) return false;
+  const std::vector<Segment> segments = plan_segments(requests, range, alignment_);
+  std::uint64_t bounced = 0;
+  for (const Segment& each : segments) bounced += each.memory == nullptr ? each.range.size : 0;
+  if (bounced > std::min(request_bytes, range.size / 2) ||
+      segments.size() > platform::most_read_parts)
+    return false;
+
+  const Scratch scratch(bounced);
+  std::span<std::byte> unused = scratch.span();
+  std::vector<std::span<std::byte>> parts;
+  for (const auto& [blocks, memory] : segments) {
+    parts.emplace_back(memory != nullptr ? memory : unused.data(), blocks.size);
+    if (memory == nullptr) unused = unused.subspan(blocks.size);
+  }
+  const std::uint64_t start = segments.front().range.offset;
+  const std::uint64_t forks = platform::fork_events();
+  if (direct_.read_some(start, parts) < static_cast<std::int64_t>(range.exclusive_end() - start)) {
+    failed_in_place_ = true;
+    return false;
+  }
+  // Before Linux 6.5, a fork could leave the pages that the device was filling to the child.
+  if (platform::fork_events() != forks) return false;
+
+  RequestCursor cursor(requests);
+  for (std::size_t index = 0; index < segments.size(); ++index) {
+    const auto& [blocks, memory] = segments[index];
+    const std::uint64_t lead = cursor.offset() - blocks.offset;
+    const std::uint64_t count =
+        std::min(blocks.exclusive_end(), range.exclusive_end()) - cursor.offset();
+    if (memory != nullptr) {
+      cursor.advance(count);
+    } else {
+      cursor.fill(parts[index].subspan(lead, count));
+    }
+  }
+  return true;
+}
+
+std::uint64_t DirectReader::read(std::span<const ReadRequest> requests, Range range) const {
+  if (try_read_in_place(requests, range)) return range.size;
+  RequestCursor cursor(requests);
+  return scan(range, [&](std::span<const std::byte> bytes) { cursor.fill(bytes); });
 }
 
 }  // namespace tensorkeep

@@ -21,16 +21,24 @@ class DirectReader {
   /// As `Source::scan`, but it stops at the first failure and returns how many bytes it showed.
   /// The caller reads the rest the plain way, which also reports a real fault.
   std::uint64_t scan(Range range, const Source::Visitor& visit) const;
+  /// The same for adjacent requests, which span `range`. The device writes straight into their
+  /// buffers wherever those are aligned as it needs.
+  std::uint64_t read(std::span<const ReadRequest> requests, Range range) const;
 
  private:
+  bool try_read_in_place(std::span<const ReadRequest> requests, Range range) const;
+
   const platform::File& file_;
   platform::File direct_;
+  platform::DirectAlignment alignment_;
   /// Whether a mapping of the file shows which of its pages are cached.
   bool tells_residency_;
   /// For probing, as each new mapping waits for every thread's page faults. It is empty under
   /// `ulimit -v`, where each probe maps a small window instead.
   Buffer whole_;
   mutable std::atomic<bool> failed_{false};
+  /// Some memory takes no direct reads, such as that of some drivers.
+  mutable std::atomic<bool> failed_in_place_{false};
 };
 
 }  // namespace tensorkeep

@@ -5,10 +5,12 @@
 #include <cerrno>
 
 #include "core/base/arithmetic.hpp"
-#include "core/base/environment.hpp"
+#include "core/base/made_once.hpp"
 #include "core/base/memory.hpp"
 #include "core/base/text.hpp"
 #include "core/io/checked_calls.hpp"
+#include "core/io/request_cursor.hpp"
+#include "core/io/shared_reads.hpp"
 #include "tensorkeep/location.hpp"
 
 namespace tensorkeep {
@@ -16,46 +18,6 @@ namespace {
 
 // Below this, the page cache's read-ahead beats a direct read.
 constexpr std::uint64_t direct_from = 512 * kib;
-constexpr unsigned read_depth = 16;
-
-/// Walks a list of requests as one stream of bytes.
-class RequestCursor {
- public:
-  explicit RequestCursor(std::span<const ReadRequest> requests) : rest_(requests) { advance(0); }
-
-  bool done() const { return rest_.empty(); }
-  std::uint64_t offset() const { return rest_.front().offset + used_; }
-
-  void advance(std::uint64_t bytes) {
-    used_ += bytes;
-    while (!rest_.empty() && used_ >= rest_.front().out.size()) {
-      used_ -= rest_.front().out.size();
-      rest_ = rest_.subspan(1);
-    }
-  }
-
-  void fill(std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      const auto out = rest_.front().out.subspan(used_);
-      const std::size_t count = std::min(out.size(), bytes.size());
-      std::ranges::copy(bytes.first(count), out.begin());
-      bytes = bytes.subspan(count);
-      advance(count);
-    }
-  }
-
-  /// Lists the buffers of the next requests in `parts`, and returns those that it used.
-  std::span<const std::span<std::byte>> describe(std::span<std::span<std::byte>> parts) const {
-    const std::size_t count = std::min(parts.size(), rest_.size());
-    for (std::size_t index = 0; index < count; ++index)
-      parts[index] = rest_[index].out.subspan(index == 0 ? used_ : 0);
-    return parts.first(count);
-  }
-
- private:
-  std::span<const ReadRequest> rest_;
-  std::uint64_t used_ = 0;
-};
 
 }  // namespace
 
@@ -78,7 +40,10 @@ FileSource::FileSource(const std::filesystem::path& path, bool read_ahead) : nam
   if (!read_ahead) file_.turn_off_read_ahead();
 }
 
-FileSource::~FileSource() { delete direct_.load(); }
+FileSource::~FileSource() {
+  delete direct_.load();
+  delete page_loader_.load();
+}
 
 bool FileSource::is_still_at(const std::filesystem::path& path) const {
   const auto opened = file_.status();
@@ -86,21 +51,32 @@ bool FileSource::is_still_at(const std::filesystem::path& path) const {
   return opened && named && opened->id == named->id;
 }
 
-const DirectReader* FileSource::direct_reader_for(Range range) const {
-  if (!local_ || range.size < direct_from || switched_off("TENSORKEEP_DIRECT_IO")) return nullptr;
-  const DirectReader* reader = direct_.load();
-  if (reader == nullptr) {
-    auto made = std::make_unique<DirectReader>(file_, size_);
-    if (direct_.compare_exchange_strong(reader, made.get())) reader = made.release();
-  }
-  return reader->is_cold(range) ? reader : nullptr;
+bool FileSource::shares_pages() const {
+  return local_ || map({0, 1}, platform::Mapping::shared).has_value();
+}
+
+bool FileSource::is_cold(Range range) const {
+  const auto make = [&] { return std::make_unique<DirectReader>(file_, size_); };
+  return local_ && range.size >= direct_from && made_once(direct_, make).is_cold(range);
+}
+
+const PageLoader& FileSource::page_loader() const {
+  return made_once(page_loader_,
+                   [&] { return std::make_unique<PageLoader>(file_, size_, local_); });
+}
+
+const DirectReader* FileSource::prepare_to_read(Range range) const {
+  if (!is_cold(range)) return nullptr;
+  if (!SharedReads::are_wanted()) return direct_.load();
+  page_loader().load_huge_pages(range);
+  return nullptr;
 }
 
 unsigned FileSource::depth(Range range) const {
   check_range(range);
   // A small tensor is read together with its neighbours, so they count too.
   range.size = std::min(std::max(range.size, direct_from), size_ - range.offset);
-  return !local_ || direct_reader_for(range) != nullptr ? read_depth : 0;
+  return !local_ || is_cold(range) ? read_depth : 0;
 }
 
 void FileSource::read(std::span<const ReadRequest> requests) const {
@@ -117,12 +93,8 @@ void FileSource::read(std::span<const ReadRequest> requests) const {
 
 void FileSource::read_adjacent(std::span<const ReadRequest> requests, Range range) const {
   check_range(range);
-  std::uint64_t done = 0;
-  if (const DirectReader* direct = direct_reader_for(range)) {
-    RequestCursor cursor(requests);
-    done = direct->scan(range, [&](std::span<const std::byte> bytes) { cursor.fill(bytes); });
-  }
-  read_buffered(requests, done);
+  const DirectReader* direct = prepare_to_read(range);
+  read_buffered(requests, direct != nullptr ? direct->read(requests, range) : 0);
 }
 
 void FileSource::read_buffered(std::span<const ReadRequest> requests, std::uint64_t skip) const {
@@ -145,7 +117,7 @@ void FileSource::read_buffered(std::span<const ReadRequest> requests, std::uint6
 
 void FileSource::scan(Range range, const Visitor& visit) const {
   check_range(range);
-  const DirectReader* direct = direct_reader_for(range);
+  const DirectReader* direct = prepare_to_read(range);
   const std::uint64_t done = direct != nullptr ? direct->scan(range, visit) : 0;
   Source::scan({range.offset + done, range.size - done}, visit);
 }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/io/direct_reader.hpp"
+#include "core/io/page_loader.hpp"
 #include "core/platform/file.hpp"
 #include "tensorkeep/source.hpp"
 
@@ -13,6 +14,9 @@ namespace tensorkeep {
 /// A regular file. Its path is looked up once; reads and mappings all use that one file.
 class FileSource final : public Source {
  public:
+  /// How many reads to keep in flight where they wait for a device.
+  static constexpr unsigned read_depth = 16;
+
   explicit FileSource(const std::filesystem::path& path, bool read_ahead = true);
   ~FileSource() override;
 
@@ -24,6 +28,11 @@ class FileSource final : public Source {
 
   /// False on network and FUSE mounts, where page faults are slow.
   bool is_local() const { return local_; }
+  /// False on a FUSE mount that reads past the page cache.
+  bool shares_pages() const;
+  /// Whether a large range of a local file is known to be mostly outside the page cache.
+  bool is_cold(Range range) const;
+  const PageLoader& page_loader() const;
   const platform::File& descriptor() const { return file_; }
   /// Whether `path` leads to this very file.
   bool is_still_at(const std::filesystem::path& path) const;
@@ -33,8 +42,9 @@ class FileSource final : public Source {
   std::shared_ptr<const Source> map_shared() const;
 
  private:
-  /// The direct reader, if `range` is worth reading through it.
-  const DirectReader* direct_reader_for(Range range) const;
+  /// Gives the direct reader if `range` is best read through it. A cold range that is not is
+  /// brought into the page cache, where there is a quick way.
+  const DirectReader* prepare_to_read(Range range) const;
   std::optional<Buffer> map(Range range, platform::Mapping kind) const;
   void read_adjacent(std::span<const ReadRequest> requests, Range range) const;
   void read_buffered(std::span<const ReadRequest> requests, std::uint64_t skip) const;
@@ -43,8 +53,9 @@ class FileSource final : public Source {
   platform::File file_;
   std::uint64_t size_ = 0;
   bool local_ = true;
-  /// Owned, and made at the first large read. No lock guards it, so `fork` cannot strand one.
+  // Owned, and made at first use.
   mutable std::atomic<const DirectReader*> direct_{nullptr};
+  mutable std::atomic<const PageLoader*> page_loader_{nullptr};
 };
 
 }  // namespace tensorkeep

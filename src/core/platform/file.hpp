@@ -25,6 +25,13 @@ enum class Mapping : std::uint8_t {
 /// The most buffers that one read fills.
 inline constexpr std::size_t most_read_parts = 256;
 
+/// What direct reads need to be multiples of.
+struct DirectAlignment {
+  /// Offsets in the file, and the sizes of buffers.
+  std::uint64_t block;
+  std::uint64_t address;
+};
+
 /// An open file, closed on destruction and on `exec`. A call that fails returns false, a negative
 /// count or something empty, and `errno` says why. Interrupted calls are tried again.
 class File {
@@ -61,6 +68,8 @@ class File {
   std::filesystem::path own_path() const;
   std::optional<FileStatus> status() const;
   MountKind mount_kind() const;
+  /// A page, where the system does not say.
+  DirectAlignment direct_alignment() const;
   /// Whether the process had used half of its descriptors when it got this one.
   bool is_scarce() const;
 

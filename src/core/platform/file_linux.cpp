@@ -5,12 +5,14 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <string>
 
+#include "core/platform/pages.hpp"
 #include "core/platform/status_linux.hpp"
 #include "core/platform/system_calls_linux.hpp"
 
@@ -95,6 +97,23 @@ MountKind File::mount_kind() const {
   const auto magic = static_cast<std::uint32_t>(info.f_type);
   if (magic == fuse_magic) return MountKind::fuse;
   return std::ranges::count(network_magics, magic) > 0 ? MountKind::network : MountKind::local;
+}
+
+DirectAlignment File::direct_alignment() const {
+  // `struct statx`, whose fields for this the headers before Linux 6.1 lack.
+  struct {
+    std::uint32_t mask;
+    std::array<std::uint32_t, 37> before;
+    std::uint32_t address;
+    std::uint32_t block;
+    std::array<std::uint64_t, 12> after;
+  } info{};
+  static_assert(sizeof info == 256);
+  constexpr std::uint32_t wanted = 0x2000;
+  const bool is_known = ::syscall(SYS_statx, handle_, "", AT_EMPTY_PATH, wanted, &info) == 0 &&
+                        (info.mask & wanted) != 0 && info.address > 0 && info.block > 0;
+  return is_known ? DirectAlignment{info.block, info.address}
+                  : DirectAlignment{page_size(), page_size()};
 }
 
 bool File::is_scarce() const {

@@ -4,6 +4,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <fstream>
+
+#include "core/platform/control_groups_linux.hpp"
 #include "core/platform/system_calls_linux.hpp"
 
 namespace tensorkeep::platform {
@@ -13,6 +17,17 @@ std::uint64_t page_size() { return static_cast<std::uint64_t>(::getpagesize()); 
 bool is_address_space_limited() {
   rlimit limit{};
   return ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+}
+
+std::uint64_t memory_limit(const std::filesystem::path& root) {
+  std::uint64_t limit = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * page_size();
+  for (const std::filesystem::path& group : control_groups(root, "memory")) {
+    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+      if (std::uint64_t bytes = 0; std::ifstream(group / name) >> bytes)
+        limit = std::min(limit, bytes);
+    }
+  }
+  return limit;
 }
 
 std::span<std::byte> map_pages(std::uint64_t size) {
@@ -39,6 +54,24 @@ void keep_from_children(std::span<std::byte> pages) {
 bool is_resident(std::byte* page) {
   unsigned char state = 1;
   return ::mincore(page, 1, &state) != 0 || (state & 1U) != 0;
+}
+
+void expect_random_access(std::span<std::byte> pages) {
+  ::madvise(pages.data(), pages.size(), MADV_RANDOM);
+}
+
+bool populate(std::span<std::byte> pages) {
+  constexpr int populate_read = 22;  // older headers lack its name
+  return retry_interrupted([&] { return ::madvise(pages.data(), pages.size(), populate_read); }) ==
+         0;
+}
+
+void let_go_of(std::span<std::byte> pages) { ::madvise(pages.data(), pages.size(), MADV_DONTNEED); }
+
+std::uint64_t major_faults() {
+  rusage usage{};
+  ::getrusage(RUSAGE_THREAD, &usage);
+  return static_cast<std::uint64_t>(usage.ru_majflt);
 }
 
 }  // namespace tensorkeep::platform

@@ -7,6 +7,8 @@
 namespace tensorkeep::platform {
 
 std::int64_t process_id();
+/// Changes when a `fork` begins and when it ends, from the first call on.
+std::uint64_t fork_events();
 
 bool standard_error_is_terminal();
 /// Whether `path` leads to the file that standard output goes to.

@@ -1,7 +1,9 @@
 #include "core/platform/process.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "core/platform/status_linux.hpp"
@@ -9,6 +11,13 @@
 namespace tensorkeep::platform {
 
 std::int64_t process_id() { return ::getpid(); }
+
+std::uint64_t fork_events() {
+  static std::atomic<std::uint64_t> events{0};
+  static std::atomic<bool> is_watching{false};
+  if (!is_watching.exchange(true)) ::pthread_atfork([] { ++events; }, [] { ++events; }, nullptr);
+  return events;
+}
 
 bool standard_error_is_terminal() { return ::isatty(STDERR_FILENO) != 0; }
 

@@ -17,6 +17,9 @@ unsigned allowed_cpus();
 /// The CPUs' worth of time that the process may use, rounded up. `root` is "/" outside tests.
 std::optional<unsigned> cpu_quota(const std::filesystem::path& root);
 
+/// What debuggers and `top` call it. At most 15 bytes.
+void name_thread(std::jthread& thread, const char* name);
+
 /// Throws `std::system_error` if the system refuses.
 std::jthread start_thread(const std::function<void()>& work);
 

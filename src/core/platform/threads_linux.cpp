@@ -1,13 +1,14 @@
 #include "core/platform/threads.hpp"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <fstream>
-#include <string>
 
+#include "core/platform/control_groups_linux.hpp"
 #include "core/platform/system_calls_linux.hpp"
 
 namespace tensorkeep::platform {
@@ -30,21 +31,8 @@ std::optional<unsigned> quota_of(const std::filesystem::path& group) {
 
 std::optional<unsigned> cpu_quota(const std::filesystem::path& root) {
   std::optional<unsigned> limit;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string group;
-  while (std::getline(memberships, id, ':') && std::getline(memberships, controllers, ':') &&
-         std::getline(memberships, group)) {
-    const bool unified = controllers.empty();
-    if (!unified && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::filesystem::path mount = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
-    // Every ancestor's quota binds, and a container sees its own group at the mount point.
-    for (std::filesystem::path level = std::filesystem::path(group).relative_path();;
-         level = level.parent_path()) {
-      if (const auto quota = quota_of(mount / level)) limit = std::min(*quota, limit.value_or(~0U));
-      if (level.empty()) break;
-    }
+  for (const std::filesystem::path& group : control_groups(root, "cpu")) {
+    if (const auto quota = quota_of(group)) limit = std::min(*quota, limit.value_or(~0U));
   }
   return limit;
 }
@@ -55,6 +43,10 @@ unsigned allowed_cpus() {
     return std::max(1U, std::thread::hardware_concurrency());
   }
   return static_cast<unsigned>(CPU_COUNT_S(sizeof masks, masks.data()));
+}
+
+void name_thread(std::jthread& thread, const char* name) {
+  ::pthread_setname_np(thread.native_handle(), name);
 }
 
 std::jthread start_thread(const std::function<void()>& work) {

@@ -1,4 +1,5 @@
 #include "core/base/fail.hpp"
+#include "core/base/memory.hpp"
 #include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep {
@@ -45,9 +46,15 @@ Stats load_into(const Checkpoint& checkpoint, std::span<const std::span<std::byt
 
 std::vector<Buffer> load(const Checkpoint& checkpoint, const TransferOptions& options) {
   std::vector<std::uint64_t> sizes;
+  std::vector<std::uint64_t> file_offsets;
   sizes.reserve(checkpoint.tensors.size());
-  for (const NamedTensor& entry : checkpoint.tensors) sizes.push_back(entry.tensor.bytes());
-  std::vector<Buffer> buffers = allocate_each(sizes);
+  file_offsets.reserve(checkpoint.tensors.size());
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    const auto extent = tensor.extent();
+    sizes.push_back(tensor.bytes());
+    file_offsets.push_back(extent ? extent->range.offset : 0);
+  }
+  std::vector<Buffer> buffers = allocate_like(sizes, file_offsets);
 
   std::vector<std::span<std::byte>> destinations;
   destinations.reserve(buffers.size());

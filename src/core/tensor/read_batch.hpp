@@ -34,6 +34,13 @@ class ReadBatch {
     names_.push_back(&name);
   }
 
+  /// The same for any tensor. One that is not stored as it is given is read at once.
+  void add(const std::optional<std::string_view>& name, const Tensor& tensor, std::uint64_t offset,
+           std::span<std::byte> out) {
+    if (auto extent = tensor.extent()) return add(name, std::move(*extent), offset, out);
+    read_as(name, [&] { tensor.read_bytes(offset, out); });
+  }
+
   void flush() {
     if (requests_.empty()) return;
     try {

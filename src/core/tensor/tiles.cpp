@@ -50,11 +50,7 @@ std::uint64_t read_tile(const Tile& tile, std::span<std::byte> staging) {
       out = staging.subspan(at, part.size);
       staged = at + part.size;
     }
-    if (auto extent = placement.tensor.extent()) {
-      batch.add(placement.name, std::move(*extent), part.offset, out);
-    } else {
-      read_as(placement.name, [&] { placement.tensor.read_bytes(part.offset, out); });
-    }
+    batch.add(placement.name, placement.tensor, part.offset, out);
     placed += part.size;
   }
   batch.flush();

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "core/platform/pages.hpp"
 #include "core/platform/threads.hpp"
 #include "support/expect.hpp"
 #include "support/files.hpp"
@@ -36,6 +37,18 @@ TEST(Cgroup, AVersionOneContainerFindsItsQuotaAtTheMountPoint) {
   root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   root.write("sys/fs/cgroup/cpu/other/cpu.max", "1 1\n");
   EXPECT_EQ(platform::cpu_quota(root.path()), 4U);
+}
+
+TEST(Cgroup, TheTightestLimitOnMemoryBinds) {
+  const TempFolder root;
+  const std::uint64_t machine = platform::memory_limit(root.path());
+  root.write("proc/self/cgroup", "4:memory:/old\n0::/a/b\n");
+  root.write("sys/fs/cgroup/a/b/memory.max", "max\n");
+  EXPECT_EQ(platform::memory_limit(root.path()), machine);
+  root.write("sys/fs/cgroup/a/memory.max", "9000\n");
+  EXPECT_EQ(platform::memory_limit(root.path()), 9000U);
+  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n");
+  EXPECT_EQ(platform::memory_limit(root.path()), 5000U);
 }
 
 TEST(Cgroup, MissingUnlimitedOrGarbledFilesSetNoLimit) {

@@ -1,0 +1,118 @@
+#include "core/base/background.hpp"
+
+#include <chrono>
+#include <exception>
+#include <utility>
+
+#include "core/base/fail.hpp"
+#include "core/base/interruption.hpp"
+#include "core/base/per_process.hpp"
+#include "core/platform/threads.hpp"
+
+namespace tensorkeep {
+namespace {
+
+// Long enough to last from one tensor to the next.
+constexpr std::chrono::milliseconds idle_thread_lifetime{20};
+constexpr std::size_t most_background_threads = 96;
+
+}  // namespace
+
+Background& Background::get() {
+  static constinit PerProcess<Background> instance;
+  return instance.get();
+}
+
+Background::Errand* Background::next_errand() {
+  if (is_stopped_) return nullptr;
+  for (std::size_t step = 0; step < errands_.size(); ++step) {
+    const std::size_t index = (turn_ + step) % errands_.size();
+    if (errands_[index]->has_task()) {
+      turn_ = index;
+      return errands_[index];
+    }
+  }
+  return nullptr;
+}
+
+void Background::wake() {
+  if (next_errand() == nullptr) return;
+  // One is enough, as each thread that takes a task wakes the next.
+  if (idle_ > 0) return has_work_.notify_one();
+  if (threads_.size() >= most_background_threads) return;
+  try {
+    Threads started(1);
+    started.front() = platform::start_thread([this, self = started.begin()] { serve(self); });
+    platform::name_thread(started.front(), "tensorkeep");
+    threads_.splice(threads_.end(), started);
+    ++idle_;
+  } catch (const std::exception&) {
+    return;  // callers read for themselves
+  }
+}
+
+void Background::run(Lock& lock, Errand& errand, Task task) {
+  ++errand.running;
+  wake();
+  lock.unlock();
+  task();
+  task = nullptr;
+  lock.lock();
+  --errand.running;
+  notify();
+}
+
+void Background::wait(Lock& lock) {
+  progressed_.wait_for(lock, std::chrono::milliseconds(interruption_milliseconds));
+}
+
+bool Background::await_task(Lock& lock) {
+  ++idle_;
+  has_work_.wait_for(lock, idle_thread_lifetime,
+                     [&] { return dismissals_ > 0 || is_stopped_ || next_errand() != nullptr; });
+  --idle_;
+  return next_errand() != nullptr;
+}
+
+void Background::serve(Threads::iterator self) {
+  const InterruptionScope interruption([this] {
+    const Lock held = lock();
+    if (is_stopped_) fail(ErrorCode::cancelled, "the process is ending");
+  });
+  std::jthread ended_before;
+  Lock held = lock();
+  --idle_;
+  while (await_task(held)) {
+    Errand* errand = next_errand();
+    if (errand == nullptr) continue;
+    ++turn_;
+    try {
+      run(held, *errand, errand->take_task());
+    } catch (const std::bad_alloc&) {
+      break;
+    }
+  }
+  ended_before = std::exchange(last_ended_, std::move(*self));
+  threads_.erase(self);
+  notify();
+}
+
+void Background::dismiss_idle() {
+  std::jthread ended;
+  Lock held = lock();
+  ++dismissals_;
+  has_work_.notify_all();
+  while (is_stopped_ ? !threads_.empty() : idle_ > 0) wait(held);
+  --dismissals_;
+  ended = std::move(last_ended_);
+}
+
+void Background::stop() {
+  {
+    const Lock held = lock();
+    is_stopped_ = true;
+  }
+  dismiss_idle();
+}
+
+}  // namespace tensorkeep

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace tensorkeep {
+
+/// The process's threads for reading ahead of a caller. They start when there is a task, and end
+/// soon after the last. None may start at all, so nothing may wait for a task that has not begun.
+///
+/// One lock guards this and the state of every errand. Nothing slow, and nothing that may take
+/// Python's GIL, is done or destroyed under it.
+class Background {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+  /// Runs, and is destroyed, without the lock. It does not throw.
+  using Task = std::function<void()>;
+
+  class Errand {
+   public:
+    virtual ~Errand() = default;
+    virtual bool has_task() const = 0;
+    virtual Task take_task() = 0;
+
+    /// How many of its tasks are under way.
+    unsigned running = 0;
+  };
+
+  static Background& get();
+
+  Lock lock() { return Lock(mutex_); }
+
+  // These need the lock.
+  void add(Errand& errand) { errands_.push_back(&errand); }
+  /// None of its tasks may be running.
+  void remove(Errand& errand) { std::erase(errands_, &errand); }
+  /// Gets a thread to look for tasks, if there are any.
+  void wake();
+  /// Runs a task of `errand` on this thread.
+  void run(Lock& lock, Errand& errand, Task task);
+  /// Waits until a task ends or `notify` is called, or for `interruption_milliseconds`.
+  void wait(Lock& lock);
+  void notify() { progressed_.notify_all(); }
+
+  /// Ends the threads that have nothing to do, and waits for them.
+  void dismiss_idle();
+  /// For the end of the process: cancels the waits of the tasks under way, ends every thread, and
+  /// starts no more.
+  void stop();
+
+ private:
+  using Threads = std::list<std::jthread>;
+
+  Errand* next_errand();
+  void serve(Threads::iterator self);
+  /// False if the thread should end.
+  bool await_task(Lock& lock);
+
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::condition_variable progressed_;
+  std::vector<Errand*> errands_;
+  /// Errands take turns.
+  std::size_t turn_ = 0;
+  Threads threads_;
+  /// Each thread that ends joins the one that ended before it.
+  std::jthread last_ended_;
+  /// With those that are only starting.
+  unsigned idle_ = 0;
+  unsigned dismissals_ = 0;
+  bool is_stopped_ = false;
+};
+
+}  // namespace tensorkeep
