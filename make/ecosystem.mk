@@ -17,5 +17,5 @@ $(ECOSYSTEM)/.ready: requirements/ecosystem.txt | $(VENV)/.tensorkeep-run
 	$(BIN)/python -m venv $(ECOSYSTEM)
 	$(ECOSYSTEM_PIP) install torch==2.13.0 -r $<
 	$(ECOSYSTEM_PIP) uninstall --yes safetensors
-	$(ECOSYSTEM_PIP) install --upgrade --no-deps --target $(ECOSYSTEM)/reference safetensors==0.8.0
+	$(ECOSYSTEM_PIP) install --upgrade --no-deps --target $(ECOSYSTEM)/reference safetensors==0.9.0rc1
 	@touch $@

@@ -21,5 +21,5 @@ with-tensorkeep-%: build/frameworks/%/.ready build-tests
 build/frameworks/%/.ready: | $(VENV)/.tensorkeep-run
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check \
-	  '$(FRAMEWORK_PACKAGE_$*)' 'ml_dtypes>=0.5' safetensors==0.8.0 pytest
+	  '$(FRAMEWORK_PACKAGE_$*)' 'ml_dtypes>=0.5' safetensors==0.9.0rc1 pytest
 	@touch $@

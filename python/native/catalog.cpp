@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "app/listed_files.hpp"
-#include "borrowed.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
+#include "snapshot.hpp"
 #include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::python {
@@ -75,9 +75,10 @@ Catalog Catalog::open_file(nb::handle target, std::optional<bool> mapped, bool v
   };
   Catalog catalog(in_stage("open", [&] { return without_gil(read_header); }), verify);
   // A mapping could change after it was checked, so what is verified is read.
-  if (local && !verify && mapped.value_or(local->is_local()))
+  if (local && !verify && (mapped ? *mapped : local->shares_pages()))
     catalog.mappings_.emplace(local, catalog.size());
   catalog.location_ = std::move(path);
+  catalog.local_ = std::move(local);
   return catalog;
 }
 
@@ -86,15 +87,7 @@ Catalog Catalog::from_bytes(nb::handle data, bool verify) {
 }
 
 Catalog Catalog::snapshot(const nb::dict& views, nb::handle metadata) {
-  const Checkpoint borrowed =
-      in_stage("serialize", [&] { return borrowed_checkpoint(views, metadata); });
-  std::vector<Buffer> copies = without_gil([&] { return load(borrowed, interruptible()); });
-  Checkpoint owned{.metadata = borrowed.metadata};
-  for (std::size_t index = 0; index < copies.size(); ++index) {
-    const auto& [name, tensor] = borrowed.tensors[index];
-    owned.tensors.add(name, memory_tensor(tensor.type(), Bytes::of(std::move(copies[index]))));
-  }
-  return {Model{std::move(owned)}, ""};
+  return {Model{snapshot_of(views, metadata)}, ""};
 }
 
 const Model& Catalog::model() {
@@ -143,6 +136,12 @@ Header::Entry Catalog::entry(std::size_t index) const {
   if (file_) return file_->header()[index];
   const auto& [name, tensor] = listed()[index];
   return {name, tensor.dtype(), tensor.shape(), {0, tensor.bytes()}};
+}
+
+std::pair<std::uint64_t, std::uint64_t> Catalog::data_offsets(std::size_t index) const {
+  const Range range = entry(index).range;
+  const std::uint64_t start = range.offset - (file_ ? file_->header().data_offset() : 0);
+  return {start, start + range.size};
 }
 
 Tensor Catalog::tensor_at(std::size_t index) const {

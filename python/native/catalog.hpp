@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "adapter.hpp"
+#include "core/base/fail.hpp"
+#include "lookahead.hpp"
 #include "mappings.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/partition.hpp"
@@ -45,6 +47,13 @@ class Catalog {
   Header::Entry entry(std::size_t index) const;
   Tensor tensor_at(std::size_t index) const;
   Tensor tensor_named(std::string_view name) const { return tensor_at(index_of(name)); }
+  /// Runs `work`, and names the file and the tensor in its errors.
+  template <class Work>
+  auto about(std::size_t index, const Work& work) const -> decltype(work()) {
+    return with_file(name_, [&] { return with_tensor(entry(index).name, work); });
+  }
+  /// Where the tensor starts and ends after the header. For a catalog of one file.
+  std::pair<std::uint64_t, std::uint64_t> data_offsets(std::size_t index) const;
 
   Catalog cast(nb::handle dtype);
   Catalog parts(const std::vector<Part>& boxes) const;
@@ -56,6 +65,9 @@ class Catalog {
                    const std::optional<std::vector<std::string>>& names);
   nb::object tensor(std::size_t index, Adapter& adapter);
   nb::object slice(std::size_t index, nb::handle key, Adapter& adapter);
+  nb::object slice_shape(std::size_t index, nb::handle key, Adapter& adapter) const;
+  void upload(std::size_t index, nb::handle key, nb::handle dtype, nb::handle target);
+  void stop_reading_ahead();
   nb::bytearray raw(std::size_t index) const;
   void fill(const std::vector<Destination>& destinations, nb::handle device) const;
 
@@ -68,12 +80,18 @@ class Catalog {
   /// Made once for each dtype, as a caller may ask for one tensor at a time.
   const std::shared_ptr<const Model>& cast_model(DType dtype);
   std::optional<Buffer> try_view(std::size_t index, Range range, const Adapter& adapter);
-  std::optional<nb::object> try_map(std::size_t index, Adapter& adapter);
+  /// For a catalog of one file.
+  Lookahead& lookahead();
+  /// Gives `part`, which is all or some of a tensor, as `type`.
+  nb::object give(std::size_t index, const Tensor& part, const TensorType& type, Adapter& adapter);
 
   std::optional<SafetensorsFile> file_;
   /// Where `file_` is. Empty for bytes and file objects.
   std::filesystem::path location_;
+  /// Null unless that is a path.
+  std::shared_ptr<const FileSource> local_;
   std::optional<Mappings> mappings_;
+  std::shared_ptr<Lookahead> lookahead_;
   /// Null only with a `file_`.
   std::shared_ptr<const Model> model_;
   std::map<DType, std::shared_ptr<const Model>> casts_;

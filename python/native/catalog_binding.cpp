@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -77,6 +78,9 @@ void bind_descriptions(nb::class_<Catalog>& catalog) {
                        std::size_t index) { return to_str(dtype_name(self.entry(index).dtype)); })
       .def("shape",
            [](const Catalog& self, std::size_t index) { return to_list(self.entry(index).shape); })
+      .def("name",
+           [](const Catalog& self, std::size_t index) { return to_str(self.entry(index).name); })
+      .def("data_offsets", &Catalog::data_offsets)
       .def("describe", describe_tensor)
       .def("metadata", &Catalog::metadata)
       .def("format", [](Catalog& self) { return self.model().format; })
@@ -106,6 +110,9 @@ void bind_catalog(nb::module_& module) {
       .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())
       .def("tensor", &Catalog::tensor)
       .def("slice", &Catalog::slice, "index"_a, "key"_a.none(), "adapter"_a)
+      .def("slice_shape", &Catalog::slice_shape, "index"_a, "key"_a.none(), "adapter"_a)
+      .def("upload", &Catalog::upload, "index"_a, "key"_a.none(), "dtype"_a, "target"_a)
+      .def("stop_reading_ahead", &Catalog::stop_reading_ahead)
       .def("raw", &Catalog::raw)
       .def("fill", &Catalog::fill, "destinations"_a, "device"_a = nb::none())
       .def("sample", first_bytes)

@@ -48,7 +48,8 @@ std::optional<Buffer> Mappings::view(std::size_t tensor, Range range) {
 }
 
 const std::shared_ptr<const Source>& Mappings::pristine() {
-  if (!pristine_) pristine_ = file_->map_shared();
+  // On a network, reads are longer than page faults, and more of them are in flight.
+  if (!pristine_ && file_->is_local()) pristine_ = file_->map_shared();
   if (!pristine_) pristine_ = file_;
   return pristine_;
 }

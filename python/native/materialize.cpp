@@ -6,14 +6,15 @@
 #include "core/base/fail.hpp"
 #include "core/base/memory.hpp"
 #include "interpreter.hpp"
+#include "pending_upload.hpp"
 #include "selection.hpp"
 
 namespace tensorkeep::python {
 namespace {
 
-template <class Work>
-auto about(std::string_view file, std::string_view tensor, const Work& work) -> decltype(work()) {
-  return with_file(file, [&] { return with_tensor(tensor, work); });
+/// Whether `part`, which was sliced from a stored tensor, is all of it as it is stored.
+bool is_all_of(const Tensor& part, const Header::Entry& stored) {
+  return part.bytes() == stored.range.size && part.dtype() == stored.dtype && part.extent();
 }
 
 void fill_device(const Checkpoint& wanted, std::span<const std::span<std::byte>> memory,
@@ -39,12 +40,13 @@ std::optional<Buffer> Catalog::try_view(std::size_t index, Range range, const Ad
   return mappings_->view(index, range);
 }
 
-std::optional<nb::object> Catalog::try_map(std::size_t index, Adapter& adapter) {
-  const Header::Entry stored = entry(index);
-  adapter.check(stored.dtype, stored.shape);
-  auto view = try_view(index, stored.range, adapter);
-  if (!view) return std::nullopt;
-  return adapter.wrap(std::move(*view), stored.dtype, stored.shape);
+Lookahead& Catalog::lookahead() {
+  if (!lookahead_) lookahead_ = std::make_shared<Lookahead>(file_.value(), local_);
+  return *lookahead_;
+}
+
+void Catalog::stop_reading_ahead() {
+  if (lookahead_) lookahead_->stop();
 }
 
 nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
@@ -65,9 +67,14 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
       const Header::Entry stored = entry(index);
       const Tensor* changed = casted != nullptr ? &casted->at(stored.name) : nullptr;
       if (changed != nullptr && changed->dtype() == stored.dtype) changed = nullptr;
-      std::optional<nb::object> mapped;
-      if (changed == nullptr)
-        mapped = about(name_, stored.name, [&] { return try_map(index, adapter); });
+      const auto try_map = [&]() -> std::optional<nb::object> {
+        adapter.check(stored.dtype, stored.shape);
+        auto view = try_view(index, stored.range, adapter);
+        if (!view) return std::nullopt;
+        if (!local_->is_local()) view = lookahead().watch_with_all(stored.range, std::move(*view));
+        return adapter.wrap(std::move(*view), stored.dtype, stored.shape);
+      };
+      std::optional<nb::object> mapped = changed == nullptr ? about(index, try_map) : std::nullopt;
       if (!mapped)
         unmapped.add(std::string(stored.name), changed != nullptr ? *changed : tensor_at(index));
       // None holds the place, so that the dict keeps its order.
@@ -79,17 +86,33 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
   return result;
 }
 
+nb::object Catalog::give(std::size_t index, const Tensor& part, const TensorType& type,
+                         Adapter& adapter) {
+  const Header::Entry stored = entry(index);
+  // With a mapping, only a tensor that the framework cannot use as it lies comes this way.
+  if (location_.empty() || mappings_ || !is_all_of(part, stored))
+    return adapter.load(stored.name, part, type);
+  Prefetcher& prefetcher = lookahead().before_read(index);
+  Buffer buffer =
+      without_gil([&] { return prefetcher.take({index, std::string(stored.name), part}); });
+  return adapter.wrap(std::move(buffer), type.dtype, type.shape);
+}
+
 nb::object Catalog::tensor(std::size_t index, Adapter& adapter) {
   const Header::Entry stored = entry(index);
-  return about(name_, stored.name, [&] {
-    if (auto mapped = try_map(index, adapter)) return std::move(*mapped);
-    return adapter.load(stored.name, adapter.prepare(tensor_at(index)), stored.type());
+  return about(index, [&] {
+    adapter.check(stored.dtype, stored.shape);
+    if (auto view = try_view(index, stored.range, adapter)) {
+      return adapter.wrap(lookahead().watch(index, stored.range, std::move(*view)), stored.dtype,
+                          stored.shape);
+    }
+    return give(index, adapter.prepare(tensor_at(index)), stored.type(), adapter);
   });
 }
 
 nb::object Catalog::slice(std::size_t index, nb::handle key, Adapter& adapter) {
   const Header::Entry stored = entry(index);
-  return about(name_, stored.name, [&]() -> nb::object {
+  return about(index, [&]() -> nb::object {
     adapter.check(stored.dtype, stored.shape);
     auto selection = parse_selection(key, stored.shape);
     if (!selection) return nb::none();
@@ -101,10 +124,39 @@ nb::object Catalog::slice(std::size_t index, nb::handle key, Adapter& adapter) {
                   : tensor_at(index));
     const Tensor part = tensorkeep::slice(whole, selection->slices);
     if (const auto extent = mappings_ ? part.extent() : std::nullopt) {
-      if (auto view = try_view(index, extent->range, adapter))
-        return adapter.wrap(std::move(*view), type.dtype, type.shape);
+      if (auto view = try_view(index, extent->range, adapter)) {
+        return adapter.wrap(lookahead().watch(index, extent->range, std::move(*view)), type.dtype,
+                            type.shape);
+      }
     }
-    return adapter.load(stored.name, part, type);
+    return give(index, part, type, adapter);
+  });
+}
+
+nb::object Catalog::slice_shape(std::size_t index, nb::handle key, Adapter& adapter) const {
+  const Header::Entry stored = entry(index);
+  return about(index, [&]() -> nb::object {
+    adapter.check(stored.dtype, stored.shape);
+    const auto selection = parse_selection(key, stored.shape);
+    if (!selection) return nb::none();
+    adapter.check(stored.dtype, selection->shape);
+    return to_list(selection->shape);
+  });
+}
+
+void Catalog::upload(std::size_t index, nb::handle key, nb::handle dtype, nb::handle target) {
+  const Header::Entry stored = entry(index);
+  about(index, [&] {
+    const DeviceStream stream = device_stream_of(target[2]).value();
+    const DType wanted = dtype_named(dtype);
+    const Tensor part =
+        tensorkeep::slice(tensor_at(index), parse_selection(key, stored.shape).value().slices);
+    Prefetcher::Entry request{std::nullopt, std::string(stored.name),
+                              tensorkeep::cast(part, wanted)};
+    if (is_all_of(part, stored)) request.key = index;
+    Prefetcher& prefetcher = request.key ? lookahead().before_upload(index, wanted, stream)
+                                         : lookahead().staging(stream);
+    PendingUpload(prefetcher, request, target).finish();
   });
 }
 

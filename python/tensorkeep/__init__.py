@@ -2,8 +2,10 @@
 
 from tensorkeep._errors import SafetensorError
 from tensorkeep._native import version as __version__
+from tensorkeep._prefetch import PrefetchLoader
 from tensorkeep._raw import TensorSpec, deserialize, serialize, serialize_file
-from tensorkeep._safe_open import _safe_open_handle, safe_open  # noqa: F401
+from tensorkeep._safe_open import PySafeSlice, _safe_open_handle, safe_open  # noqa: F401
+from tensorkeep._tensor_meta import TensorMeta
 from tensorkeep._threads import num_threads, set_num_threads
 
 TYPE_CHECKING = False
@@ -39,7 +41,10 @@ __all__ = [
     "ConvertReport",
     "LazyTensor",
     "PendingSave",
+    "PrefetchLoader",
+    "PySafeSlice",
     "SafetensorError",
+    "TensorMeta",
     "TensorSpec",
     "Writer",
     "__version__",

@@ -36,6 +36,17 @@ def _file_error(number: int, message: str, filename: str | None) -> FileError:
     kind = FileError if specific is OSError else type(specific.__name__, (FileError, specific), {})
     error: FileError = kind(number, message, filename)
     error.errno, error.strerror, error.filename = number, message, filename
+    error.args = (message,)
+    return error
+
+
+def _open_error(number: int, filename: str | None) -> OSError:
+    """Make the built-in error, but with text in `args[0]`, where the reference has it."""
+    reason = os.strerror(number)
+    error = OSError(number, reason, filename)
+    error.args = (printable(f"{reason}: {filename}") if filename else reason,)
+    # Pickling keeps only `args` and these.
+    vars(error).update(errno=number, strerror=reason, filename=filename)
     return error
 
 
@@ -51,7 +62,7 @@ def from_native(stage: str, message: str, phrase: str, number: int, file: bytes)
     """Make the exception for a native error. Its text starts as the reference's would."""
     filename = os.fsdecode(file) or None
     if number and stage == "open":
-        return OSError(number, os.strerror(number), filename)
+        return _open_error(number, filename)
     if number:
         phrase = f"I/O error: {os.strerror(number)} (os error {number})"
     text = ": ".join(part for part in (_PREFIXES[stage], phrase, message) if part)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from tensorkeep._errors import SafetensorError, not_a
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from tensorkeep._memory import View
     from tensorkeep._native import Adapter, Catalog
     from tensorkeep._typing import Backend
+
+    #: Gives part of a tensor on a device, or None if the framework must make it.
+    Uploader = Callable[[Catalog, int, object], Any]
 
 TORCH_NAMES = ("pt", "torch", "pytorch")
 # Each module has `_adapter_for(device)` and `_view_of(name, tensor)`.
@@ -54,7 +59,15 @@ def require(module: str, package: str) -> None:
 
 
 def backend_for(framework: str, backend: Backend) -> Backend:
-    return "pread" if backend is None and _MODULES[framework] in _READ_BY_DEFAULT else backend
+    """Programs pass "mmap" as the reference's default, so the environment may replace that."""
+    if backend == "pread" or (backend is None and _MODULES[framework] in _READ_BY_DEFAULT):
+        return "pread"
+    chosen = os.environ.get("TENSORKEEP_BACKEND")
+    if not chosen:
+        return backend
+    if chosen not in ("mmap", "pread"):
+        raise SafetensorError(f'TENSORKEEP_BACKEND must be "mmap" or "pread", not "{chosen}"')
+    return "mmap" if chosen == "mmap" else "pread"
 
 
 def adapter_for(framework: str, device: object, *, current: bool = False) -> Adapter:
@@ -66,6 +79,14 @@ def adapter_for(framework: str, device: object, *, current: bool = False) -> Ada
     __import__(name)
     adapter: Adapter = sys.modules[name]._adapter_for(parse_device(device, framework, current))
     return adapter
+
+
+def uploader_for(framework: str, device: object) -> Uploader | None:
+    """Return the way through pinned memory, for a framework whose module has been imported."""
+    if framework not in TORCH_NAMES:
+        return None
+    uploader: Uploader | None = sys.modules["tensorkeep.torch"]._uploader_for(parse_device(device))
+    return uploader
 
 
 def materialize(

@@ -1,8 +1,13 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorkeep._memory import View
 from tensorkeep._typing import BytesLike, Cut, Metadata, Path, Source, Target
+
+# Whether it is HIP, the device's index, and the stream.
+_Stream: TypeAlias = tuple[bool, int, int]
+# An address and a size.
+_DeviceMemory: TypeAlias = tuple[int, int, _Stream]
 
 version: str
 checksums_key: str
@@ -54,7 +59,7 @@ class Catalog:
         """Open each, but join every run of shards that have no name in common."""
     @staticmethod
     def open_file(target: Target, mapped: bool | None, verify: bool) -> Catalog:
-        """Read just the header of a safetensors file. With no `mapped`, a local one is mapped."""
+        """Read just the header. With no `mapped`, it is mapped if its pages can be shared."""
     @staticmethod
     def from_bytes(data: BytesLike, verify: bool) -> Catalog: ...
     @staticmethod
@@ -64,6 +69,9 @@ class Catalog:
     def __contains__(self, name: str, /) -> bool: ...
     def keys(self, by_name: bool = False) -> list[str]: ...
     def index_of(self, name: str) -> int: ...
+    def name(self, index: int, /) -> str: ...
+    def data_offsets(self, index: int, /) -> tuple[int, int]:
+        """Start at 0 for every tensor, unless the catalog is one safetensors file."""
     def dtype(self, index: int, /) -> str: ...
     def shape(self, index: int, /) -> list[int]: ...
     def describe(self, name: str, /) -> tuple[str, list[int], int]:
@@ -80,6 +88,11 @@ class Catalog:
     def tensor(self, index: int, adapter: Adapter, /) -> Any: ...
     def slice(self, index: int, key: object, adapter: Adapter) -> Any:
         """Return None for an advanced index."""
+    def slice_shape(self, index: int, key: object, adapter: Adapter) -> list[int] | None:
+        """Return None for an advanced index."""
+    def upload(self, index: int, key: object, dtype: str, target: _DeviceMemory) -> None:
+        """Read a slice of a catalog from `open_file` to a device, casting to that dtype."""
+    def stop_reading_ahead(self) -> None: ...
     def raw(self, index: int, /) -> bytearray: ...
     def cast(self, dtype: str, /) -> Catalog: ...
     def parts(self, boxes: list[tuple[str, str, list[int], list[int]]], /) -> Catalog:
@@ -93,12 +106,33 @@ class Catalog:
     def fill(
         self,
         destinations: list[tuple[str, str, int, int]],
-        device: tuple[bool, int, int] | None = None,
+        device: _Stream | None = None,
     ) -> None:
         """Read each `(name, dtype, address, size)`, casting to that dtype."""
     def same_values(self, first: str, second: str, /) -> bool: ...
     def hash(self) -> str: ...
     def save(self, target: Target, durable: bool) -> None: ...
+
+class PendingUpload:
+    """Copies that are in flight. Dropping it waits for them."""
+
+    def finish(self) -> None: ...
+    def abandon(self) -> None:
+        """Wait too, but report no failure."""
+
+class ReadQueue:
+    """Reads tensors ahead: into pinned memory for a `device`, or into memory of their own."""
+
+    def __init__(self, threads: int, device: _Stream | None) -> None: ...
+    def add(self, catalog: Catalog, first_key: int, /) -> None:
+        """Queue every tensor, under `first_key` plus its index."""
+    def take(self, catalog: Catalog, index: int, key: int, adapter: Adapter, /) -> Any: ...
+    def upload(
+        self, catalog: Catalog, index: int, key: int, target: _DeviceMemory, /
+    ) -> PendingUpload: ...
+    def pause(self) -> None:
+        """Free what was read ahead, until the next tensor is asked for."""
+    def clear(self) -> None: ...
 
 class StreamWriter:
     def __init__(
@@ -122,6 +156,7 @@ def convert(input: Path, output: Path, options: dict[str, Any]) -> dict[str, Any
 def builtin_plan(config: str, /) -> str: ...
 def builtin_plan_at(model: Path, /) -> str: ...
 def has_driver(is_hip: bool, /) -> bool: ...
+def release_pinned_memory() -> None: ...
 def write_manifest(
     path: Path,
     *,

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from tensorkeep import _dtypes
+from tensorkeep import _dtypes, _native
 from tensorkeep._errors import SafetensorError, SliceError
-from tensorkeep._frameworks import adapter_for, backend_for, materialize, parse_device
+from tensorkeep._frameworks import (
+    TORCH_NAMES,
+    adapter_for,
+    backend_for,
+    materialize,
+    parse_device,
+    uploader_for,
+)
 from tensorkeep._native import Catalog
+from tensorkeep._prefetch import PrefetchLoader
+from tensorkeep._tensor_meta import TensorMeta
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +23,9 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
+    from tensorkeep._frameworks import Uploader
     from tensorkeep._native import Adapter
+    from tensorkeep._prefetch import Plan
     from tensorkeep._typing import Backend, BytesLike, Target
 
 
@@ -61,12 +72,16 @@ def apply_advanced_index(whole: Any, stored_shape: Sequence[int], key: object) -
 class PySafeSlice:
     """A tensor that is not read yet. Index it as a NumPy array to read a part."""
 
-    __slots__ = ("_adapter", "_catalog", "_index")
+    __module__ = "tensorkeep"
+    __slots__ = ("_adapter", "_catalog", "_index", "_upload")
 
-    def __init__(self, catalog: Catalog, index: int, adapter: Adapter) -> None:
+    def __init__(
+        self, catalog: Catalog, index: int, adapter: Adapter, upload: Uploader | None = None
+    ) -> None:
         self._catalog = catalog
         self._index = index
         self._adapter = adapter
+        self._upload = upload
 
     def get_shape(self) -> list[int]:
         return self._catalog.shape(self._index)
@@ -76,11 +91,22 @@ class PySafeSlice:
         return self._catalog.dtype(self._index)
 
     def __getitem__(self, key: object) -> Any:
-        part = self._catalog.slice(self._index, key, self._adapter)
-        if part is not None:
-            return part
-        whole = self._catalog.tensor(self._index, self._adapter)
-        return apply_advanced_index(whole, self.get_shape(), key)
+        part = self._upload(self._catalog, self._index, key) if self._upload else None
+        if part is None:
+            part = self._catalog.slice(self._index, key, self._adapter)
+        if part is None:
+            return apply_advanced_index(self._whole(), self.get_shape(), key)
+        return part
+
+    def _whole(self) -> Any:
+        whole = self._upload(self._catalog, self._index, ...) if self._upload else None
+        return self._catalog.tensor(self._index, self._adapter) if whole is None else whole
+
+    def _read_to(self, device: Any, dtype: Any = None) -> Any:
+        """Return the whole as a torch tensor on a GPU, or None if that device has no ring."""
+        from tensorkeep.torch._uploads import upload  # noqa: PLC0415
+
+        return upload(device, self._catalog, self._index, ..., dtype)
 
 
 class safe_open:  # noqa: N801
@@ -88,8 +114,8 @@ class safe_open:  # noqa: N801
 
     `framework` is "pt", "np", "tf", "flax", "mlx" or "paddle". `backend="mmap"` gives views of the
     file with no copy, and `backend="pread"` gives memory of their own. With neither, files are
-    mapped, but read for TensorFlow and JAX and on network or FUSE mounts. Tensors and slices stay
-    valid after the file is closed.
+    mapped, but read for TensorFlow and JAX. Tensors and slices stay valid after the file is closed.
+    A handle that is asked for one whole tensor after another reads ahead.
 
     With `verify`, the file must have checksums, and each tensor is checked as it is read.
     """
@@ -107,6 +133,7 @@ class safe_open:  # noqa: N801
     ) -> None:
         self._adapter = adapter_for(framework, device)
         self._framework, self._device = framework, device
+        self._upload = uploader_for(framework, device)
         self._open_catalog: Catalog | None = _open_file(filename, framework, backend, verify)
 
     @property
@@ -120,7 +147,11 @@ class safe_open:  # noqa: N801
         return self
 
     def __exit__(self, _exc_type: object, _exc_value: object, _traceback: object) -> None:
-        self._open_catalog = None
+        catalog, self._open_catalog = self._open_catalog, None
+        if catalog is not None:
+            catalog.stop_reading_ahead()
+        if _exc_type is not None:
+            _native.release_pinned_memory()
 
     def metadata(self) -> dict[str, str] | None:
         """Return the header's metadata, or None if it has none."""
@@ -135,8 +166,16 @@ class safe_open:  # noqa: N801
         return self._catalog.keys(by_name=False)
 
     def get_tensor(self, name: str) -> Any:
+        if self._upload:
+            return self.get_slice(name)._whole()
         catalog = self._catalog
         return catalog.tensor(catalog.index_of(name), self._adapter)
+
+    def get_tensor_meta(self, name: str) -> TensorMeta:
+        """Return a tensor's entry in the header, and read no data."""
+        catalog = self._catalog
+        index = catalog.index_of(name)
+        return TensorMeta(catalog.dtype(index), catalog.shape(index), catalog.data_offsets(index))
 
     def get_tensors(self) -> dict[str, Any]:
         """Return every tensor. This is faster than asking for each."""
@@ -146,7 +185,23 @@ class safe_open:  # noqa: N801
 
     def get_slice(self, name: str) -> PySafeSlice:
         catalog = self._catalog
-        return PySafeSlice(catalog, catalog.index_of(name), self._adapter)
+        return PySafeSlice(catalog, catalog.index_of(name), self._adapter, self._upload)
+
+    def prefetch(
+        self, plan: Plan | None = None, *, device: object = None, threads: int | None = None
+    ) -> PrefetchLoader:
+        """Start reading torch tensors in the background, for this handle's device or another.
+
+        `plan` maps each name to load to None, or to a slice of its rows; by default all are loaded.
+        `threads` is the most that read, and by default suits the machine and the storage.
+        """
+        catalog = self._catalog
+        if self._framework not in TORCH_NAMES:
+            raise SafetensorError('prefetch is only compatible with framework="pt"')
+        if threads is not None and not 0 <= threads < 1 << 31:
+            raise OverflowError(f"threads must be a whole number from 0, not {threads}")
+        place = parse_device(self._device if device is None else device)
+        return PrefetchLoader(catalog, plan, place, 0 if threads is None else max(threads, 1))
 
 
 class _safe_open_handle(safe_open):  # noqa: N801

@@ -84,7 +84,7 @@ def test_the_readmes_quick_start_runs(installed, request, tmp_path):
 def test_the_wheel_answers_for_the_reference(from_wheel):
     code = "import tensorkeep, importlib.metadata as m; tensorkeep.install(); "
     code += "print(m.version('safetensors'))"
-    assert run(from_wheel / "bin/python", "-c", code, cwd="/").strip() == "0.8.0"
+    assert run(from_wheel / "bin/python", "-c", code, cwd="/").strip() == "0.9.0"
 
 
 def test_auditwheel_agrees_with_the_wheels_tag(wheel):

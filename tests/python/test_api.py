@@ -59,6 +59,10 @@ def test_every_public_name_takes_the_same_arguments(suffix, name):
     if name == "SafetensorError":
         assert module.SafetensorError.__bases__ == safetensors.SafetensorError.__bases__
         return
+    if name in ("PrefetchLoader", "PySafeSlice", "TensorMeta"):  # only a handle makes these
+        theirs = {each for each in dir(getattr(safetensors, name)) if each[0] != "_"}
+        assert theirs <= set(dir(getattr(module, name)))
+        return
     ours = list(inspect.signature(getattr(module, name)).parameters.values())
     reference = getattr(importlib.import_module("safetensors" + suffix), name)
     theirs = list(inspect.signature(reference).parameters.values())

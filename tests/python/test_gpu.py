@@ -11,6 +11,7 @@ import torch
 
 import tensorkeep
 from quantized_support import FIXTURES
+from read_ahead_support import layers
 from support import MIB, assert_same, run_python
 from tensorkeep.torch import iterate_weights, load_file, load_model, load_rank, save_file
 
@@ -69,6 +70,8 @@ def test_the_table_matches_cudas_header():
     constants = """
         static_assert(tensorkeep::event_flags ==
                       (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING));
+        static_assert(tensorkeep::spinning_event_flags == CU_EVENT_DISABLE_TIMING);
+        static_assert(tensorkeep::pinned_flags == CU_MEMHOSTALLOC_PORTABLE);
         static_assert(CUDA_SUCCESS == 0 && CUDA_ERROR_OUT_OF_MEMORY == 2);
     """
     done = compiles("cuda.h", folder, "TENSORKEEP_DRIVER_FUNCTIONS(CUDA)" + constants)
@@ -84,6 +87,8 @@ def test_the_table_matches_hips_header():
     )
     constants = """
         static_assert(tensorkeep::event_flags == (hipEventBlockingSync | hipEventDisableTiming));
+        static_assert(tensorkeep::spinning_event_flags == hipEventDisableTiming);
+        static_assert(tensorkeep::pinned_flags == hipHostMallocPortable);
         static_assert(hipSuccess == 0 && hipErrorOutOfMemory == 2);
     """
     flags = "-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__"
@@ -114,6 +119,7 @@ def test_python_goes_through_the_driver_where_the_table_covers_the_device(fake_d
         def through_the_driver(work):
             fake.fake_reset(b"", 0)
             result = work()
+            ours.release_pinned_memory()
             counters = [fake.fake_counter(name) for name in (b"stream", b"held", b"misuses")]
             assert counters == [77, 0, 0], counters
             return result
@@ -220,6 +226,28 @@ def test_a_gpu_gets_and_gives_the_same_bytes(gpu, path):
     assert tensorkeep.torch.save(loaded) == path.read_bytes()
     share = load_rank(path, {"large": 1}, 1, 2, device=gpu)
     assert torch.equal(share["large"].cpu(), sample()["large"].chunk(2, 1)[1])
+
+
+def test_one_tensor_at_a_time_reaches_a_gpu_and_is_ready_on_any_stream(gpu, path):
+    tensors = layers() | sample()
+    save_file(tensors, path)
+    file = tensorkeep.safe_open(path, "pt", gpu)
+    loop = ((name, file.get_tensor(name)) for name in file.keys())
+    for pairs in loop, file.prefetch(), iterate_weights(path, gpu):
+        seen = {}
+        for name, tensor in pairs:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                seen |= on_host({name: tensor})
+        assert_same(seen, tensors)
+    assert torch.equal(file.get_slice("large")[2:5, ::3].cpu(), tensors["large"][2:5, ::3])
+
+
+def test_a_loader_that_is_closed_early_leaves_no_device_memory(gpu, path):
+    save_file(layers(), path)
+    before = torch.cuda.memory_allocated()
+    with tensorkeep.safe_open(path, "pt").prefetch(device=gpu) as loader:
+        next(iter(loader))
+    assert torch.cuda.memory_allocated() == before
 
 
 def test_copies_wait_for_the_work_on_the_current_stream(gpu, path):

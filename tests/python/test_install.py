@@ -51,7 +51,7 @@ def test_the_package_and_its_distribution_are_answered(reference, bare):
         """
     flags = ["-S"] if reference == "absent" else []
     done = python(*flags, "-c", textwrap.dedent(program), cwd=bare)
-    assert done.stdout.split() == [reference, "0.8.0", "0.8.0", tensorkeep.__version__], done.stderr
+    assert done.stdout.split() == [reference, "0.9.0", "0.9.0", tensorkeep.__version__], done.stderr
 
 
 def test_every_module_and_name_of_the_reference_is_there():

@@ -28,10 +28,11 @@ def test_saving_works_on_a_mount_that_lacks_calls(options, bindfs):
     assert os.listdir(target.parent) == [target.name]
 
 
-def test_a_file_on_a_mount_is_read_unless_a_mapping_is_asked_for(bindfs):
-    target = bindfs() / "model"
+@pytest.mark.parametrize("options", [(), ("-o", "direct_io")])
+def test_a_file_on_a_mount_is_mapped_where_pages_can_be_shared(options, bindfs):
+    target = bindfs(*options) / "model"
     target.write_bytes(save(TENSORS))
-    for backend, source in ((None, None), ("pread", None), ("mmap", target)):
+    for backend, source in ((None, None if options else target), ("pread", None), ("mmap", target)):
         loaded = load_file(target, backend=backend)
         assert_same(loaded, TENSORS)
         assert mapped_file(loaded["large"]) == source

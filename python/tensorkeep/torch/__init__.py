@@ -7,6 +7,7 @@ _require("torch", "torch")
 from tensorkeep import TensorSpec, deserialize, safe_open, serialize, serialize_file
 from tensorkeep.torch import _compat, _sharing
 from tensorkeep.torch._files import load, load_file, save, save_file
+from tensorkeep.torch._gpu import release_pinned_memory
 from tensorkeep.torch._iterate import iterate_weights
 from tensorkeep.torch._load_model import load_model
 from tensorkeep.torch._loading import load_tensors as _load_tensors  # noqa: F401
@@ -18,6 +19,7 @@ from tensorkeep.torch._sharing import storage_ptr, storage_size
 from tensorkeep.torch._state import load_state, save_state
 from tensorkeep.torch._tensors import adapter_for as _adapter_for  # noqa: F401
 from tensorkeep.torch._tensors import checked_view_of as _view_of  # noqa: F401
+from tensorkeep.torch._uploads import uploader_for as _uploader_for  # noqa: F401
 
 # Private in the reference, but other libraries import them.
 _SIZE = _compat.SIZES
@@ -39,6 +41,7 @@ __all__ = [
     "load_model",
     "load_rank",
     "load_state",
+    "release_pinned_memory",
     "safe_open",
     "save",
     "save_file",

@@ -13,19 +13,22 @@ from tensorkeep.torch._sharing import end_address
 from tensorkeep.torch._tensors import CODES, DTYPES, adapter_for
 
 _PIECE_BYTES = 16 << 20
-_CASTABLE = {code for code in DTYPES if code.startswith(("F8_", "F16", "BF16", "F32", "F64"))}
+CASTABLE = {code for code in DTYPES if code.startswith(("F8_", "F16", "BF16", "F32", "F64"))}
+
+
+def torch_shape(code: str, shape: list[int]) -> torch.Size:
+    """Return a stored shape as torch has it, where F4 values are pairs."""
+    return torch.Size([*shape[:-1], shape[-1] // 2] if code == "F4" and shape else shape)
 
 
 def stored_shape(catalog: Catalog, name: str) -> torch.Size:
-    """Return a stored tensor's shape as torch has it, where F4 values are pairs."""
-    code, shape, _ = catalog.describe(name)
-    return torch.Size([*shape[:-1], shape[-1] // 2] if code == "F4" and shape else shape)
+    return torch_shape(*catalog.describe(name)[:2])
 
 
 def _takes_direct_read(target: torch.Tensor, stored: str) -> bool:
     code = CODES.get(target.dtype)
     plain = target.is_contiguous() and not (target.is_conj() or target.is_neg())
-    return plain and (code == stored or {code, stored} <= _CASTABLE)
+    return plain and (code == stored or {code, stored} <= CASTABLE)
 
 
 def _copy_in_pieces(
@@ -72,5 +75,9 @@ def fill(catalog: Catalog, targets: Mapping[str, torch.Tensor]) -> None:
         else:
             with torch.inference_mode(target.is_inference()):
                 _copy_in_pieces(catalog, name, target)
-    for stream, destinations in direct.items():
-        catalog.fill(destinations, stream)
+    try:
+        for stream, destinations in direct.items():
+            catalog.fill(destinations, stream)
+    except BaseException:
+        _gpu.release_pinned_memory()
+        raise

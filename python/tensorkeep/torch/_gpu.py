@@ -25,3 +25,8 @@ def stream_for(device: torch.device | str | int) -> Stream | None:
         return None
     index = torch.cuda.current_device() if device.index is None else device.index
     return is_hip, index, torch.cuda.current_stream(index).cuda_stream
+
+
+def release_pinned_memory() -> None:
+    """Free the pinned host memory that is kept for the next load or background save."""
+    _native.release_pinned_memory()

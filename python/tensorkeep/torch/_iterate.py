@@ -1,20 +1,22 @@
 """Weights one at a time, as vLLM's loaders take them."""
 
-import functools
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from tensorkeep._checkpoint import open_options
 from tensorkeep._dtypes import cast_target
-from tensorkeep._frameworks import materialize, parse_device
+from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
 from tensorkeep._typing import Target
+from tensorkeep.torch._queue import TensorQueue, Ticket, size_of
 
-_BATCH_BYTES = 128 << 20
+# The next file is opened when this little is left, so that reading does not pause between files.
+_QUEUED_BYTES = 256 << 20
+_MOST_OPEN_FILES = 4
 
 
 def _catalogs(paths: Any, cast_to: str | None, options: dict[str, Any]) -> Iterable[Catalog]:
@@ -26,21 +28,39 @@ def _catalogs(paths: Any, cast_to: str | None, options: dict[str, Any]) -> Itera
     return Catalog.open_each(list(paths), options)
 
 
-def _batches(
-    catalogs: Iterable[Catalog], cast_to: str | None
-) -> Iterator[tuple[Catalog, list[str]]]:
-    for stored in catalogs:
-        catalog = stored.cast(cast_to) if cast_to else stored
-        names: list[str] = []
-        size = 0
-        for name in catalog.keys():
-            names.append(name)
-            size += catalog.describe(name)[2]
-            if size >= _BATCH_BYTES:
-                yield catalog, names
-                names, size = [], 0
-        if names:
-            yield catalog, names
+def _kept(catalog: Catalog, keep: Callable[[str], bool]) -> Catalog:
+    shapes = {name: catalog.describe(name)[1] for name in catalog.keys() if keep(name)}
+    return catalog.parts([(name, name, [0] * len(shape), shape) for name, shape in shapes.items()])
+
+
+def _in_turn(
+    queue: TensorQueue, catalogs: Iterable[Catalog]
+) -> Iterator[tuple[Ticket, Ticket | None]]:
+    """Queue each file in good time, and yield each ticket with the one after it."""
+    tickets: deque[Ticket] = deque()
+    # The last key of each file that is open.
+    ends: deque[int] = deque()
+    queued = 0
+
+    def next_pair() -> tuple[Ticket, Ticket | None]:
+        nonlocal queued
+        ticket = tickets.popleft()
+        queued -= size_of(ticket)
+        if ticket.key == ends[0]:
+            ends.popleft()
+        return ticket, tickets[0] if tickets else None
+
+    for catalog in filter(len, catalogs):
+        added = queue.add(catalog)
+        tickets += added
+        ends.append(added[-1].key)
+        queued += sum(map(size_of, added))
+        while len(ends) >= _MOST_OPEN_FILES or (
+            tickets and queued - size_of(tickets[0]) > _QUEUED_BYTES
+        ):
+            yield next_pair()
+    while tickets:
+        yield next_pair()
 
 
 def iterate_weights(
@@ -50,22 +70,24 @@ def iterate_weights(
     dtype: torch.dtype | str | None = None,
     verify: bool = False,
     variant: str | None = None,
+    keep: Callable[[str], bool] | None = None,
 ) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield `(name, tensor)` in storage order from a model, or from a list of its files.
 
     `dtype` casts as in `load_file`, and takes the files of a list for the shards of one model.
-    Each tensor owns its memory. The next 128 MB are read while the caller uses these.
+    With `keep`, a tensor is read only if that returns true for its name. Each tensor owns its
+    memory, and the next ones are read while the caller uses it.
     """
     place, cast_to = parse_device(device, current=True), cast_target(dtype)
-    batches = _batches(
-        _catalogs(paths, cast_to, open_options(verify=verify, variant=variant)), cast_to
-    )
-    ready: dict[str, torch.Tensor] = {}
-    with ThreadPoolExecutor(1) as reader:
-        for catalog, names in batches:
-            read = functools.partial(materialize, catalog, "pt", place, names=names)
-            # A device's current stream belongs to this thread, so only the host is read ahead.
-            coming = reader.submit(read) if place == "cpu" else None
-            yield from ((name, ready.pop(name)) for name in list(ready))
-            ready = coming.result() if coming else read()
-    yield from ((name, ready.pop(name)) for name in list(ready))
+    catalogs = _catalogs(paths, cast_to, open_options(verify=verify, variant=variant))
+    if cast_to:
+        catalogs = (each.cast(cast_to) for each in catalogs)
+    if keep:
+        catalogs = (_kept(each, keep) for each in catalogs)
+    queue, is_early = TensorQueue(place), True
+    try:
+        for ticket, following in _in_turn(queue, catalogs):
+            yield ticket.catalog.name(ticket.position), queue.take(ticket, following)
+        is_early = False
+    finally:
+        queue.close(is_early=is_early)

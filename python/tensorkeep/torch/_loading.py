@@ -9,30 +9,42 @@ import torch
 from tensorkeep._errors import SafetensorError
 from tensorkeep._native import Catalog
 from tensorkeep.torch import _gpu
-from tensorkeep.torch._fill import fill, stored_shape
+from tensorkeep.torch._fill import fill, torch_shape
 from tensorkeep.torch._tensors import DTYPES, adapter_for
+
+
+def free_after(error: BaseException) -> None:
+    """Free what a failed load took. The error's traceback would otherwise keep its tensors."""
+    traceback.clear_frames(error.__traceback__)
+    _gpu.release_pinned_memory()
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.empty_cache()
 
 
 @contextlib.contextmanager
 def freed_on_failure() -> Iterator[dict[str, torch.Tensor]]:
-    """Give a dict to load into. An exception's traceback would otherwise keep its memory taken."""
+    """Give a dict to load into, which a failure empties."""
     tensors: dict[str, torch.Tensor] = {}
     try:
         yield tensors
     except BaseException as error:
         tensors.clear()
-        traceback.clear_frames(error.__traceback__)
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            torch.cuda.empty_cache()
+        free_after(error)
         raise
 
 
 def allocate(catalog: Catalog, name: str, device: str | int) -> torch.Tensor:
-    code = catalog.describe(name)[0]
+    code, shape, _ = catalog.describe(name)
+    return allocate_shaped(name, code, shape, device)
+
+
+def allocate_shaped(
+    name: str, code: str, shape: list[int], device: torch.device | str | int
+) -> torch.Tensor:
     if code not in DTYPES:
         raise SafetensorError(f"tensor {name!r}: torch has no type for {code}")
     try:
-        return torch.empty(stored_shape(catalog, name), dtype=DTYPES[code], device=device)
+        return torch.empty(torch_shape(code, shape), dtype=DTYPES[code], device=device)
     except torch.cuda.OutOfMemoryError as error:
         raise type(error)(f"Out of memory on {device} at tensor {name!r}. {error}") from None
 

@@ -13,7 +13,10 @@ if importlib.util.find_spec("tensorkeep") is None:
     importlib.import_module(__name__)
 else:
     from tensorkeep import (  # noqa: F401
+        PrefetchLoader,
+        PySafeSlice,
         SafetensorError,
+        TensorMeta,
         TensorSpec,
         deserialize,
         safe_open,
@@ -24,4 +27,4 @@ else:
     from tensorkeep._safe_open import _safe_open_handle  # noqa: F401
 
     # The release whose interface this is. Libraries choose their code path by it.
-    __version__ = "0.8.0"
+    __version__ = "0.9.0"
