@@ -28,3 +28,7 @@ else:
 
     # The release whose interface this is. Libraries choose their code path by it.
     __version__ = "0.9.0"
+
+    from tensorkeep import _hooks
+
+    _hooks.enable()
