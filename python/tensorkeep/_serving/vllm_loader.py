@@ -68,7 +68,8 @@ class TensorkeepLoader(DefaultModelLoader):  # type: ignore[misc]
     def _get_weights_iterator(self, source: Any) -> Weights:
         if self.load_config.safetensors_load_strategy == "torchao":
             _logger.warning("vLLM's own reader loads this model, as it rebuilds torchao's tensors")
-            return iter(super()._get_weights_iterator(source))
+            weights: Weights = super()._get_weights_iterator(source)
+            return weights
         return _default_iterator_with(functools.partial(self._read, source))(self, source)
 
     def _read(self, source: Any, files: list[str], *_: object, **__: object) -> Weights:
