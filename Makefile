@@ -38,7 +38,7 @@ run: build
 test: test-python test-optimised
 
 test-python: build-tests
-	$(INSTALL_PACKAGES) bindfs zsh fish
+	$(INSTALL_PACKAGES) bindfs fuse3 libfuse3-dev zsh fish
 	$(RUN_PYTHON_TESTS) -m 'not slow' $(PYTEST_ARGS)
 
 test-optimised: build-tests

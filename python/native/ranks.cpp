@@ -3,6 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "core/io/shared_reads.hpp"
+#include "core/platform/file.hpp"
 #include "interpreter.hpp"
 #include "stores/locations/location.hpp"
 
@@ -36,6 +38,14 @@ void bind_ranks(nb::module_& module) {
     const std::filesystem::path given = path_of(url);
     return without_gil([&] { return resolved(given).text(); });
   });
+  module.def("is_local", [](nb::handle path) {
+    const std::filesystem::path given = path_of(path);
+    return without_gil([&] {
+      const auto file = platform::File::open_to_read(given);
+      return file && file.mount_kind() == platform::MountKind::local;
+    });
+  });
+  module.def("share_reads", SharedReads::on_every_thread);
   module.def("has_driver",
              [](bool is_hip) { return has_driver(is_hip ? DeviceKind::hip : DeviceKind::cuda); });
 }

@@ -1,5 +1,6 @@
 """What each rank runs: `rank_programs.py FOLDER PROGRAM ...`, under torchrun or with WORLD_SIZE."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import types
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -24,6 +26,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 import tensorkeep
 import tensorkeep.torch.dcp as ours
 from quantized_support import FIXTURES
+from read_ahead_support import make_cold
 from support import assert_same
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_distributed, load_rank
@@ -44,8 +47,25 @@ def world():
     return dist.group.WORLD
 
 
-def bytes_read():
-    return int(Path("/proc/self/io").read_text().split()[1])
+def bytes_read(kind="rchar"):
+    return int(Path("/proc/self/io").read_text().split(f"{kind}:")[1].split()[0])
+
+
+@contextlib.contextmanager
+def exchanging():
+    """As ranks do that share no page cache."""
+    os.environ["TENSORKEEP_DIRECT_IO"] = "1"
+    yield
+    del os.environ["TENSORKEEP_DIRECT_IO"]
+
+
+def with_and_without_an_exchange(program):
+    def run(folder):
+        with exchanging():
+            program(folder)
+        program(folder)
+
+    return run
 
 
 def llama_logits(folder):
@@ -99,12 +119,45 @@ def shares_equal_those_read_alone(folder):
         )
         load_rank(folder / "small.safetensors", {}, group=world())  # imports read files too
         before = bytes_read()
-        together = load_rank(path, MIXED_PLAN, stages=stages, group=world(), **options)
+        with exchanging():
+            together = load_rank(path, MIXED_PLAN, stages=stages, group=world(), **options)
         dist.all_reduce(read := torch.tensor(bytes_read() - before))
         assert_same(together, alone)
         assert 0.99 < read / path.stat().st_size < 1.1
+        with mock.patch.object(dist, "all_to_all_single", side_effect=AssertionError):
+            assert_same(load_rank(path, MIXED_PLAN, stages=stages, group=world(), **options), alone)
 
 
+def ranks_of_one_machine_read_the_disk_once(folder):
+    path = folder / "layers.safetensors"
+    loads = [
+        lambda: load_rank(path, {"*.weight": 1}, group=world()),
+        lambda: all(each is not None for each in tensorkeep.torch.iterate_weights(path)),
+    ]
+    for load in loads:
+        load()
+        dist.barrier()
+        if dist.get_rank() == 0:
+            make_cold(path)
+        dist.barrier()
+        before = bytes_read("read_bytes")
+        load()
+        dist.all_reduce(read := torch.tensor(bytes_read("read_bytes") - before))
+        assert 0.9 < read / path.stat().st_size < 1.1
+
+
+def a_failure_on_one_machine_reaches_every_rank(folder):
+    broken = mock.patch(
+        "tensorkeep.torch._ranks.load_rank.materialize", side_effect=OSError("broke")
+    )
+    with (
+        broken if dist.get_rank() == 1 else contextlib.nullcontext(),
+        pytest.raises((OSError, SafetensorError), match="broke"),
+    ):
+        load_rank(folder / "mixed.safetensors", MIXED_PLAN, group=world())
+
+
+@with_and_without_an_exchange
 def packed_shares_equal_those_read_alone(_folder):
     for name in ("gptq-4", "gptq-act-order", "nf4-nested", "packed-4"):
         for dimension in (0, 1):
@@ -113,6 +166,7 @@ def packed_shares_equal_those_read_alone(_folder):
             assert_same(load_rank(*arguments, group=world()), alone)
 
 
+@with_and_without_an_exchange
 def dtensors(folder):
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     path, plan = (
@@ -159,6 +213,7 @@ def whole_of(tensors):
     }
 
 
+@with_and_without_an_exchange
 def parallel_models_are_filled_in_place(folder):
     size = dist.get_world_size()
     for data, tensor in ((size, 1), (1, size), (size // 2, 2)):
@@ -178,6 +233,7 @@ def parallel_models_are_filled_in_place(folder):
         load_distributed(network(0), folder / "small.safetensors")
 
 
+@exchanging()
 def disagreements_and_failures_reach_every_rank(folder):
     is_first, small = dist.get_rank() == 0, folder / "small.safetensors"
     with pytest.raises(SafetensorError, match=r"disagree on the plan. For tensor 'w'"):
@@ -206,6 +262,7 @@ def disagreements_and_failures_reach_every_rank(folder):
     exchange._read_in_order = _read_in_order
 
 
+@exchanging()
 def a_death_is_noticed(folder):
     if dist.get_rank() == 1:
         tensorkeep.torch._ranks.exchange._read_in_order = lambda *_: os._exit(0)
@@ -386,6 +443,7 @@ def a_rank_alone_cannot_replace_a_checkpoint_with_its_part(folder):
     assert tensorkeep.open(path)["w"].load().tolist() == [1] * 4
 
 
+@with_and_without_an_exchange
 def listed_shards_are_cast_and_cut_as_alone(folder):
     files = sorted((folder / "listed").glob("*.safetensors"))
     place = dist.get_rank(), dist.get_world_size()

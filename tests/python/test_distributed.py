@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 import tensorkeep
 from quantized_support import FIXTURES, one_shard_for_each_tensor
 from rank_programs import network
+from read_ahead_support import layers, make_cold
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.torch import save_file, save_model
@@ -91,8 +92,20 @@ def test_four_ranks_read_each_byte_once_into_tensors_dtensors_and_models(folder)
     )
 
 
+def test_ranks_of_one_machine_read_the_disk_once(tmp_path):
+    tensorkeep.torch.save_file(layers(12, 8), tmp_path / "layers.safetensors")
+    make_cold(tmp_path / "layers.safetensors")
+    run_ranks(4, tmp_path, "ranks_of_one_machine_read_the_disk_once")
+
+
 def test_ranks_fail_together_and_never_hang(folder):
-    run_ranks(2, folder, "disagreements_and_failures_reach_every_rank", "a_death_is_noticed")
+    run_ranks(
+        2,
+        folder,
+        "disagreements_and_failures_reach_every_rank",
+        "a_failure_on_one_machine_reaches_every_rank",
+        "a_death_is_noticed",
+    )
     assert (folder / "noticed").exists()
 
 

@@ -1,6 +1,7 @@
 #include "core/io/direct_reader.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "core/base/arithmetic.hpp"
@@ -14,9 +15,7 @@ namespace {
 // A smaller buffer is not on a huge page, and reads into it took over twice as long.
 constexpr std::uint64_t request_bytes = 2 * mib;
 constexpr std::uint64_t in_place_from = 64 * kib;
-// Well within what one system call reads.
-constexpr std::uint64_t most_in_place = 1024 * mib;
-constexpr std::uint64_t residency_samples = 4;
+static_assert(2 * request_bytes / in_place_from < platform::most_read_parts);
 // All the samples of a tile.
 constexpr std::uint64_t probe_window_bytes = 4 * mib;
 
@@ -37,29 +36,33 @@ platform::File open_direct(const platform::File& file) {
   return direct.is_scarce() ? platform::File() : std::move(direct);
 }
 
-/// Whole blocks of the file, and the caller's memory for them, or null if they need scratch memory.
+/// Whole blocks of the file.
 struct Segment {
   Range range;
-  std::byte* memory;
+  /// Where the caller wants them, or null if they are read into scratch memory.
+  std::byte* memory = nullptr;
+  /// How far past `memory` the device can put them. Moving them back is quicker than a copy.
+  std::uint64_t shift = 0;
 };
 
 std::vector<Segment> plan_segments(std::span<const ReadRequest> requests, Range range,
                                    platform::DirectAlignment alignment) {
   std::vector<Segment> segments;
   std::uint64_t planned = round_down(range.offset, alignment.block);
-  const auto add_up_to = [&](std::uint64_t end, std::byte* memory) {
-    if (end > planned) segments.push_back({{planned, end - planned}, memory});
+  const auto add_up_to = [&](std::uint64_t end, std::byte* memory, std::uint64_t shift) {
+    if (end > planned) segments.push_back({{planned, end - planned}, memory, shift});
     planned = end;
   };
   for (const auto& [offset, out] : requests) {
-    if (out.size() < in_place_from + 2 * alignment.block) continue;
+    if (out.size() < in_place_from + 2 * alignment.block + alignment.address) continue;
     const std::uint64_t start = round_up(offset, alignment.block);
     std::byte* memory = &out[start - offset];
-    if (reinterpret_cast<std::uintptr_t>(memory) % alignment.address != 0) continue;
-    add_up_to(start, nullptr);
-    add_up_to(round_down(offset + out.size(), alignment.block), memory);
+    const auto address = reinterpret_cast<std::uintptr_t>(memory);
+    const std::uint64_t shift = round_up(address, alignment.address) - address;
+    add_up_to(start, nullptr, 0);
+    add_up_to(round_down(offset + out.size() - shift, alignment.block), memory, shift);
   }
-  add_up_to(round_up(range.exclusive_end(), alignment.block), nullptr);
+  add_up_to(round_up(range.exclusive_end(), alignment.block), nullptr, 0);
   return segments;
 }
 
@@ -74,13 +77,13 @@ DirectReader::DirectReader(const platform::File& file, std::uint64_t size)
     whole_ = map_for_probing(file, 0, size);
 }
 
-bool DirectReader::is_cold(Range range) const {
+bool DirectReader::is_cold(Range range, std::uint64_t samples) const {
   if (range.size == 0) return false;
-  const std::uint64_t step = range.size / residency_samples;
+  const std::uint64_t step = range.size / samples;
   std::uint64_t cached = 0;
   Buffer window = whole_;
   std::uint64_t window_start = 0;
-  for (std::uint64_t sample = 0; sample < residency_samples; ++sample) {
+  for (std::uint64_t sample = 0; sample < samples; ++sample) {
     const std::uint64_t page = round_down(range.offset + sample * step + step / 2, page_size());
     if (tells_residency_ && page >= window_start + window.span.size()) {
       window_start = page;
@@ -90,7 +93,7 @@ bool DirectReader::is_cold(Range range) const {
                                         : !file_.would_wait_for(page);
     if (is_cached) ++cached;
   }
-  return cached * 2 < residency_samples;
+  return cached * 2 < samples;
 }
 
 std::uint64_t DirectReader::scan(Range range, const Source::Visitor& visit) const {
@@ -115,19 +118,18 @@ std::uint64_t DirectReader::scan(Range range, const Source::Visitor& visit) cons
 }
 
 bool DirectReader::try_read_in_place(std::span<const ReadRequest> requests, Range range) const {
-  if (!direct_ || failed_ || failed_in_place_ || range.size > most_in_place) return false;
+  if (!direct_ || failed_ || failed_in_place_) return false;
   const std::vector<Segment> segments = plan_segments(requests, range, alignment_);
   std::uint64_t bounced = 0;
   for (const Segment& each : segments) bounced += each.memory == nullptr ? each.range.size : 0;
-  if (bounced > std::min(request_bytes, range.size / 2) ||
-      segments.size() > platform::most_read_parts)
-    return false;
+  if (bounced > range.size / 2) return false;
 
   const Scratch scratch(bounced);
   std::span<std::byte> unused = scratch.span();
   std::vector<std::span<std::byte>> parts;
-  for (const auto& [blocks, memory] : segments) {
-    parts.emplace_back(memory != nullptr ? memory : unused.data(), blocks.size);
+  parts.reserve(segments.size());
+  for (const auto& [blocks, memory, shift] : segments) {
+    parts.emplace_back(memory != nullptr ? memory + shift : unused.data(), blocks.size);
     if (memory == nullptr) unused = unused.subspan(blocks.size);
   }
   const std::uint64_t start = segments.front().range.offset;
@@ -141,11 +143,12 @@ bool DirectReader::try_read_in_place(std::span<const ReadRequest> requests, Rang
 
   RequestCursor cursor(requests);
   for (std::size_t index = 0; index < segments.size(); ++index) {
-    const auto& [blocks, memory] = segments[index];
+    const auto& [blocks, memory, shift] = segments[index];
     const std::uint64_t lead = cursor.offset() - blocks.offset;
     const std::uint64_t count =
         std::min(blocks.exclusive_end(), range.exclusive_end()) - cursor.offset();
     if (memory != nullptr) {
+      if (shift > 0) std::memmove(memory, memory + shift, count);
       cursor.advance(count);
     } else {
       cursor.fill(parts[index].subspan(lead, count));
@@ -155,9 +158,20 @@ bool DirectReader::try_read_in_place(std::span<const ReadRequest> requests, Rang
 }
 
 std::uint64_t DirectReader::read(std::span<const ReadRequest> requests, Range range) const {
-  if (try_read_in_place(requests, range)) return range.size;
   RequestCursor cursor(requests);
-  return scan(range, [&](std::span<const std::byte> bytes) { cursor.fill(bytes); });
+  std::uint64_t done = 0;
+  while (done < range.size) {
+    const Range step{range.offset + done, std::min(request_bytes, range.size - done)};
+    const std::vector<ReadRequest> taken = cursor.take(step.size);
+    RequestCursor within(taken);
+    const std::uint64_t got =
+        try_read_in_place(taken, step)
+            ? step.size
+            : scan(step, [&](std::span<const std::byte> bytes) { within.fill(bytes); });
+    done += got;
+    if (got < step.size) break;
+  }
+  return done;
 }
 
 }  // namespace tensorkeep

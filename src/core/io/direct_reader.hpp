@@ -16,13 +16,13 @@ class DirectReader {
   DirectReader(const platform::File& file, std::uint64_t size);
 
   /// Whether most of `range` would have to come from the device. False where it cannot be known.
-  bool is_cold(Range range) const;
+  bool is_cold(Range range, std::uint64_t samples = 4) const;
 
   /// As `Source::scan`, but it stops at the first failure and returns how many bytes it showed.
   /// The caller reads the rest the plain way, which also reports a real fault.
   std::uint64_t scan(Range range, const Source::Visitor& visit) const;
   /// The same for adjacent requests, which span `range`. The device writes straight into their
-  /// buffers wherever those are aligned as it needs.
+  /// buffers, apart from small ones and the ends of the others.
   std::uint64_t read(std::span<const ReadRequest> requests, Range range) const;
 
  private:

@@ -21,7 +21,8 @@ constexpr std::uint64_t direct_from = 512 * kib;
 
 }  // namespace
 
-FileSource::FileSource(const std::filesystem::path& path, bool read_ahead) : name_(path.native()) {
+FileSource::FileSource(const std::filesystem::path& path, bool read_ahead)
+    : name_(path.native()), reads_ahead_(read_ahead) {
   check_path(path);
   file_ = platform::File::open_to_read(path);
   const auto status = file_ ? file_.status() : std::nullopt;
@@ -55,9 +56,12 @@ bool FileSource::shares_pages() const {
   return local_ || map({0, 1}, platform::Mapping::shared).has_value();
 }
 
+const DirectReader& FileSource::direct_reader() const {
+  return made_once(direct_, [&] { return std::make_unique<DirectReader>(file_, size_); });
+}
+
 bool FileSource::is_cold(Range range) const {
-  const auto make = [&] { return std::make_unique<DirectReader>(file_, size_); };
-  return local_ && range.size >= direct_from && made_once(direct_, make).is_cold(range);
+  return local_ && range.size >= direct_from && direct_reader().is_cold(range);
 }
 
 const PageLoader& FileSource::page_loader() const {
@@ -65,11 +69,23 @@ const PageLoader& FileSource::page_loader() const {
                    [&] { return std::make_unique<PageLoader>(file_, size_, local_); });
 }
 
-const DirectReader* FileSource::prepare_to_read(Range range) const {
-  if (!is_cold(range)) return nullptr;
-  if (!SharedReads::are_wanted()) return direct_.load();
-  page_loader().load_huge_pages(range);
-  return nullptr;
+const DirectReader* FileSource::direct_reader_for(Range range) const {
+  return is_cold(range) && !SharedReads::are_wanted() ? &direct_reader() : nullptr;
+}
+
+void FileSource::load_if_shared(Range span, std::uint64_t wanted) const {
+  // Rows of a tensor that is split among this many ranks still count as dense.
+  constexpr std::uint64_t sparsest = 16;
+  if (!local_ || span.size < direct_from || !fits(span.offset, span.size, size_) ||
+      wanted < (reads_ahead_ ? span.size / sparsest : span.size) || !SharedReads::are_wanted())
+    return;
+  const auto round_start = reads_ahead_ ? round_down : round_up;
+  const auto round_end = reads_ahead_ ? round_up : round_down;
+  const std::uint64_t end = std::min(round_end(span.exclusive_end(), huge_page_bytes), size_);
+  for (Range page{round_start(span.offset, huge_page_bytes), huge_page_bytes};
+       page.exclusive_end() <= end; page.offset += page.size) {
+    if (direct_reader().is_cold(page, 1)) page_loader().load_huge_pages(page);
+  }
 }
 
 unsigned FileSource::depth(Range range) const {
@@ -80,6 +96,11 @@ unsigned FileSource::depth(Range range) const {
 }
 
 void FileSource::read(std::span<const ReadRequest> requests) const {
+  if (requests.empty()) return;
+  std::uint64_t wanted = 0;
+  for (const ReadRequest& request : requests) wanted += request.out.size();
+  const std::uint64_t start = requests.front().offset;
+  load_if_shared({start, requests.back().offset + requests.back().out.size() - start}, wanted);
   while (!requests.empty()) {
     Range range{requests.front().offset, 0};
     std::size_t count = 0;
@@ -93,7 +114,7 @@ void FileSource::read(std::span<const ReadRequest> requests) const {
 
 void FileSource::read_adjacent(std::span<const ReadRequest> requests, Range range) const {
   check_range(range);
-  const DirectReader* direct = prepare_to_read(range);
+  const DirectReader* direct = direct_reader_for(range);
   read_buffered(requests, direct != nullptr ? direct->read(requests, range) : 0);
 }
 
@@ -117,7 +138,8 @@ void FileSource::read_buffered(std::span<const ReadRequest> requests, std::uint6
 
 void FileSource::scan(Range range, const Visitor& visit) const {
   check_range(range);
-  const DirectReader* direct = prepare_to_read(range);
+  load_if_shared(range, range.size);
+  const DirectReader* direct = direct_reader_for(range);
   const std::uint64_t done = direct != nullptr ? direct->scan(range, visit) : 0;
   Source::scan({range.offset + done, range.size - done}, visit);
 }

@@ -42,14 +42,17 @@ class FileSource final : public Source {
   std::shared_ptr<const Source> map_shared() const;
 
  private:
-  /// Gives the direct reader if `range` is best read through it. A cold range that is not is
-  /// brought into the page cache, where there is a quick way.
-  const DirectReader* prepare_to_read(Range range) const;
+  const DirectReader& direct_reader() const;
+  /// The direct reader, if `range` is worth reading through it.
+  const DirectReader* direct_reader_for(Range range) const;
+  /// Where reads go through the page cache, fills it the quick way for `wanted` bytes of `span`.
+  void load_if_shared(Range span, std::uint64_t wanted) const;
   std::optional<Buffer> map(Range range, platform::Mapping kind) const;
   void read_adjacent(std::span<const ReadRequest> requests, Range range) const;
   void read_buffered(std::span<const ReadRequest> requests, std::uint64_t skip) const;
 
   std::string name_;
+  bool reads_ahead_;
   platform::File file_;
   std::uint64_t size_ = 0;
   bool local_ = true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "tensorkeep/source.hpp"
 
@@ -30,6 +31,19 @@ class RequestCursor {
       bytes = bytes.subspan(count);
       advance(count);
     }
+  }
+
+  /// Moves on by `bytes`, and returns the requests for those.
+  std::vector<ReadRequest> take(std::uint64_t bytes) {
+    std::vector<ReadRequest> taken;
+    while (bytes > 0) {
+      const auto out = rest_.front().out.subspan(used_);
+      const std::uint64_t count = std::min<std::uint64_t>(out.size(), bytes);
+      taken.push_back({offset(), out.first(count)});
+      bytes -= count;
+      advance(count);
+    }
+    return taken;
   }
 
   /// Lists the buffers of the next requests in `parts`, and returns those that it used.

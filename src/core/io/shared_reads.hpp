@@ -11,6 +11,9 @@ class SharedReads {
   SharedReads& operator=(const SharedReads&) = delete;
   ~SharedReads();
 
+  /// Begins or ends the same for the whole process. Each beginning needs its end.
+  static void on_every_thread(bool begins);
+
   /// Also true on every thread of a process that its launcher gave siblings on this machine.
   /// `TENSORKEEP_DIRECT_IO` decides instead if it is set.
   static bool are_wanted();

@@ -50,7 +50,7 @@ class ColdReads : public testing::Test {
   std::mutex mutex_;
 };
 
-TEST_F(ColdReads, TensorsKeepTheirAlignmentAndLandInPlaceWhereItAllows) {
+TEST_F(ColdReads, TensorsKeepTheirAlignmentAndLandInPlace) {
   for (const std::uint64_t offset : {192U, 200U}) {
     Checkpoint model;
     const auto source = open_file(path);
@@ -63,9 +63,7 @@ TEST_F(ColdReads, TensorsKeepTheirAlignmentAndLandInPlaceWhereItAllows) {
       EXPECT_EQ(reinterpret_cast<std::uintptr_t>(memory.data()) % buffer_alignment, 0U);
       EXPECT_TRUE(
           same_bytes(as_text(memory), data.substr(offset + index * (5 * mib + 64), memory.size())));
-      if (offset % buffer_alignment == 0) {
-        EXPECT_GE(landed_in(memory), memory.size() - 32 * kib);
-      }
+      EXPECT_GE(landed_in(memory), memory.size() - 64 * kib);
     }
   }
 }

@@ -13,7 +13,8 @@ from tensorkeep._native import Catalog
 from tensorkeep._typing import Source
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._load_model import load_error
-from tensorkeep.torch._ranks.exchange import Want, read_together
+from tensorkeep.torch._ranks import page_cache
+from tensorkeep.torch._ranks.exchange import Want, read_alone, read_together
 from tensorkeep.torch._ranks.load_rank import open_for_ranks
 from tensorkeep.torch._ranks.team import Team
 
@@ -70,8 +71,9 @@ def load_distributed(
     """
     distributed = torch.distributed
     team = Team(distributed.distributed_c10d._get_default_group() if group is None else group)
+    shares_cache = page_cache.is_shared(path, team)
     stored = team.attempt(
-        lambda: open_for_ranks(path, open_options(verify=verify, variant=variant))
+        lambda: open_for_ranks(path, open_options(verify=verify, variant=variant), shares_cache)
     )
     team.require_same_file(stored)
     wants, missing, names = team.attempt(lambda: _match(model, stored))
@@ -87,5 +89,9 @@ def load_distributed(
 
     team.attempt(check_names)
     team.require_same_values(stored)
-    read_together(stored, wants, team)
+    if shares_cache:
+        with page_cache.reading_through_it(), torch.no_grad():
+            team.attempt(lambda: read_alone(stored, [want for want in wants if want.box.elements]))
+    else:
+        read_together(stored, wants, team)
     return missing, unexpected

@@ -14,6 +14,7 @@ from tensorkeep._plans import Plan, plan_text
 from tensorkeep._typing import Cut, Source
 from tensorkeep.torch._fill import fill, stored_shape
 from tensorkeep.torch._loading import allocate, freed_on_failure
+from tensorkeep.torch._ranks import page_cache
 from tensorkeep.torch._ranks.boxes import Box
 from tensorkeep.torch._ranks.exchange import Want, read_together
 from tensorkeep.torch._ranks.team import Team
@@ -27,13 +28,20 @@ if TYPE_CHECKING:
 _Place = tuple[int, int, int, int]
 
 
-def open_for_ranks(path: Source, options: dict[str, Any]) -> Catalog:
-    return Catalog.open(path, options | {"read_ahead": False})
+def open_for_ranks(path: Source, options: dict[str, Any], shares_cache: bool) -> Catalog:
+    """What lies around a rank's share is worth reading only if other ranks will want it."""
+    return Catalog.open(path, options | {"read_ahead": shares_cache})
 
 
 class _Share:
     def __init__(
-        self, path: Source, plan: Plan, dtype: Any, place: _Place, options: dict[str, Any]
+        self,
+        path: Source,
+        plan: Plan,
+        dtype: Any,
+        place: _Place,
+        options: dict[str, Any],
+        shares_cache: bool = False,
     ) -> None:
         for role, value in zip(("rank", "world_size", "stage", "stages"), place, strict=True):
             if not hasattr(value, "__index__") or not 0 <= value < 1 << 31:
@@ -41,7 +49,8 @@ class _Share:
         self.rank, self.world_size, self.stage, self.stages = map(int, place)
         if isinstance(path, str) and is_url(path):
             path = resolved(path)  # so that the plan and the weights are of one commit
-        self.stored, self._cast_to = open_for_ranks(path, options), cast_target(dtype)
+        self.shares_cache = shares_cache
+        self.stored, self._cast_to = open_for_ranks(path, options, shares_cache), cast_target(dtype)
         self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
         self.own = self.stored.share(self.partition, self.rank, self.stage, self._cast_to)
 
@@ -97,6 +106,10 @@ def _load_together(share: _Share, device: str | int, team: Team) -> dict[str, to
     team.require_same(share.facts(), "the plan")
     team.require_same_values(share.stored)
     with freed_on_failure() as tensors:
+        if share.shares_cache:
+            with page_cache.reading_through_it():
+                team.attempt(lambda: tensors.update(materialize(share.own, "pt", device)))
+            return tensors
         team.attempt(
             lambda: tensors.update(
                 (name, allocate(share.own, name, device)) for name in share.own.keys()
@@ -188,6 +201,7 @@ def load_rank(
         return materialize(alone.own, "pt", parse_device(device, current=True))
 
     team = Team(group)
+    shares_cache = page_cache.is_shared(path, team)
 
     def prepare() -> tuple[_Share, str | int]:
         if mesh is None:
@@ -195,7 +209,8 @@ def load_rank(
         else:
             place = _place_in_mesh(mesh, rank, world_size, stage, stages)
             wanted = mesh.device_type if device is None else device
-        return _Share(path, plan, dtype, place, options), parse_device(wanted, current=True)
+        share = _Share(path, plan, dtype, place, options, shares_cache)
+        return share, parse_device(wanted, current=True)
 
     share, target = team.attempt(prepare)
     if mesh is None:
