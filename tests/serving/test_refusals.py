@@ -38,6 +38,11 @@ def test_a_flag_for_the_servers_own_reader_is_refused(models, flag):
         load(models / "dense", *OURS, *flag)
 
 
+def test_a_revision_is_refused_with_a_url(web):
+    with pytest.raises(RankError, match="--revision does not apply to a URL"):
+        load(f"{web.url}/models/dense/", *OURS, "--revision", "v2")
+
+
 def change_the_default_loader():
     loader_class = importlib.import_module(f"{SERVER}_rank").DefaultModelLoader
     original = loader_class._get_weights_iterator

@@ -24,8 +24,12 @@ def _root() -> Path:
     return Path(cache, "tensorkeep", "serving").absolute()
 
 
-def mirror(url: str) -> str:
+def mirror(url: str, revision: str | None = None) -> str:
     """Return the mirror's path. Its name follows from its content, so it is never out of date."""
+    if revision:
+        raise ValueError(
+            "--revision does not apply to a URL. For the Hub, write hf://owner/name@revision"
+        )
     # The servers tell some models by their folder's name.
     name = name_of(url)
     url = _native.resolved(url)  # every rank then reads one commit of a Hub repository

@@ -69,7 +69,7 @@ def _use_mirror(server_args: Any) -> None:
     given = resolving_view(server_args)
     if not _native.is_url(url := given.model_path):
         return
-    changes = {"model_path": mirror(url)}
+    changes = {"model_path": mirror(url, given.revision)}
     if given.tokenizer_path == url:
         changes["tokenizer_path"] = changes["model_path"]
     if given.served_model_name is None:

@@ -49,7 +49,7 @@ def _prepare(arguments: Any) -> None:
 
     checked_options(arguments.create_load_config())  # before any worker starts
     if _native.is_url(url := arguments.model):
-        arguments.model = mirror(url)
+        arguments.model = mirror(url, arguments.revision)
         arguments.served_model_name = arguments.served_model_name or _native.without_secrets(url)
         if arguments.tokenizer == url:
             arguments.tokenizer = arguments.model
