@@ -6,8 +6,10 @@
 
 #include <algorithm>
 
+#include "app/other_files.hpp"
 #include "catalog.hpp"
 #include "core/base/fail.hpp"
+#include "core/io/read_text.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 #include "tensorkeep/measure.hpp"
@@ -24,6 +26,25 @@ nb::list files_of(Catalog& catalog) {
   for (const ModelFile& file : catalog.model().files)
     names.append(nb::bytes(file.name.data(), file.name.size()));
   return names;
+}
+
+nb::list other_files_in(Catalog& catalog) {
+  const Model& model = catalog.model();
+  nb::list names;
+  for (const std::string& name : without_gil([&] { return other_files_of(model).names; }))
+    names.append(nb::bytes(name.data(), name.size()));
+  return names;
+}
+
+nb::object read_other_file(Catalog& catalog, const nb::bytes& name, std::uint64_t most_bytes) {
+  const Model& model = catalog.model();
+  const std::string path(name.c_str(), name.size());
+  const auto content = without_gil([&]() -> std::optional<std::string> {
+    const auto file = model.folder ? model.folder->open(path) : nullptr;
+    if (!file || file->size() > most_bytes) return std::nullopt;
+    return read_text(*file);
+  });
+  return content ? nb::object(nb::bytes(content->data(), content->size())) : nb::none();
 }
 
 nb::dict quantized_of(Catalog& catalog) {
@@ -85,6 +106,8 @@ void bind_descriptions(nb::class_<Catalog>& catalog) {
       .def("metadata", &Catalog::metadata)
       .def("format", [](Catalog& self) { return self.model().format; })
       .def("files", files_of)
+      .def("other_files", other_files_in)
+      .def("read_other_file", read_other_file)
       .def("skipped", [](Catalog& self) { return to_python(self.model().checkpoint.skipped); })
       .def("unsafe_imports",
            [](Catalog& self) { return to_printable_list(self.model().unsafe_imports); })

@@ -277,7 +277,7 @@ def test_a_rank_reads_and_holds_only_its_share(path):
 
 
 def test_weights_come_one_at_a_time_from_a_model_or_its_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorkeep.torch._iterate._BATCH_BYTES", 20)
+    monkeypatch.setattr("tensorkeep.torch._iterate._QUEUED_BYTES", 20)
     tensors = {name: torch.rand(4) for name in "abcde"}
     save_sharded(tensors, tmp_path, 48)
     assert [name for name, _ in iterate_weights(tmp_path)] == list(tensors)

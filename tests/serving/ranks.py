@@ -90,9 +90,9 @@ def _watched(loader_class):
         rank.bytes_read = _bytes_read() - start
         return result
 
-    def noting(paths, device):
+    def noting(paths, device, **options):
         rank.devices.append(device)
-        return iterate_weights(paths, "cpu")
+        return iterate_weights(paths, "cpu", **options)
 
     loader_class.load_weights, tensorkeep.torch.iterate_weights = counting, noting
     return rank

@@ -3,7 +3,6 @@
 import json
 import re
 
-import pytest
 from comparing import OURS, default, ours_with, parameters_of
 from ranks import SERVER, load
 from tiny_models import EXPERTS, weights
@@ -66,11 +65,9 @@ def test_without_the_filter_every_expert_is_read(models):
     assert [rank.devices for rank in loaded] == [["cpu"], ["cpu"]]
 
 
-@pytest.mark.parametrize("batch_bytes", [1, 300_000, 1 << 30])
-def test_batches_of_any_size_give_each_kept_tensor_once(models, batch_bytes, monkeypatch):
+def test_each_kept_tensor_comes_once(models):
     from tensorkeep._serving import reader
 
-    monkeypatch.setattr(reader, "_BATCH_BYTES", batch_bytes)
     files = [str(file) for file in (models / "moe").glob("model-*")]
     read = list(reader.read_weights(files, "cpu", [lambda name: is_foreign(name, 0)]))
     stored = weights(moe=True)

@@ -66,6 +66,10 @@ def test_weights_without_a_config_are_refused(web):
             "config_groups": {"a": {"targets": ["Linear", "re:.*up_proj$"]}},
             "ignore": ["lm_head"],
         },
+        {
+            "quant_method": "compressed-tensors",
+            "config_groups": {"a": {"targets": ["model.layers.0.mlp.up_proj"]}},
+        },
         {"quant_method": "not known yet", "model.layers.0.mlp.up_proj": {"bits": 8}},
     ],
     ids=lambda settings: settings["quant_method"],
@@ -75,8 +79,8 @@ def test_settings_that_name_modules_are_kept(web, settings):
     assert Path(mirror(f"{web.url}/models/fp8/"), "config.json").read_bytes() == config
 
 
-def test_a_config_that_the_copy_would_change_is_refused(web):
-    groups = {"a": {"targets": ["model.layers.0.mlp.up_proj"]}}
-    serve_settings(web, {"quant_method": "compressed-tensors", "config_groups": groups})
-    with pytest.raises(ValueError, match=r"Cannot copy config\.json .* Download the model"):
-        mirror(f"{web.url}/models/fp8/")
+def test_a_huge_file_is_left_out_with_a_warning(web, monkeypatch):
+    monkeypatch.setattr("tensorkeep._serving.mirror._LARGEST_OTHER_FILE", 5000)
+    web.files["models/dense/tokenizer.json"] = bytes(5001)
+    with pytest.warns(UserWarning, match="tokenizer.json"):
+        assert not Path(mirror(f"{web.url}/models/dense/"), "tokenizer.json").exists()

@@ -17,6 +17,7 @@ import tensorkeep
 from tensorkeep import _native
 
 _URL_FILE = "tensorkeep.url"
+_LARGEST_OTHER_FILE = 256 << 20
 
 
 def _root() -> Path:
@@ -65,26 +66,20 @@ def url_behind(file: str) -> str | None:
 
 
 def _copy_other_files(url: str, model: tensorkeep.Checkpoint, folder: Path) -> None:
-    """Convert the smallest weight alone, which brings the other files from any store."""
-    shown = _native.without_secrets(url)
-    parts = {part for weight in model.quantized.values() for part in weight.parts}
-    plain = [name for name in model if name not in parts]
-    if not plain:
-        raise ValueError(f"{shown} is not a whole model: it has no unquantized tensor")
-    smallest = min(plain, key=lambda name: model[name].nbytes)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that the config no longer fits one weight
-        report = tensorkeep.convert(url, f"{folder}/", include=smallest, durable=False)
-    if edited := [note.name for note in report.changed if note.name in report.copied]:
-        raise ValueError(
-            f"Cannot copy {edited[0]} from {shown} unchanged. Download the model, and serve the "
-            "folder"
-        )
-    if not {"config.json", "params.json"} & {*report.copied}:
+    shown, catalog = _native.without_secrets(url), model._catalog
+    names = catalog.other_files()
+    if not {b"config.json", b"params.json"} & {*names}:
         raise ValueError(f"{shown} has no config.json. Give the URL of the model's folder")
-    for file in folder.iterdir():
-        if file.is_file() and file.name not in report.copied:
-            file.unlink()
+    for name in names:
+        # This refuses a name that leads out of the folder.
+        content = catalog.read_other_file(name, _LARGEST_OTHER_FILE)
+        file = folder / os.fsdecode(name)
+        if content is None:
+            message = f"{shown}: {file.name!r} is over 256 MiB, so the server does not get it"
+            warnings.warn(message, stacklevel=2)
+        else:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
 
 
 def _write_header(model: tensorkeep.Checkpoint, folder: Path) -> None:

@@ -274,8 +274,7 @@ class Prefetcher::Queue final : public Background::Errand {
       discard(std::exchange(item, nullptr), discarded);
     if (!item) item = std::make_shared<Item>(entry, next_place_++);
     evict_started_before(0, discarded);  // only forgets those that were taken
-    if (item->assigned < item->bytes() || (is_large && !item->reads.back().second->is_done))
-      make_room(discarded);
+    make_room(discarded);
     asked_.push_back(item);
     return item;
   }

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _Place = tuple[int, int, int, int]
 
 
-def open_for_ranks(path: Source, options: dict[str, Any], shares_cache: bool) -> Catalog:
+def open_for_ranks(path: Source, options: dict[str, Any], shares_cache: bool = False) -> Catalog:
     """What lies around a rank's share is worth reading only if other ranks will want it."""
     return Catalog.open(path, options | {"read_ahead": shares_cache})
 
