@@ -16,6 +16,8 @@ namespace {
 
 // Faults read a smaller local file about as fast.
 constexpr std::uint64_t paged_file_from = 8 * mib;
+// With smaller tensors on average, the calls cost more than the page faults.
+constexpr std::uint64_t faulted_ahead_from = 256 * kib;
 constexpr std::uint64_t cache_probes = 8;
 constexpr std::size_t most_early_views = 256;
 
@@ -44,8 +46,12 @@ Buffer watched(const Buffer& view) { return {view.span, std::make_shared<Watched
 
 }  // namespace
 
-Lookahead::Lookahead(SafetensorsFile file, std::shared_ptr<const FileSource> local)
-    : file_(std::move(file)), local_(std::move(local)), forecast_(file_.header()) {}
+Lookahead::Lookahead(SafetensorsFile file, std::shared_ptr<const FileSource> local,
+                     std::optional<Buffer> mapping)
+    : file_(std::move(file)),
+      local_(std::move(local)),
+      mapping_(std::move(mapping)),
+      forecast_(file_.header()) {}
 
 Lookahead::~Lookahead() {
   if (!owned_ && !staged_) return;
@@ -76,7 +82,9 @@ bool Lookahead::is_worth_paging() {
   const std::uint64_t step = local_->size() / cache_probes;
   for (std::uint64_t probe = 0; probe < cache_probes && !is_slow; ++probe)
     is_slow = local_->is_cold({probe * step, step});
-  return is_worth_paging_.emplace(is_slow);
+  if (!is_slow && mapping_ && local_->size() / file_.header().size() >= faulted_ahead_from)
+    pages_.emplace(*mapping_);
+  return is_worth_paging_.emplace(is_slow || pages_);
 }
 
 void Lookahead::check_not_truncated() const {

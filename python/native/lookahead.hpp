@@ -20,8 +20,10 @@ namespace tensorkeep::python {
 /// Needs the GIL.
 class Lookahead {
  public:
-  /// `local` is null unless the file has a path.
-  Lookahead(SafetensorsFile file, std::shared_ptr<const FileSource> local);
+  /// `local` is null unless the file has a path. `mapping` is the one of all of it, if there is
+  /// one.
+  Lookahead(SafetensorsFile file, std::shared_ptr<const FileSource> local,
+            std::optional<Buffer> mapping);
   Lookahead(const Lookahead&) = delete;
   Lookahead& operator=(const Lookahead&) = delete;
   ~Lookahead();
@@ -54,6 +56,7 @@ class Lookahead {
 
   SafetensorsFile file_;
   std::shared_ptr<const FileSource> local_;
+  std::optional<Buffer> mapping_;
   AccessForecast forecast_;
 
   std::optional<PageReadAhead> pages_;

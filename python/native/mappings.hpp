@@ -15,6 +15,8 @@ class Mappings {
 
   /// A view of `range`, which lies in the `tensor`th tensor. Empty if it should be read instead.
   std::optional<Buffer> view(std::size_t tensor, Range range);
+  /// The mapping that serves each tensor's first view.
+  const std::optional<Buffer>& whole() const { return whole_; }
   /// The file's own bytes, untouched by writes into views.
   const std::shared_ptr<const Source>& pristine();
 

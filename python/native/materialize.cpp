@@ -41,7 +41,9 @@ std::optional<Buffer> Catalog::try_view(std::size_t index, Range range, const Ad
 }
 
 Lookahead& Catalog::lookahead() {
-  if (!lookahead_) lookahead_ = std::make_shared<Lookahead>(file_.value(), local_);
+  if (!lookahead_)
+    lookahead_ = std::make_shared<Lookahead>(file_.value(), local_,
+                                             mappings_ ? mappings_->whole() : std::nullopt);
   return *lookahead_;
 }
 

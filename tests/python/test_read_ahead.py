@@ -6,7 +6,8 @@ import sys
 import pytest
 import torch
 
-from read_ahead_support import cached_bytes, layers, make_cold, wait_for_rest
+import tensorkeep
+from read_ahead_support import cached_bytes, layers, make_cold, memory, wait_for_rest
 from remote_support import Web, isolate
 from support import MIB, assert_same, mapped_file
 from tensorkeep import SafetensorError, safe_open
@@ -170,3 +171,17 @@ def test_on_a_slow_mount_tensors_that_are_dropped_are_not_read(slow, tmp_path):
     wait_for_rest()
     assert shapes == {name: each.shape for name, each in tensors.items()}
     assert slow.bytes < 100 * MIB
+
+
+def test_a_cached_file_is_mapped_in_on_another_core_and_views_stay_private(cold):
+    if tensorkeep.num_threads() < 2:
+        pytest.skip("there is no other core")
+    stored = cold.read_bytes()
+    before = memory("RssFile")
+    loaded = loop(cold)
+    for each in loaded.values():
+        each.view(-1)[0] = 7
+    wait_for_rest()
+    assert memory("RssFile") - before > 0.5 * len(stored)
+    assert all(each.view(-1)[0] == 7 for each in loaded.values())
+    assert cold.read_bytes() == stored

@@ -6,8 +6,9 @@
 
 namespace tensorkeep {
 
-/// Brings parts of a mapped file into the page cache in the background, with many reads in flight,
-/// where page faults would have one or two. The parts of all files are read in the order of asking,
+/// Makes parts of a mapped file ready in the background. It brings them into the page cache with
+/// many reads in flight, where page faults would have one or two. If they are there already, it
+/// takes the page faults on other cores. The parts of all files are served in the order of asking,
 /// and outlive this object. Safe to share among threads.
 class PageReadAhead {
  public:
@@ -17,7 +18,10 @@ class PageReadAhead {
     outward,
   };
 
+  /// For a file that must be read.
   explicit PageReadAhead(std::shared_ptr<const FileSource> file);
+  /// For one that is cached. `mapping` is of all of it, and is not kept alive.
+  explicit PageReadAhead(const Buffer& mapping);
 
   /// What is still unread when `reason` expires stays so.
   void ask(Range range, Edges edges, std::weak_ptr<const void> reason) const;
