@@ -74,10 +74,12 @@ def together(package: str, meter: Meter) -> Digest:
             tensors = load_rank(meter.source, MEGATRON, group=dist.group.WORLD)
         else:
             tensors = sliced_by_the_reference(meter.source, MEGATRON, dist.get_rank(), 4)
-    dist.all_reduce(asked := torch.tensor(meter.asked_bytes))
+    dist.all_reduce(totals := torch.tensor([meter.disk_bytes, meter.asked_bytes]))
+    read, asked = (totals / meter.source.stat().st_size).tolist()
     meter.note = f"a share of {sum(tensor.nbytes for tensor in tensors.values()) / 1e6:.0f} MB"
+    meter.note += f"; all read {read:.2f}x the file"
     if package != safetensors.__name__:  # which maps the file
-        meter.note += f"; all ask for {asked.item() / meter.source.stat().st_size:.3f}x the file"
+        meter.note += f", and ask for {asked:.2f}x"
     dist.destroy_process_group()
     return partial(digest_tensors, tensors)
 
@@ -205,7 +207,7 @@ CASES = [
         inputs.llama,
         partial(together, "tensorkeep"),
         {"safetensors' `get_slice`": partial(together, "safetensors")},
-        "1.3x, asks 1.1x; 256 MB more",
+        "1.3x, reads 1.1x; 256 MB more",
         cold=True,
         ranks=4,
     ),

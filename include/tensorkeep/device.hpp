@@ -6,7 +6,7 @@
 #include "tensorkeep/transfer.hpp"
 
 // Moving tensors to and from a GPU's memory, which the caller allocates. The driver is loaded at
-// first use. This code has run only against a simulated driver.
+// first use. docs/gpu.md says what has run on hardware.
 namespace tensorkeep {
 
 enum class DeviceKind : std::uint8_t { cuda, hip };

@@ -143,7 +143,7 @@ class Prefetcher::Queue final : public Background::Errand {
   }
 
   Background::Task take_task() override {
-    if (const ItemPointer* item = next_asked()) return assign({*item}, false);
+    if (const ItemPointer* item = next_asked()) return assign(*item, false);
     // The budget is freed without the lock, and only taken under it, so there still is one.
     return assign(*next_ahead(), true);
   }
@@ -201,11 +201,11 @@ class Prefetcher::Queue final : public Background::Errand {
   }
 
   /// Makes a read of the item's next stretch. Ahead of the caller, small neighbours join it.
-  Background::Task assign(ItemPointer first, bool is_ahead) {
+  Background::Task assign(const ItemPointer& first, bool is_ahead) {
     const Range range{first->assigned, std::min(read_bytes(), first->bytes() - first->assigned)};
     const bool takes_neighbours = is_ahead && range.size == first->bytes();
     auto next = takes_neighbours ? unassigned_.upper_bound(first->place) : unassigned_.end();
-    prefetch::Parts parts{{std::move(first), {range}}};
+    prefetch::Parts parts{{first, {range}}};
     std::uint64_t used = range.size;
     for (; next != unassigned_.end() && parts.size() < most_tensors_in_a_read; ++next) {
       const Item& item = *next->second;
