@@ -80,6 +80,8 @@ class Catalog {
   /// Made once for each dtype, as a caller may ask for one tensor at a time.
   const std::shared_ptr<const Model>& cast_model(DType dtype);
   std::optional<Buffer> try_view(std::size_t index, Range range, const Adapter& adapter);
+  /// The same for one of a series of requests, which may be read ahead of.
+  std::optional<Buffer> try_watched_view(std::size_t index, Range range, const Adapter& adapter);
   /// For a catalog of one file.
   Lookahead& lookahead();
   /// Gives `part`, which is all or some of a tensor, as `type`.

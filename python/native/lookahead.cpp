@@ -18,6 +18,8 @@ namespace {
 constexpr std::uint64_t paged_file_from = 8 * mib;
 // With smaller tensors on average, the calls cost more than the page faults.
 constexpr std::uint64_t faulted_ahead_from = 256 * kib;
+// On a network, faults in less than this take several round trips, and read far beyond it.
+constexpr std::uint64_t mapped_alone_from = mib;
 constexpr std::uint64_t cache_probes = 8;
 constexpr std::size_t most_early_views = 256;
 
@@ -110,7 +112,7 @@ void Lookahead::page_in_expected(const std::vector<std::size_t>& expected) {
   }
 }
 
-Buffer Lookahead::watch(std::size_t index, Range range, Buffer view) {
+std::optional<Buffer> Lookahead::watch(std::size_t index, Range range, Buffer view) {
   const bool is_local = local_->is_local();
   const bool is_whole = range == file_.header()[index].range;
   if (is_worth_paging_ == false || (is_local && (!is_whole || local_->size() < paged_file_from)))
@@ -119,6 +121,7 @@ Buffer Lookahead::watch(std::size_t index, Range range, Buffer view) {
       is_whole ? note(index, nullptr) : std::vector<std::size_t>();
   const bool is_reading_through = is_whole && forecast_.is_reading_through();
   if (is_reading_through && !is_worth_paging()) return view;
+  if (!is_local && !is_reading_through && range.size < mapped_alone_from) return std::nullopt;
   if (is_reading_through || !is_local) check_not_truncated();
 
   if (watched_bytes + range.size <= most_watched_bytes()) {
@@ -144,15 +147,15 @@ Buffer Lookahead::watch_with_all(Range range, Buffer view) {
   return view;
 }
 
-Prefetcher& Lookahead::before_read(std::size_t index) {
-  if (!owned_) owned_ = std::make_unique<Prefetcher>();
+Prefetcher* Lookahead::before_read(std::size_t index) {
   std::vector<Prefetcher::Entry> entries;
   for (const std::size_t next : note(index, owned_.get()))
     entries.push_back({next, std::string(file_.header()[next].name), file_.tensor_at(next)});
-  // The program may be using a file object itself between its requests.
-  if (!entries.empty() && !profile_of(entries.front().tensor).in_order)
+  if (!entries.empty()) {
+    if (!owned_) owned_ = std::make_unique<Prefetcher>();
     owned_->queue(std::move(entries));
-  return *owned_;
+  }
+  return owned_ && owned_->holds(index) ? owned_.get() : nullptr;
 }
 
 Prefetcher& Lookahead::staging(const DeviceStream& stream) {
@@ -170,6 +173,7 @@ Prefetcher& Lookahead::before_upload(std::size_t index, DType dtype, const Devic
     entries.push_back({next, std::string(file_.header()[next].name),
                        known == casts_.end() ? stored : cast(stored, known->second)});
   }
+  // The program may be using a file object itself between its requests.
   if (!entries.empty() && !profile_of(entries.front().tensor).in_order)
     prefetcher.queue(std::move(entries));
   return prefetcher;

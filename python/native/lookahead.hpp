@@ -29,14 +29,14 @@ class Lookahead {
   ~Lookahead();
 
   /// Takes a view of `range`, in the `index`th tensor. Its pages are read ahead for only as long as
-  /// the result lives.
-  Buffer watch(std::size_t index, Range range, Buffer view);
+  /// the result lives. Empty if the range is better read.
+  std::optional<Buffer> watch(std::size_t index, Range range, Buffer view);
   /// The same where every tensor is mapped at once.
   Buffer watch_with_all(Range range, Buffer view);
 
-  /// Gives the prefetcher from which to take the whole tensor, under its index.
-  Prefetcher& before_read(std::size_t index);
-  /// The same for one that goes to a device as `dtype`.
+  /// Gives the prefetcher that has the whole tensor under its index, or null if none does.
+  Prefetcher* before_read(std::size_t index);
+  /// Gives the prefetcher from which to take one that goes to a device as `dtype`.
   Prefetcher& before_upload(std::size_t index, DType dtype, const DeviceStream& stream);
   Prefetcher& staging(const DeviceStream& stream);
 

@@ -40,6 +40,12 @@ std::optional<Buffer> Catalog::try_view(std::size_t index, Range range, const Ad
   return mappings_->view(index, range);
 }
 
+std::optional<Buffer> Catalog::try_watched_view(std::size_t index, Range range,
+                                                const Adapter& adapter) {
+  auto view = try_view(index, range, adapter);
+  return view ? lookahead().watch(index, range, std::move(*view)) : std::nullopt;
+}
+
 Lookahead& Catalog::lookahead() {
   if (!lookahead_)
     lookahead_ = std::make_shared<Lookahead>(file_.value(), local_,
@@ -91,12 +97,12 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
 nb::object Catalog::give(std::size_t index, const Tensor& part, const TensorType& type,
                          Adapter& adapter) {
   const Header::Entry stored = entry(index);
-  // With a mapping, only a tensor that the framework cannot use as it lies comes this way.
-  if (location_.empty() || mappings_ || !is_all_of(part, stored))
-    return adapter.load(stored.name, part, type);
-  Prefetcher& prefetcher = lookahead().before_read(index);
+  // A mapped file is read ahead into the page cache, and a file object not at all.
+  const bool may_be_queued = !location_.empty() && !mappings_ && is_all_of(part, stored);
+  Prefetcher* prefetcher = may_be_queued ? lookahead().before_read(index) : nullptr;
+  if (prefetcher == nullptr) return adapter.load(stored.name, part, type);
   Buffer buffer =
-      without_gil([&] { return prefetcher.take({index, std::string(stored.name), part}); });
+      without_gil([&] { return prefetcher->take({index, std::string(stored.name), part}); });
   return adapter.wrap(std::move(buffer), type.dtype, type.shape);
 }
 
@@ -104,10 +110,8 @@ nb::object Catalog::tensor(std::size_t index, Adapter& adapter) {
   const Header::Entry stored = entry(index);
   return about(index, [&] {
     adapter.check(stored.dtype, stored.shape);
-    if (auto view = try_view(index, stored.range, adapter)) {
-      return adapter.wrap(lookahead().watch(index, stored.range, std::move(*view)), stored.dtype,
-                          stored.shape);
-    }
+    if (auto view = try_watched_view(index, stored.range, adapter))
+      return adapter.wrap(std::move(*view), stored.dtype, stored.shape);
     return give(index, adapter.prepare(tensor_at(index)), stored.type(), adapter);
   });
 }
@@ -126,10 +130,8 @@ nb::object Catalog::slice(std::size_t index, nb::handle key, Adapter& adapter) {
                   : tensor_at(index));
     const Tensor part = tensorkeep::slice(whole, selection->slices);
     if (const auto extent = mappings_ ? part.extent() : std::nullopt) {
-      if (auto view = try_view(index, extent->range, adapter)) {
-        return adapter.wrap(lookahead().watch(index, extent->range, std::move(*view)), type.dtype,
-                            type.shape);
-      }
+      if (auto view = try_watched_view(index, extent->range, adapter))
+        return adapter.wrap(std::move(*view), type.dtype, type.shape);
     }
     return give(index, part, type, adapter);
   });

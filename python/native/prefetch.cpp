@@ -57,6 +57,7 @@ class ReadQueue {
     without_gil([&] { prefetcher().pause(); });
   }
   void clear() {
+    prefetcher().cancel_takes();
     without_gil([&] { prefetcher().clear(); });
   }
 

@@ -3,7 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "core/io/shared_reads.hpp"
+#include "core/io/read_manner.hpp"
 #include "core/platform/file.hpp"
 #include "interpreter.hpp"
 #include "stores/locations/location.hpp"
@@ -45,7 +45,7 @@ void bind_ranks(nb::module_& module) {
       return file && file.mount_kind() == platform::MountKind::local;
     });
   });
-  module.def("share_reads", SharedReads::on_every_thread);
+  module.def("share_reads", ReadManner::share_on_every_thread);
   module.def("has_driver",
              [](bool is_hip) { return has_driver(is_hip ? DeviceKind::hip : DeviceKind::cuda); });
 }

@@ -136,7 +136,8 @@ class ReadQueue:
     ) -> PendingUpload: ...
     def pause(self) -> None:
         """Free what was read ahead, until the next tensor is asked for."""
-    def clear(self) -> None: ...
+    def clear(self) -> None:
+        """Also end the waits of other threads, with an error."""
 
 class StreamWriter:
     def __init__(

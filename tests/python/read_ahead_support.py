@@ -51,6 +51,10 @@ def memory(kind):
     return int(Path("/proc/self/status").read_text().split(f"{kind}:")[1].split()[0]) * 1024
 
 
+def disk_bytes():
+    return int(Path("/proc/self/io").read_text().split("read_bytes:")[1].split()[0])
+
+
 def cached_bytes(path):
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
         pages = np.zeros(-(-len(mapped) // mmap.PAGESIZE), "u1")

@@ -111,6 +111,20 @@ def test_iterating_copies_the_next_tensor_while_the_caller_has_this_one(on_devic
     """)
 
 
+def test_threads_that_iterate_over_one_loader_copy_each_tensor_once(on_device):
+    on_device("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        dict(safe_open(path, "pt").prefetch())
+        once = counter("copies")
+        for turn in range(2, 7):
+            with safe_open(path, "pt").prefetch() as loader, ThreadPoolExecutor(4) as pool:
+                shares = list(pool.map(dict, [loader] * 4))
+            assert_same({name: each for share in shares for name, each in share.items()}, stored)
+            assert counter("copies") == turn * once
+    """)
+
+
 def test_a_slow_caller_of_many_loaders_pins_a_bounded_amount(on_device, path):
     write_sparse(path, {str(index): [40 * MIB] for index in range(12)})
     on_device("""

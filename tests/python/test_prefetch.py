@@ -4,7 +4,7 @@ import io
 import os
 import pickle
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import safetensors
@@ -223,6 +223,70 @@ def test_ctrl_c_ends_a_wait_for_a_stalled_server_and_leaves_no_thread(monkeypatc
         # It takes the request, and never answers.
         web.fault = lambda request: bool(request.range and request.range[0] > 0)
         run_python(code, f"{web.url}/m", os.path.dirname(__file__))
+
+
+def test_closing_ends_another_threads_wait_for_a_stalled_server(monkeypatch, tmp_path):
+    isolate(monkeypatch, tmp_path)
+    with Web() as web, ThreadPoolExecutor(1) as pool:
+        web.files["m"] = save(TENSORS)
+        web.fault = lambda request: bool(request.range and request.range[0] > 0)
+        with safe_open(f"{web.url}/m", "pt").prefetch() as loader:
+            taking = pool.submit(loader.take, "large")
+            assert not wait([taking], 0.2).done
+        with pytest.raises(SafetensorError, match="prefetch loader closed"):
+            taking.result(20)
+
+
+def test_a_collection_inside_a_file_objects_read_may_finalise_its_loader(saved):
+    code = """
+        import gc, io, sys, threading, tensorkeep, tensorkeep.torch
+
+        class Collecting(io.FileIO):
+            def collect(self):
+                if threading.current_thread() is not threading.main_thread() and self.tell() > 9e6:
+                    dropped.wait(0.5) and gc.collect() and collected.set()
+            def read(self, size):
+                return self.collect() or super().read(size)
+            def readinto(self, buffer):
+                return self.collect() or super().readinto(buffer)
+
+        gc.disable()
+        prefetch = lambda file: iter(tensorkeep.safe_open(file, "pt").prefetch())
+        for start in prefetch, tensorkeep.torch.iterate_weights:
+            dropped, collected = threading.Event(), threading.Event()
+            cycle = [start(Collecting(sys.argv[1]))]
+            cycle.append(cycle)
+            next(cycle[0])
+            del cycle
+            dropped.set()
+            assert collected.wait(20)
+    """
+    run_python(code, saved)
+
+
+@pytest.mark.parametrize("spare", [40, 300])
+def test_near_a_limit_on_address_space_nothing_is_read_ahead(path, spare):
+    write_sparse(path, {f"{index:03}": [600_000] for index in range(400)})
+    code = """
+        import resource, sys, tensorkeep, tensorkeep.torch
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (int(sys.argv[2]) << 20), -1))
+        file = tensorkeep.safe_open(sys.argv[1], "pt", backend="pread")
+        print(sum(len(file.get_tensor(name)) for name in file.keys()))
+        print(sum(len(each) for _, each in tensorkeep.torch.iterate_weights(sys.argv[1])))
+    """
+    assert run_python(code, path, spare).split() == ["240000000"] * 2
+
+
+def test_small_tensors_that_are_cast_share_requests(monkeypatch, tmp_path):
+    isolate(monkeypatch, tmp_path)
+    tensors = {f"{index:04}": torch.randn(4096) for index in range(1500)}
+    with Web() as web:
+        web.files["m.safetensors"] = save(tensors)
+        loaded = dict(iterate_weights(f"{web.url}/m.safetensors", dtype="bfloat16"))
+    assert_same(loaded, {name: each.bfloat16() for name, each in tensors.items()})
+    assert len(web.log) < 60
+    assert sum(each.sent for each in web.log) < 1.1 * len(web.files["m.safetensors"])
 
 
 def test_iterating_reads_across_files_and_leaves_out_what_is_not_kept(monkeypatch, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tensorkeep
-from read_ahead_support import cached_bytes, layers, make_cold, memory, wait_for_rest
+from read_ahead_support import cached_bytes, disk_bytes, layers, make_cold, memory, wait_for_rest
 from remote_support import Web, isolate
 from support import MIB, assert_same, mapped_file
 from tensorkeep import SafetensorError, safe_open
@@ -65,6 +65,16 @@ def test_a_few_tensors_rows_and_load_file_read_nothing_from_a_local_file(cold):
         held += load_file(cold).values()
         wait_for_rest()
         assert cached_bytes(cold) <= header + 4 * MIB
+
+
+def test_scattered_tensors_that_are_read_cost_the_disk_only_their_size(path):
+    save_file({f"{index:03}": torch.ones(150_000) for index in range(100)}, path)
+    make_cold(path)
+    with safe_open(path, "pt", backend="pread") as file:
+        before = disk_bytes()
+        held = [file.get_tensor(name) for name in file.keys()[10::10]]
+        wait_for_rest()
+        assert disk_bytes() - before < 1.1 * sum(each.nbytes for each in held)
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -161,6 +171,9 @@ def test_on_a_slow_mount_rows_read_only_their_share(slow):
         wait_for_rest()
         assert 0.7 * 24 * MIB < slow.bytes < 25 * MIB
         assert torch.equal(rows[3], TENSORS[WEIGHTS[3]][256:512])
+        slow.reset_counts()
+        few = [file.get_slice(name)[700:732].clone() for name in WEIGHTS]
+        assert slow.bytes < 1.2 * sum(each.nbytes for each in few)
 
 
 def test_on_a_slow_mount_tensors_that_are_dropped_are_not_read(slow, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 from typing import NamedTuple
 
 import torch
@@ -39,6 +40,9 @@ class TensorQueue:
         self._keys = 0
         #: What is on its way to the device before its turn, by key.
         self._early: dict[int, _Arrival] = {}
+        #: The keys whose turn has come.
+        self._claimed: set[int] = set()
+        self._claiming = threading.RLock()
 
     def add(self, catalog: Catalog) -> list[Ticket]:
         """Queue every tensor, in storage order."""
@@ -79,15 +83,22 @@ class TensorQueue:
             tensor, self._reads.upload(*ticket, (tensor.data_ptr(), tensor.nbytes, stream))
         )
 
+    def _start_early(self, ticket: Ticket, stream: _gpu.Stream) -> None:
+        # After a failure, it fails again in its own turn.
+        with self._claiming, contextlib.suppress(SafetensorError, torch.cuda.OutOfMemoryError):
+            if not self._early and ticket.key not in self._claimed:
+                self._early[ticket.key] = self._start(ticket, stream)
+
     def _upload(
         self, ticket: Ticket, following: Ticket | None, stream: _gpu.Stream
     ) -> torch.Tensor:
-        arrival = self._early.pop(ticket.key, None) or self._start(ticket, stream)
+        with self._claiming:
+            self._claimed.add(ticket.key)
+            arrival = self._early.pop(ticket.key, None)
+        arrival = arrival or self._start(ticket, stream)
         try:
-            if following and not self._early and size_of(following) <= _EARLY_BYTES:
-                # It fails again in its own turn.
-                with contextlib.suppress(SafetensorError, torch.cuda.OutOfMemoryError):
-                    self._early[following.key] = self._start(following, stream)
+            if following and size_of(following) <= _EARLY_BYTES:
+                self._start_early(following, stream)
             arrival.copies.finish()
         finally:
             arrival.copies.abandon()

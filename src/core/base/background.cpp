@@ -4,9 +4,10 @@
 #include <exception>
 #include <utility>
 
-#include "core/base/fail.hpp"
+#include "core/base/arithmetic.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/per_process.hpp"
+#include "core/platform/pages.hpp"
 #include "core/platform/threads.hpp"
 
 namespace tensorkeep {
@@ -15,6 +16,10 @@ namespace {
 // Long enough to last from one tensor to the next.
 constexpr std::chrono::milliseconds idle_thread_lifetime{20};
 constexpr std::size_t most_background_threads = 96;
+// A thread takes a stack and an arena of the allocator, and what it reads ahead takes more.
+constexpr std::uint64_t least_address_space = 2048 * mib;
+
+thread_local unsigned tasks_on_this_thread = 0;
 
 }  // namespace
 
@@ -23,8 +28,27 @@ Background& Background::get() {
   return instance.get();
 }
 
+bool Background::is_in_task() { return tasks_on_this_thread > 0; }
+
+bool Background::has_room_for_threads() {
+  return platform::address_space_left() >= least_address_space;
+}
+
+void Background::add(Errand& errand) {
+  if (!errand.is_listed_) errands_.push_back(&errand);
+  errand.is_listed_ = true;
+}
+
+void Background::remove(Errand& errand) {
+  if (std::exchange(errand.is_listed_, false)) std::erase(errands_, &errand);
+}
+
 Background::Errand* Background::next_errand() {
   if (is_stopped_) return nullptr;
+  std::erase_if(errands_, [](Errand* each) {
+    each->is_listed_ = each->has_work_left();
+    return !each->is_listed_;
+  });
   for (std::size_t step = 0; step < errands_.size(); ++step) {
     const std::size_t index = (turn_ + step) % errands_.size();
     if (errands_[index]->has_task()) {
@@ -39,7 +63,7 @@ void Background::wake() {
   if (next_errand() == nullptr) return;
   // One is enough, as each thread that takes a task wakes the next.
   if (idle_ > 0) return has_work_.notify_one();
-  if (threads_.size() >= most_background_threads) return;
+  if (threads_.size() >= most_background_threads || !has_room_for_threads()) return;
   try {
     Threads started(1);
     started.front() = platform::start_thread([this, self = started.begin()] { serve(self); });
@@ -55,8 +79,10 @@ void Background::run(Lock& lock, Errand& errand, Task task) {
   ++errand.running;
   wake();
   lock.unlock();
+  ++tasks_on_this_thread;
   task();
   task = nullptr;
+  --tasks_on_this_thread;
   lock.lock();
   --errand.running;
   notify();

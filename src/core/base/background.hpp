@@ -25,20 +25,33 @@ class Background {
    public:
     virtual ~Errand() = default;
     virtual bool has_task() const = 0;
+    /// False if it will have no task until it is added again.
+    virtual bool has_work_left() const = 0;
     virtual Task take_task() = 0;
 
     /// How many of its tasks are under way.
     unsigned running = 0;
+
+   private:
+    friend Background;
+    bool is_listed_ = false;
   };
 
   static Background& get();
 
+  /// Whether this thread is inside a task, where waiting for tasks could be waiting for itself. A
+  /// task that reads from Python can run any finaliser.
+  static bool is_in_task();
+  /// False near a limit on address space.
+  static bool has_room_for_threads();
+
   Lock lock() { return Lock(mutex_); }
 
   // These need the lock.
-  void add(Errand& errand) { errands_.push_back(&errand); }
+  /// For whenever it gets new work. It is forgotten when it has none left.
+  void add(Errand& errand);
   /// None of its tasks may be running.
-  void remove(Errand& errand) { std::erase(errands_, &errand); }
+  void remove(Errand& errand);
   /// Gets a thread to look for tasks, if there are any.
   void wake();
   /// Runs a task of `errand` on this thread.

@@ -6,6 +6,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
+#include "core/io/read_manner.hpp"
 #include "core/io/request_cursor.hpp"
 #include "core/platform/process.hpp"
 
@@ -47,6 +48,7 @@ struct Segment {
 
 std::vector<Segment> plan_segments(std::span<const ReadRequest> requests, Range range,
                                    platform::DirectAlignment alignment) {
+  const bool may_shift = ReadManner::current().owns_memory;
   std::vector<Segment> segments;
   std::uint64_t planned = round_down(range.offset, alignment.block);
   const auto add_up_to = [&](std::uint64_t end, std::byte* memory, std::uint64_t shift) {
@@ -59,6 +61,7 @@ std::vector<Segment> plan_segments(std::span<const ReadRequest> requests, Range 
     std::byte* memory = &out[start - offset];
     const auto address = reinterpret_cast<std::uintptr_t>(memory);
     const std::uint64_t shift = round_up(address, alignment.address) - address;
+    if (shift > 0 && !may_shift) continue;
     add_up_to(start, nullptr, 0);
     add_up_to(round_down(offset + out.size() - shift, alignment.block), memory, shift);
   }

@@ -22,7 +22,7 @@ class DirectReader {
   /// The caller reads the rest the plain way, which also reports a real fault.
   std::uint64_t scan(Range range, const Source::Visitor& visit) const;
   /// The same for adjacent requests, which span `range`. The device writes straight into their
-  /// buffers, apart from small ones and the ends of the others.
+  /// buffers, apart from small ones, the ends of the others, and a caller's that are not aligned.
   std::uint64_t read(std::span<const ReadRequest> requests, Range range) const;
 
  private:

@@ -9,8 +9,8 @@
 #include "core/base/memory.hpp"
 #include "core/base/text.hpp"
 #include "core/io/checked_calls.hpp"
+#include "core/io/read_manner.hpp"
 #include "core/io/request_cursor.hpp"
-#include "core/io/shared_reads.hpp"
 #include "tensorkeep/location.hpp"
 
 namespace tensorkeep {
@@ -70,17 +70,18 @@ const PageLoader& FileSource::page_loader() const {
 }
 
 const DirectReader* FileSource::direct_reader_for(Range range) const {
-  return is_cold(range) && !SharedReads::are_wanted() ? &direct_reader() : nullptr;
+  return is_cold(range) && !ReadManner::current().is_shared ? &direct_reader() : nullptr;
 }
 
 void FileSource::load_if_shared(Range span, std::uint64_t wanted) const {
   // Rows of a tensor that is split among this many ranks still count as dense.
   constexpr std::uint64_t sparsest = 16;
-  if (!local_ || span.size < direct_from || !fits(span.offset, span.size, size_) ||
-      wanted < (reads_ahead_ ? span.size / sparsest : span.size) || !SharedReads::are_wanted())
-    return;
-  const auto round_start = reads_ahead_ ? round_down : round_up;
-  const auto round_end = reads_ahead_ ? round_up : round_down;
+  if (!local_ || span.size < direct_from || !fits(span.offset, span.size, size_)) return;
+  const ReadManner manner = ReadManner::current();
+  const bool is_dense = reads_ahead_ && manner.is_dense;
+  if (!manner.is_shared || wanted < (is_dense ? span.size / sparsest : span.size)) return;
+  const auto round_start = is_dense ? round_down : round_up;
+  const auto round_end = is_dense ? round_up : round_down;
   const std::uint64_t end = std::min(round_end(span.exclusive_end(), huge_page_bytes), size_);
   for (Range page{round_start(span.offset, huge_page_bytes), huge_page_bytes};
        page.exclusive_end() <= end; page.offset += page.size) {

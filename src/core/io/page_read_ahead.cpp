@@ -58,17 +58,18 @@ class PageQueue final : public Background::Errand {
     // The program needs a core of its own.
     const unsigned threads =
         wish.file->source ? worker_count(0, FileSource::read_depth) : num_threads() - 1;
-    if (threads == 0) return;
+    // No thread may start under `ulimit -v`, and the wish would then stay for good.
+    if (threads == 0 || !Background::has_room_for_threads()) return;
     Background& background = Background::get();
     const auto lock = background.lock();
-    if (!is_known_) background.add(*this);
-    is_known_ = true;
+    background.add(*this);
     threads_ = wishes_.empty() ? threads : std::max(threads, threads_);
     wishes_.push_back(std::move(wish));
     background.wake();
   }
 
   bool has_task() const override { return running < threads_ && !wishes_.empty(); }
+  bool has_work_left() const override { return !wishes_.empty(); }
 
   Background::Task take_task() override {
     Wish& wish = wishes_.front();
@@ -96,7 +97,6 @@ class PageQueue final : public Background::Errand {
  private:
   std::deque<Wish> wishes_;
   unsigned threads_ = 0;
-  bool is_known_ = false;
 };
 
 }  // namespace

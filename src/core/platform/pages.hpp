@@ -11,6 +11,8 @@ namespace tensorkeep::platform {
 std::uint64_t page_size();
 /// Whether mappings count against a limit, as under `ulimit -v`.
 bool is_address_space_limited();
+/// How far the process is from that limit. Huge if there is none.
+std::uint64_t address_space_left();
 /// The machine's memory, or a container's limit if that is less. `root` is "/" outside tests.
 std::uint64_t memory_limit(const std::filesystem::path& root);
 

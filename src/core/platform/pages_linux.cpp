@@ -19,6 +19,14 @@ bool is_address_space_limited() {
   return ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
+std::uint64_t address_space_left() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_AS, &limit);
+  std::uint64_t pages = 0;
+  if (limit.rlim_cur != RLIM_INFINITY) std::ifstream("/proc/self/statm") >> pages;
+  return limit.rlim_cur - std::min<std::uint64_t>(limit.rlim_cur, pages * page_size());
+}
+
 std::uint64_t memory_limit(const std::filesystem::path& root) {
   std::uint64_t limit = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * page_size();
   for (const std::filesystem::path& group : control_groups(root, "memory")) {

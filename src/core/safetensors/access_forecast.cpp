@@ -83,8 +83,9 @@ AccessForecast::Run AccessForecast::followed(const Order& order, std::size_t ind
 AccessForecast::Change AccessForecast::note(std::size_t index) {
   Change change;
   if (is_asked_[index]) return change;
-  // Sorting is costly, so it waits until the plain orders fail.
-  if (orders_.size() < orders_known && asked_count_ >= fewest_requests &&
+  // Sorting is costly, so it waits until the plain orders fail, and for a share of the requests.
+  if (orders_.size() < orders_known &&
+      asked_count_ >= std::max(fewest_requests, header_.size() / 256) &&
       followed(orders_[leader_], index).length == 1)
     add_natural_order();
   const std::size_t old_leader = leader_;

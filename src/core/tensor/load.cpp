@@ -1,5 +1,6 @@
 #include "core/base/fail.hpp"
 #include "core/base/memory.hpp"
+#include "core/tensor/own_transfer.hpp"
 #include "tensorkeep/transfer.hpp"
 
 namespace tensorkeep {
@@ -59,7 +60,8 @@ std::vector<Buffer> load(const Checkpoint& checkpoint, const TransferOptions& op
   std::vector<std::span<std::byte>> destinations;
   destinations.reserve(buffers.size());
   for (const Buffer& buffer : buffers) destinations.push_back(buffer.span);
-  load_into(checkpoint, destinations, options);
+  MemorySink sink(destinations);
+  transfer_to_own_memory(checkpoint, sink, options);
   return buffers;
 }
 

@@ -30,11 +30,15 @@ struct Read {
 
   std::atomic<std::uint64_t>& total;
   std::uint64_t cost;
-  bool has_several_tensors = false;
-  /// Until it is set, the two members below are the reading thread's.
+  /// Whether its tensor was queued, so that the program is likely to want its neighbours too.
+  bool is_among_others = false;
+  bool is_from_network = false;
+  /// Until it is set, the members below are the reading thread's.
   std::atomic<bool> is_done{false};
   Buffer staging;
   std::exception_ptr failure;
+  /// The failure may be a neighbour's, or come from holding what was read ahead.
+  bool is_worth_retrying = false;
 };
 
 /// A stretch of a tensor, and its place in the staging buffer.
@@ -52,6 +56,7 @@ struct Item {
   const Prefetcher::Entry entry;
   /// In the queue.
   const std::uint64_t place;
+  std::atomic<bool> is_cancelled{false};
   PendingChecks checks;
   std::mutex allocating;
   Buffer memory;
@@ -60,11 +65,15 @@ struct Item {
   /// How many of its first bytes have been given to reads.
   std::uint64_t assigned = 0;
   std::uint64_t started_at = 0;
+  bool was_queued = false;
   /// Those that the caller has not had yet, in order.
   std::list<std::pair<Stretch, std::shared_ptr<Read>>> reads;
 };
 
 using Parts = std::vector<std::pair<std::shared_ptr<Item>, Stretch>>;
+
+/// Throws if the caller has cancelled it.
+void check_wanted(const Item& item);
 
 /// Does the read, and leaves any failure in it. A long wait ends once nobody else holds `read`.
 void perform(const std::shared_ptr<Read>& read, const Parts& parts, const Prefetcher::Lend& lend);

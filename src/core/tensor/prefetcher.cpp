@@ -72,8 +72,6 @@ class Prefetcher::Queue final : public Background::Errand {
         budget_(budget_for(static_cast<bool>(lend_))),
         threads_(worker_count(most_threads, 0)) {
     const auto lock = background_.lock();
-    budget_.queues.reserve(budget_.queues.size() + 1);
-    background_.add(*this);
     budget_.queues.push_back(this);
   }
   Queue(const Queue&) = delete;
@@ -93,12 +91,24 @@ class Prefetcher::Queue final : public Background::Errand {
     Discarded discarded;
     const auto lock = background_.lock();
     adapt_to(sample.profile());
+    background_.add(*this);
     for (Entry& entry : entries) {
       if (entry.tensor.bytes() == 0) continue;
       if (ItemPointer old = remove(entry.key)) discard(std::move(old), discarded);
       insert(std::make_shared<Item>(std::move(entry), next_place_++));
     }
     background_.wake();
+  }
+
+  bool holds(std::uint64_t key) const {
+    const auto lock = background_.lock();
+    return items_.contains(key);
+  }
+
+  void cancel_takes() {
+    const auto lock = background_.lock();
+    for (const ItemPointer& item : asked_) item->is_cancelled = true;
+    background_.notify();
   }
 
   void drop(std::uint64_t key) {
@@ -132,7 +142,10 @@ class Prefetcher::Queue final : public Background::Errand {
         unassigned_.clear();
       }
     }
+    if (Background::is_in_task()) return;
     auto lock = background_.lock();
+    // A file object's read cannot be cancelled, and does no harm while the queue is in use.
+    if (!forget && profile_.in_order) return;
     while (running > 0 && asked_.empty() && phase_ == Phase::paused) background_.wait(lock);
     lock.unlock();
     background_.dismiss_idle();
@@ -140,6 +153,10 @@ class Prefetcher::Queue final : public Background::Errand {
 
   bool has_task() const override {
     return running < threads_ && (next_asked() != nullptr || next_ahead() != nullptr);
+  }
+
+  bool has_work_left() const override {
+    return !asked_.empty() || (phase_ != Phase::paused && !unassigned_.empty());
   }
 
   Background::Task take_task() override {
@@ -173,6 +190,7 @@ class Prefetcher::Queue final : public Background::Errand {
   }
 
   void insert(const ItemPointer& item) {
+    item->was_queued = true;
     items_[item->entry.key.value()] = item;
     unassigned_[item->place] = item;
   }
@@ -200,6 +218,13 @@ class Prefetcher::Queue final : public Background::Errand {
     return &(found != unassigned_.end() ? found : unassigned_.begin())->second;
   }
 
+  std::shared_ptr<Read> new_read(const Item& item, std::uint64_t bytes) const {
+    auto read = std::make_shared<Read>(budget_.held, lend_ ? tile_bytes : bytes);
+    read->is_among_others = item.was_queued;
+    read->is_from_network = profile_.is_network;
+    return read;
+  }
+
   /// Makes a read of the item's next stretch. Ahead of the caller, small neighbours join it.
   Background::Task assign(const ItemPointer& first, bool is_ahead) {
     const Range range{first->assigned, std::min(read_bytes(), first->bytes() - first->assigned)};
@@ -215,8 +240,7 @@ class Prefetcher::Queue final : public Background::Errand {
       used = start + item.bytes();
     }
 
-    auto read = std::make_shared<Read>(budget_.held, lend_ ? tile_bytes : used);
-    read->has_several_tensors = parts.size() > 1;
+    const std::shared_ptr read = new_read(*first, used);
     Background::Task task = [this, read, parts] { prefetch::perform(read, parts, lend_); };
     // What can fail comes first: no item may be left with a read that nobody does.
     decltype(Item::reads) links;
@@ -268,6 +292,7 @@ class Prefetcher::Queue final : public Background::Errand {
     const auto lock = background_.lock();
     if (is_large) adapt_to(profile);
     phase_ = Phase::in_use;
+    background_.add(*this);
     ItemPointer item = remove(entry.key);
     if (item) cursor_ = item->place;
     if (item && item->entry.tensor.dtype() != entry.tensor.dtype())
@@ -296,26 +321,32 @@ class Prefetcher::Queue final : public Background::Errand {
         background_.run(lock, *this, assign(item, false));
         continue;
       }
-      if (timer.is_due()) return done;
+      if (timer.is_due() || item->is_cancelled) return done;
       background_.wake();
       background_.wait(lock);
     }
     done.splice(done.end(), item->reads, item->reads.begin());
-    const auto& [stretch, read] = done.front();
-    if (read->failure && read->has_several_tensors) {
-      item->assigned = 0;  // the fault may be a neighbour's, so it is read again by itself
-    } else {
-      budget_.clock += stretch.range.size;
-    }
+    budget_.clock += done.front().first.range.size;
     background_.wake();
     return done;
+  }
+
+  /// By itself, on this thread.
+  std::shared_ptr<Read> read_again(const ItemPointer& item, const prefetch::Stretch& stretch) {
+    auto lock = background_.lock();
+    std::shared_ptr read = new_read(*item, stretch.range.size);
+    background_.run(lock, *this, [this, read, parts = prefetch::Parts{{item, stretch}}] {
+      prefetch::perform(read, parts, lend_);
+    });
+    return read;
   }
 
   void receive(const ItemPointer& item, const Deliver& deliver) {
     InterruptionTimer timer;
     for (std::uint64_t received = 0; received < item->bytes(); timer.poll_if_due()) {
+      prefetch::check_wanted(*item);
       for (auto& [stretch, read] : await_read(item, timer)) {
-        if (read->failure && read->has_several_tensors) continue;
+        if (read->failure && read->is_worth_retrying) read = read_again(item, stretch);
         if (read->failure) std::rethrow_exception(read->failure);
         received += stretch.range.size;
         if (!deliver) continue;
@@ -349,7 +380,23 @@ class Prefetcher::Queue final : public Background::Errand {
 
 Prefetcher::Prefetcher(unsigned threads, Lend lend) : threads_(threads), lend_(std::move(lend)) {}
 
-Prefetcher::~Prefetcher() { queue_.destroy(); }
+Prefetcher::~Prefetcher() {
+  // The task that this thread is in may be the queue's own, so the empty queue is left behind.
+  if (Background::is_in_task()) {
+    clear();
+  } else {
+    queue_.destroy();
+  }
+}
+
+bool Prefetcher::holds(std::uint64_t key) const {
+  const Queue* queue = queue_.find();
+  return queue != nullptr && queue->holds(key);
+}
+
+void Prefetcher::cancel_takes() {
+  if (Queue* queue = queue_.find()) queue->cancel_takes();
+}
 
 void Prefetcher::queue(std::vector<Entry> entries) {
   queue_.get(threads_, lend_).add(std::move(entries));

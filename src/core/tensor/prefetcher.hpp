@@ -39,6 +39,7 @@ class Prefetcher {
 
   /// They are read in this order, from the one that was last taken. Each needs a key.
   void queue(std::vector<Entry> entries);
+  bool holds(std::uint64_t key) const;
   void drop(std::uint64_t key);
 
   /// For a prefetcher with no `lend`.
@@ -46,10 +47,13 @@ class Prefetcher {
   /// For one with `lend`. The parts come in order, on this thread.
   void take(const Entry& entry, const Deliver& deliver);
 
-  /// Frees what was read ahead, and reads no more until the next `take`. Unless another thread is
-  /// in `take`, no read is under way when it returns.
+  /// Makes those that other threads are in throw `cancelled`.
+  void cancel_takes();
+
+  /// Frees what was read ahead, and reads no more until the next `take`. It waits for the reads
+  /// under way, unless another thread is in `take` or their source wants order.
   void pause();
-  /// The same, and empties the queue.
+  /// The same, but it empties the queue, and waits for any source.
   void clear();
 
  private:

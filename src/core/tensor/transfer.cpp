@@ -4,12 +4,17 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
+#include "core/io/read_manner.hpp"
 #include "core/tensor/first_pass.hpp"
+#include "core/tensor/own_transfer.hpp"
 #include "core/tensor/scheduler.hpp"
 #include "core/tensor/tiles.hpp"
 
 namespace tensorkeep {
 namespace {
+
+// In so large a transfer, a huge page more at the ends of a range is little.
+constexpr std::uint64_t dense_from = 64 * mib;
 
 /// Drops empty tensors, checks the rest of the plan and returns its size in bytes.
 std::uint64_t normalise(std::vector<Placement>& placements) {
@@ -56,9 +61,8 @@ std::uint64_t move_tile(const Tile& tile, Sink& sink, const WriteHints& hints) {
   return stage_tile(tile, sink, Scratch(tile.range.size).span());
 }
 
-}  // namespace
-
-Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& options) {
+Stats move_all(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& options,
+               bool owns_placements) {
   SinkPlan plan = sink.begin(checkpoint);
   const std::uint64_t total = normalise(plan.placements);
   Job job(total, options);
@@ -69,12 +73,26 @@ Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
   const Pace pace = pace_of(plan, total, options.threads);
   TileQueue tiles(plan.placements, pace.task_bytes);
   job.run(pace.threads, tiles, [&](const Tile& tile) {
+    const bool is_staged = tile.placements.front().memory == nullptr;
+    const ReadManner::Scope manner(
+        {.is_dense = total >= dense_from, .owns_memory = owns_placements || is_staged});
     if (pace.threads > 1) prepare_ahead(tile, plan.placements);
     job.advance(move_tile(tile, sink, plan.hints));
   });
   const Stats stats = job.finish();
   sink.finish();
   return stats;
+}
+
+}  // namespace
+
+Stats transfer(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& options) {
+  return move_all(checkpoint, sink, options, false);
+}
+
+Stats transfer_to_own_memory(const Checkpoint& checkpoint, Sink& sink,
+                             const TransferOptions& options) {
+  return move_all(checkpoint, sink, options, true);
 }
 
 }  // namespace tensorkeep

@@ -6,7 +6,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "core/io/file_source.hpp"
-#include "core/io/shared_reads.hpp"
+#include "core/io/read_manner.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
 #include "support/faults.hpp"
@@ -72,6 +72,7 @@ TEST_F(ColdReads, AnyMixOfBuffersGetsItsBytesAndNothingAroundThemChanges) {
   Random random(5);
   const Buffer memory = allocate(16 * mib);
   for (int turn = 0; turn < 40; ++turn) {
+    const ReadManner::Scope manner({.owns_memory = turn % 2 == 0});
     refuses_in_place = turn % 10 == 9;
     std::ranges::fill(memory.span, std::byte{'?'});
     std::string expected(memory.span.size(), '?');
@@ -92,6 +93,19 @@ TEST_F(ColdReads, AnyMixOfBuffersGetsItsBytesAndNothingAroundThemChanges) {
   EXPECT_GT(landed_in(memory.span), 40 * mib);
 }
 
+TEST_F(ColdReads, MemoryThatSeveralTensorsShareGetsTheirEqualBytes) {
+  constexpr std::uint64_t size = 3 * mib + 4;
+  const auto source = open_file(path);
+  const Buffer memory = allocate(size);
+  Checkpoint tied;
+  for (const char* name : {"a", "b", "c", "d", "e", "f"})
+    tied.tensors.add(name, stored_tensor({DType::u8, {size}}, source, 200));
+  for (int turn = 0; turn < 10; ++turn) {
+    load_into(tied, std::vector(tied.tensors.size(), memory.span));
+    ASSERT_TRUE(same_bytes(as_text(memory.span), data.substr(200, size)));
+  }
+}
+
 TEST_F(ColdReads, ThoseThatOthersMayShareGoThroughThePageCache) {
   const auto leaves_it_cached = [&] {
     make_cold(path);
@@ -101,7 +115,7 @@ TEST_F(ColdReads, ThoseThatOthersMayShareGoThroughThePageCache) {
   const ScopedVariable alone("LOCAL_WORLD_SIZE", "1");
   EXPECT_FALSE(leaves_it_cached());
   {
-    const SharedReads shared;
+    const ReadManner::Scope shared({.is_shared = true});
     EXPECT_TRUE(leaves_it_cached());
   }
   const ScopedVariable ranks("LOCAL_WORLD_SIZE", "8");
