@@ -10,7 +10,7 @@ BUILD_WITH_CLANG = mkdir -p build/$(1) && exec 9<build/$(1) && flock 9 && \
     -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DCMAKE_BUILD_TYPE=None && \
   cmake --build build/$(1) --parallel "$$(nproc)" --target $(2) -- --quiet
 ADDRESS := -DTENSORKEEP_SANITIZE=address,undefined
-ENGINE_TESTS := Concurrency|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|SlowDevice|Device.*Cuda
+ENGINE_TESTS := Concurrency|Prefetching|Transfer|Workers|^Load[.]|EverySink|EverySource.*Thread|^Checksums|^Shards[.]|SlowDevice|Device.*Cuda
 
 .PHONY: test-sanitizers fuzz fuzz-coverage build-fuzz build-address build-thread clang
 test-all: test-sanitizers
