@@ -33,13 +33,15 @@ def soon(condition):
 
 
 def background_threads():
-    names = []
+    count = 0
     for task in Path("/proc/self/task").iterdir():
         try:
-            names.append((task / "comm").read_text())
+            name, _, fields = (task / "stat").read_text().rpartition(") ")
         except OSError:  # it has just ended
             continue
-    return names.count("tensorkeep\n")
+        # A thread that was joined is listed for a moment longer, as exiting.
+        count += name.endswith("(tensorkeep") and not int(fields.split()[6]) & 4
+    return count
 
 
 def wait_for_rest():
