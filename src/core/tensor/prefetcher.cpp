@@ -275,10 +275,11 @@ class Prefetcher::Queue final : public Background::Errand {
     return discarded.size() > before;
   }
 
-  /// If the budget is spent, evicts what callers have passed by.
+  /// Evicts what callers have passed by once half of the budget is held. A caller that keeps up
+  /// with its reads never finds all of it held, however little is left for them.
   void make_room(Discarded& discarded) {
     const std::uint64_t age = allowance_.ahead + allowance_.ahead / 2;
-    if (budget_.held + read_bytes() <= allowance_.ahead || budget_.clock < age) return;
+    if (budget_.held <= allowance_.ahead / 2 || budget_.clock < age) return;
     for (Queue* queue : budget_.queues) {
       if (queue->evict_started_before(budget_.clock - age, discarded) && queue != this)
         queue->phase_ = Phase::paused;
