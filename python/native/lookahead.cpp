@@ -50,16 +50,17 @@ Buffer watched(const Buffer& view) { return {view.span, std::make_shared<Watched
 
 Lookahead::Lookahead(SafetensorsFile file, std::shared_ptr<const FileSource> local,
                      std::optional<Buffer> mapping)
-    : file_(std::move(file)),
-      local_(std::move(local)),
-      mapping_(std::move(mapping)),
-      forecast_(file_.header()) {}
+    : file_(std::move(file)), local_(std::move(local)), mapping_(std::move(mapping)) {}
 
 Lookahead::~Lookahead() {
   if (!owned_ && !staged_) return;
   const ReleasedGil released;
   owned_.reset();
   staged_.reset();
+}
+
+AccessForecast& Lookahead::forecast() {
+  return forecast_ ? *forecast_ : forecast_.emplace(file_.header());
 }
 
 void Lookahead::forget(std::size_t index, const Prefetcher* except) {
@@ -70,7 +71,7 @@ void Lookahead::forget(std::size_t index, const Prefetcher* except) {
 }
 
 std::vector<std::size_t> Lookahead::note(std::size_t index, const Prefetcher* taker) {
-  AccessForecast::Change change = forecast_.note(index);
+  AccessForecast::Change change = forecast().note(index);
   forget(index, taker);
   for (const std::size_t passed : change.withdrawn) forget(passed, nullptr);
   return std::move(change.expected);
@@ -119,7 +120,7 @@ std::optional<Buffer> Lookahead::watch(std::size_t index, Range range, Buffer vi
     return view;
   const std::vector<std::size_t> expected =
       is_whole ? note(index, nullptr) : std::vector<std::size_t>();
-  const bool is_reading_through = is_whole && forecast_.is_reading_through();
+  const bool is_reading_through = is_whole && forecast().is_reading_through();
   if (is_reading_through && !is_worth_paging()) return view;
   if (!is_local && !is_reading_through && range.size < mapped_alone_from) return std::nullopt;
   if (is_reading_through || !is_local) check_not_truncated();
@@ -182,7 +183,7 @@ Prefetcher& Lookahead::before_upload(std::size_t index, DType dtype, const Devic
 void Lookahead::stop() {
   expected_pages_.clear();
   early_views_.clear();
-  forecast_.restart();
+  forecast_.reset();
   for (Prefetcher* each : {owned_.get(), staged_.get()}) {
     if (each != nullptr) without_gil([&] { each->clear(); });
   }

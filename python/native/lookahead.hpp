@@ -48,6 +48,7 @@ class Lookahead {
 
   /// `taker` serves this request, or is null if a mapping does. Returns what is newly expected.
   std::vector<std::size_t> note(std::size_t index, const Prefetcher* taker);
+  AccessForecast& forecast();
   void forget(std::size_t index, const Prefetcher* except);
   bool is_worth_paging();
   const PageReadAhead& pages();
@@ -57,7 +58,8 @@ class Lookahead {
   SafetensorsFile file_;
   std::shared_ptr<const FileSource> local_;
   std::optional<Buffer> mapping_;
-  AccessForecast forecast_;
+  /// Made at the first request for a whole tensor, as it takes time for each tensor of the file.
+  std::optional<AccessForecast> forecast_;
 
   std::optional<PageReadAhead> pages_;
   /// Empty until the page cache has been probed.

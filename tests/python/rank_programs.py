@@ -26,7 +26,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 import tensorkeep
 import tensorkeep.torch.dcp as ours
 from quantized_support import FIXTURES
-from read_ahead_support import make_cold
+from read_ahead_support import disk_bytes, make_cold
 from support import assert_same
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_distributed, load_rank
@@ -47,8 +47,8 @@ def world():
     return dist.group.WORLD
 
 
-def bytes_read(kind="rchar"):
-    return int(Path("/proc/self/io").read_text().split(f"{kind}:")[1].split()[0])
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
 
 
 @contextlib.contextmanager
@@ -140,9 +140,9 @@ def ranks_of_one_machine_read_the_disk_once(folder):
         if dist.get_rank() == 0:
             make_cold(path)
         dist.barrier()
-        before = bytes_read("read_bytes")
+        before = disk_bytes()
         load()
-        dist.all_reduce(read := torch.tensor(bytes_read("read_bytes") - before))
+        dist.all_reduce(read := torch.tensor(disk_bytes() - before))
         assert 0.9 < read / path.stat().st_size < 1.1
 
 

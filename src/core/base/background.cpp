@@ -92,12 +92,12 @@ void Background::wait(Lock& lock) {
   progressed_.wait_for(lock, std::chrono::milliseconds(interruption_milliseconds));
 }
 
-bool Background::await_task(Lock& lock) {
+Background::Errand* Background::await_task(Lock& lock) {
   ++idle_;
   has_work_.wait_for(lock, idle_thread_lifetime,
                      [&] { return dismissals_ > 0 || is_stopped_ || next_errand() != nullptr; });
   --idle_;
-  return next_errand() != nullptr;
+  return next_errand();
 }
 
 void Background::serve(Threads::iterator self) {
@@ -108,9 +108,7 @@ void Background::serve(Threads::iterator self) {
   std::jthread ended_before;
   Lock held = lock();
   --idle_;
-  while (await_task(held)) {
-    Errand* errand = next_errand();
-    if (errand == nullptr) continue;
+  while (Errand* errand = await_task(held)) {
     ++turn_;
     try {
       run(held, *errand, errand->take_task());

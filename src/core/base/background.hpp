@@ -71,8 +71,8 @@ class Background {
 
   Errand* next_errand();
   void serve(Threads::iterator self);
-  /// False if the thread should end.
-  bool await_task(Lock& lock);
+  /// Null if the thread should end.
+  Errand* await_task(Lock& lock);
 
   std::mutex mutex_;
   std::condition_variable has_work_;

@@ -137,6 +137,4 @@ void AccessForecast::expect_more(Change& change) {
   }
 }
 
-void AccessForecast::restart() { *this = AccessForecast(header_); }
-
 }  // namespace tensorkeep

@@ -26,12 +26,9 @@ class AccessForecast {
   /// Takes a request for the whole of a tensor. What is expected at one time is never much more
   /// than the program has asked for in a row, nor than `most_bytes` and one tensor.
   Change note(std::size_t index);
-  /// Forgets what is expected, and how far the program had come.
-  void restart();
 
   /// Whether the latest requests follow one of the orders, or most of the file has been asked for.
   bool is_reading_through() const;
-  std::size_t asked_count() const { return asked_count_; }
 
   static constexpr std::uint64_t most_bytes = std::uint64_t{256} << 20;
   /// No fewer requests than this count as reading through.
