@@ -22,6 +22,7 @@ LAYERS = [
     ["formats/hdf5"],
     ["formats"],
     ["models/config", "models/weights"],
+    ["models/architectures", "models/tokenizers"],
     ["models/schemes"],
     ["models/derive"],
     ["models/plans", "models/gguf"],

@@ -36,7 +36,7 @@ struct ConvertOptions {
   bool force = false;
   bool durable = true;
   TransferOptions transfer;
-  /// For a folder: "fp8", "fp8-block", "mxfp4" or "nf4". For GGUF: a type, such as "Q4_K_M".
+  /// For a folder: a scheme, such as "fp8". For GGUF: a type, such as "Q4_K_M".
   /// Quantized inputs are dequantized first.
   std::string quantize;
   /// Globs of weights that `quantize` leaves alone.
@@ -45,6 +45,11 @@ struct ConvertOptions {
   bool checksum = false;
   /// Applies with `dtype`, and overrides it and `quantize`.
   std::vector<DTypeRule> dtype_for = {};
+  /// As in `QuantizeOptions`.
+  std::vector<std::string> quantize_only = {};
+  std::string imatrix = {};
+  /// "transformers" applies `from_gguf` before every other step.
+  std::string layout = {};
 };
 
 using ConvertReport = Report;

@@ -47,6 +47,8 @@ struct DTypeRule {
   /// A glob of whole names, or what they lie below, such as the component "vae".
   std::string pattern;
   DType dtype = DType::f32;
+  /// For GGUF: a type of blocks, such as "Q6_K", in the place of `dtype`.
+  std::string gguf_type = {};
 };
 
 struct CastOptions {
@@ -68,15 +70,24 @@ struct QuantizeOptions {
   std::vector<std::string> keep_float;
   /// Weights that are cast instead.
   std::vector<DTypeRule> dtype_for;
+  /// Globs of the weights to quantize, in the place of the architecture's linear layers. Each must
+  /// match something. Not for GGUF.
+  std::vector<std::string> quantize_only = {};
+  /// For GGUF: the path or URL of an importance matrix from `llama-imatrix`.
+  std::string imatrix = {};
 };
 
-/// Quantizes the linear layers as "fp8", "fp8-block", "mxfp4" or "nf4", after dequantizing.
+/// Quantizes the linear layers, after dequantizing. `scheme` is such as "fp8" or "nvfp4";
+/// docs/quantization.md lists them.
 Model quantize(const Model& model, std::string_view scheme, const QuantizeOptions& options = {});
 
 /// The model as llama.cpp wants it, with its config and tokenizer inside, to be saved under a name
 /// that ends in ".gguf". `type` is such as "Q4_K_M" or "F16". If it is empty, the model keeps its
 /// own float type, and a GGUF model all its types.
 Model to_gguf(const Model& model, std::string_view type = {}, const QuantizeOptions& options = {});
+
+/// A GGUF model as Transformers wants it: floats under its names, with a config and a tokenizer.
+Model from_gguf(const Model& model);
 
 // These are templates so that a braced argument still means a checkpoint.
 

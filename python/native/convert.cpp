@@ -1,4 +1,5 @@
 #include "tensorkeep/convert.hpp"
+#include "models/steps/dtype_rules.hpp"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -30,13 +31,19 @@ ConvertOptions options_of(const nb::dict& given) {
                          .transfer = interruptible(),
                          .quantize = nb::cast<std::string>(given["quantize"]),
                          .keep_float = nb::cast<Texts>(given["keep_float"]),
-                         .checksum = nb::cast<bool>(given["checksum"])};
+                         .checksum = nb::cast<bool>(given["checksum"]),
+                         .quantize_only = nb::cast<Texts>(given["quantize_only"]),
+                         .layout = nb::cast<std::string>(given["layout"])};
+  if (!given["imatrix"].is_none()) options.imatrix = path_of(given["imatrix"]).native();
   for (auto& [from, to] :
        nb::cast<std::vector<std::pair<std::string, std::string>>>(given["rename"])) {
     options.rename.push_back({std::move(from), std::move(to)});
   }
-  for (const nb::handle rule : given["dtype_for"])
-    options.dtype_for.push_back({nb::cast<std::string>(rule[0]), dtype_named(rule[1])});
+  for (const nb::handle rule : given["dtype_for"]) {
+    const auto pattern = nb::cast<std::string>(rule[0]);
+    const auto blocks = gguf_type_rule(pattern, nb::cast<std::string>(rule[1]));
+    options.dtype_for.push_back(blocks ? *blocks : DTypeRule{pattern, dtype_named(rule[1])});
+  }
   if (!given["dtype"].is_none()) options.dtype = dtype_named(given["dtype"]);
   if (const auto size = nb::cast<std::optional<std::string>>(given["max_shard_size"])) {
     options.max_shard_bytes = parse_size(*size);
@@ -85,6 +92,8 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
 
 void bind_convert(nb::module_& module) {
   using namespace nb::literals;
+  module.def("is_gguf_type",
+             [](const std::string& name) { return gguf_type_rule("", name).has_value(); });
   module.def("is_url", [](nb::handle path) { return is_url(path_of(path).native()); });
   module.def("without_secrets", [](nb::handle path) {
     const std::string shown = without_secrets(path_of(path).native());

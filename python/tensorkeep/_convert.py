@@ -65,6 +65,12 @@ def _globs(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def _type_named(given: object) -> str | None:
+    if isinstance(given, str) and _native.is_gguf_type(given):
+        return given
+    return _dtypes.cast_target(given)
+
+
 def _warn(input: Path, report: ConvertReport) -> None:
     if report.unsafe_imports:
         warnings.warn(
@@ -110,6 +116,9 @@ def convert(
     force: bool = False,
     durable: bool = True,
     checksum: bool = False,
+    quantize_only: str | Iterable[str] = (),
+    imatrix: Path | None = None,
+    layout: Literal["transformers"] | None = None,
 ) -> ConvertReport:
     """Write anything that `open` takes as a safetensors file or folder, or GGUF, in fixed memory.
 
@@ -131,9 +140,7 @@ def convert(
         "quantize": quantize or "",
         "keep_float": _globs(keep_float),
         "dtype": _dtypes.cast_target(dtype),
-        "dtype_for": [
-            (glob, _dtypes.cast_target(each)) for glob, each in (dtype_for or {}).items()
-        ],
+        "dtype_for": [(glob, _type_named(each)) for glob, each in (dtype_for or {}).items()],
         "root": root or "",
         "include": _globs(include),
         "exclude": _globs(exclude),
@@ -145,6 +152,9 @@ def convert(
         "force": bool(force),
         "durable": bool(durable),
         "checksum": bool(checksum),
+        "quantize_only": _globs(quantize_only),
+        "imatrix": imatrix,
+        "layout": layout or "",
     }
     fields = _native.convert(input, output, options)
     fields["tensors"] = [ConvertedTensor(*row) for row in fields["tensors"]]

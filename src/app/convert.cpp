@@ -20,6 +20,12 @@ namespace {
 void check_options(const ConvertOptions& options, bool is_to_gguf) {
   if (options.quantize.empty() && !options.keep_float.empty())
     fail(ErrorCode::invalid_argument, "--keep-float needs --quantize");
+  if (!options.quantize_only.empty() && (options.quantize.empty() || is_to_gguf)) {
+    fail(ErrorCode::invalid_argument,
+         "--quantize-only needs --quantize and a safetensors output. For GGUF, use --dtype-for");
+  }
+  if (!options.imatrix.empty() && !is_to_gguf)
+    fail(ErrorCode::invalid_argument, "--imatrix needs an output whose name ends in .gguf");
   const std::string name = lower_case(options.quantize);
   if (name.empty() ||
       (is_to_gguf ? find_file_type(name) != nullptr : quant::find_writer(name) != nullptr))
@@ -30,6 +36,10 @@ void check_options(const ConvertOptions& options, bool is_to_gguf) {
        "{} cannot be written as {}. A folder takes {}; a name that ends in .gguf takes {}",
        is_to_gguf ? "GGUF" : "safetensors", quote(options.quantize),
        fmt::join(quant::writer_names(), ", "), fmt::join(types, ", "));
+}
+
+QuantizeOptions quantize_options(const ConvertOptions& options) {
+  return {options.keep_float, options.dtype_for, options.quantize_only, options.imatrix};
 }
 
 /// For GGUF, `dtype` is the file's type, as norms must stay F32.
@@ -44,7 +54,7 @@ Model export_gguf(Model model, const ConvertOptions& options) {
   } else if (type.empty() && options.input.dequantize && model.format == "gguf") {
     type = "F32";
   }
-  return to_gguf(model, type, {options.keep_float, options.dtype_for});
+  return to_gguf(model, type, quantize_options(options));
 }
 
 void report_unwidened(Model& model) {
@@ -79,7 +89,7 @@ Report convert(const std::filesystem::path& from, const std::filesystem::path& t
     if (options.dtype || !options.dtype_for.empty())
       model = cast_model(model, {options.dtype, options.dtype_for});
     if (!options.quantize.empty())
-      model = quantize(model, options.quantize, {options.keep_float, options.dtype_for});
+      model = quantize(model, options.quantize, quantize_options(options));
     report_unwidened(model);
   }
   return save(model, to,

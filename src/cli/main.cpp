@@ -7,6 +7,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "models/steps/dtype_rules.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
 
@@ -121,20 +122,33 @@ class Program {
         ->check(CLI::IsMember({"keep", "drop"}));
     add_each(parser, "--dtype", "DTYPE", "Cast the floats, to such as f32, f16 or bf16",
              [&](const std::string& name) { options.dtype = cast_target(name); });
-    add_each(parser, "--dtype-for", "GLOB=DTYPE",
-             "Cast these names, or this component, to another dtype; the first match decides",
-             [&](const std::string& rule) {
-               auto [pattern, name] = split_pair(rule);
-               options.dtype_for.push_back({std::move(pattern), cast_target(name)});
-             });
+    add_each(
+        parser, "--dtype-for", "GLOB=DTYPE",
+        "Give these names, or this component, another dtype or GGUF type; the first match "
+        "decides",
+        [&](const std::string& rule) {
+          auto [pattern, name] = split_pair(rule);
+          const auto rule_for = gguf_type_rule(pattern, name);
+          options.dtype_for.push_back(rule_for ? *rule_for : DTypeRule{pattern, cast_target(name)});
+        });
     add_dequantize(parser, options.input);
     parser
         .add_option("--quantize", options.quantize,
-                    "For a folder: fp8, fp8-block, mxfp4 or nf4. For GGUF: such as Q4_K_M or Q8_0")
+                    "For a folder: such as fp8, nvfp4 or nf4. For GGUF: such as Q4_K_M or Q8_0")
         ->type_name("TYPE");
     add_each(parser, "--keep-float", "GLOB", "Do not quantize names that match; may be repeated",
              [&](const std::string& glob) { options.keep_float.push_back(glob); });
-    add_each(parser, "--max-shard-size", "SIZE", "Write a folder of shards of at most such as 5GB",
+    add_each(parser, "--quantize-only", "GLOB",
+             "Quantize the weights that match, in any architecture; may be repeated",
+             [&](const std::string& glob) { options.quantize_only.push_back(glob); });
+    parser.add_option("--imatrix", options.imatrix, "An importance matrix from llama-imatrix")
+        ->type_name("FILE");
+    parser
+        .add_option("--layout", options.layout,
+                    "With 'transformers', a GGUF input gets its names, config and tokenizer back")
+        ->type_name("NAME");
+    add_each(parser, "--max-shard-size", "SIZE",
+             "Write shards, or split GGUF files, of at most this size, such as 5GB",
              [&](const std::string& size) { options.max_shard_bytes = parse_size(size); });
     add_each(parser, "--metadata", "KEY=VALUE", "Add to the metadata; may be repeated",
              [&](const std::string& pair) {

@@ -7,7 +7,7 @@
 #include "core/base/text.hpp"
 #include "models/config/model_config.hpp"
 #include "models/gguf/recipe.hpp"
-#include "models/gguf/tokenizer.hpp"
+#include "models/tokenizers/tokenizer.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/measure/same_bytes.hpp"
 
@@ -190,8 +190,8 @@ GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder) {
   for (const NamedTensor& made : result.checkpoint.tensors) result.input_names.push_back(made.name);
   TensorTranslator(model.tensors, recipe, sizes, result)
       .run(config->flag_or(config->root(), "tie_word_embeddings", recipe.is_tied_by_default));
-  recipes::describe_tokenizer(folder, *config, sizes.vocabulary, result.header,
-                              result.checkpoint.skipped);
+  tokenizers::describe_tokenizer(folder, *config, sizes.vocabulary, result.header,
+                                 result.checkpoint.skipped);
   for (std::string& key : config->unread(config->root(), harmless_keys)) {
     result.checkpoint.skipped.push_back(
         {std::move(key), "this setting of the config is not known, and is not written to GGUF"});

@@ -7,7 +7,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "models/schemes/linear_weights.hpp"
+#include "models/architectures/linear_layers.hpp"
 #include "models/schemes/marks.hpp"
 #include "models/schemes/scales.hpp"
 #include "models/schemes/schemes.hpp"

@@ -2,6 +2,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "transforms/blocks/block_types.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -14,6 +15,14 @@ std::vector<std::string> globs_of(const std::vector<DTypeRule>& rules) {
 }
 
 }  // namespace
+
+std::optional<DTypeRule> gguf_type_rule(std::string pattern, std::string_view type) {
+  for (const BlockType& each : block_types()) {
+    if (!each.dtype && lower_case(each.name) == lower_case(type))
+      return DTypeRule{.pattern = std::move(pattern), .gguf_type = std::string(each.name)};
+  }
+  return std::nullopt;
+}
 
 DTypeRules::DTypeRules(std::vector<DTypeRule> rules)
     : rules_(std::move(rules)),

@@ -10,6 +10,9 @@
 
 namespace tensorkeep {
 
+/// Empty unless `type` names one of GGUF's types of blocks, in any case.
+std::optional<DTypeRule> gguf_type_rule(std::string pattern, std::string_view type);
+
 /// Finds the first `DTypeRule` that matches a weight, and remembers which rules were needed.
 class DTypeRules {
  public:

@@ -6,9 +6,9 @@
 #include "core/base/dtype_names.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "models/architectures/linear_layers.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/derive.hpp"
-#include "models/schemes/linear_weights.hpp"
 #include "models/schemes/recognise.hpp"
 #include "models/schemes/settings.hpp"
 #include "models/schemes/writers.hpp"
@@ -33,7 +33,7 @@ class Quantizer {
     model_type_ = with_file(config_->file(), [&] {
       return config_->text(config_->field(config_->root(), "model_type"), "model_type");
     });
-    check_linear_layers_known(model_type_);
+    linear_layers_ = linear_layers_of(*config_);
   }
 
   /// Returns the `quantization_config`.
@@ -58,7 +58,9 @@ class Quantizer {
  private:
   void take(Weight& weight, bool is_kept) {
     const NamedTensor entry{weight.name(), weight.parts.front().tensor};
-    if (is_kept || !is_linear_weight(entry)) {
+    const auto layer =
+        linear_layers_(std::string_view(entry.name).substr(prefix_.size()), entry.tensor.shape());
+    if (is_kept || !layer) {
       weight.parts.front().tensor = finite_only(entry.tensor);
       for (const std::string& name : weight.names()) {
         if (name.ends_with(".weight") && name.starts_with(prefix_) &&
@@ -67,7 +69,7 @@ class Quantizer {
       }
       return;
     }
-    const bool is_transposed = has_inputs_first(model_type_, entry.name);
+    const bool is_transposed = layer->has_inputs_first;
     with_tensor(entry.name, [&] {
       if (is_transposed && !writer_.takes_inputs_first) {
         fail(ErrorCode::unsupported,
@@ -105,6 +107,7 @@ class Quantizer {
   std::string prefix_;
   std::unique_ptr<const ModelConfig> config_;
   std::string_view model_type_;
+  LinearLayers linear_layers_;
   std::vector<Weight*> chosen_;
   /// For each of those, with its outputs first.
   std::vector<NamedTensor> matrices_;

@@ -8,7 +8,7 @@
 #include "models/gguf/file_types.hpp"
 #include "models/steps/dtype_rules.hpp"
 #include "models/steps/floats.hpp"
-#include "tensorkeep/checksums.hpp"
+#include "models/steps/translate_draft.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/blocks/block_tensor.hpp"
 
@@ -120,39 +120,6 @@ class TypeChooser {
   DTypeRules rules_;
 };
 
-/// Puts llama.cpp's tensors in the place of Transformers'.
-GgufModel translate(const Model& model, Draft& draft) {
-  if (!model.folder) fail(ErrorCode::not_found, "GGUF needs the model's config.json and tokenizer");
-  Checkpoint floats{.skipped = std::move(draft.skipped)};
-  std::map<std::string, std::size_t> origins;
-  for (const Weight& weight : draft.weights) {
-    const Part& part = weight.parts.front();
-    for (const Name& name : part.names) {
-      if (&name != &part.names.front() && !name.text.ends_with(".weight")) continue;
-      floats.tensors.add(name.text, part.tensor);
-      origins.emplace(name.text, part.origin);
-    }
-  }
-  GgufModel result = translate_to_gguf(floats, *model.folder);
-  result.header.set("general.name", Value::text(as_utf8(model.folder->name())));
-
-  draft.skipped = result.checkpoint.skipped;
-  for (const auto& [key, value] : draft.metadata.value_or(Metadata())) {
-    if (key != "format" && key != checksums_key)
-      draft.skipped.push_back({key, "the input's metadata is not written to GGUF"});
-  }
-  draft.metadata.reset();
-  draft.has_own_order = true;
-  draft.weights.clear();
-  for (const auto& [name, tensor] : result.checkpoint.tensors) {
-    const auto origin = origins.find(result.input_names[draft.weights.size()]);
-    const bool is_new = origin == origins.end();
-    draft.weights.emplace_back().parts.push_back(
-        {{{name}}, tensor, is_new ? 0 : origin->second, is_new});
-  }
-  return result;
-}
-
 const FileType* file_type_named(std::string_view type) {
   const FileType* found = find_file_type(type);
   if (found != nullptr || type.empty()) return found;
@@ -187,7 +154,7 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
   gguf::Header header;
   Model result = derive(floats, [&](Draft& draft) {
     GgufModel described = is_from_gguf ? GgufModel{stored_header(floats), floats.checkpoint}
-                                       : translate(floats, draft);
+                                       : translate_draft(model, floats, draft);
     if (file_type == nullptr && !is_from_gguf) {
       const DType own = described.checkpoint.tensors.at("token_embd.weight").dtype();
       file_type = &float_file_type(own == DType::f16 || own == DType::bf16 ? own : DType::f32);

@@ -10,7 +10,7 @@
 #include "core/json/document.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
-namespace tensorkeep::recipes {
+namespace tensorkeep::tokenizers {
 
 /// llama.cpp and SentencePiece number these alike.
 enum class TokenKind : std::uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
@@ -50,4 +50,4 @@ std::string splitter_of(const JsonDocument& tokenizer);
 std::vector<Json> steps_of(const JsonDocument& tokenizer, std::string_view key,
                            std::string_view list);
 
-}  // namespace tensorkeep::recipes
+}  // namespace tensorkeep::tokenizers

@@ -1,4 +1,4 @@
-#include "models/gguf/vocabulary.hpp"
+#include "models/tokenizers/vocabulary.hpp"
 
 #include <algorithm>
 #include <unordered_map>
@@ -8,7 +8,7 @@
 #include "core/io/read_text.hpp"
 #include "formats/containers/protobuf.hpp"
 
-namespace tensorkeep::recipes {
+namespace tensorkeep::tokenizers {
 namespace {
 
 constexpr std::uint64_t max_tokens = 2'000'000;
@@ -210,4 +210,4 @@ Vocabulary read_vocabulary(const Folder& folder, std::string_view tokenizer_clas
        "merges.txt in the folder of the weights");
 }
 
-}  // namespace tensorkeep::recipes
+}  // namespace tensorkeep::tokenizers

@@ -4,9 +4,9 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "models/gguf/vocabulary.hpp"
+#include "models/tokenizers/vocabulary.hpp"
 
-namespace tensorkeep::recipes {
+namespace tensorkeep::tokenizers {
 namespace {
 
 struct Splitter {
@@ -82,4 +82,4 @@ std::string splitter_of(const JsonDocument& tokenizer) {
        quote(described), takes_whole_words ? ", with ignore_merges" : "");
 }
 
-}  // namespace tensorkeep::recipes
+}  // namespace tensorkeep::tokenizers

@@ -7,10 +7,10 @@
 #include "formats/containers/gguf.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
-namespace tensorkeep::recipes {
+namespace tensorkeep::tokenizers {
 
 /// Adds the tokens, the special ones and the chat templates. `rows` are the embedding's.
 void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::uint64_t rows,
                         gguf::Header& header, std::vector<Skipped>& skipped);
 
-}  // namespace tensorkeep::recipes
+}  // namespace tensorkeep::tokenizers

@@ -1,4 +1,4 @@
-#include "models/schemes/linear_weights.hpp"
+#include "models/architectures/linear_layers.hpp"
 
 #include <fmt/format.h>
 
@@ -25,17 +25,19 @@ std::string_view layer_of(std::string_view name) {
 
 }  // namespace
 
-void check_linear_layers_known(std::string_view model_type) {
-  if (std::ranges::find(model_types, model_type) != model_types.end()) return;
-  fail(ErrorCode::unsupported,
-       "the linear layers of the architecture {} are not known. These can be quantized: {}",
-       quote(model_type), fmt::join(model_types, ", "));
-}
-
-bool is_linear_weight(const NamedTensor& entry) {
-  return entry.name.ends_with(".weight") && entry.tensor.shape().size() == 2 &&
-         entry.tensor.bytes() > 0 &&
-         std::ranges::find(linear_layers, layer_of(entry.name)) != linear_layers.end();
+LinearLayers linear_layers_of(const ModelConfig& config) {
+  const std::string type(config.text(config.field(config.root(), "model_type"), "model_type"));
+  if (std::ranges::find(model_types, type) == model_types.end()) {
+    fail(ErrorCode::unsupported,
+         "the linear layers of the architecture {} are not known. These can be quantized: {}",
+         quote(type), fmt::join(model_types, ", "));
+  }
+  return [type](std::string_view name, const Shape& shape) -> std::optional<LinearLayer> {
+    if (!name.ends_with(".weight") || shape.size() != 2 || shape[0] * shape[1] == 0 ||
+        std::ranges::find(linear_layers, layer_of(name)) == linear_layers.end())
+      return std::nullopt;
+    return LinearLayer{has_inputs_first(type, name)};
+  };
 }
 
 bool has_inputs_first(std::string_view model_type, std::string_view name) {

@@ -1,4 +1,4 @@
-#include "models/gguf/tokenizer.hpp"
+#include "models/tokenizers/tokenizer.hpp"
 
 #include <algorithm>
 #include <set>
@@ -6,9 +6,9 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
-#include "models/gguf/vocabulary.hpp"
+#include "models/tokenizers/vocabulary.hpp"
 
-namespace tensorkeep::recipes {
+namespace tensorkeep::tokenizers {
 namespace {
 
 using gguf::Value;
@@ -242,4 +242,4 @@ void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::u
   Describer(folder, config, header, skipped).run(rows);
 }
 
-}  // namespace tensorkeep::recipes
+}  // namespace tensorkeep::tokenizers
