@@ -68,6 +68,8 @@ struct History {
   bool is_quantized = false;
   /// The keys that `to_gguf` made, with no tensors.
   std::shared_ptr<const gguf::Header> gguf;
+  /// What `to_gguf` made of a vision tower, which llama.cpp keeps in a file of its own.
+  std::shared_ptr<const Model> projector;
 };
 
 /// An empty one for a model that a program made by itself.

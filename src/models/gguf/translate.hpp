@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct GgufModel {
   Checkpoint checkpoint;
   /// For each tensor.
   std::vector<std::string> input_names;
+  /// The vision tower, which llama.cpp keeps in a file of its own; null if there is none.
+  std::shared_ptr<GgufModel> projector = {};
 };
 
 /// From float tensors under Transformers' names, and the config and tokenizer in `folder`. Throws
