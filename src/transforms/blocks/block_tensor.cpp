@@ -8,6 +8,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
+#include "core/base/text.hpp"
 #include "core/kernels/cast.hpp"
 #include "core/kernels/codes.hpp"
 #include "core/kernels/strided_copy.hpp"
@@ -86,6 +87,53 @@ Loss encode_plain(DType dtype, std::span<float> in, std::byte* out) {
   return loss_between(in, rounded.data());
 }
 
+/// The importance of each element of a tensor, from that of its columns.
+class Importance {
+ public:
+  Importance(std::shared_ptr<const std::vector<float>> columns, const Shape& shape)
+      : columns_(std::move(columns)),
+        row_(shape.empty() ? 1 : shape.back()),
+        matrix_(element_count(shape)) {
+    if (columns_->size() == row_) return;
+    if (shape.size() != 3 || columns_->size() != shape[0] * row_) {
+      fail(ErrorCode::invalid_argument,
+           "the importance matrix has {} values for a tensor of shape {}. Use a matrix that was "
+           "made for this model",
+           columns_->size(), format_shape(shape));
+    }
+    matrix_ = shape[1] * row_;
+  }
+
+  /// For the elements from `first`, in row-major order.
+  void fill(std::uint64_t first, std::span<float> out) const {
+    while (!out.empty()) {
+      const std::uint64_t count = std::min<std::uint64_t>(row_ - first % row_, out.size());
+      std::copy_n(&(*columns_)[first / matrix_ * row_ + first % row_], count, out.data());
+      first += count;
+      out = out.subspan(count);
+    }
+  }
+
+ private:
+  std::shared_ptr<const std::vector<float>> columns_;
+  std::uint64_t row_;
+  /// How many elements share one row of `columns_`.
+  std::uint64_t matrix_;
+};
+
+Loss encode_weighted(const BlockType& type, const Importance& importance, std::uint64_t first,
+                     std::span<const float> in, std::byte* out) {
+  std::array<float, 2048> weights;
+  Loss loss;
+  for (std::size_t done = 0; done < in.size(); done += weights.size()) {
+    const std::size_t count = std::min(weights.size(), in.size() - done);
+    importance.fill(first + done, std::span(weights).first(count));
+    loss += encode_blocks(type.id, in.subspan(done, count), out + done / type.values * type.bytes,
+                          weights.data());
+  }
+  return loss;
+}
+
 }  // namespace
 
 Tensor decoded_blocks(Tensor blocks, const BlockType& type, Shape shape) {
@@ -94,7 +142,8 @@ Tensor decoded_blocks(Tensor blocks, const BlockType& type, Shape shape) {
 
 Tensor swapped_blocks(Tensor blocks, const BlockType& type) {
   Range halves{0, 2};
-  if (type.id == BlockId::mxfp4 || type.id == BlockId::nvfp4) return blocks;
+  if (type.id == BlockId::mxfp4 || type.id == BlockId::nvfp4 || type.id == BlockId::f8_e4m3)
+    return blocks;
   if (type.id == BlockId::q4_k) {
     halves = {0, 4};
   } else if (type.id == BlockId::q6_k) {
@@ -106,13 +155,20 @@ Tensor swapped_blocks(Tensor blocks, const BlockType& type) {
   return Tensor(std::make_shared<SwappedBlocks>(std::move(blocks), type.bytes, halves));
 }
 
-Tensor encoded_blocks(const Tensor& floats, const BlockType& type,
-                      std::shared_ptr<LossTally> tally) {
+Tensor encoded_blocks(const Tensor& floats, const BlockType& type, std::shared_ptr<LossTally> tally,
+                      std::shared_ptr<const std::vector<float>> importance) {
+  const TensorType bytes{DType::u8, {type.size_of(floats.shape())}};
+  if (importance && uses_importance(type.id)) {
+    const Importance columns(std::move(importance), floats.shape());
+    const auto encode = [&type, columns](std::uint64_t first, std::span<float> in, std::byte* out) {
+      return encode_weighted(type, columns, first * type.values, in, out);
+    };
+    return encoded_tensor(bytes, floats, {type.values, type.bytes, encode}, std::move(tally));
+  }
   const auto encode = [&type](std::uint64_t /*first*/, std::span<float> in, std::byte* out) {
     return type.dtype ? encode_plain(*type.dtype, in, out) : encode_blocks(type.id, in, out);
   };
-  return encoded_tensor({DType::u8, {type.size_of(floats.shape())}}, floats,
-                        {type.values, type.bytes, encode}, std::move(tally));
+  return encoded_tensor(bytes, floats, {type.values, type.bytes, encode}, std::move(tally));
 }
 
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <memory>
+#include <vector>
 
 #include "tensorkeep/tensor.hpp"
 #include "transforms/blocks/block_types.hpp"
@@ -16,8 +17,11 @@ Tensor decoded_blocks(Tensor blocks, const BlockType& type, Shape shape);
 /// big-endian form is not defined.
 Tensor swapped_blocks(Tensor blocks, const BlockType& type);
 
-/// The bytes of `floats` as `type`: F32, F16, BF16, or one that `encode_blocks` takes.
-Tensor encoded_blocks(const Tensor& floats, const BlockType& type,
-                      std::shared_ptr<LossTally> tally);
+/// The bytes of `floats` as `type`, which must be one that `can_encode`. `importance` is null, or
+/// has the mean squared activation of each column: one row of them, or for a three-dimensional
+/// tensor one row for each expert. They must be finite and not negative. Only a type that
+/// `uses_importance` heeds them.
+Tensor encoded_blocks(const Tensor& floats, const BlockType& type, std::shared_ptr<LossTally> tally,
+                      std::shared_ptr<const std::vector<float>> importance = {});
 
 }  // namespace tensorkeep

@@ -48,6 +48,8 @@ enum class BlockId : std::uint8_t {
   mxfp4 = 39,
   nvfp4 = 40,
   q1_0 = 41,
+  q2_0 = 42,
+  f8_e4m3 = 43,
 };
 
 struct BlockType {
@@ -59,6 +61,8 @@ struct BlockType {
   /// For a type of plain numbers.
   std::optional<DType> dtype;
   bool can_decode = true;
+  /// Whether `encoded_blocks` writes the type.
+  bool can_encode = false;
 
   /// For rows that are whole blocks; throws for others.
   std::uint64_t size_of(std::span<const std::uint64_t> shape) const;
@@ -71,8 +75,12 @@ const BlockType* find_block_type(std::uint32_t number);
 
 /// For the types of blocks that `can_decode`.
 void decode_blocks(BlockId id, const std::byte* in, std::size_t blocks, float* out);
-/// For Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K. Values too large for a block's F16 scale
+/// Whether the type's encoder heeds an importance matrix. No encoder needs one.
+bool uses_importance(BlockId id);
+/// For the types of blocks that `can_encode`. `importance` is null, or says for each value how much
+/// its squared error matters; the loss is not weighted. Values too large for a block's F16 scale
 /// make the loss not finite.
-Loss encode_blocks(BlockId id, std::span<const float> in, std::byte* out);
+Loss encode_blocks(BlockId id, std::span<const float> in, std::byte* out,
+                   const float* importance = nullptr);
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/base/fail.hpp"
+#include "core/kernels/cast.hpp"
 #include "core/kernels/simd_dispatch.hpp"
 #include "transforms/blocks/block_types.hpp"
 #include "transforms/blocks/half.hpp"
@@ -189,6 +190,14 @@ HWY_INLINE void unpack_tq2_0(Block in, Unpacked& out) {
   out.subtract(256, 1);
 }
 
+/// Q1_0 and Q2_0, whose codes lie side by side.
+template <unsigned Bits>
+HWY_INLINE void unpack_tiny(Block in, Unpacked& out) {
+  out.scales.fill(load_half(in));
+  for (std::size_t at = 0; at < 128 / Bits; ++at)
+    out.codes[at] = static_cast<std::uint8_t>(field(in + 2, at, Bits) * (Bits == 1 ? 2 : 1) - 1);
+}
+
 HWY_INLINE void unpack_mxfp4(Block in, Unpacked& out) {
   const std::uint32_t exponent = in[0];
   out.scale_32(0,
@@ -320,6 +329,8 @@ auto decoder_on_target(BlockId id)
     -> void (*)(const BlockType&, const std::uint8_t*, std::size_t, float*) {
   // clang-format off
   switch (id) {
+    case BlockId::q1_0: return decode<unpack_tiny<1>>;
+    case BlockId::q2_0: return decode<unpack_tiny<2>>;
     case BlockId::q4_0: return decode<unpack_small<4, false>>;
     case BlockId::q4_1: return decode<unpack_small<4, true>>;
     case BlockId::q5_0: return decode<unpack_small<5, false>>;
@@ -355,6 +366,10 @@ HWY_AFTER_NAMESPACE();
 namespace tensorkeep {
 
 void decode_blocks(BlockId id, const std::byte* in, std::size_t blocks, float* out) {
+  if (id == BlockId::f8_e4m3) {
+    cast_elements(DType::f8_e4m3, in, DType::f32, reinterpret_cast<std::byte*>(out), blocks);
+    return;
+  }
   const auto decode = TENSORKEEP_DISPATCH(decoder_on_target)(id);
   decode(block_type(id), reinterpret_cast<const std::uint8_t*>(in), blocks, out);
 }

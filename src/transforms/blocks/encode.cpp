@@ -295,7 +295,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensorkeep {
 
-Loss encode_blocks(BlockId id, std::span<const float> in, std::byte* out) {
+Loss encode_blocks(BlockId id, std::span<const float> in, std::byte* out,
+                   const float* /*importance*/) {
   const auto encode = TENSORKEEP_DISPATCH(encoder_on_target)(id);
   return encode(block_type(id), in, reinterpret_cast<std::uint8_t*>(out));
 }
