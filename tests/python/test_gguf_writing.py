@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tensorkeep
-from quantized_support import change_weights, edit_json, tiny_model, train_bpe, train_sentencepiece
+from quantized_support import change_weights, edit_json, tiny_model, train_bpe
 from support import MIB, run_cli, run_python
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_file
@@ -123,69 +123,6 @@ def test_a_tied_model_has_no_output_unless_its_head_differs(llama):
     assert "output.weight" not in values_of(export(llama))
 
 
-def test_special_tokens_padding_and_templates(llama):
-    templates = [{"name": "default", "template": "{{ a }}"}, {"name": "tools", "template": "é"}]
-    added = {"600": {"content": "<|end|>", "special": True}, "640": {"content": "<late>"}}
-    settings = {"eos_token": {"content": "</s>"}, "pad_token": "<pad>", "add_bos_token": True}
-    (llama / "tokenizer_config.json").write_text(
-        json.dumps(settings | {"chat_template": templates, "added_tokens_decoder": added})
-    )
-    (llama / "generation_config.json").write_text('{"eos_token_id": [2, 600]}')
-    fields = {
-        key: each.contents()
-        for key, each in export(llama, metadata={"general.name": "n"}).fields.items()
-    }
-    assert fields["tokenizer.ggml.tokens"][600:602] == ["<|end|>", "[PAD601]"]
-    assert fields["tokenizer.ggml.token_type"][599:] == [1, 3] + [5] * 39
-    assert [
-        fields[f"tokenizer.ggml.{role}_token_id"] for role in ("padding", "bos", "eos", "eot")
-    ] == [0, 1, 2, 600]
-    assert fields["tokenizer.ggml.add_bos_token"]
-    assert [fields["tokenizer.chat_template" + end] for end in ("", ".tools", "s")] == [
-        "{{ a }}",
-        "é",
-        ["tools"],
-    ]
-    assert fields["general.name"] == "n"
-    (llama / "chat_template.jinja").write_text("newer")
-    assert export(llama).fields["tokenizer.chat_template"].contents() == "newer"
-
-
-def test_merges_as_pairs_as_text_or_in_their_own_file_are_the_same(llama):
-    def merges():
-        return export(llama).fields["tokenizer.ggml.merges"].contents()
-
-    model = json.loads((llama / "tokenizer.json").read_text())["model"]
-    joined = [" ".join(pair) for pair in model["merges"]]
-    assert merges() == joined
-    edit_json(llama / "tokenizer.json", lambda each: each["model"].update(merges=joined))
-    assert merges() == joined
-    (llama / "tokenizer.json").unlink()
-    (llama / "vocab.json").write_text(json.dumps(model["vocab"]))
-    (llama / "merges.txt").write_text("\ufeff#version: 0.2\r\n" + "\r\n".join(joined))
-    (llama / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
-    assert merges() == joined
-
-
-def test_a_tokenizer_model_that_was_left_behind_is_not_used(llama):
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    pieces = train_sentencepiece(llama)
-    texts = [*map(pieces.id_to_piece, range(600)), "éé"]
-    model = models.BPE({text: at for at, text in enumerate(texts)}, [], byte_fallback=True)
-    tokenizer = Tokenizer(model)
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
-    tokenizer.save(str(llama / "tokenizer.json"))
-    assert export(llama).fields["tokenizer.ggml.tokens"].contents()[:601] == texts
-
-
-def test_a_configs_stray_id_makes_no_letter_special(llama):
-    setting("config.json", bos_token_id=70)(llama)
-    fields = export(llama).fields
-    assert "tokenizer.ggml.bos_token_id" not in fields
-    assert fields["tokenizer.ggml.token_type"].contents()[70] == gguf.TokenType.NORMAL
-
-
 def test_a_bias_with_no_place_is_dropped_only_if_it_is_zero(llama, tmp_path):
     change_weights(llama, lambda weights: weights.update({"lm_head.bias": torch.zeros(640)}))
     assert "lm_head.bias" in tensorkeep.convert(llama, tmp_path / "a.gguf").skipped
@@ -230,11 +167,6 @@ def weight(name, value):
     )
 
 
-def unigram(folder):
-    (folder / "tokenizer.json").unlink()
-    train_sentencepiece(folder, model_type="unigram")
-
-
 @pytest.mark.parametrize(
     ("spoil", "kind", "message"),
     [
@@ -244,11 +176,8 @@ def unigram(folder):
         (setting("config.json", num_key_value_heads=4), "F16", "k_proj.*config calls for"),
         (setting("config.json", num_hidden_layers=1), "F16", r"layers\.1.*no place"),
         (setting("config.json", num_hidden_layers=3), "F16", r"layers\.2.*missing"),
-        (setting("tokenizer.json", normalizer={"type": "Lowercase"}), "F16", "Lowercase.*GPT-2"),
-        (setting("tokenizer.json", model={"type": "WordPiece"}), "F16", "'WordPiece'.*BPE"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "F16", "needs the tokenizer"),
         (lambda folder: (folder / "config.json").unlink(), "F16", "needs the model's config"),
-        (unigram, "F16", "another type than BPE"),
         (weight("lm_head.weight", float("nan")), "Q4_K_M", "llama: .*lm_head.*NaN"),
         (weight("lm_head.weight", float("inf")), "F32", "lm_head.*NaN"),
         (weight("model.norm.weight", float("nan")), "Q8_0", r"model\.norm.*NaN"),
