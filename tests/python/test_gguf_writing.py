@@ -24,24 +24,21 @@ ERRORS = {
     "Q4_K": 0.072,
     "Q5_K": 0.037,
     "Q6_K": 0.018,
+    "Q3_K": 0.152,
+    "Q2_K": 0.31,
+    "IQ4_NL": 0.078,
+    "IQ4_XS": 0.078,
+    "IQ3_S": 0.17,
     "F16": 3e-4,
     "BF16": 2e-3,
     "F32": 0,
 }
+# These work only with an importance matrix.
+WEIGHTED_TYPES = ["Q2_K_S", "IQ3_XXS", "IQ3_XS", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ2_M"]
 TYPES = [
-    "F32",
-    "F16",
-    "BF16",
-    "Q8_0",
-    "Q4_0",
-    "Q4_1",
-    "Q5_0",
-    "Q5_1",
-    "Q4_K_S",
-    "Q4_K_M",
-    "Q5_K_S",
-    "Q5_K_M",
-    "Q6_K",
+    *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"),
+    *("Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "Q6_K", "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q2_K"),
+    *("IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_M", "MXFP4_MOE"),
 ]
 
 
@@ -67,6 +64,7 @@ def values_of(reader):
     return {each.name: gguf.dequantize(each.data, each.tensor_type) for each in reader.tensors}
 
 
+@pytest.mark.filterwarnings("ignore:MXFP4_MOE")
 @pytest.mark.parametrize("kind", TYPES)
 def test_each_type_is_close_and_its_reported_error_is_true(llama, kind):
     exact = values_of(export(llama, "exact.gguf"))
@@ -77,7 +75,7 @@ def test_each_type_is_close_and_its_reported_error_is_true(llama, kind):
     for tensor, values in zip(reader.tensors, values_of(reader).values(), strict=True):
         error = np.linalg.norm(values - exact[tensor.name]) / np.linalg.norm(values)
         assert error <= ERRORS["F32" if "norm" in tensor.name else tensor.tensor_type.name]
-        if tensor.tensor_type.name.startswith("Q"):
+        if tensor.tensor_type.name.startswith(("Q", "IQ")):
             assert reported[tensor.name] == pytest.approx(error, rel=0.02)
 
 
@@ -131,7 +129,7 @@ def test_a_bias_with_no_place_is_dropped_only_if_it_is_zero(llama, tmp_path):
         export(llama)
 
 
-def test_matrices_of_unknown_use_are_listed_and_become_floats_on_demand(tmp_path):
+def test_matrices_of_any_name_are_quantized_and_become_floats_on_demand(tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "in.gguf", "other")
     values = np.ones((4, 32), np.float32)
     kind = gguf.GGMLQuantizationType.Q8_0
@@ -142,7 +140,7 @@ def test_matrices_of_unknown_use_are_listed_and_become_floats_on_demand(tmp_path
     writer.write_tensors_to_file()
     writer.close()
     report = tensorkeep.convert(tmp_path / "in.gguf", tmp_path / "a.gguf", quantize="Q4_0")
-    assert "written as F16" in report.skipped["b.weight"]
+    assert [each.scheme for each in report.quantized] == ["Q4_0", "Q4_0"]
     found = export(tmp_path / "in.gguf", dtype="float32").tensors
     assert [each.tensor_type.name for each in found] == ["F32", "F32"]
 
@@ -185,7 +183,8 @@ def weight(name, value):
         (weight("model.embed_tokens.weight", 1e9), "Q4_0", "embed_tokens.*too large"),
         (weight("model.embed_tokens.weight", -1e9), "Q4_K_M", "embed_tokens.*too large"),
         (weight("lm_head.weight", 1e9), "Q6_K", "lm_head.*too large"),
-        (lambda _: None, "IQ2_XS", "takes F32, F16, BF16, Q8_0"),
+        (lambda _: None, "IQ2_XS", "needs an importance matrix.*--imatrix"),
+        (lambda _: None, "IQ1_S", "takes F32, F16, BF16, Q8_0"),
     ],
 )
 def test_a_model_that_would_talk_nonsense_is_not_written(llama, spoil, kind, message):

@@ -48,6 +48,8 @@ struct Value {
 
   /// Empty unless it is a whole number from 0.
   std::optional<std::uint64_t> as_count() const;
+  /// The items of a list; nothing for any other value.
+  std::vector<Value> items() const;
   /// Text as it is, and all else as JSON. Bytes that are not UTF-8 are escaped.
   std::string as_text() const;
 };

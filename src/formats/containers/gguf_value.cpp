@@ -114,6 +114,19 @@ std::optional<std::uint64_t> Value::as_count() const {
   return fixed_size(kind) > 0 ? parse_count(as_text()) : std::nullopt;
 }
 
+std::vector<Value> Value::items() const {
+  if (kind != Kind::array) return {};
+  std::string_view rest = bytes;
+  const auto inner = static_cast<Kind>(take<std::uint32_t>(rest));
+  std::vector<Value> found;
+  for (auto left = take<std::uint64_t>(rest); left > 0; --left) {
+    const std::string_view start = rest;
+    take_json(inner, rest);
+    found.push_back({inner, std::string(start.substr(0, start.size() - rest.size()))});
+  }
+  return found;
+}
+
 std::string Value::as_text() const {
   std::string_view rest = bytes;
   return kind == Kind::text ? take_text(rest) : take_json(kind, rest);

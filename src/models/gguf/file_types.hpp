@@ -3,9 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
-#include <vector>
 
-#include "models/gguf/translate.hpp"
 #include "transforms/blocks/block_types.hpp"
 
 namespace tensorkeep {
@@ -27,8 +25,5 @@ const FileType* find_file_type(std::string_view name);
 const FileType& float_file_type(DType dtype);
 /// Null if GGUF has none.
 const BlockType* plain_block_type(DType dtype);
-
-/// llama.cpp's choice for each tensor; null for one that it leaves as it is.
-std::vector<const BlockType*> choose_types(const GgufModel& model, const FileType& type);
 
 }  // namespace tensorkeep

@@ -121,7 +121,15 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
 
 Model cast_model(const Model& model, const CastOptions& options) {
   if (options.dtype) check_castable(*options.dtype);
-  for (const DTypeRule& rule : options.dtype_for) check_castable(rule.dtype);
+  for (const DTypeRule& rule : options.dtype_for) {
+    if (!rule.gguf_type.empty()) {
+      fail(ErrorCode::invalid_argument,
+           "{} is a type of GGUF, which safetensors cannot hold. Give {} a dtype such as bf16, or "
+           "choose an output whose name ends in .gguf",
+           quote(rule.gguf_type), quote(rule.pattern));
+    }
+    check_castable(rule.dtype);
+  }
   const quant::ScaleFinder scales(model.checkpoint);
   std::map<std::string, DType> config_dtypes;
   Model result = derive(model, [&](Draft& draft) {

@@ -18,7 +18,7 @@ std::vector<std::string> globs_of(const std::vector<DTypeRule>& rules) {
 
 std::optional<DTypeRule> gguf_type_rule(std::string pattern, std::string_view type) {
   for (const BlockType& each : block_types()) {
-    if (!each.dtype && lower_case(each.name) == lower_case(type))
+    if (each.values > 1 && lower_case(each.name) == lower_case(type))
       return DTypeRule{.pattern = std::move(pattern), .gguf_type = std::string(each.name)};
   }
   return std::nullopt;
@@ -28,28 +28,46 @@ DTypeRules::DTypeRules(std::vector<DTypeRule> rules)
     : rules_(std::move(rules)),
       globs_(globs_of(rules_)),
       matched_(rules_.size()),
-      used_(rules_.size()) {}
+      used_(rules_.size()),
+      passed_over_(rules_.size()) {}
 
-std::optional<DType> DTypeRules::find(const std::vector<std::string>& names) {
+const DTypeRule* DTypeRules::find_rule(const std::vector<std::string>& names, bool takes_blocks) {
   std::size_t first = rules_.size();
   for (const std::string& name : names) {
     for (const std::size_t position : globs_.matches(name)) {
+      if (!takes_blocks && !rules_[position / 2].gguf_type.empty()) {
+        passed_over_[position / 2] = true;
+        continue;
+      }
       matched_[position / 2] = true;
       first = std::min(first, position / 2);
     }
   }
-  if (first == rules_.size()) return std::nullopt;
+  if (first == rules_.size()) return nullptr;
   used_[first] = true;
-  return rules_[first].dtype;
+  return &rules_[first];
+}
+
+std::optional<DType> DTypeRules::find(const std::vector<std::string>& names) {
+  const DTypeRule* rule = find_rule(names, true);
+  return rule != nullptr ? std::optional(rule->dtype) : std::nullopt;
+}
+
+void DTypeRules::pass_over(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    for (const std::size_t position : globs_.matches(name)) passed_over_[position / 2] = true;
+  }
 }
 
 void DTypeRules::report_unused(Draft& draft) const {
   for (std::size_t index = 0; index < rules_.size(); ++index) {
     if (used_[index]) continue;
+    const char* cause = matched_[index]       ? "an earlier one matches the same weights"
+                        : passed_over_[index] ? "it matches only tensors that llama.cpp needs in "
+                                                "their own type, such as norms and routers"
+                                              : "it matches no float weight";
     draft.left_alone.push_back(
-        {rules_[index].pattern,
-         matched_[index] ? "this pattern sets no dtype, as an earlier one matches the same weights"
-                         : "this pattern sets no dtype, as it matches no float weight"});
+        {rules_[index].pattern, fmt::format("this pattern sets no dtype, as {}", cause)});
   }
 }
 

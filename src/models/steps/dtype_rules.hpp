@@ -20,6 +20,10 @@ class DTypeRules {
 
   /// For a weight of these names.
   std::optional<DType> find(const std::vector<std::string>& names);
+  /// The same for GGUF; null if no rule matches. Rules for blocks count only if `takes_blocks`.
+  const DTypeRule* find_rule(const std::vector<std::string>& names, bool takes_blocks);
+  /// For a tensor of a GGUF model whose type no rule may set.
+  void pass_over(const std::vector<std::string>& names);
   void report_unused(Draft& draft) const;
 
  private:
@@ -28,6 +32,7 @@ class DTypeRules {
   GlobIndex globs_;
   std::vector<bool> matched_;
   std::vector<bool> used_;
+  std::vector<bool> passed_over_;
 };
 
 /// The globs of `keep_float`.
