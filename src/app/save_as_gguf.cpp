@@ -5,6 +5,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "core/tensor/text_tensor.hpp"
+#include "formats/containers/gguf.hpp"
 #include "models/derive/history.hpp"
 #include "models/gguf/file_types.hpp"
 #include "stores/locations/location.hpp"
