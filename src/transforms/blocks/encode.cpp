@@ -3,7 +3,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/kernels/simd_dispatch.hpp"
-#include "transforms/blocks/block_types.hpp"
+#include "transforms/blocks/encoders.hpp"
 #include "transforms/blocks/half.hpp"
 
 // Highway compiles this file once for each instruction set.
@@ -12,95 +12,57 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "transforms/blocks/fit-inl.hpp"
+#include "transforms/blocks/batch-inl.hpp"
+#include "transforms/blocks/weighted_fit-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensorkeep::HWY_NAMESPACE {
 namespace {
 
-using Octets = hn::CappedTag<std::uint8_t, 16>;
-using PerGroup = std::array<float, batch>;
-
-/// A batch of groups, whose values are to be `(code - zero) * scale - offset`.
-template <std::size_t Size>
-struct Encoded {
-  static constexpr std::size_t values = batch * Size;
-
-  alignas(64) PerGroup scales;
-  alignas(64) PerGroup offsets{};
-  alignas(64) std::array<std::uint8_t, values> codes;
-
-  /// Picks the codes, which have `bits` bits.
-  HWY_INLINE Loss round(const float* in, int bits, int zero) {
-    const hn::Rebind<std::uint8_t, Floats> narrow;
-    alignas(64) PerGroup inverses;
-    for (std::size_t at = 0; at < batch; at += lanes) {
-      hn::Store(inverse_of(hn::Load(Floats(), &scales[at])), Floats(), &inverses[at]);
-    }
-    const auto lowest = static_cast<float>(-zero);
-    const auto highest = static_cast<float>((1 << bits) - 1 - zero);
-    Vector errors = all(0);
-    Vector squares = all(0);
-    for (std::size_t at = 0; at < values; at += lanes) {
-      const Vector value = hn::LoadU(Floats(), in + at);
-      const Vector moved = hn::Add(value, all(offsets[at / Size]));
-      const Vector code = nearest_in(hn::Mul(moved, all(inverses[at / Size])), lowest, highest);
-      hn::Store(hn::DemoteTo(narrow, hn::NearestInt(hn::Sub(code, all(lowest)))), narrow,
-                &codes[at]);
-      const Vector error = hn::NegMulAdd(code, all(scales[at / Size]), moved);
-      errors = hn::MulAdd(error, error, errors);
-      squares = hn::MulAdd(value, value, squares);
-    }
-    return {hn::GetLane(hn::SumOfLanes(Floats(), errors)),
-            hn::GetLane(hn::SumOfLanes(Floats(), squares))};
+/// Groups without weights try as many `grids`.
+template <class Levels, class Group>
+HWY_INLINE Line fit_line(const Group& group, int grids, bool from_zero) {
+  constexpr float highest = Levels::highest;
+  if constexpr (Group::is_weighted) {
+    return group.template fit_line<Levels>({highest - 1.6F, highest + 1.6F, 12}, from_zero);
+  } else {
+    return group.fit_line(highest, grids, from_zero);
   }
-
-  /// Packs `bits` bits, at `from` in `count` codes. Each stretch of `width` bytes takes its lowest
-  /// bits from `width` codes, and then the next.
-  HWY_INLINE void pack(std::size_t first, std::size_t count, std::size_t width, int from, int bits,
-                       std::uint8_t* out) const {
-    const auto mask = hn::Set(Octets(), static_cast<std::uint8_t>((1 << bits) - 1));
-    const std::size_t planes = 8 / bits;
-    for (std::size_t at = 0; at < count / planes; at += hn::Lanes(Octets())) {
-      auto packed = hn::Zero(Octets());
-      for (std::size_t plane = 0; plane < planes; ++plane) {
-        const auto part =
-            hn::Load(Octets(), &codes[first + (at / width * planes + plane) * width + at % width]);
-        packed = hn::Or(packed, hn::ShiftLeftSame(hn::And(hn::ShiftRightSame(part, from), mask),
-                                                  static_cast<int>(plane) * bits));
-      }
-      hn::StoreU(packed, Octets(), out + at);
-    }
-  }
-};
+}
 
 /// Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0: each group is a block.
-template <int Bits, bool HasMinimum>
+template <class Group, int Bits, bool HasMinimum>
 struct Small {
-  using Batch = Encoded<32>;
+  static constexpr std::size_t values = Encoded<32>::values;
   static constexpr int zero = HasMinimum ? 0 : 1 << (Bits - 1);
-  static constexpr float highest = (1 << Bits) - 1 - zero;
+  using Levels = EvenLevels<-zero, (1 << Bits) - 1 - zero>;
+  static constexpr float highest = Levels::highest;
 
-  static HWY_INLINE Choice fit(const Lanes<32>& group) {
+  static HWY_INLINE Choice fit(const Group& group) {
     Choice choice;
     if constexpr (HasMinimum) {
       // Rounding to F16 can spoil the fitted line, so the plain one competes.
-      const Lanes<32>::Line plain{hn::Div(hn::Sub(group.high, group.low), all(highest)),
-                                  hn::Neg(group.low)};
-      for (const auto& line : {plain, group.fit_line(highest, 6, false)}) {
+      const Line plain{hn::Div(hn::Sub(group.high, group.low), all(highest)), hn::Neg(group.low)};
+      for (const auto& line : {plain, fit_line<Levels>(group, 6, false)}) {
         const Vector scale = to_half(line.scale);
         const Vector offset = to_half(line.offset);
-        choice.offer(group.error(scale, offset, highest), scale, offset);
+        choice.offer(group.template error<Levels>(scale, offset), scale, offset);
       }
     } else if constexpr (Bits == 8) {
       for (const float steps : {127.0F, 126.0F}) {
         const Vector scale = to_half(hn::Div(hn::Abs(group.peak()), all(steps)));
-        choice.offer(group.error(scale, -127, highest), scale);
+        choice.offer(group.template error<EvenLevels<-127, 127>>(scale), scale);
       }
+    } else if constexpr (Group::is_weighted) {
+      constexpr PeakGrids grids{{0.87F, Bits == 4 ? 1.36F : 1.18F, 8}, {0.85F, 1.2F, 4}};
+      const Vector scale = to_half(group.template fit_scale<Levels>(grids));
+      // Rounding to F16 can spoil the fitted scale, so the plain one competes.
+      for (const Vector each : {to_half(hn::Div(group.peak(), all(-zero))), scale})
+        choice.offer(group.template error<Levels>(each), each);
     } else {
       for (const float more : {0.0F, -0.4F, 0.3F, 0.6F}) {
         const Vector scale = to_half(hn::Div(group.peak(), all(-zero - more)));
-        choice.offer(group.error(scale, -zero, highest), scale);
+        choice.offer(group.template error<Levels>(scale), scale);
       }
     }
     // No choice was finite.
@@ -108,16 +70,16 @@ struct Small {
     return choice;
   }
 
-  static HWY_INLINE Loss encode(const float* in, std::uint8_t* out) {
-    Batch blocks;
+  static HWY_INLINE Loss encode(const float* in, const float* importance, std::uint8_t* out) {
+    Encoded<32> blocks;
     for (std::size_t at = 0; at < batch; at += lanes) {
-      Lanes<32> group;
-      group.load(in + 32 * at);
+      Group group;
+      group.load(in, importance, at);
       const Choice choice = fit(group);
       hn::Store(choice.first, Floats(), &blocks.scales[at]);
       hn::Store(choice.second, Floats(), &blocks.offsets[at]);
     }
-    const Loss loss = blocks.round(in, Bits, zero);
+    const Loss loss = blocks.round<Levels>(in);
     for (std::size_t block = 0; block < batch; ++block) {
       const std::uint8_t* codes = &blocks.codes[32 * block];
       store_half(blocks.scales[block], out);
@@ -142,66 +104,26 @@ struct Small {
   }
 };
 
-/// Gives each of the `Groups` groups of a block the F16 unit of which `steps` reach their largest.
-template <std::size_t Groups>
-HWY_INLINE void share_units(const PerGroup& wanted, float steps, PerGroup& units) {
-  for (std::size_t first = 0; first < batch; first += Groups) {
-    float largest = 0;
-    for (std::size_t at = first; at < first + Groups; ++at)
-      largest = std::max(largest, std::abs(wanted[at]));
-    // Half a step more, so that a subnormal unit is rounded up.
-    const float unit = largest > 0 ? largest / steps + 0x1p-25F : 0;
-    std::fill_n(&units[first], Groups, hn::GetLane(to_half(all(unit))));
-  }
-}
-
 /// Q4_K and Q5_K: eight groups, whose scales and offsets are 6-bit multiples of two units.
-template <int Bits>
+template <class Group, int Bits>
 struct WithMinima {
-  using Batch = Encoded<32>;
-  static constexpr float highest = (1 << Bits) - 1;
+  static constexpr std::size_t values = Encoded<32>::values;
+  using Levels = EvenLevels<0, (1 << Bits) - 1>;
 
-  static HWY_INLINE Loss encode(const float* in, std::uint8_t* out) {
-    Batch blocks;
-    std::array<Lanes<32>, batch / lanes> groups;
+  static HWY_INLINE Loss encode(const float* in, const float* importance, std::uint8_t* out) {
+    Encoded<32> blocks;
+    std::array<Group, batch / lanes> groups;
     for (std::size_t at = 0; at < batch; at += lanes) {
-      groups[at / lanes].load(in + 32 * at);
-      const auto line = groups[at / lanes].fit_line(highest, 12, true);
+      groups[at / lanes].load(in, importance, at);
+      const Line line = fit_line<Levels>(groups[at / lanes], 12, true);
       hn::Store(line.scale, Floats(), &blocks.scales[at]);
       hn::Store(line.offset, Floats(), &blocks.offsets[at]);
     }
-    alignas(64) PerGroup scale_units;
-    alignas(64) PerGroup offset_units;
-    share_units<8>(blocks.scales, 63, scale_units);
-    share_units<8>(blocks.offsets, 63, offset_units);
-
-    alignas(64) std::array<std::int32_t, batch> scales;
-    alignas(64) std::array<std::int32_t, batch> offsets;
-    for (std::size_t at = 0; at < batch; at += lanes) {
-      const Vector scale_unit = hn::Load(Floats(), &scale_units[at]);
-      const Vector offset_unit = hn::Load(Floats(), &offset_units[at]);
-      const Vector scale = hn::Mul(hn::Load(Floats(), &blocks.scales[at]), inverse_of(scale_unit));
-      const Vector offset =
-          hn::Mul(hn::Load(Floats(), &blocks.offsets[at]), inverse_of(offset_unit));
-      Choice choice;
-      for (const float scale_side : {-0.5F, 0.5F}) {
-        for (const float offset_side : {-0.5F, 0.5F}) {
-          const Vector first = nearest_in(hn::Add(scale, all(scale_side)), 0, 63);
-          const Vector second = nearest_in(hn::Add(offset, all(offset_side)), 0, 63);
-          choice.offer(groups[at / lanes].error(hn::Mul(first, scale_unit),
-                                                hn::Mul(second, offset_unit), highest),
-                       first, second);
-        }
-      }
-      hn::Store(hn::Mul(choice.first, scale_unit), Floats(), &blocks.scales[at]);
-      hn::Store(hn::Mul(choice.second, offset_unit), Floats(), &blocks.offsets[at]);
-      hn::Store(hn::NearestInt(choice.first), hn::RebindToSigned<Floats>(), &scales[at]);
-      hn::Store(hn::NearestInt(choice.second), hn::RebindToSigned<Floats>(), &offsets[at]);
-    }
-    const Loss loss = blocks.round(in, Bits, 0);
+    const auto [scales, offsets] = snap_lines<Levels>(groups, 63, blocks);
+    const Loss loss = blocks.round<Levels>(in);
     for (std::size_t first = 0; first < batch; first += 8, out += 16 + 32 * Bits) {
-      store_half(scale_units[first], out);
-      store_half(offset_units[first], out + 2);
+      store_half(scales.units[first], out);
+      store_half(offsets.units[first], out + 2);
       for (std::size_t at = 0; at < 4; ++at) {
         const std::size_t front = first + at;
         const std::size_t back = front + 4;
@@ -217,14 +139,16 @@ struct WithMinima {
 };
 
 /// Sixteen groups, whose scales are 8-bit multiples of one unit.
+template <class Group>
 struct Q6K {
-  using Batch = Encoded<16>;
+  static constexpr std::size_t values = Encoded<16>::values;
+  using Levels = EvenLevels<-32, 31>;
 
-  static HWY_INLINE Loss encode(const float* in, std::uint8_t* out) {
-    Batch block;
-    std::array<Lanes<16>, batch / lanes> groups;
+  static HWY_INLINE Loss encode(const float* in, const float* importance, std::uint8_t* out) {
+    Encoded<16> block;
+    std::array<Group, batch / lanes> groups;
     for (std::size_t at = 0; at < batch; at += lanes) {
-      groups[at / lanes].load(in + 16 * at);
+      groups[at / lanes].load(in, importance, at);
       hn::Store(hn::Div(groups[at / lanes].peak(), all(-32)), Floats(), &block.scales[at]);
     }
     alignas(64) PerGroup units;
@@ -234,18 +158,18 @@ struct Q6K {
       const Vector tightest = hn::Mul(hn::Load(Floats(), &block.scales[at]), inverse_of(unit));
       Choice choice;
       // A wider step often falls nearer to so few values.
-      for (int step = -1; step < 7; ++step) {
+      for (int step = Group::is_weighted ? -3 : -1; step < (Group::is_weighted ? 10 : 7); ++step) {
         const Vector more = hn::CopySign(all(1), tightest);
         const Vector scale =
             nearest_in(hn::MulAdd(more, all(static_cast<float>(step)), tightest), -128, 127);
-        choice.offer(groups[at / lanes].error(hn::Mul(scale, unit), -32, 31), scale);
+        choice.offer(groups[at / lanes].template error<Levels>(hn::Mul(scale, unit)), scale);
       }
       hn::Store(hn::Mul(choice.first, unit), Floats(), &block.scales[at]);
       const hn::Rebind<std::int8_t, Floats> narrow;
       hn::StoreU(hn::DemoteTo(narrow, hn::NearestInt(choice.first)), narrow,
                  reinterpret_cast<std::int8_t*>(out + 192 + at));
     }
-    const Loss loss = block.round(in, 6, 32);
+    const Loss loss = block.round<Levels>(in);
     block.pack(0, 256, 64, 0, 4, out);
     block.pack(0, 256, 32, 4, 2, out + 128);
     store_half(units[0], out + 208);
@@ -253,40 +177,27 @@ struct Q6K {
   }
 };
 
-template <class Codec>
-Loss encode(const BlockType& type, std::span<const float> in, std::uint8_t* out) {
-  constexpr std::size_t values = Codec::Batch::values;
-  Loss loss{.count = in.size()};
-  for (; in.size() >= values; in = in.subspan(values), out += values / type.values * type.bytes) {
-    loss += Codec::encode(in.data(), out);
+template <template <std::size_t> class Group>
+BlockEncoder encoder_with(BlockId id) {
+  // clang-format off
+  switch (id) {
+    case BlockId::q4_0: return encode_batches<Small<Group<32>, 4, false>>;
+    case BlockId::q4_1: return encode_batches<Small<Group<32>, 4, true>>;
+    case BlockId::q5_0: return encode_batches<Small<Group<32>, 5, false>>;
+    case BlockId::q5_1: return encode_batches<Small<Group<32>, 5, true>>;
+    case BlockId::q8_0: return encode_batches<Small<Lanes<32>, 8, false>>;
+    case BlockId::q4_k: return encode_batches<WithMinima<Group<32>, 4>>;
+    case BlockId::q5_k: return encode_batches<WithMinima<Group<32>, 5>>;
+    case BlockId::q6_k: return encode_batches<Q6K<Group<16>>>;
+    default: return nullptr;
   }
-  if (!in.empty()) {
-    std::array<float, values> padded{};
-    std::array<std::uint8_t, 2 * values> bytes;
-    std::ranges::copy(in, padded.begin());
-    loss += Codec::encode(padded.data(), bytes.data());
-    std::copy_n(bytes.begin(), in.size() / type.values * type.bytes, out);
-  }
-  return loss;
+  // clang-format on
 }
 
 }  // namespace
 
-auto encoder_on_target(BlockId id)
-    -> Loss (*)(const BlockType&, std::span<const float>, std::uint8_t*) {
-  // clang-format off
-  switch (id) {
-    case BlockId::q4_0: return encode<Small<4, false>>;
-    case BlockId::q4_1: return encode<Small<4, true>>;
-    case BlockId::q5_0: return encode<Small<5, false>>;
-    case BlockId::q5_1: return encode<Small<5, true>>;
-    case BlockId::q8_0: return encode<Small<8, false>>;
-    case BlockId::q4_k: return encode<WithMinima<4>>;
-    case BlockId::q5_k: return encode<WithMinima<5>>;
-    case BlockId::q6_k: return encode<Q6K>;
-    default: fail(ErrorCode::unsupported, "{} blocks cannot be written", block_type(id).name);
-  }
-  // clang-format on
+BlockEncoder encoder_on_target(BlockId id, bool is_weighted) {
+  return is_weighted ? encoder_with<WeightedLanes>(id) : encoder_with<Lanes>(id);
 }
 
 }  // namespace tensorkeep::HWY_NAMESPACE
@@ -295,10 +206,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensorkeep {
 
-Loss encode_blocks(BlockId id, std::span<const float> in, std::byte* out,
-                   const float* /*importance*/) {
-  const auto encode = TENSORKEEP_DISPATCH(encoder_on_target)(id);
-  return encode(block_type(id), in, reinterpret_cast<std::uint8_t*>(out));
+Loss encode_blocks(BlockId id, std::span<const float> in, std::byte* out, const float* importance) {
+  BlockEncoder encode = TENSORKEEP_DISPATCH(encoder_on_target)(id, importance != nullptr);
+  if (encode == nullptr) encode = coarse_block_encoder(id);
+  if (encode == nullptr) encode = lattice_block_encoder(id);
+  const BlockType& type = block_type(id);
+  if (encode == nullptr) fail(ErrorCode::unsupported, "{} blocks cannot be written", type.name);
+  return encode(type, in, importance, reinterpret_cast<std::uint8_t*>(out));
 }
 
 }  // namespace tensorkeep

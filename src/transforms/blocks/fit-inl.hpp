@@ -45,18 +45,21 @@ HWY_INLINE Vector to_half(Vector value) {
   return hn::CopySign(hn::IfThenElse(hn::Le(rounded, all(65504)), rounded, all(infinity)), value);
 }
 
+/// Values are `code * scale - offset`.
+struct Line {
+  Vector scale;
+  Vector offset;
+};
+
 /// One group of `Size` values in each lane.
 template <std::size_t Size>
 class Lanes {
  public:
-  /// From groups that lie one after the other.
-  HWY_INLINE void load(const float* in) {
-    for (std::size_t first = 0; first < Size; first += lanes) {
-      Vector* square = &values_[first];
-      for (std::size_t row = 0; row < lanes; ++row)
-        square[row] = hn::LoadU(Floats(), in + row * Size + first);
-      transpose(square);
-    }
+  static constexpr bool is_weighted = false;
+
+  /// From the groups that start at group `first` of `in`.
+  HWY_INLINE void load(const float* in, const float* /*importance*/, std::size_t first) {
+    load_across(in + first * Size, values_);
     low = high = values_[0];
     for (const Vector value : values_) {
       low = hn::Min(low, value);
@@ -67,34 +70,31 @@ class Lanes {
   /// The value of the largest magnitude.
   HWY_INLINE Vector peak() const { return hn::IfThenElse(hn::Gt(hn::Neg(low), high), low, high); }
 
-  /// The squared error of `code * scale`, with the nearest codes from `lowest` to `highest`.
-  HWY_INLINE Vector error(Vector scale, float lowest, float highest) const {
+  /// The squared error of `level * scale`, with the nearest levels.
+  template <class Levels>
+  HWY_INLINE Vector error(Vector scale) const {
     const Vector inverse = inverse_of(scale);
     Vector even = all(0);
     Vector odd = all(0);
     for (std::size_t at = 0; at < Size; at += 2) {
-      even = add_error(even, values_[at], scale, inverse, lowest, highest);
-      odd = add_error(odd, values_[at + 1], scale, inverse, lowest, highest);
+      even = add_error<Levels>(even, values_[at], scale, inverse);
+      odd = add_error<Levels>(odd, values_[at + 1], scale, inverse);
     }
     return hn::Add(even, odd);
   }
 
-  /// The same for `code * scale - offset`, with codes from 0.
-  HWY_INLINE Vector error(Vector scale, Vector offset, float highest) const {
+  /// The same for `level * scale - offset`.
+  template <class Levels>
+  HWY_INLINE Vector error(Vector scale, Vector offset) const {
     const Vector inverse = inverse_of(scale);
     Vector even = all(0);
     Vector odd = all(0);
     for (std::size_t at = 0; at < Size; at += 2) {
-      even = add_error(even, hn::Add(values_[at], offset), scale, inverse, 0, highest);
-      odd = add_error(odd, hn::Add(values_[at + 1], offset), scale, inverse, 0, highest);
+      even = add_error<Levels>(even, hn::Add(values_[at], offset), scale, inverse);
+      odd = add_error<Levels>(odd, hn::Add(values_[at + 1], offset), scale, inverse);
     }
     return hn::Add(even, odd);
   }
-
-  struct Line {
-    Vector scale;
-    Vector offset;
-  };
 
   /// Rounds to several grids of codes from 0 to `highest`, fits a line to each by least squares,
   /// and returns the best. With `from_zero`, the offset is never negative.
@@ -141,11 +141,23 @@ class Lanes {
   Vector low;
   Vector high;
 
+ protected:
+  /// From groups that lie one after the other.
+  static HWY_INLINE void load_across(const float* in, Vector* out) {
+    for (std::size_t first = 0; first < Size; first += lanes) {
+      Vector* square = out + first;
+      for (std::size_t row = 0; row < lanes; ++row)
+        square[row] = hn::LoadU(Floats(), in + row * Size + first);
+      transpose(square);
+    }
+  }
+
+  Vector values_[Size];
+
  private:
-  static HWY_INLINE Vector add_error(Vector sum, Vector value, Vector scale, Vector inverse,
-                                     float lowest, float highest) {
-    const Vector error =
-        hn::NegMulAdd(nearest_in(hn::Mul(value, inverse), lowest, highest), scale, value);
+  template <class Levels>
+  static HWY_INLINE Vector add_error(Vector sum, Vector value, Vector scale, Vector inverse) {
+    const Vector error = hn::NegMulAdd(Levels::nearest(hn::Mul(value, inverse)), scale, value);
     return hn::MulAdd(error, error, sum);
   }
 
@@ -162,8 +174,6 @@ class Lanes {
     }
 #endif
   }
-
-  Vector values_[Size];
 };
 
 /// Keeps, in each lane, the pair of numbers that gave the least error.

@@ -17,6 +17,11 @@ T load_number(const std::uint8_t* bytes) {
   return number;
 }
 
+template <class T>
+void store_number(T number, std::uint8_t* bytes) {
+  std::memcpy(bytes, &number, sizeof number);
+}
+
 inline float from_half(std::uint32_t bits) {
   const std::uint32_t magnitude = bits & 0x7FFFU;
   const std::uint32_t wide = (magnitude << 13U) + (magnitude >= 0x7C00 ? 2 : 1) * half_rebias;

@@ -15,4 +15,8 @@ extern const std::array<std::uint64_t, 512> iq3_s_lattice;
 /// In eighths, and moved up by one of them.
 extern const std::array<std::uint64_t, 2048> iq1_lattice;
 
+/// The values of the codes of IQ4_NL and IQ4_XS.
+inline constexpr std::array<std::int8_t, 16> iq4_levels{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                        1,    13,   25,  38,  53,  69,  89,  113};
+
 }  // namespace tensorkeep

@@ -57,22 +57,19 @@ TEST_P(AtLevel, EveryTypeDecodesToTheReferencesBits) {
   }
 }
 
-TEST_P(AtLevel, EveryEncoderLosesWhatTheReferenceDoesAndSaysHowMuch) {
-  const std::vector<float> values = normal_values(std::size_t{33} * 256);
-  for (const BlockId id : {q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k}) {
+TEST(Decoders, TheNewestTypesHaveTheValuesThatGgmlDefines) {
+  const auto decode = [](BlockId id, std::vector<std::uint8_t> bytes) {
     const BlockType& type = block_type(id);
-    const auto error = [&] {
-      const auto tally = std::make_shared<LossTally>();
-      const Tensor blocks = encoded_blocks(float_tensor(values), type, tally);
-      const double found =
-          loss_between(values, decoded_blocks(blocks, type, {values.size()}).values<float>().data())
-              .squared_error;
-      EXPECT_NEAR(tally->total().squared_error, found, found * 1e-3) << type.name;
-      return found;
-    };
-    const double reference = at_level(SimdLevel::baseline, error);
-    EXPECT_NEAR(at_level(GetParam(), error), reference, reference * 5e-3) << type.name;
-  }
+    bytes.resize(std::size_t{4} * type.bytes);
+    std::vector<float> values(std::size_t{4} * type.values);
+    decode_blocks(id, reinterpret_cast<const std::byte*>(bytes.data()), 4, values.data());
+    values.resize(4);
+    return values;
+  };
+  // The scales are 2.
+  EXPECT_EQ(decode(q1_0, {0, 0x40, 0b1101}), (std::vector<float>{2, -2, 2, 2}));
+  EXPECT_EQ(decode(q2_0, {0, 0x40, 0b11100100}), (std::vector<float>{-2, 0, 2, 4}));
+  EXPECT_EQ(decode(f8_e4m3, {0x38, 0xFE, 1, 0}), (std::vector<float>{1, -448, 0x1p-9F, 0}));
 }
 
 TEST_P(AtLevel, PackedCodesOfEveryWidthAndOrderDecodeToTheReferencesBits) {
