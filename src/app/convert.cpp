@@ -77,6 +77,11 @@ Report convert(const std::filesystem::path& from, const std::filesystem::path& t
                const ConvertOptions& options) {
   const bool is_to_gguf = is_gguf_name(to);
   check_options(options, is_to_gguf);
+  if (quant::find_writer(lower_case(options.quantize)) == &quant::fp8_comfy_writer &&
+      to.extension() != ".safetensors") {
+    fail(ErrorCode::invalid_argument,
+         "fp8-comfy is one file, which only ComfyUI loads. End the output's name in .safetensors");
+  }
   with_file(to.native(), [&] { check_writable(to); });
 
   ConvertOptions checking = options;

@@ -83,11 +83,12 @@ void FolderPlan::check_config(const WeightSet& set) {
   const std::string config = path_in(set.subfolder, config_name);
   if (is_adapter_stem(set.stem)) return;
   if (!is_in_place_ && !is_written(config)) {
-    // AutoGPTQ's own file may be all the config that there is.
+    // The file of AutoGPTQ, ModelOpt or Mistral may be all the config that there is.
     const auto is_sent = [&](std::string_view name) {
       return is_written(path_in(set.subfolder, name));
     };
-    if (!quant::settings_files.any(is_sent) || is_there(config))
+    if (!(quant::quantization_files.any(is_sent) || is_sent(quant::mistral_config_name)) ||
+        is_there(config))
       return check_foreign_config(set.checkpoint, own.get(), *there, true, report_);
   }
   const bool is_as_read =

@@ -125,6 +125,7 @@ OtherFiles configs_of(const Model& model) {
   } else {
     add(config_name);
     quant::quantization_files.each(add);
+    if (history_of(model).input.stem.empty()) add(quant::mistral_config_name);
   }
   if (!files.names.empty()) {
     files.skipped.push_back(

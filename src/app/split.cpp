@@ -16,6 +16,7 @@
 #include "models/derive/history.hpp"
 #include "models/plans/cuts.hpp"
 #include "models/plans/manifest.hpp"
+#include "models/schemes/marks.hpp"
 #include "tensorkeep/ranks.hpp"
 #include "tensorkeep/safetensors.hpp"
 
@@ -156,6 +157,9 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   const auto write = [&](const std::string& name, Checkpoint tensors) {
     // Not the model's metadata, which describes whole tensors.
     tensors.metadata = {{set_id_key, manifest.id}, {"format", "pt"}};
+    // Without ComfyUI's list of formats, a rank's scales could be misread.
+    if (manifest.metadata && manifest.metadata->contains(quant::layers_mark))
+      tensors.metadata->emplace(quant::layers_mark, manifest.metadata->at(quant::layers_mark));
     if (options.checksum || has_checksums(manifest.metadata)) request_checksums(tensors.metadata);
     outputs.push_back(
         stage_file(plan_file(tensors), folder, name, {options.transfer.threads, progress}));

@@ -20,6 +20,20 @@ def digest(tensor):
     return f"{tensor.dtype} {list(tensor.shape)} {hashlib.sha256(values).hexdigest()[:16]}"
 
 
+def distance(found, expected):
+    return ((found.float() - expected.float()).norm() / expected.float().norm()).item()
+
+
+def logits_of(folder):
+    """Every key must be found, and be needed."""
+    from transformers import AutoModelForCausalLM
+
+    model, loading = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+    assert not any(loading.values()), loading
+    with torch.no_grad():
+        return model(torch.arange(3, 200, 13)[None]).logits
+
+
 def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)

@@ -4,16 +4,16 @@ import json
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
 
 import tensorkeep
-from quantized_support import edit_json, tiny_model
+from model_support import floats_of, write_folder
+from quantized_support import distance, edit_json, logits_of, tiny_model
 from support import run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_file, load_rank, save_file
 
 # The most that each may change a normally distributed weight, as a share of its RMS.
-ERRORS = {"fp8": 0.03, "fp8-block": 0.03, "mxfp4": 0.12, "nf4": 0.10}
+ERRORS = {"fp8": 0.03, "fp8-block": 0.03, "mxfp4": 0.12, "nf4": 0.10, "nvfp4": 0.085}
 OTHERS = [
     "mistral",
     "qwen2",
@@ -27,18 +27,6 @@ OTHERS = [
     "stablelm",
     "starcoder2",
 ]
-TOKENS = torch.arange(3, 200, 13)[None]
-
-
-def distance(found, expected):
-    return ((found.float() - expected.float()).norm() / expected.float().norm()).item()
-
-
-def logits_of(folder):
-    model, loading = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
-    assert not any(loading.values()), loading
-    with torch.no_grad():
-        return model(TOKENS).logits
 
 
 @pytest.mark.parametrize("scheme", ERRORS)
@@ -103,6 +91,42 @@ def test_nf4_has_the_codes_that_bitsandbytes_gives(llama, tmp_path):
     assert (ours[name] != codes).float().mean() < 1e-4  # ties
 
 
+def test_nvfp4_has_no_more_error_in_any_block_than_compressed_tensors_gives(llama, tmp_path):
+    from compressed_tensors.quantization import preset_name_to_scheme
+    from compressed_tensors.quantization.lifecycle.forward import fake_quantize
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+
+    tensorkeep.convert(llama, tmp_path, quantize="nvfp4", quantize_only="*.self_attn.*")
+    original, stored = (load_file(each / "model.safetensors") for each in (llama, tmp_path))
+    joined = [f"model.layers.0.self_attn.{each}_proj.weight" for each in "qkv"]
+    all_values = torch.cat([original[name].float() for name in joined])
+    whole = generate_gparam(all_values.min(), all_values.max())
+    for name in joined:
+        assert stored[f"{name}_global_scale"] == pytest.approx(whole, rel=1e-6)
+
+    values = original[joined[1]].float()
+    arguments = preset_name_to_scheme("NVFP4A16", []).weights
+    blocks = values.view(len(values), -1, 16)
+    scales, zeros = calculate_qparams(blocks.amin(2), blocks.amax(2), arguments, whole)
+    theirs = fake_quantize(values, scales, zeros, arguments, global_scale=whole)
+    ours = tensorkeep.open(tmp_path, "pt", dequantize=True).load(dtype="float32")[joined[1]]
+    errors = [(each - values).view(-1, 16).square().sum(1) for each in (ours, theirs)]
+    assert (errors[0] <= errors[1] * 1.0001).all()
+    assert errors[0].sum() < 0.8 * errors[1].sum()
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "nvfp4"])
+@pytest.mark.parametrize("size", [0, 1e-36, 1e-20, 1e15])
+def test_zeros_and_extreme_sizes(scheme, size, tmp_path):
+    values = torch.randn(3, 48, generator=torch.Generator().manual_seed(0)).double() * size
+    values[1] = 0
+    write_folder(tmp_path / "in", {"fc.weight": values.float()}, {"model_type": "new"})
+    tensorkeep.convert(tmp_path / "in", tmp_path / "out", quantize=scheme, quantize_only="*")
+    decoded = floats_of(tmp_path / "out")["fc.weight"].double()
+    assert (decoded - values).norm() <= 0.1 * values.norm() + (1e-34 if size else 0)
+    assert not decoded[1].any()
+
+
 def test_the_built_in_plan_cuts_a_quantized_model(llama, tmp_path):
     tensorkeep.convert(llama, tmp_path, quantize="fp8-block")
     share = load_rank(tmp_path, None, 1, 2)
@@ -133,7 +157,7 @@ def test_nan_is_refused_and_nothing_is_left(scheme, name, tmp_path):
 @pytest.mark.parametrize(
     ("output", "options", "message"),
     [
-        ("out", {"quantize": "gptq"}, "takes fp8, fp8-block, mxfp4, nf4"),
+        ("out", {"quantize": "gptq"}, "takes fp8, fp8-block, fp8-comfy, mxfp4, nf4, nvfp4"),
         ("out", {"quantize": "Q4_K_M"}, "ends in .gguf"),
         ("out.safetensors", {"quantize": "nf4"}, "name a folder"),
         ("float", {"quantize": "nf4", "force": True}, "holds the input"),
@@ -152,5 +176,5 @@ def test_what_cannot_be_done_is_said(output, options, message, tmp_path):
 def test_an_unknown_architecture_is_refused(tmp_path):
     tiny_model(tmp_path)
     edit_json(tmp_path / "config.json", lambda config: config.update(model_type="mamba"))
-    with pytest.raises(SafetensorError, match=r"'mamba'.*llama, mistral"):
+    with pytest.raises(SafetensorError, match=r"'mamba'.*--quantize-only"):
         tensorkeep.convert(tmp_path, tmp_path / "out", quantize="fp8")

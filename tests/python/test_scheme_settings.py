@@ -13,7 +13,17 @@ from quantized_support import FIXTURES
 from support import assert_same
 from tensorkeep import SafetensorError
 
-ONE_OF_EACH = ["gptq-4", "awq", "fp8-transformers", "packed-4", "nf4", "mlx-4", "mxfp4-experts"]
+ONE_OF_EACH = [
+    "gptq-4",
+    "awq",
+    "fp8-transformers",
+    "packed-4",
+    "nf4",
+    "mlx-4",
+    "modelopt-fp8",
+    "nvfp4",
+    "mxfp4-experts",
+]
 UNKNOWN_BLOCKS = {"num_bits": 4, "strategy": "group", "group_size": 32, "sub_block_structure": [2]}
 WEIGHT = torch.randn(64, 96, generator=torch.Generator().manual_seed(0)) * 0.02
 
@@ -135,8 +145,8 @@ def test_a_marked_file_is_read_by_its_marks_whatever_lies_beside_it(tmp_path):
     assert_same(
         floats_of(marked({"format": "float8_e4m3fn"})), {"fc.weight": codes.float() * scale}
     )
-    with pytest.raises(SafetensorError, match=r"'fc\.weight'.*'mxfp8'"):
-        floats_of(marked({"format": "mxfp8"}))
+    with pytest.raises(SafetensorError, match=r"'fc\.weight'.*'int8_tensorwise'"):
+        floats_of(marked({"format": "int8_tensorwise"}))
 
 
 def test_mistrals_own_name_for_a_scale_is_known(path):

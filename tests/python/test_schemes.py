@@ -163,6 +163,9 @@ def test_a_layout_is_never_guessed(name, settings, message, tmp_path):
         ("nf4-nested", "weight.nested_absmax"),
         ("bitsandbytes-8", "SCB"),
         ("mlx-4", "biases"),
+        ("nvfp4", "weight_global_scale"),
+        ("modelopt-nvfp4", "weight_scale_2"),
+        ("comfyui-nvfp4", "weight_scale"),
         ("mxfp4-experts", "weight_scales"),
     ],
 )

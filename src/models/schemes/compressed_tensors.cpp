@@ -17,6 +17,8 @@ struct Layout {
   std::string unit;
   /// Each column names its group.
   bool is_reordered = false;
+  /// One number divides the scales of all groups.
+  bool has_global_scale = false;
 
   bool operator==(const Layout&) const = default;
 };
@@ -48,6 +50,9 @@ Layout layout_of(const JsonDocument& json, Json weights, std::size_t rank) {
       const std::string name = lower_case(simdjson::minify(*order));
       layout.is_reordered = name == "true" || name == R"("group")" || name == R"("dynamic")";
     }
+  } else if (strategy == "tensor_group" && layout.is_float && layout.bits == 4) {
+    layout.block = row_block(rank, group_size_of(json.number_or(weights, "group_size", 0)));
+    layout.has_global_scale = true;
   } else if (strategy == "block") {
     layout.block = json.shape(json.field(weights, "block_structure"), "block_structure");
     if (layout.block.size() != 2 || layout.block[0] == 0 || layout.block[1] == 0)
@@ -59,7 +64,7 @@ Layout layout_of(const JsonDocument& json, Json weights, std::size_t rank) {
       layout.bits > 8) {
     fail(ErrorCode::unsupported,
          "compressed-tensors' {} weights of {} bits with the strategy {} are not supported. "
-         "Integers, FP8 and MXFP4 are, by tensor, channel, group or block",
+         "Integers, FP8, MXFP8, MXFP4 and NVFP4 are, by tensor, channel, group or block",
          quote(type), layout.bits, quote(strategy));
   }
   return layout;
@@ -105,6 +110,12 @@ Codes take_codes(WeightBuilder& builder, const NamedTensor& entry, const Layout&
   return codes;
 }
 
+std::string scheme_name(const Layout& layout, DType scales) {
+  if (!layout.is_float) return fmt::format("compressed-tensors int{}", layout.bits);
+  if (layout.bits == 4) return layout.has_global_scale ? "NVFP4" : "MXFP4";
+  return scales == DType::f8_e8m0 && layout.unit.empty() ? "MXFP8" : "FP8" + layout.unit;
+}
+
 QuantizedWeight build(const Settings& settings, const TensorMap& tensors, const NamedTensor& entry,
                       const Shape& shape, const Layout& layout) {
   const std::string module(split_module(entry.name).first);
@@ -112,7 +123,14 @@ QuantizedWeight build(const Settings& settings, const TensorMap& tensors, const 
   WeightBuilder builder(tensors, module);
   const Codes codes = take_codes(builder, entry, layout, rank);
   const Axes axes = block_axes(layout.block);
-  Scaling scaling{on_grid(as_scales(builder.take(".weight_scale", axes)), rank), layout.block};
+  const char* scale_suffix =
+      builder.find(".qscale_weight") != nullptr ? ".qscale_weight" : ".weight_scale";  // Mistral's
+  const Tensor stored = as_scales(builder.take(scale_suffix, axes));
+  Scaling scaling{on_grid(stored, rank), layout.block};
+  if (layout.has_global_scale) {
+    scaling.scales =
+        with_global_scale(scaling.scales, builder.take(".weight_global_scale"), Global::divides);
+  }
   if (!layout.is_symmetric || builder.find(".weight_zero_point") != nullptr) {
     const bool is_packed = builder.need(".weight_zero_point").dtype() == DType::i32;
     const Tensor zeros = on_grid(
@@ -132,12 +150,9 @@ QuantizedWeight build(const Settings& settings, const TensorMap& tensors, const 
       return text_tensor(std::string(as_text(std::as_bytes(std::span(share)))), DType::i64);
     });
   }
-  const std::string scheme = !layout.is_float ? fmt::format("compressed-tensors int{}", layout.bits)
-                             : layout.bits == 4 ? "MXFP4"
-                                                : "FP8" + layout.unit;
-  const DType dtype =
-      is_wide_float(scaling.scales.dtype()) ? scaling.scales.dtype() : settings.dtype;
-  return builder.finish(module + ".weight", scheme, {dtype, shape}, codes, std::move(scaling));
+  const DType dtype = is_wide_float(stored.dtype()) ? stored.dtype() : settings.dtype;
+  return builder.finish(module + ".weight", scheme_name(layout, stored.dtype()), {dtype, shape},
+                        codes, std::move(scaling));
 }
 
 std::optional<QuantizedWeight> recognise_compressed_tensors(const Settings& settings,
@@ -192,7 +207,7 @@ void check_compressed_tensors(const Settings& settings) {
   constexpr Words formats =
       "format=int-quantized format=float-quantized format=naive-quantized format=pack-quantized "
       "format=mxfp4-pack-quantized format=mxfp8-quantized format=mixed-precision format=dense "
-      "format=fakequant";
+      "format=fakequant format=nvfp4-pack-quantized";
   check_keys(*settings.values,
              {module_keys, formats,
               "config_groups ignore quantization_status sparsity_config transform_config version "
@@ -213,7 +228,7 @@ void check_compressed_tensors(const Settings& settings) {
   }
 }
 
-constexpr std::array compressed_tensors_writers{&fp8_writer, &mxfp4_writer};
+constexpr std::array compressed_tensors_writers{&fp8_writer, &mxfp4_writer, &nvfp4_writer};
 
 }  // namespace
 

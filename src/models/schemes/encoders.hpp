@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,11 @@ using Tally = std::shared_ptr<LossTally>;
 
 std::vector<NamedTensor> encode_nf4(const Tensor& weight, const Tally& tally);
 std::vector<NamedTensor> encode_mxfp4(const Tensor& weight, const Tally& tally);
+
+/// One for all of `weights`, from a first pass over them.
+Tensor nvfp4_global_scale(std::span<const NamedTensor> weights);
+std::vector<NamedTensor> encode_nvfp4(const Tensor& weight, const Tensor& global_scale,
+                                      const Tally& tally);
 
 /// Its scales take a first pass over the weight, which runs when they or the codes are first read.
 class Fp8Weight {

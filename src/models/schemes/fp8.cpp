@@ -10,12 +10,21 @@ namespace tensorkeep::quant {
 namespace {
 
 std::optional<Shape> configured_block(const Settings& settings, std::size_t rank) {
-  const auto given =
-      settings.values ? JsonDocument::find(*settings.values, "weight_block_size") : std::nullopt;
-  if (!given) return std::nullopt;
-  Shape block = settings.json->shape(*given, "weight_block_size");
+  if (!settings.values) return std::nullopt;
+  const JsonDocument& json = *settings.json;
+  Shape block;
+  if (const auto given = JsonDocument::find(*settings.values, "weight_block_size")) {
+    block = json.shape(*given, "weight_block_size");
+  } else if (json.text_or(*settings.values, "qscheme_weight") == "BLOCK") {
+    for (const char* key : {"block_size_out", "block_size_in"})
+      block.push_back(json.count(json.field(*settings.values, key), key));
+  } else if (settings.method == "mxfp8") {
+    block = {1, 32};
+  } else {
+    return std::nullopt;
+  }
   if (block.size() != 2 || block[0] == 0 || block[1] == 0)
-    settings.json->reject("weight_block_size", "two sizes");
+    json.reject("weight_block_size", "two sizes");
   block.insert(block.begin(), rank - 2, 1);
   return block;
 }
@@ -119,8 +128,9 @@ std::optional<QuantizedWeight> recognise_fp8(const Settings& settings, const Ten
   builder.take(scale_suffix, block_axes(*block));
   if (const std::string fused = own + "_activation_scale"; builder.find(fused) != nullptr)
     builder.take(fused);
+  const bool is_mx = scales.dtype() == DType::f8_e8m0 && *block == row_block(shape.size(), 32);
   return builder.finish(
-      entry.name, "FP8 " + unit_of(*block), {settings.dtype, shape}, {codes},
+      entry.name, is_mx ? "MXFP8" : "FP8 " + unit_of(*block), {settings.dtype, shape}, {codes},
       {.scales = reinterpret(scales, {scales.dtype(), grid}), .block = *block, .divides = divides});
 }
 
@@ -144,12 +154,22 @@ void check_fbgemm(const Settings& settings) {
   check_keys(*settings.values, {module_keys, "activation_scale_ub"}, "FBGEMM");
 }
 
-constexpr std::array fp8_writers{&fp8_block_writer};
+void check_mistral(const Settings& settings) {
+  check_keys(
+      *settings.values,
+      {"qformat_weight=fp8_e4m3 qscheme_weight=tensor qscheme_weight=channel "
+       "qscheme_weight=block block_size_out block_size_in use_ue8m0_for_qscales qscheme_act"},
+      "Mistral");
+}
+
+constexpr std::array fp8_writers{&fp8_block_writer, &fp8_comfy_writer};
 
 }  // namespace
 
 constexpr Scheme fp8_scheme{"fp8", recognise_fp8, check_fp8, "qscale_weight qscale_act",
                             true,  fp8_writers};
 constexpr Scheme fbgemm_scheme{"fbgemm_fp8", recognise_fp8, check_fbgemm};
+constexpr Scheme mxfp8_scheme{"mxfp8", recognise_fp8, check_fp8};
+constexpr Scheme mistral_scheme{"mistral", recognise_fp8, check_mistral};
 
 }  // namespace tensorkeep::quant

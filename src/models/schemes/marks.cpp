@@ -10,17 +10,18 @@ namespace {
 
 constexpr std::uint64_t max_mark_bytes = 64 * kib;
 
-// The other formats rotate their weights, or shuffle their scales for a GPU.
-constexpr Words layer_keys =
-    "format=float8_e4m3fn format=float8_e5m2 full_precision_matrix_mult num_experts convrot=false";
+// The other formats are of integers, and may rotate their weights.
+constexpr Words comfy_formats = "float8_e4m3fn float8_e5m2 mxfp8 nvfp4";
 
-void check_layer(Json layer) {
-  if (layer.is_string()) {
-    if (layer_keys.contains(fmt::format("format={}", layer.get_string().value()))) return;
-    fail(ErrorCode::unsupported, "ComfyUI's format {} is not supported. Only its FP8 formats are",
-         quote(layer.get_string().value()));
+std::string format_of(const JsonDocument& json, Json layer) {
+  std::string format(layer.is_string() ? json.text(layer, "format")
+                                       : json.text_or(layer, "format"));
+  if (!format.empty() && !comfy_formats.contains(format)) {
+    fail(ErrorCode::unsupported,
+         "ComfyUI's format {} is not supported. Only its FP8, MXFP8 and NVFP4 are", quote(format));
   }
-  check_keys(layer, {layer_keys}, "ComfyUI");
+  check_keys(layer, {"format full_precision_matrix_mult num_experts convrot=false"}, "ComfyUI");
+  return format;
 }
 
 }  // namespace
@@ -30,25 +31,29 @@ bool is_mark(std::string_view name) {
   return leaf == scaled_mark || leaf == layer_mark;
 }
 
-bool read_marks(const Checkpoint& checkpoint) {
-  bool is_marked = false;
+std::optional<MarkedFormats> read_marks(const Checkpoint& checkpoint) {
+  std::optional<MarkedFormats> formats;
   if (checkpoint.metadata && checkpoint.metadata->contains(layers_mark)) {
     const JsonDocument json(checkpoint.metadata->at(layers_mark), layers_mark, ErrorCode::corrupt);
-    for (const auto [module, layer] : json.object(json.field(json.root(), "layers"), "layers"))
-      with_tensor(std::string(module) + ".weight", [value = layer] { check_layer(value); });
-    is_marked = true;
+    formats.emplace();
+    for (const auto layer : json.object(json.field(json.root(), "layers"), "layers")) {
+      const std::string module(layer.key);
+      (*formats)[module] =
+          with_tensor(module + ".weight", [&] { return format_of(json, layer.value); });
+    }
   }
   for (const NamedTensor& entry : checkpoint.tensors) {
     if (!is_mark(entry.name)) continue;
-    is_marked = true;
+    if (!formats) formats.emplace();
     if (!entry.name.ends_with(layer_mark)) continue;
     with_tensor(entry.name, [&] {
       std::string text(std::min(entry.tensor.bytes(), max_mark_bytes), '\0');
       entry.tensor.read_bytes(0, std::as_writable_bytes(std::span(text)));
-      check_layer(JsonDocument(text, "ComfyUI's mark", ErrorCode::corrupt).root());
+      const JsonDocument json(text, "ComfyUI's mark", ErrorCode::corrupt);
+      (*formats)[std::string(split_module(entry.name).first)] = format_of(json, json.root());
     });
   }
-  return is_marked;
+  return formats;
 }
 
 }  // namespace tensorkeep::quant

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
+
 #include "models/config/words.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
-// What ComfyUI puts in a file of FP8 weights, in the place of a config.
+// What ComfyUI puts in a file of quantized weights, in the place of a config.
 namespace tensorkeep::quant {
 
 /// Its presence says that the weights under the same prefix have scales.
@@ -16,7 +20,10 @@ inline constexpr const char* layers_mark = "_quantization_metadata";
 /// Whether a tensor is one of the first two.
 bool is_mark(std::string_view name);
 
-/// Whether the file has any. Throws if one names a format or a setting that is not supported.
-bool read_marks(const Checkpoint& checkpoint);
+/// The format of each module that has one, such as "nvfp4".
+using MarkedFormats = std::map<std::string, std::string, std::less<>>;
+
+/// Empty if the file has none. Throws if one names a format or a setting that is not supported.
+std::optional<MarkedFormats> read_marks(const Checkpoint& checkpoint);
 
 }  // namespace tensorkeep::quant

@@ -17,9 +17,10 @@ std::optional<QuantizedWeight> recognise_mlx(const Settings& settings, const Ten
   const std::string_view mode = json.text_or(values, "mode", "affine");
   const std::uint64_t width = json.count(json.field(values, "bits"), "bits");
   const bool is_affine = mode == "affine" && width >= 2 && width <= 8;
-  if (!is_affine && (mode != "mxfp4" || width != 4)) {
+  if (!is_affine && !Words("mxfp4=4 nvfp4=4 mxfp8=8").contains(fmt::format("{}={}", mode, width))) {
     fail(ErrorCode::unsupported,
-         "it is in MLX's mode {} with {} bits, and only affine and mxfp4 are supported",
+         "it is in MLX's mode {} with {} bits, and only affine, mxfp4, nvfp4 and mxfp8 are "
+         "supported",
          quote(mode), width);
   }
   const auto bits = static_cast<unsigned>(width);
@@ -33,9 +34,17 @@ std::optional<QuantizedWeight> recognise_mlx(const Settings& settings, const Ten
       builder.take(".weight", packed(block_axes(Shape(shape.size(), 1)), shape.size() - 1, bits)),
       Codes::Order::along_rows, bits};
   Scaling scaling{as_scales(builder.take(".scales", block_axes(block))), block};
+  if (mode == "mxfp8") {
+    return builder.finish(entry.name, "MLX MXFP8", {DType::bf16, shape},
+                          {reinterpret(codes.words, {DType::f8_e4m3, shape})}, scaling);
+  }
   if (!is_affine) {
     codes.table = e2m1_table();
-    return builder.finish(entry.name, "MLX MXFP4", {DType::bf16, shape}, codes, scaling);
+    const bool is_mx = mode == "mxfp4";
+    if (!is_mx)
+      scaling.scales = reinterpret(scaling.scales, {DType::f8_e4m3, scaling.scales.shape()});
+    return builder.finish(entry.name, is_mx ? "MLX MXFP4" : "MLX NVFP4", {DType::bf16, shape},
+                          codes, scaling);
   }
   scaling.biases = builder.take(".biases", block_axes(block));
   scaling.product = scaling.scales.dtype();

@@ -69,8 +69,9 @@ void check_rest(const Checkpoint& checkpoint, const Settings& settings, bool is_
     parts.insert(weight.parts.begin(), weight.parts.end());
     modules.emplace(split_module(weight.name).first, &weight);
   }
-  const bool has_scaled_fp8 = std::ranges::any_of(
-      checkpoint.quantized, [](const auto& weight) { return weight.scheme.starts_with("FP8"); });
+  const bool has_scaled_fp8 = std::ranges::any_of(checkpoint.quantized, [](const auto& weight) {
+    return weight.scheme.starts_with("FP8") || weight.scheme == "MXFP8";
+  });
   for (const NamedTensor& entry : checkpoint.tensors) {
     if (parts.contains(entry.name)) continue;
     const std::string_view leaf = split_module(entry.name).second;
@@ -121,8 +122,10 @@ void refuse_half_replaced(const Folder& folder) {
 
 void find_weights(Checkpoint& checkpoint, const Folder* folder) {
   // A file with marks describes itself, whatever config lies beside it.
-  const bool is_marked = quant::read_marks(checkpoint);
-  const Settings settings = quant::read_settings(is_marked ? nullptr : folder);
+  auto marks = quant::read_marks(checkpoint);
+  const bool is_marked = marks.has_value();
+  Settings settings = quant::read_settings(is_marked ? nullptr : folder);
+  settings.marked_formats = std::move(marks);
   const Scheme* scheme = settings.values ? &scheme_of(settings) : nullptr;
   std::optional<Error> fault;
   try {
@@ -155,13 +158,20 @@ void find_weights(Checkpoint& checkpoint, const Folder* folder) {
 std::optional<QuantizedWeight> quant::recognise_weight(const Settings& settings,
                                                        const TensorMap& tensors,
                                                        const NamedTensor& entry) {
+  if (settings.marked_formats) {
+    auto weight =
+        with_tensor(entry.name, [&] { return recognise_comfy_blocks(settings, tensors, entry); });
+    if (weight) return weight;
+  }
   for (const Scheme* scheme : schemes) {
     if (settings.values ? scheme->method != settings.method : !scheme->is_evident) continue;
     auto weight =
         with_tensor(entry.name, [&] { return scheme->recognise(settings, tensors, entry); });
     if (!weight) continue;
-    const bool is_transposed =
-        has_inputs_first(settings.model_type, weight->name) && scheme != &mlx_scheme;
+    // The schemes of fused experts know their own orientation.
+    const bool is_transposed = weight->type.shape.size() == 2 &&
+                               has_inputs_first(settings.model_type, weight->name) &&
+                               scheme != &mlx_scheme;
     return is_transposed ? transposed(std::move(*weight)) : std::move(*weight);
   }
   return std::nullopt;

@@ -4,15 +4,10 @@
 
 #include "models/schemes/settings.hpp"
 #include "models/schemes/weight_builder.hpp"
+#include "models/schemes/writers.hpp"
 
 // The table of schemes. It serves reading, cutting, writing, and telling which tensors are scales.
 namespace tensorkeep::quant {
-
-struct Writer;
-extern const Writer fp8_writer;
-extern const Writer fp8_block_writer;
-extern const Writer mxfp4_writer;
-extern const Writer nf4_writer;
 
 struct Scheme {
   /// Its `quant_method`.
@@ -33,6 +28,9 @@ struct Scheme {
 
 extern const Scheme fp8_scheme;
 extern const Scheme fbgemm_scheme;
+extern const Scheme mxfp8_scheme;
+extern const Scheme mistral_scheme;
+extern const Scheme modelopt_scheme;
 extern const Scheme mxfp4_scheme;
 extern const Scheme gptq_scheme;
 extern const Scheme awq_scheme;
@@ -40,9 +38,15 @@ extern const Scheme compressed_tensors_scheme;
 extern const Scheme bitsandbytes_scheme;
 extern const Scheme mlx_scheme;
 
-inline constexpr auto schemes = std::to_array<const Scheme*>(
-    {&fp8_scheme, &fbgemm_scheme, &mxfp4_scheme, &gptq_scheme, &awq_scheme,
-     &compressed_tensors_scheme, &bitsandbytes_scheme, &mlx_scheme});
+inline constexpr auto schemes =
+    std::to_array<const Scheme*>({&fp8_scheme, &fbgemm_scheme, &mxfp4_scheme, &gptq_scheme,
+                                  &awq_scheme, &compressed_tensors_scheme, &bitsandbytes_scheme,
+                                  &mlx_scheme, &modelopt_scheme, &mxfp8_scheme, &mistral_scheme});
+
+/// As `Scheme::recognise`, for NVFP4 and MXFP8 in a file with ComfyUI's marks.
+std::optional<QuantizedWeight> recognise_comfy_blocks(const Settings& settings,
+                                                      const TensorMap& tensors,
+                                                      const NamedTensor& entry);
 
 /// Settings of any scheme that say only which modules were quantized.
 inline constexpr Words module_keys =

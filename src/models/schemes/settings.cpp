@@ -8,7 +8,14 @@ namespace {
 
 std::string method_of(const JsonDocument& json, Json values) {
   const auto has = [&](const char* key) { return JsonDocument::find(values, key).has_value(); };
-  if (has("quant_method")) return lower_case(json.text_or(values, "quant_method"));
+  if (has("quant_method")) {
+    const std::string method = lower_case(json.text_or(values, "quant_method"));
+    // Mistral writes the first, and servers add a format to the second.
+    if (method == "compressed_tensors") return "compressed-tensors";
+    return method.starts_with("modelopt_") ? "modelopt" : method;
+  }
+  if (has("qformat_weight")) return "mistral";
+  if (has("quant_algo")) return "modelopt";
   // From before methods were named.
   if (has("load_in_8bit") || has("load_in_4bit")) return "bitsandbytes";
   if (has("w_bit")) return "awq";
@@ -21,6 +28,27 @@ void take_values(Settings& settings, Json values) {
   for (const auto [key, value] : settings.json->object(values, "quantization_config"))
     settings.members.insert_or_assign(key, value);
   if (settings.method.empty()) settings.method = method_of(*settings.json, values);
+}
+
+void read_modelopt_file(Settings& settings, const Folder* folder) {
+  auto json = ModelConfig::in(folder, "hf_quant_config.json");
+  if (!json) return;
+  const Json values = JsonDocument::find(json->root(), "quantization").value_or(json->root());
+  // Without an algorithm, only the cache is quantized.
+  if (!JsonDocument::find(values, "quant_algo")) return;
+  settings.json = std::move(json);
+  take_values(settings, values);
+}
+
+void read_mistral_file(Settings& settings, const Folder* folder) {
+  auto json = ModelConfig::in(folder, mistral_config_name);
+  if (!json) return;
+  auto values = JsonDocument::find(json->root(), "quantization_config");
+  if (!values) values = JsonDocument::find(json->root(), "quantization");
+  if (!values || !values->is_object() || is_unset(*values)) return;
+  if (!settings.json) settings.dtype = json->dtype().value_or(DType::bf16);
+  settings.json = std::move(json);
+  take_values(settings, *values);
 }
 
 }  // namespace
@@ -55,6 +83,8 @@ Settings read_settings(const Folder* folder) {
     settings.json = std::move(json);
     take_values(settings, settings.json->root());
   });
+  if (!settings.values) read_modelopt_file(settings, folder);
+  if (!settings.values) read_mistral_file(settings, folder);
   return settings;
 }
 

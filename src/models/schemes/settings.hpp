@@ -7,14 +7,17 @@
 #include <string>
 
 #include "models/config/model_config.hpp"
+#include "models/schemes/marks.hpp"
 
 namespace tensorkeep::quant {
 
 /// Where AutoGPTQ and AutoAWQ keep their settings.
 inline constexpr Words settings_files = "quantize_config.json quant_config.json";
-/// Those, and ModelOpt's, which is not read.
+/// Those, and ModelOpt's.
 inline constexpr Words quantization_files =
     "quantize_config.json quant_config.json hf_quant_config.json";
+/// The config of Mistral's own layout.
+inline constexpr const char* mistral_config_name = "params.json";
 /// Where a model's config keeps them, the older key first. MLX's key is "quantization".
 inline constexpr Words settings_keys = "compression_config quantization_config";
 
@@ -31,6 +34,8 @@ struct Settings {
   DType dtype = DType::f32;
   /// Whether the scales of a file with no config are inverses, once some have been looked at.
   mutable std::optional<bool> has_large_scales;
+  /// Set if the file has ComfyUI's marks, which take the place of a config.
+  std::optional<MarkedFormats> marked_formats;
 
   /// Equal for settings that are the same, and empty for none.
   std::string text() const { return values ? simdjson::minify(*values) : ""; }

@@ -56,6 +56,21 @@ Tensor as_scales(const Tensor& stored) {
                                      : stored;
 }
 
+Tensor with_global_scale(const Tensor& scales, const Tensor& global, Global use) {
+  if (scales.dtype() != DType::f8_e4m3 || !is_wide_float(global.dtype()) ||
+      global.type().elements() != 1) {
+    fail(ErrorCode::unsupported,
+         "its scales are {} and its global scale is {} {}, where NVFP4 has F8_E4M3 and one float. "
+         "Use the library that made the model",
+         dtype_name(scales.dtype()), dtype_name(global.dtype()), format_shape(global.shape()));
+  }
+  const std::size_t rank = scales.shape().size();
+  return packed_tensor({DType::f32, scales.shape()}, {scales},
+                       Scaling{.scales = reinterpret(global, {global.dtype(), Shape(rank, 1)}),
+                               .block = Shape(rank, whole),
+                               .divides = use == Global::divides});
+}
+
 std::uint64_t group_size_of(double given) {
   if (given == -1) return whole;
   if (given >= 1 && given <= 1e9) return static_cast<std::uint64_t>(given);

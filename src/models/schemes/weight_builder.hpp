@@ -28,6 +28,9 @@ Axes packed(Axes axes, std::size_t dimension, unsigned bits, unsigned word_bits 
 Shape row_block(std::size_t rank, std::uint64_t size);
 /// Scales of U8 are bare exponents.
 Tensor as_scales(const Tensor& stored);
+enum class Global : std::uint8_t { multiplies, divides };
+/// NVFP4's scales, as F32: those of the blocks, with the one number of the whole weight applied.
+Tensor with_global_scale(const Tensor& scales, const Tensor& global, Global use);
 /// A size from a config, where -1 stands for `whole`.
 std::uint64_t group_size_of(double given);
 

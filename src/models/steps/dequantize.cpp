@@ -6,6 +6,7 @@
 #include "models/schemes/mlx_layout.hpp"
 #include "models/schemes/scales.hpp"
 #include "models/schemes/settings.hpp"
+#include "models/steps/expert_layouts.hpp"
 #include "models/steps/floats.hpp"
 #include "tensorkeep/steps.hpp"
 #include "tensorkeep/transform.hpp"
@@ -30,7 +31,9 @@ void decode_weights(Draft& draft, const Checkpoint& input, std::optional<DType> 
   for (Weight& weight : draft.weights) {
     if (weight.encoding) {
       for (const Part& part : std::span(weight.parts).subspan(1)) {
-        if (quant::activation_scales.has_end_of(part.name()))
+        // Those of fused experts have an underscore in the place of the dot.
+        const auto ends = [&](std::string_view word) { return part.name().ends_with(word); };
+        if (quant::activation_scales.any(ends))
           draft.skipped.push_back({part.name(), activations_reason});
       }
       weight.replace({{weight.name(), floats_of(*weight.encoding, dtype)}});
@@ -101,6 +104,11 @@ void remove_quantization(FolderEdit& edit, const std::string& subfolder) {
                      const auto inner = config.find("text_config");
                      if (inner != config.end() && inner->is_object()) erase_settings(*inner);
                    });
+  edit.change_json(path_in(subfolder, quant::mistral_config_name),
+                   "the input's quantization is taken out of it", [](EditableJson& config) {
+                     erase_settings(config);
+                     config.erase("quantization");
+                   });
   quant::quantization_files.each([&](std::string_view name) {
     edit.remove(path_in(subfolder, name),
                 "it describes the input's quantization, and is not copied");
@@ -117,6 +125,7 @@ Model dequantize_model(const Model& model, std::optional<DType> dtype) {
     decode_weights(draft, model.checkpoint, dtype);
     label_mlx_floats(model, draft);
   });
+  if (!model.checkpoint.quantized.empty()) result = with_experts_fused_again(result);
   std::vector<std::string> decoded;
   for (const Component& component : components_of(model)) {
     const auto is_in_it = [prefix = prefix_of(component)](const QuantizedWeight& weight) {

@@ -1,0 +1,70 @@
+#include "models/steps/chosen_layers.hpp"
+
+#include <array>
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "models/schemes/float_modules.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr auto usually_fused =
+    std::to_array<Words>({"q_proj k_proj v_proj", "query key value", "q k v", "wq wk wv",
+                          "to_q to_k to_v", "add_q_proj add_k_proj add_v_proj", "gate_proj up_proj",
+                          "w1 w3", "wi_0 wi_1", "q_a_proj kv_a_proj_with_mqa",
+                          "wq_a wkv_a_with_mqa", "in_proj_qkv in_proj_z", "in_proj_b in_proj_a"});
+
+bool is_embedding(std::string_view module) {
+  const std::string_view own = split_module(module).second;
+  return own.starts_with("embed_tokens") || own.ends_with("embedding") ||
+         own.ends_with("embeddings") ||
+         Words("wte wpe shared embed embed_in embed_positions relative_attention_bias")
+             .contains(own);
+}
+
+}  // namespace
+
+bool NamedWeights::has(const std::vector<std::string>& names, bool is_linear) {
+  bool is_named = false;
+  for (const std::string& name : names) {
+    for (const std::size_t position : globs_.matches(name)) {
+      is_named = true;
+      if (is_linear) used_[position] = true;
+    }
+  }
+  return is_named;
+}
+
+void NamedWeights::check_used() const {
+  const auto unused = std::find(used_.begin(), used_.end(), false);
+  if (unused == used_.end()) return;
+  fail(ErrorCode::not_found,
+       "--quantize-only {} matches no linear layer that can be quantized. A glob must match the "
+       "whole name, as '*.mlp.*.weight' does",
+       quote(globs_.globs()[static_cast<std::size_t>(unused - used_.begin())]));
+}
+
+std::optional<LinearLayer> guess_linear_layer(std::string_view model_type, std::string_view name,
+                                              const Shape& shape, std::string& reason) {
+  if (shape.size() < 2 || element_count(shape) == 0) return std::nullopt;
+  const auto [module, leaf] = split_module(name);
+  if (shape.size() > 2 || leaf != "weight" || module.empty()) {
+    reason = "loaders take only quantized matrices whose names end in .weight";
+  } else if (is_embedding(module) || module == "lm_head") {
+    reason = "loaders take no quantized embedding, nor a head that may be tied to one";
+  } else {
+    return LinearLayer{has_inputs_first(model_type, name), !quant::experts_module(name).empty()};
+  }
+  return std::nullopt;
+}
+
+std::string usual_fused_group(std::string_view name) {
+  const auto [parent, layer] = split_module(split_module(name).first);
+  for (std::size_t at = 0; at < usually_fused.size(); ++at) {
+    if (usually_fused[at].contains(layer)) return fmt::format("{} {}", parent, at);
+  }
+  return "";
+}
+
+}  // namespace tensorkeep
