@@ -23,7 +23,7 @@ def _judge(meter: Meter, output: Path) -> str:
     errors = squares = 0.0
     for name in schemes:
         values = exact[name].load().float()
-        errors += (decoded[name].load(dtype="float32") - values).square().sum().item()
+        errors += (decoded.load(dtype="float32", names=[name])[name] - values).square().sum().item()
         squares += values.square().sum().item()
     meter.note = f"relative error {(errors / squares) ** 0.5:.4%}"
     return str(sorted(schemes.items()))
@@ -36,7 +36,7 @@ def with_tensorkeep(scheme: str, meter: Meter) -> Digest:
 
 
 def with_llm_compressor(preset: str, meter: Meter) -> Digest:
-    """Its imports are not timed. On a CPU it takes one file at a time, on all of torch's threads."""
+    """Its imports are not timed. On a CPU it takes one file at a time, on torch's threads."""
     sys.path.insert(0, "build/quantizers")
     library = import_module("llmcompressor")
     import_module("loguru").logger.remove()
