@@ -35,7 +35,7 @@ def setting(file, **changes):
 def test_special_tokens_padding_and_templates(llama):
     templates = [{"name": "default", "template": "{{ a }}"}, {"name": "tools", "template": "é"}]
     added = {"600": {"content": "<|end|>", "special": True}, "640": {"content": "<late>"}}
-    settings = {"eos_token": {"content": "</s>"}, "pad_token": "<pad>", "add_bos_token": True}
+    settings = {"eos_token": {"content": "</s>"}, "pad_token": "<pad>"}
     (llama / "tokenizer_config.json").write_text(
         json.dumps(settings | {"chat_template": templates, "added_tokens_decoder": added})
     )
@@ -49,7 +49,6 @@ def test_special_tokens_padding_and_templates(llama):
     assert [
         fields[f"tokenizer.ggml.{role}_token_id"] for role in ("padding", "bos", "eos", "eot")
     ] == [0, 1, 2, 600]
-    assert fields["tokenizer.ggml.add_bos_token"]
     assert [fields["tokenizer.chat_template" + end] for end in ("", ".tools", "s")] == [
         "{{ a }}",
         "é",

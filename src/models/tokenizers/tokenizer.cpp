@@ -1,245 +1,335 @@
 #include "models/tokenizers/tokenizer.hpp"
 
 #include <algorithm>
-#include <set>
+#include <cstring>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/io/read_text.hpp"
-#include "models/tokenizers/vocabulary.hpp"
+#include "models/tokenizers/chat_templates.hpp"
+#include "models/tokenizers/generation.hpp"
+#include "models/tokenizers/quirks.hpp"
+#include "models/tokenizers/readers.hpp"
+#include "models/tokenizers/splitters.hpp"
+#include "models/tokenizers/tokenizer_config.hpp"
 
 namespace tensorkeep::tokenizers {
 namespace {
 
 using gguf::Value;
-using Document = std::unique_ptr<const JsonDocument>;
 
-/// An empty object, if there is no such file.
-Document read_json(const Folder& folder, const char* name) {
-  const auto file = folder.open_if_there(name);
-  return with_file(file ? file->name() : "", [&] {
-    return std::make_unique<JsonDocument>(file ? read_text(*file) : "{}", name, ErrorCode::corrupt);
-  });
+void fit_to(std::uint64_t rows, Vocabulary& vocabulary, std::vector<Skipped>& skipped) {
+  std::vector<Token>& tokens = vocabulary.tokens;
+  for (std::uint64_t id = rows; id < tokens.size(); ++id) {
+    if (tokens[id].kind == TokenKind::normal || tokens[id].kind == TokenKind::byte) {
+      fail(ErrorCode::corrupt,
+           "the tokenizer has {} tokens, and the embedding only {} rows. Check that it belongs "
+           "to these weights",
+           with_commas(tokens.size()), with_commas(rows));
+    }
+    if (!tokens[id].text.empty())
+      skipped.push_back({tokens[id].text, "the embedding has no row for this token"});
+  }
+  vocabulary.at(rows - 1);
+  tokens.resize(rows);
 }
 
-class Describer {
+/// Puts a vocabulary in llama.cpp's terms, and reports where llama.cpp will depart from it.
+class VocabularyWriter {
  public:
-  Describer(const Folder& folder, const JsonDocument& config, gguf::Header& header,
-            std::vector<Skipped>& skipped)
-      : folder_(folder),
-        config_(config),
-        header_(header),
-        skipped_(skipped),
-        settings_(read_json(folder, "tokenizer_config.json")),
-        specials_(read_json(folder, "special_tokens_map.json")) {
-    const std::string_view type = config.text_or(config.root(), "model_type");
-    const std::string_view usual = type == "gpt2"             ? "GPT2Tokenizer"
-                                   : type.starts_with("qwen") ? "Qwen2Tokenizer"
-                                                              : "LlamaTokenizer";
-    vocabulary_ = read_vocabulary(
-        folder, settings_->text_or(settings_->root(), "tokenizer_class", usual), skipped);
-  }
+  VocabularyWriter(Vocabulary& vocabulary, Roles& roles, gguf::Header& header,
+                   std::vector<Skipped>& skipped)
+      : vocabulary_(vocabulary), roles_(roles), header_(header), skipped_(skipped) {}
 
-  void run(std::uint64_t rows) {
-    read_added_tokens();
-    fit_to(rows);
+  void run() {
+    switch (vocabulary_.algorithm) {
+      case Algorithm::byte_level:
+        put_byte_level();
+        break;
+      case Algorithm::sentencepiece:
+        is_gemma4() ? put_gemma4() : put_sentencepiece();
+        break;
+      case Algorithm::word_piece:
+        put_word_piece();
+        break;
+      case Algorithm::unigram:
+        put_unigram();
+        break;
+    }
+    if (vocabulary_.composes_characters) put("normalizer.nfc", Value::flag(true));
+    check_added_tokens();
     put_special_tokens();
     put_tokens();
-    put_chat_templates();
   }
 
  private:
-  void put(const std::string& key, Value value) {
-    header_.set("tokenizer.ggml." + key, std::move(value));
+  void put(std::string_view key, Value value) { header_.set(ggml_key(key), std::move(value)); }
+  void remark(const char* key, std::string reason) {
+    skipped_.push_back({fmt::format("tokenizer: {}", key), std::move(reason)});
+  }
+  bool has_token(std::string_view text) const {
+    return std::ranges::count(vocabulary_.tokens, text, &Token::text) > 0;
   }
 
-  void read_added_tokens() {
-    const Document older = read_json(folder_, "added_tokens.json");
-    for (const auto [text, id] : older->object(older->root(), "added_tokens.json")) {
-      if (vocabulary_.at(older->count(id, text)).text.empty())
-        vocabulary_.add(older->count(id, text), text, false);
+  void put_model(std::string_view model, std::string_view splitter = "default") {
+    put("model", Value::text(model));
+    put("pre", Value::text(splitter));
+  }
+
+  void put_scores() {
+    std::vector<float> scores;
+    scores.reserve(vocabulary_.tokens.size());
+    for (const Token& token : vocabulary_.tokens) scores.push_back(token.score);
+    put("scores", Value::list(scores));
+  }
+
+  void put_byte_level() {
+    if (vocabulary_.merges.empty())
+      fail(ErrorCode::unsupported, "the tokenizer has no merges, which llama.cpp refuses");
+    put_model("gpt2", vocabulary_.splitter->name());
+    put("merges", Value::list(vocabulary_.merges));
+  }
+
+  bool is_gemma4() const {
+    return vocabulary_.prefix == Prefix::none && !vocabulary_.merges.empty() &&
+           has_token("<turn|>") && roles_.contains("bos");
+  }
+
+  void put_gemma4() {
+    put_model("gemma4", "gemma4");
+    put("merges", Value::list(vocabulary_.merges));
+    put("add_space_prefix", Value::flag(false));
+    for (Token& token : vocabulary_.tokens) {
+      if (token.is_added() && gemma4_visible_tokens.contains(token.text))
+        token.kind = TokenKind::user_defined;
     }
-    const auto added = JsonDocument::find(settings_->root(), "added_tokens_decoder");
-    if (!added) return;
-    for (const auto [key, token] : settings_->object(*added, "added_tokens_decoder")) {
-      const auto id = parse_count(key);
-      if (!id) settings_->reject("added_tokens_decoder", "keyed by ids");
-      vocabulary_.add(*id, settings_->text_or(token, "content"),
-                      settings_->flag_or(token, "special", false));
+    if (vocabulary_.frame->opening.empty())
+      remark("post_processor", "llama.cpp always puts the first token before Gemma 4's text");
+  }
+
+  void put_prefix() {
+    const Prefix prefix = vocabulary_.prefix;
+    put("add_space_prefix", Value::flag(prefix != Prefix::none));
+    if (prefix == Prefix::none || prefix == Prefix::every) return;
+    // The two ways differ only in spaces at the start, which are dropped then.
+    if (prefix == Prefix::always && vocabulary_.merges_spaces) return;
+    put("metaspace.prepend_scheme", Value::text(prefix == Prefix::first ? "first" : "always"));
+    remark("prepend_scheme",
+           prefix == Prefix::first
+               ? "llama.cpp also puts a space before text that follows a special token or starts "
+                 "with a space"
+               : "llama.cpp also puts a space before text that starts with one");
+  }
+
+  /// llama.cpp finds a user-defined token before it marks spaces, and prints it as it is.
+  void unmark_user_tokens() {
+    for (Token& token : vocabulary_.tokens) {
+      if (token.kind == TokenKind::user_defined)
+        token.text = with_replaced(std::move(token.text), space_mark, " ");
     }
   }
 
-  void fit_to(std::uint64_t rows) {
-    std::vector<Token>& tokens = vocabulary_.tokens;
-    for (std::uint64_t id = rows; id < tokens.size(); ++id) {
-      if (tokens[id].kind == TokenKind::normal || tokens[id].kind == TokenKind::byte) {
-        fail(ErrorCode::corrupt,
-             "the tokenizer has {} tokens, and the embedding only {} rows. Check that it belongs "
-             "to these weights",
-             with_commas(tokens.size()), with_commas(rows));
+  void put_sentencepiece() {
+    put_model("llama");
+    put_scores();
+    put_prefix();
+    unmark_user_tokens();
+  }
+
+  void require_unknown_token() {
+    const auto found = std::ranges::find(vocabulary_.tokens, TokenKind::unknown, &Token::kind);
+    if (found != vocabulary_.tokens.end())
+      roles_["unk"] = static_cast<std::uint64_t>(found - vocabulary_.tokens.begin());
+    if (!roles_.contains("unk")) refuse_tokenizer("has no token for unknown text");
+  }
+
+  void put_unigram() {
+    require_unknown_token();
+    put_model("t5");
+    put_scores();
+    put_prefix();
+    put("remove_extra_whitespaces", Value::flag(vocabulary_.merges_spaces));
+    const std::string& map = vocabulary_.character_map;
+    if (!map.empty()) {
+      // The size of a trie comes first, and the replacements follow the trie.
+      std::uint32_t trie_size = 0;
+      std::memcpy(&trie_size, map.data(), std::min(map.size(), sizeof trie_size));
+      if (trie_size + sizeof trie_size >= map.size())
+        fail_damaged("the tokenizer's precompiled_charsmap is cut off");
+      put("precompiled_charsmap", byte_list(map));
+    } else if (vocabulary_.merges_spaces && vocabulary_.is_from_tokenizer_json) {
+      remark("normalizer",
+             "without a precompiled_charsmap, llama.cpp does not take tabs and line feeds for "
+             "spaces");
+    }
+    if (vocabulary_.merges_spaces && vocabulary_.prefix == Prefix::none)
+      remark("add_prefix_space", "llama.cpp puts a space before the text when it merges spaces");
+    if (vocabulary_.composes_characters)
+      remark("NFC", "this is written, but llama.cpp b9222 does not read it");
+    unmark_user_tokens();
+  }
+
+  void put_word_piece() {
+    require_unknown_token();
+    put_model("bert");
+    const bool strips_accents = vocabulary_.strips_accents.value_or(vocabulary_.lowers_case);
+    put("normalizer.lowercase", Value::flag(vocabulary_.lowers_case));
+    put("normalizer.strip_accents", Value::flag(strips_accents));
+    if (!vocabulary_.lowers_case || !strips_accents) {
+      remark(vocabulary_.lowers_case ? "strip_accents" : "do_lower_case",
+             "this is written, but llama.cpp b9222 lowers case and strips accents all the same. "
+             "Use a llama.cpp that reads tokenizer.ggml.normalizer.lowercase");
+    }
+    Frame& frame = *vocabulary_.frame;
+    if (frame.opening.empty() && frame.closing.empty() && roles_.contains("cls") &&
+        roles_.contains("sep")) {
+      frame = {{roles_["cls"]}, {roles_["sep"]}, {roles_["sep"]}};
+      remark("post_processor", "llama.cpp always puts the cls and sep tokens around WordPiece");
+    }
+    if (frame.opening.size() != 1 || frame.closing.size() != 1)
+      refuse_tokenizer("is WordPiece that does not put one token at each end of a text");
+    roles_["sep"] = frame.closing[0];
+    mark_word_starts();
+  }
+
+  /// llama.cpp marks the pieces that start a word, and not those that go on with one.
+  void mark_word_starts() {
+    const std::string& mark = vocabulary_.continuation;
+    std::vector<Token*> clashing;
+    {
+      const TokenIndex index(vocabulary_.tokens);
+      for (Token& token : vocabulary_.tokens) {
+        if (token.kind == TokenKind::user_defined && index.find(mark + token.text))
+          clashing.push_back(&token);
       }
-      if (!tokens[id].text.empty())
-        skipped_.push_back({tokens[id].text, "the embedding has no row for this token"});
     }
-    vocabulary_.at(rows - 1);
-    tokens.resize(rows);
-    std::set<std::string_view> seen;
-    for (std::size_t id = 0; id < rows; ++id) {
-      if (tokens[id].text.empty()) tokens[id] = {fmt::format("[PAD{}]", id)};
-      if (!seen.insert(tokens[id].text).second)
-        fail(ErrorCode::unsupported,
-             "the tokenizer has the token {} twice, which llama.cpp refuses",
-             quote(tokens[id].text));
+    for (Token* token : clashing) {
+      token->kind = TokenKind::normal;
+      skipped_.push_back({token->text, "llama.cpp finds this added token only at a word's start"});
+    }
+    for (Token& token : vocabulary_.tokens) {
+      if (token.kind != TokenKind::normal) continue;
+      const bool goes_on = token.text.starts_with(mark) && token.text.size() > mark.size();
+      token.text.replace(0, goes_on ? mark.size() : 0, goes_on ? "" : space_mark);
     }
   }
 
-  std::optional<std::uint64_t> id_of(std::string_view text) const {
-    const auto found = std::ranges::find(vocabulary_.tokens, text, &Token::text);
-    return found == vocabulary_.tokens.end()
-               ? std::nullopt
-               : std::optional<std::uint64_t>(found - vocabulary_.tokens.begin());
+  /// Whether llama.cpp's rule for Phi-3 strips after just the tokens that should be.
+  bool strips_as_phi3() const {
+    // llama.cpp fails to load a model of that name without these four.
+    return has_token("</s>") &&
+           !phi3_unstripped.any([&](std::string_view text) { return !has_token(text); }) &&
+           std::ranges::all_of(vocabulary_.tokens, [](const Token& token) {
+             return !token.is_added() || token.strips_right != phi3_unstripped.contains(token.text);
+           });
   }
 
-  /// One id or a list, without those that are no token's.
-  std::vector<std::uint64_t> ids_at(const JsonDocument& json, const std::string& key) const {
-    std::vector<std::uint64_t> ids;
-    const auto add = [&](Json id) {
-      if (id.is_uint64() && json.count(id, key) < vocabulary_.tokens.size())
-        ids.push_back(json.count(id, key));
-    };
-    const auto given = json.read(json.root(), key);
-    if (given && given->is_array()) {
-      for (const Json id : json.array(*given, key)) add(id);
-    } else if (given) {
-      add(*given);
+  void remark_on_added(const char* key, bool Token::* flag, std::string_view instead) {
+    const std::vector<Token>& tokens = vocabulary_.tokens;
+    const auto first = std::ranges::find(tokens, true, flag);
+    if (first == tokens.end()) return;
+    const auto others = std::ranges::count(tokens, true, flag) - 1;
+    remark(key, fmt::format("llama.cpp {} {}{}", instead, quote(first->text),
+                            others > 0 ? fmt::format(" and {} more added tokens", others) : ""));
+  }
+
+  void check_added_tokens() {
+    const bool is_word_piece = vocabulary_.algorithm == Algorithm::word_piece;
+    if (!is_word_piece &&
+        !(vocabulary_.algorithm == Algorithm::unigram && vocabulary_.merges_spaces)) {
+      remark_on_added("lstrip", &Token::strips_left, "keeps the white space before");
+      if (strips_as_phi3()) {
+        const Value* given = header_.find("general.name");
+        const std::string name = given != nullptr ? given->as_text() : "";
+        if (!phi3_names.has_part_of(lower_case(name)))
+          header_.set("general.name", Value::text(name.empty() ? "Phi3" : name + " (Phi3)"));
+      } else {
+        remark_on_added("rstrip", &Token::strips_right, "keeps the white space after");
+      }
     }
-    return ids;
+    remark_on_added("single_word", &Token::is_single_word, "also looks within words for");
+    if (vocabulary_.lowers_case || vocabulary_.prefix == Prefix::every)
+      remark_on_added("normalized", &Token::is_normalized, "does not normalize text to look for");
   }
 
-  std::optional<std::uint64_t> special(const std::string& role) const {
-    for (const JsonDocument* json : {settings_.get(), specials_.get()}) {
-      const auto given = JsonDocument::find(json->root(), role + "_token");
-      if (!given) continue;
-      if (const auto id = id_of(given->is_string() ? json->text(*given, role)
-                                                   : json->text_or(*given, "content")))
-        return id;
-    }
-    // A config often keeps its class's default ids, which are ordinary text in another vocabulary.
-    for (const std::uint64_t id : ids_at(config_, role + "_token_id")) {
-      const Token& token = vocabulary_.tokens[id];
-      const bool looks_special = token.text.size() > 2 && token.text.starts_with('<') &&
-                                 token.text.ends_with('>') && token.kind != TokenKind::byte;
-      if (token.kind == TokenKind::control || token.kind == TokenKind::unknown || looks_special)
-        return id;
-    }
-    return std::nullopt;
+  void put_end(const char* role, const Ids& added) {
+    if (added.size() == 1) roles_[role] = added[0];
+    put(fmt::format("add_{}_token", role), Value::flag(added.size() == 1));
+    if (added.size() < 2) return;
+    std::string texts;
+    for (const std::uint64_t id : added) texts += vocabulary_.tokens[id].text;
+    remark("post_processor",
+           fmt::format("llama.cpp adds at most one token at each end of a text, so it does not add "
+                       "{}. A chat template or the prompt must have them",
+                       quote(texts)));
   }
 
-  void put_id(const std::string& role, std::optional<std::uint64_t> id) {
-    if (id) put(role + "_token_id", Value::count(static_cast<std::uint32_t>(*id)));
-  }
-
-  /// `added` is what the tokenizer's own template puts at that end of a text.
-  std::optional<std::uint64_t> put_end(const std::string& role,
-                                       const std::optional<std::string>& added, bool by_default) {
-    const bool is_added = settings_->flag_or(settings_->root(), "add_" + role + "_token",
-                                             added ? !added->empty() : by_default);
-    const auto id = is_added && added && !added->empty() ? id_of(*added) : special(role);
-    if (is_added && !id)
-      fail(ErrorCode::corrupt,
-           "the tokenizer adds a {} token that it does not have. Check its files", role);
-    put_id(role, id);
-    put("add_" + role + "_token", Value::flag(is_added));
-    if (id && vocabulary_.tokens[*id].kind == TokenKind::normal)
-      vocabulary_.tokens[*id].kind = TokenKind::control;
-    return id;
+  /// To rerank, llama.cpp puts the last token between two texts, and then the separator if asked.
+  void put_separator(const Frame& frame) {
+    if (frame.closing.size() != 1) return;
+    const Ids& between = frame.between;
+    const bool is_word_piece = vocabulary_.algorithm == Algorithm::word_piece;
+    const bool follows_last = !between.empty() && between[0] == frame.closing[0];
+    const bool adds =
+        follows_last && between.size() == 2 && (!is_word_piece || between[1] == frame.closing[0]);
+    if (adds) roles_["sep"] = between[1];
+    put("add_sep_token", Value::flag(adds));
+    if (!adds && !between.empty() && between != frame.closing)
+      remark("post_processor.pair", "llama.cpp puts only the last token between a pair of texts");
   }
 
   void put_special_tokens() {
-    put_end("bos", vocabulary_.opening, vocabulary_.splitter.empty());
-    const auto end = put_end("eos", vocabulary_.closing, false);
-    put_id("unknown", special("unk"));
-    put_id("padding", special("pad"));
-    // llama.cpp has two more places for tokens that end a reply.
-    std::vector<std::uint64_t> others;
-    const Document generation = read_json(folder_, "generation_config.json");
-    for (const JsonDocument* json : {generation.get(), &config_}) {
-      for (const std::uint64_t id : ids_at(*json, "eos_token_id")) {
-        if (id != end && std::ranges::count(others, id) == 0 &&
-            vocabulary_.tokens[id].kind != TokenKind::normal &&
-            vocabulary_.tokens[id].kind != TokenKind::byte)
-          others.push_back(id);
-      }
+    const Frame& frame = *vocabulary_.frame;
+    put_end("bos", frame.opening);
+    put_end("eos", frame.closing);
+    put_separator(frame);
+    for (const auto& [role, key] : role_keys) {
+      if (const auto found = roles_.find(role); found != roles_.end())
+        put(key, Value::count(static_cast<std::uint32_t>(found->second)));
     }
-    if (!others.empty()) put_id("eot", others.back());
-    if (others.size() > 1) put_id("eom", others[others.size() - 2]);
   }
 
   void put_tokens() {
+    std::vector<Token>& tokens = vocabulary_.tokens;
     std::vector<std::string> texts;
     std::vector<std::int32_t> kinds;
-    std::vector<float> scores;
-    for (Token& token : vocabulary_.tokens) {
-      texts.push_back(std::move(token.text));
-      kinds.push_back(static_cast<std::int32_t>(token.kind));
-      scores.push_back(token.score);
+    for (std::size_t id = 0; id < tokens.size(); ++id) {
+      if (tokens[id].text.empty()) tokens[id] = {padding_text(id)};
+      texts.push_back(tokens[id].text);
+      kinds.push_back(static_cast<std::int32_t>(tokens[id].kind));
     }
-    const bool is_sentencepiece = vocabulary_.splitter.empty();
-    if (!is_sentencepiece && vocabulary_.merges.empty())
-      fail(ErrorCode::unsupported, "the tokenizer has no merges, which llama.cpp refuses");
-    put("model", Value::text(is_sentencepiece ? "llama" : "gpt2"));
-    put("pre", Value::text(is_sentencepiece ? "default" : vocabulary_.splitter));
+    TokenIndex(tokens).check_unique();
     put("tokens", Value::list(texts));
     put("token_type", Value::list(kinds));
-    if (is_sentencepiece) {
-      put("scores", Value::list(scores));
-      put("add_space_prefix",
-          Value::flag(settings_->flag_or(settings_->root(), "add_prefix_space",
-                                         vocabulary_.adds_space.value_or(true))));
-    } else {
-      put("merges", Value::list(vocabulary_.merges));
-    }
   }
 
-  void put_chat_templates() {
-    const std::string key = "tokenizer.chat_template";
-    if (const auto file = folder_.open_if_there("chat_template.jinja")) {
-      const std::string text = read_text(*file);
-      if (!is_utf8(text))
-        throw Error(ErrorCode::corrupt, "it is not UTF-8. Save it as that").in_file(file->name());
-      return header_.set(key, Value::text(without_byte_order_mark(text)));
-    }
-    const Document apart = read_json(folder_, "chat_template.json");
-    const JsonDocument& json =
-        JsonDocument::find(settings_->root(), "chat_template") ? *settings_ : *apart;
-    const auto given = JsonDocument::find(json.root(), "chat_template");
-    if (!given) return;
-    if (given->is_string())
-      return header_.set(key, Value::text(json.text(*given, "chat_template")));
-    std::vector<std::string> names;
-    for (const Json each : json.array(*given, "chat_template")) {
-      const std::string name(json.text_or(each, "name", "default"));
-      header_.set(name == "default" ? key : fmt::format("{}.{}", key, name),
-                  Value::text(json.text_or(each, "template")));
-      if (name != "default") names.push_back(name);
-    }
-    if (!names.empty()) header_.set(key + "s", Value::list(names));
-  }
-
-  const Folder& folder_;
-  const JsonDocument& config_;
+  Vocabulary& vocabulary_;
+  Roles& roles_;
   gguf::Header& header_;
   std::vector<Skipped>& skipped_;
-  Document settings_;
-  Document specials_;
-  Vocabulary vocabulary_;
 };
 
 }  // namespace
 
 void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::uint64_t rows,
                         gguf::Header& header, std::vector<Skipped>& skipped) {
-  Describer(folder, config, header, skipped).run(rows);
+  const auto settings = SettingsFile::in(folder, "tokenizer_config.json", skipped);
+  const ClassChoice choice(*settings, config);
+  Vocabulary vocabulary = read_vocabulary(folder, *settings, choice, skipped);
+  apply_settings(folder, *settings, choice, vocabulary, skipped);
+  fit_to(rows, vocabulary, skipped);
+  Roles roles = find_special_tokens(folder, *settings, config, choice, vocabulary, skipped);
+  const auto end_in = [&] {
+    return roles.contains("eos") ? std::optional(roles["eos"]) : std::nullopt;
+  };
+  const std::optional<std::uint64_t> named_end = end_in();
+  VocabularyWriter(vocabulary, roles, header, skipped).run();
+  if (const auto cleans = JsonDocument::find(settings->root(), "clean_up_tokenization_spaces")) {
+    header.set(ggml_key("clean_spaces"),
+               Value::flag(settings->flag(*cleans, "clean_up_tokenization_spaces")));
+  }
+  put_generation_settings(*SettingsFile::in(folder, "generation_config.json", skipped), config,
+                          vocabulary, {end_in(), named_end}, header);
+  put_chat_templates(folder, *settings, header, skipped);
 }
 
 }  // namespace tensorkeep::tokenizers

@@ -9,7 +9,8 @@
 
 namespace tensorkeep::tokenizers {
 
-/// Adds the tokens, the special ones and the chat templates. `rows` are the embedding's.
+/// Adds the tokens, the special ones, the chat templates and the defaults for sampling. `rows` are
+/// the embedding's. For Phi-3's tokenizer it also adds to `general.name`, which llama.cpp goes by.
 void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::uint64_t rows,
                         gguf::Header& header, std::vector<Skipped>& skipped);
 
