@@ -57,6 +57,8 @@ struct Report {
   std::vector<Note> left_alone = {};
   /// The settings, marks and names that were changed to match the weights.
   std::vector<Note> changed = {};
+  /// The files of a GGUF output that has several: its parts, and its vision projector.
+  std::vector<std::string> written = {};
 };
 
 }  // namespace tensorkeep

@@ -13,7 +13,7 @@ namespace tensorkeep {
 struct SaveModelOptions {
   /// Added to the model's.
   Metadata metadata;
-  /// Makes the output a folder of shards.
+  /// Makes the output a folder of shards, or a GGUF in several files.
   std::optional<std::uint64_t> max_shard_bytes;
   /// Stores checksums, as is done anyway if the input had them.
   bool checksum = false;

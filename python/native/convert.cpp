@@ -84,6 +84,7 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
   result["changed"] = to_pairs(report.changed);
   result["deselected"] = report.deselected;
   result["copied"] = to_printable_list(report.copied);
+  result["written"] = to_printable_list(report.written);
   result["unsafe_imports"] = to_printable_list(report.unsafe_imports);
   return result;
 }

@@ -59,6 +59,8 @@ class ConvertReport:
     left_alone: list[Note] = field(default_factory=list)
     #: The settings, marks and names that were changed to match the weights.
     changed: list[Note] = field(default_factory=list)
+    #: The files of a GGUF output that has several: its parts, and its vision projector.
+    written: list[str] = field(default_factory=list)
 
 
 def _globs(given: str | Iterable[str]) -> list[str]:

@@ -12,9 +12,12 @@ Stats save_as_file(const Model& model, const Location& file, const SaveModelOpti
 Stats save_as_folder(const Model& model, const Location& folder, const SaveModelOptions& options,
                      Report& report);
 /// `exported` comes straight from `to_gguf`, and `check_gguf_output` has passed.
-Stats save_as_gguf(const Model& exported, const Location& file, const SaveModelOptions& options);
+Stats save_as_gguf(const Model& exported, const Location& file, const SaveModelOptions& options,
+                   Report& report);
 
 bool is_gguf_name(const Location& file);
+/// Whether a model's vision projector can be written beside this output.
+bool takes_projector(const Location& file);
 void check_gguf_output(const Model& model, const Location& file, const SaveModelOptions& options);
 
 /// Throws if it is a regular file.

@@ -40,6 +40,22 @@ void add_measures(const Model& model, unsigned passes, Report& report) {
   report.quantized = std::move(after.quantized);
 }
 
+void leave_out_projector(Model& model) {
+  History& history = change_history(model);
+  history.projector = nullptr;
+  history.left_alone.push_back({"mmproj",
+                                "the vision projector is not written, as it needs a file of its "
+                                "own. To get it, choose an output that is a regular GGUF file"});
+}
+
+void add_projector(const Model& projector, Report& report) {
+  Report own = report_on(projector);
+  report.bytes += own.bytes;
+  std::ranges::move(own.tensors, std::back_inserter(report.tensors));
+  std::ranges::move(own.quantized, std::back_inserter(report.quantized));
+  std::ranges::move(own.skipped, std::back_inserter(report.skipped));
+}
+
 }  // namespace
 
 Report save_model(const Model& model, const Location& to, const SaveModelOptions& options) {
@@ -47,15 +63,17 @@ Report save_model(const Model& model, const Location& to, const SaveModelOptions
   const Location output = resolved(to);
   const bool is_gguf = is_gguf_name(output);
   if (is_gguf) with_file(output.text(), [&] { check_gguf_output(model, output, options); });
-  const Model stored = is_gguf ? to_gguf(model) : without_blocks(model);
+  Model stored = is_gguf ? to_gguf(model) : without_blocks(model);
+  if (history_of(stored).projector && !takes_projector(output)) leave_out_projector(stored);
 
   Report report = report_on(stored);
   const Stats stats = with_file(output.text(), [&] {
-    if (is_gguf) return save_as_gguf(stored, output, options);
+    if (is_gguf) return save_as_gguf(stored, output, options, report);
     return is_to_folder(stored, output, options) ? save_as_folder(stored, output, options, report)
                                                  : save_as_file(stored, output, options, report);
   });
   add_measures(stored, stats.passes, report);
+  if (const auto& projector = history_of(stored).projector) add_projector(*projector, report);
   remove_repeats(report.left_alone);
   remove_repeats(report.changed);
   return report;

@@ -37,6 +37,7 @@ std::string as_json(const ConvertArguments& arguments, const ConvertReport& repo
                                 {"deselected", report.deselected},
                                 {"unsafe_imports", report.unsafe_imports},
                                 {"copied", report.copied},
+                                {"written", report.written},
                                 {"skipped", json::reasons(report.skipped)},
                                 {"left_alone", json::reasons(report.left_alone)},
                                 {"changed", json::reasons(report.changed)},
@@ -58,6 +59,13 @@ std::string quantized_section(const ConvertReport& report, bool dry_run) {
       std::move(rows), "<<>>>");
 }
 
+std::string files_section(std::string_view title, const std::vector<std::string>& names) {
+  std::vector<TableRow> rows;
+  rows.reserve(names.size());
+  for (const std::string& name : names) rows.push_back({printable(name)});
+  return section(title, std::move(rows), "<");
+}
+
 std::string as_text_report(const ConvertArguments& arguments, const ConvertReport& report) {
   const bool dry_run = arguments.options.dry_run;
   std::string text = fmt::format(
@@ -72,14 +80,11 @@ std::string as_text_report(const ConvertArguments& arguments, const ConvertRepor
     tensors.push_back({printable(tensor.name), std::string(dtype_name(tensor.type.dtype)),
                        format_shape(tensor.type.shape)});
   }
-  std::vector<TableRow> copied;
-  copied.reserve(report.copied.size());
-  for (const std::string& name : report.copied) copied.push_back({printable(name)});
   std::vector<TableRow> changed;
   changed.reserve(report.changed.size());
   for (const Note& note : report.changed) changed.push_back({abbreviate(note.name), note.reason});
   return text + section("tensors", std::move(tensors), "<<<") + quantized_section(report, dry_run) +
-         section("copied", std::move(copied), "<") +
+         files_section("files", report.written) + files_section("copied", report.copied) +
          section("changed", std::move(changed), "<<", shown_skips, "--json") +
          skipped_section(report.skipped, shown_skips, "--json");
 }

@@ -1,16 +1,19 @@
-"""Every tensor's type beside `llama-quantize`'s, for many kinds of architecture."""
+"""Mixes of types, importance matrices and split files, beside llama.cpp's own programs."""
 
 import os
 import re
 import subprocess
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 
 import tensorkeep
-from gguf_mix_support import importance_for, in_layers, write_importance, write_model
+from gguf_mix_support import importance_for, in_layers, keys_in, write_importance, write_model
+from quantized_support import TEXT, tiny_model, train_bpe
 from tensorkeep import SafetensorError
-from test_gguf_writing import TYPES, WEIGHTED_TYPES
+from test_gguf_writing import TYPES, WEIGHTED_TYPES, values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -61,7 +64,7 @@ MODELS = {
     "grouped and tied": llama(9, 2, ends=TIED),
     "70B": llama(80, 4),
     "small blocks": llama(9, 2, ODD),
-    "no blocks": llama(2, 2, RAGGED),
+    "no blocks": llama(2, 2, RAGGED, ends={"token_embd.weight": (3, 256)}),
     "eight experts": (
         "llama",
         keys(16, 2, 8),
@@ -117,12 +120,6 @@ MODELS = {
         keys(8, **{"wkv.head_size": 32, "time_mix_extra_dim": 32, "time_decay_extra_dim": 32}),
         ENDS | in_layers(range(8), time_mix_w1=M, time_mix_first=M, time_mix_key=M),
     ),
-    "projector": (
-        "clip",
-        {},
-        {"v.patch_embd.weight": (2, 3, 2, 32), "v.position_embd.weight": M, "mm.0.weight": M}
-        | in_layers(range(11), "v.blk", attn_q=M, attn_v=M, attn_out=M, ffn_up=M, ffn_down=ODD),
-    ),
 }
 
 
@@ -167,6 +164,59 @@ def test_each_tensor_gets_the_type_that_llama_quantize_gives(name, tmp_path):
                 refused.add(kind)
             else:
                 assert our_types(model, kind, matrix) == expected, (kind, matrix)
-    # It fails where a type asks for the heads that a projector lacks, and in some releases where
-    # a row is not made of 32s.
-    assert not refused or (name in ("projector", "no blocks", "hybrid") and "Q4_K_M" not in refused)
+    # Older releases have no fallback from a type with blocks of 32.
+    assert not refused or (name in ("no blocks", "hybrid") and "Q4_K_M" not in refused)
+
+
+def run(program, *arguments):
+    command = [QUANTIZE.with_name(program), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def floats(tmp_path_factory):
+    """A model that llama.cpp runs, and a text for it."""
+    folder = tmp_path_factory.mktemp("floats")
+    tiny_model(folder, hidden_size=256, intermediate_size=256)
+    train_bpe(folder)
+    (folder / "text.txt").write_text(TEXT * 4)
+    tensorkeep.convert(folder, folder / "floats.gguf", quantize="F32")
+    return folder / "floats.gguf"
+
+
+def test_both_formats_of_llama_imatrix_lower_the_weighted_error(floats, tmp_path):
+    measure = ["-m", floats, "-f", floats.with_name("text.txt"), "-c", 64, "--chunks", 4, "-t", 1]
+    run("llama-imatrix", *measure, "-o", tmp_path / "new.gguf")
+    run("llama-imatrix", *measure, "-o", tmp_path / "old.dat", "--output-format", "dat")
+    name = "blk.0.ffn_down.weight"
+    weights = values_of(gguf.GGUFReader(tmp_path / "new.gguf"))[f"{name}.in_sum2"].ravel()
+    exact = values_of(gguf.GGUFReader(floats))[name]
+
+    def error(matrix):
+        output = tmp_path / f"{matrix}-out.gguf"
+        tensorkeep.convert(floats, output, quantize="Q2_K", imatrix=matrix and tmp_path / matrix)
+        return ((values_of(gguf.GGUFReader(output))[name] - exact) ** 2 @ weights).sum()
+
+    new, old, none = map(error, ["new.gguf", "old.dat", None])
+    assert old == pytest.approx(new, rel=0.01)
+    assert new < none
+    run("llama-quantize", "--imatrix", tmp_path / "old.dat", floats, tmp_path / "peer.gguf", "Q2_K")
+    ours, theirs = keys_in(tmp_path / "old.dat-out.gguf"), keys_in(tmp_path / "peer.gguf")
+    for key in ("entries_count", "chunks_count"):
+        assert ours[f"quantize.imatrix.{key}"] == theirs[f"quantize.imatrix.{key}"]
+
+
+def test_split_files_load_and_merge_to_the_whole(floats, tmp_path):
+    whole, merged = tmp_path / "whole.gguf", tmp_path / "merged.gguf"
+    tensorkeep.convert(floats, whole, quantize="Q8_0")
+    report = tensorkeep.convert(
+        floats, tmp_path / "m.gguf", quantize="Q8_0", max_shard_size="300KB"
+    )
+    first = tmp_path / report.written[0]
+    assert len(report.written) > 3
+    run("llama-gguf-split", "--merge", first, merged)
+    np.testing.assert_equal(*(values_of(gguf.GGUFReader(each)) for each in (whole, merged)))
+    texts = {run("llama-simple", "-m", each, "-n", 8, "The") for each in (whole, first, merged)}
+    assert len(texts) == 1

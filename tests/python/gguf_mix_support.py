@@ -67,9 +67,7 @@ def importance_for(shapes):
     return {
         name: (1000 ** random.random((int(np.prod(shape[:-2])), shape[-1]))).astype(np.float32)
         for name, shape in shapes.items()
-        if (len(shape) > 1
-        and not name.endswith(("output.weight", "token_embd.weight")))
-        or name.endswith("attn_output.weight")
+        if len(shape) > 1 and name not in ("output.weight", "token_embd.weight")
     }
 
 

@@ -86,6 +86,9 @@ std::size_t fixed_size(Kind kind);
 Header read_header(const std::shared_ptr<const Source>& source);
 /// Version 3, little-endian, padded to where the data starts.
 std::string header_bytes(const Header& header);
+/// The size of those bytes without their padding, and what one more tensor adds to it.
+std::uint64_t unpadded_size(const Header& header);
+std::uint64_t entry_size(const TensorEntry& tensor);
 
 template <class T>
 void append_number(std::string& out, T number) {

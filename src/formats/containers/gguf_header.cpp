@@ -111,6 +111,28 @@ class HeaderReader {
   Header header_;
 };
 
+void append_entry(std::string& out, const TensorEntry& tensor) {
+  append_text(out, tensor.name);
+  append_number(out, static_cast<std::uint32_t>(tensor.shape.size()));
+  for (std::size_t d = tensor.shape.size(); d-- > 0;) append_number(out, tensor.shape[d]);
+  append_number(out, tensor.type);
+  append_number(out, tensor.offset);
+}
+
+std::string unpadded_bytes(const Header& header) {
+  std::string out(magic);
+  append_number<std::uint32_t>(out, 3);
+  append_number<std::uint64_t>(out, header.tensors.size());
+  append_number<std::uint64_t>(out, header.fields.size());
+  for (const auto& [key, value] : header.fields) {
+    append_text(out, key);
+    append_number(out, static_cast<std::uint32_t>(value.kind));
+    out += value.bytes;
+  }
+  for (const TensorEntry& tensor : header.tensors) append_entry(out, tensor);
+  return out;
+}
+
 }  // namespace
 
 const Value* Header::find(std::string_view key) const {
@@ -139,24 +161,17 @@ Header read_header(const std::shared_ptr<const Source>& source) {
 }
 
 std::string header_bytes(const Header& header) {
-  std::string out(magic);
-  append_number<std::uint32_t>(out, 3);
-  append_number<std::uint64_t>(out, header.tensors.size());
-  append_number<std::uint64_t>(out, header.fields.size());
-  for (const auto& [key, value] : header.fields) {
-    append_text(out, key);
-    append_number(out, static_cast<std::uint32_t>(value.kind));
-    out += value.bytes;
-  }
-  for (const TensorEntry& tensor : header.tensors) {
-    append_text(out, tensor.name);
-    append_number(out, static_cast<std::uint32_t>(tensor.shape.size()));
-    for (std::size_t d = tensor.shape.size(); d-- > 0;) append_number(out, tensor.shape[d]);
-    append_number(out, tensor.type);
-    append_number(out, tensor.offset);
-  }
+  std::string out = unpadded_bytes(header);
   out.resize(round_up(out.size(), header.alignment()));
   return out;
+}
+
+std::uint64_t unpadded_size(const Header& header) { return unpadded_bytes(header).size(); }
+
+std::uint64_t entry_size(const TensorEntry& tensor) {
+  std::string out;
+  append_entry(out, tensor);
+  return out.size();
 }
 
 }  // namespace tensorkeep::gguf
