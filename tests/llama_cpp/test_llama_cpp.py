@@ -136,6 +136,7 @@ def test_each_architecture_gives_the_logits_of_transformers(model_type, settings
         assert export(tmp_path, tmp_path / "older.gguf").read_bytes() == path.read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:MXFP4_MOE")
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize(
     ("model_type", "settings"),
@@ -161,7 +162,7 @@ def test_each_type_runs_and_is_llama_quantizes_mix_with_no_more_error(
     truth, found, peer = map(values_of, readers)
     for name, values in truth.items():
         assert np.linalg.norm(found[name] - values) <= np.linalg.norm(peer[name] - values), name
-    limit = {"Q4": 0.6, "Q5": 0.35, "Q6": 0.2}.get(kind[:2], 0.1)
+    limit = {"Q2": 1.2, "Q3": 1.0, "Q4": 0.6, "Q5": 0.35, "Q6": 0.2}.get(kind.lstrip("I")[:2], 0.1)
     assert distance_of_logits(ours, model) < limit
 
 

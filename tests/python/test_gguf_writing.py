@@ -73,7 +73,7 @@ def test_each_type_is_close_and_its_reported_error_is_true(llama, kind):
     reader = gguf.GGUFReader(llama.parent / "out.gguf")
     assert gguf.LlamaFileType(reader.fields["general.file_type"].contents()).name.endswith(kind)
     for tensor, values in zip(reader.tensors, values_of(reader).values(), strict=True):
-        error = np.linalg.norm(values - exact[tensor.name]) / np.linalg.norm(values)
+        error = np.linalg.norm(values - exact[tensor.name]) / np.linalg.norm(exact[tensor.name])
         assert error <= ERRORS["F32" if "norm" in tensor.name else tensor.tensor_type.name]
         if tensor.tensor_type.name.startswith(("Q", "IQ")):
             assert reported[tensor.name] == pytest.approx(error, rel=0.02)
