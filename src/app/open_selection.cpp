@@ -3,10 +3,11 @@
 #include "app/model_folder.hpp"
 #include "core/base/fail.hpp"
 #include "models/derive/history.hpp"
+#include "models/gguf/repack.hpp"
 
 namespace tensorkeep {
 
-Model open_selection(const Location& location, const ConvertOptions& options, bool wants_floats) {
+Model open_selection(const Location& location, const ConvertOptions& options, Wants wants) {
   // Whether an unreadable tensor matters depends on the selection.
   OpenOptions lenient = options.input;
   lenient.skip_unsupported = true;
@@ -17,9 +18,11 @@ Model open_selection(const Location& location, const ConvertOptions& options, bo
   if (options.input.dequantize && model.checkpoint.quantized.empty() &&
       std::ranges::none_of(model.checkpoint.tensors, is_fp8))
     change_history(model).left_alone.push_back({"dequantize", "the model has no quantized weight"});
-  // GGUF's blocks give floats already, and are copied where their type stays.
-  if (options.input.dequantize || (wants_floats && model.format != "gguf"))
-    model = dequantize(model);
+  if (!options.layout.empty()) model = from_gguf(model);
+  // GGUF's blocks give floats already, and are copied where their type stays, as gpt-oss's are.
+  const bool has_blocks =
+      model.format == "gguf" || (wants == Wants::gguf && !mxfp4_experts_in(model.checkpoint).empty());
+  if (options.input.dequantize || (wants != Wants::as_stored && !has_blocks)) model = dequantize(model);
 
   model = select(model, {options.root, options.include, options.exclude});
   for (const Skipped& entry : model.checkpoint.skipped) {

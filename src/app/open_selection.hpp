@@ -5,10 +5,13 @@
 
 namespace tensorkeep {
 
-/// Opens a model, and applies the options from `input` to `rename`. With `wants_floats`, the
-/// options see quantized weights under their float names. Throws if a selected tensor cannot be
-/// read.
+/// What the model is opened for. Unless it is wanted as it is stored, the options see quantized
+/// weights under their float names.
+enum class Wants : std::uint8_t { as_stored, floats, gguf };
+
+/// Opens a model, and applies the options from `input` to `rename`. Throws if a selected tensor
+/// cannot be read.
 Model open_selection(const Location& location, const ConvertOptions& options,
-                     bool wants_floats = false);
+                     Wants wants = Wants::as_stored);
 
 }  // namespace tensorkeep

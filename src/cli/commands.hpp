@@ -76,6 +76,7 @@ struct FormatsArguments {
   bool json = false;
 };
 int formats(const FormatsArguments& arguments);
+int list_families(const FormatsArguments& arguments);
 
 struct OptionUsage {
   /// With its dashes.

@@ -31,6 +31,9 @@ class Program {
     add_metadata();
     add_command("formats", "List the formats that can be read", "--json", formats, formats_)
         .add_flag("--json", formats_.json, "Print as JSON");
+    add_command("families", "List the architectures that can be quantized, split and exported",
+                "--json", list_families, formats_)
+        .add_flag("--json", formats_.json, "Print as JSON");
     add_completions();
   }
 

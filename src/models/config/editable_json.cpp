@@ -89,6 +89,8 @@ EditableJson parse_editable(std::string_view text, std::string_view role) {
   return editable(root);
 }
 
+EditableJson editable_copy(const JsonDocument& document) { return editable(document.root()); }
+
 void append_member(EditableJson& object, std::string key, EditableJson value) {
   if (object.is_null()) object = EditableJson::object();
   object.get_ref<EditableJson::object_t&>().emplace_back(std::move(key), std::move(value));

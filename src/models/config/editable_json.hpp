@@ -14,6 +14,10 @@ using EditableJson = nlohmann::ordered_json;
 /// it. NaN, Infinity and very long integers come back out of `json_text` as they went in.
 EditableJson parse_editable(std::string_view text, std::string_view role);
 
+class JsonDocument;
+/// NaN and Infinity become text.
+EditableJson editable_copy(const JsonDocument& document);
+
 /// Adds a member without looking for its key, which the object must not have.
 void append_member(EditableJson& object, std::string key, EditableJson value);
 

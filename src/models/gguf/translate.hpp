@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "core/io/folder.hpp"
 #include "formats/containers/gguf.hpp"
+#include "models/gguf/repack.hpp"
 #include "tensorkeep/checkpoint.hpp"
 
 namespace tensorkeep {
@@ -19,10 +21,13 @@ struct GgufModel {
   std::vector<std::string> input_names;
   /// The vision tower, which llama.cpp keeps in a file of its own; null if there is none.
   std::shared_ptr<GgufModel> projector = {};
+  /// The bytes of the tensors that are MXFP4 already, by their names.
+  std::map<std::string, Tensor> mxfp4_blocks = {};
 };
 
 /// From float tensors under Transformers' names, and the config and tokenizer in `folder`. Throws
 /// unless llama.cpp would compute the same model.
-GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder);
+GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder,
+ const std::map<std::string, Mxfp4Experts>& mxfp4);
 
 }  // namespace tensorkeep

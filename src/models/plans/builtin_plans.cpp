@@ -1,129 +1,173 @@
 #include <fmt/format.h>
 
-#include <array>
+#include <map>
 
-#include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/json/document.hpp"
-#include "models/config/editable_json.hpp"
+#include "models/architectures/architecture.hpp"
 #include "tensorkeep/partition.hpp"
 
-// Megatron's scheme: the first matrix of each pair is split by outputs, the second by inputs, and
-// the vocabulary by rows.
+// Megatron's scheme, from the roles of a family's tensors: the first matrix of each pair is split
+// by outputs, the second by inputs, and the vocabulary by rows. Experts stay whole.
 namespace tensorkeep {
 namespace {
 
-/// What a plan takes from the config.
-struct PlanSettings {
-  std::uint64_t heads;
-  std::uint64_t kv_heads;
-  bool is_tied;
-};
+using families::Module;
+using Sharing = families::Split;
 
-EditableJson by_heads(int dimension, const PlanSettings& model) {
-  return {{"dim", dimension}, {"heads", model.heads}};
+void add_heads(const families::Stretch& stretch, EditableJson& rule) {
+  if (stretch.heads > 0) rule[stretch.shares_heads ? "kv_heads" : "heads"] = stretch.heads;
 }
 
-EditableJson if_present(int dimension) { return {{"dim", dimension}, {"optional", true}}; }
-
-EditableJson embedding_rule(const PlanSettings& model) {
-  return {{"dim", 0}, {"split", "chunk"}, {"stage", model.is_tied ? "ends" : "first"}};
-}
-
-EditableJson llama(const PlanSettings& model) {
-  return {
-      {"*layers.{}.*", "layers"},
-      {"*.experts.{}.*", {{"split", "experts"}, {"optional", true}}},
-      {"*.experts.[!0-9]*", if_present(0)},
-      {"*.q_proj.*", by_heads(0, model)},
-      {"*.[kv]_proj.*", {{"dim", 0}, {"kv_heads", model.kv_heads}}},
-      {"*.o_proj.weight", by_heads(1, model)},
-      {"*.gate_proj.*", if_present(0)},
-      {"*.up_proj.*", if_present(0)},
-      {"*.down_proj.weight", if_present(1)},
-      {"*embed_tokens.weight", embedding_rule(model)},
-  };
-}
-
-// Its matrices are stored with the inputs first.
-EditableJson gpt2(const PlanSettings& model) {
-  return {
-      {"*h.{}.*", "layers"},
-      {"*.attn.c_attn.*", {{"dim", -1}, {"sections", 3}, {"heads", model.heads}}},
-      {"*.attn.c_proj.weight", by_heads(0, model)},
-      {"*.mlp.c_fc.*", -1},
-      {"*.mlp.c_proj.weight", 0},
-      {"*wte.weight", embedding_rule(model)},
-      {"*wpe.weight", {{"stage", "first"}}},
-  };
-}
-
-// Each head has its Q, K and V side by side.
-EditableJson bloom(const PlanSettings& model) {
-  return {
-      {"*h.{}.*", "layers"},
-      {"*.query_key_value.*", by_heads(0, model)},
-      {"*.self_attention.dense.weight", by_heads(1, model)},
-      {"*.dense_h_to_4h.*", 0},
-      {"*.dense_4h_to_h.weight", 1},
-      {"*word_embeddings.weight", embedding_rule(model)},
-      {"*word_embeddings_layernorm.*", {{"stage", "first"}}},
-  };
-}
-
-struct Architecture {
-  std::string_view model_type;
-  EditableJson (*rules)(const PlanSettings& model);
-  bool is_tied_by_default = false;
-};
-
-constexpr auto architectures = std::to_array<Architecture>({
-    {"llama", llama},
-    {"mistral", llama},
-    {"mixtral", llama},
-    {"qwen2", llama},
-    {"qwen2_moe", llama},
-    {"qwen3", llama},
-    {"qwen3_moe", llama},
-    {"gpt2", gpt2, true},
-    {"bloom", bloom, true},
-});
-
-const Architecture& architecture_of(const JsonDocument& config) {
-  const std::string_view type =
-      config.text(config.field(config.root(), "model_type"), "model_type");
-  std::vector<std::string_view> known;
-  for (const Architecture& each : architectures) {
-    if (each.model_type == type) return each;
-    known.push_back(each.model_type);
+/// Null for a module that each rank has whole.
+EditableJson split_rule(const Module& module) {
+  const Sharing split = module.role.split;
+  if (split == Sharing::none) return nullptr;
+  if (split == Sharing::vocabulary) return {{"dim", 0}, {"split", "chunk"}};
+  // Outputs are the last dimension of both a bias and a weight that has its inputs first.
+  const int outputs = module.has_inputs_first ? -1 : 0;
+  const int inputs = module.has_inputs_first ? 0 : 1;
+  EditableJson rule{
+      {"dim", split == Sharing::experts ? 0 : split == Sharing::outputs ? outputs : inputs}};
+  const std::vector<families::Stretch>& stretches = module.stretches;
+  if (stretches.empty()) return rule;
+  if (stretches.front().size == 0) {
+    if (stretches.size() > 1) rule["sections"] = stretches.size();
+    add_heads(stretches.front(), rule);
+    return rule;
   }
-  fail(ErrorCode::unsupported, "there is no built-in plan for {}, only for {}. Give a plan",
-       quote(type), fmt::join(known, ", "));
+  for (const families::Stretch& stretch : stretches)
+    add_heads(stretch, rule["sections"].emplace_back(EditableJson{{"size", stretch.size}}));
+  return rule;
 }
 
-std::uint64_t head_count(const JsonDocument& config) {
-  for (const char* key : {"n_head", "num_attention_heads"}) {
-    if (const auto value = JsonDocument::find(config.root(), key)) return config.count(*value, key);
-  }
-  config.reject("num_attention_heads", "given");
+/// What follows the module in a pattern. A bias is cut with its outputs.
+std::string pattern_ending(const Module& module) {
+  if (module.weight_ending.empty()) return module.bias_need == families::Need::never ? "" : "*";
+  const bool has_cut_bias = module.role.split == Sharing::outputs;
+  const bool has_whole_bias =
+      module.role.split == Sharing::none && module.bias_need != families::Need::never;
+  return has_cut_bias || has_whole_bias ? ".*" : module.weight_ending;
 }
+
+bool is_among_experts(const Module& module) {
+  return ("." + module.name).find(".experts.") != std::string::npos;
+}
+
+class PlanWriter {
+ public:
+  explicit PlanWriter(const families::Architecture& architecture)
+      : architecture_(architecture), layout_(architecture.layout()) {
+    for (const Module& module : layout_.modules()) {
+      if (module.stack != nullptr && !is_among_experts(module))
+        firsts_.try_emplace({module.stack->pattern, module.name}, &module);
+    }
+  }
+
+  EditableJson run() {
+    for (const families::Apart& part : layout_.parts_apart()) add_apart(part);
+    for (const families::Stack& stack : layout_.stacks()) plan_["*" + stack.pattern + ".*"] = "layers";
+    if (std::ranges::any_of(layout_.modules(), is_among_experts)) {
+      plan_["*.experts.{}.*"] = {{"split", "experts"}, {"optional", true}};
+      plan_["*.experts.[!0-9]*"] = {{"dim", 0}, {"optional", true}};
+    }
+    // A layer that differs from the first has rules of its own, which must come first.
+    for (const bool is_first : {false, true}) {
+      for (const Module& module : layout_.modules()) {
+        if (module.stack == nullptr || is_among_experts(module)) continue;
+        const Module& first = *firsts_.at({module.stack->pattern, module.name});
+        if (is_first ? &module == &first : split_rule(module) != split_rule(first))
+          add_in_layer(module, is_first);
+      }
+    }
+    for (const Module& module : layout_.modules()) {
+      if (module.stack == nullptr) add_outside_layers(module);
+    }
+    plan_["*"] = {{"stage", "last"}, {"optional", true}};
+    return std::move(plan_);
+  }
+
+ private:
+  void add_apart(const families::Apart& part) {
+    // Such as the layers that predict further tokens, which are split as the others are.
+    const auto is_in = [&](const families::Stack& stack) {
+      return part.start.starts_with(stack.pattern.substr(0, stack.pattern.find('{')));
+    };
+    if (std::ranges::any_of(layout_.stacks(), is_in)) return;
+    const EditableJson rule{
+        {"split", "replicate"}, {"stage", part.is_input ? "first" : "last"}, {"optional", true}};
+    plan_[part.start + "*"] = rule;
+    plan_["*model." + part.start + "*"] = rule;
+  }
+
+  /// The shortest ending of its name that no module with another rule has.
+  std::string glob_of(const Module& module) const {
+    if (!module.plan_name.empty()) return "*." + module.plan_name;
+    const std::string name = "." + module.name;
+    for (std::size_t dot = name.size(); dot > 0;) {
+      dot = name.rfind('.', dot - 1);
+      const std::string ending = name.substr(dot);
+      const auto clashes = [&](const auto& other) {
+        return ("." + other.second->name).ends_with(ending) &&
+               split_rule(*other.second) != split_rule(module);
+      };
+      const auto is_outside = [&](const Module& other) {
+        return other.stack == nullptr && ("." + other.name).ends_with(ending);
+      };
+      // A name such as "weight" or "0" tells nothing apart.
+      if (ending.size() > 3 && std::ranges::none_of(firsts_, clashes) &&
+          std::ranges::none_of(layout_.modules(), is_outside))
+        return "*" + ending;
+    }
+    return "*" + module.stack->pattern + name;
+  }
+
+  void add_in_layer(const Module& module, bool is_first) {
+    EditableJson rule = split_rule(module);
+    if (rule.is_null() && is_first) return;
+    if (rule.is_null()) rule["split"] = "replicate";
+    // A model with no attention under these names is not of this family.
+    const bool is_required = is_first && rule.size() > 1 && !rule.contains("sections") &&
+                             module.choice == 0 && module.weight_need == families::Need::always;
+    if (!is_required) rule["optional"] = true;
+    const std::string glob = is_first ? glob_of(module) : "*" + module.full_name();
+    plan_.emplace(glob + pattern_ending(module), std::move(rule));
+  }
+
+  void add_outside_layers(const Module& module) {
+    EditableJson rule = split_rule(module);
+    const std::string_view role = module.role.gguf_names;
+    if (role == families::roles::head.gguf_names) {
+      rule.update({{"stage", "last"}, {"optional", true}});
+      plan_["*" + module.name + ".*"] = std::move(rule);
+      return;
+    }
+    if (!module.role.is_input && rule.is_null()) return;
+    const bool is_embedding = role == families::roles::embedding.gguf_names;
+    rule["stage"] = is_embedding && architecture_.is_tied() ? "ends"
+                    : module.role.is_input                  ? "first"
+                                                            : "last";
+    if (module.weight_need != families::Need::always || module.choice != 0 ||
+        !module.tied_names.empty())
+      rule["optional"] = true;
+    plan_["*" + module.name + pattern_ending(module)] = rule;
+    for (const std::string& name : module.tied_names) plan_["*" + name] = rule;
+  }
+
+  const families::Architecture& architecture_;
+  const families::Layout& layout_;
+  /// For each stack and each name in it, the module of the first layer that has one.
+  std::map<std::pair<std::string, std::string>, const Module*> firsts_;
+  EditableJson plan_ = EditableJson::object();
+};
 
 }  // namespace
 
 std::string builtin_plan(std::string_view config) {
-  const JsonDocument json(config, "the config", ErrorCode::invalid_argument);
-  const Architecture& architecture = architecture_of(json);
-  const std::uint64_t heads = head_count(json);
-  const auto kv_heads = JsonDocument::find(json.root(), "num_key_value_heads");
-  const auto tied = JsonDocument::find(json.root(), "tie_word_embeddings");
-  const bool is_tied =
-      tied ? json.flag(*tied, "tie_word_embeddings") : architecture.is_tied_by_default;
-
-  EditableJson plan = architecture.rules(
-      {heads, kv_heads ? json.count(*kv_heads, "num_key_value_heads") : heads, is_tied});
-  plan["*lm_head.*"] = {{"dim", 0}, {"split", "chunk"}, {"stage", "last"}, {"optional", true}};
-  plan["*"] = {{"stage", "last"}, {"optional", true}};
-  return plan.dump(2);
+  const families::Architecture architecture(
+      JsonDocument(config, "the config", ErrorCode::invalid_argument),
+      "there is no built-in plan for {}. Give a plan; `tensorkeep families` lists the "
+      "architectures that have one");
+  return PlanWriter(architecture).run().dump(2);
 }
 
 }  // namespace tensorkeep

@@ -5,10 +5,26 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "tensorkeep/checksums.hpp"
+#include "tensorkeep/transform.hpp"
+#include "transforms/blocks/block_tensor.hpp"
 
 namespace tensorkeep {
+namespace {
 
-GgufModel translate_draft(const Model& /*stored*/, const Model& model, Draft& draft) {
+void keep_blocks(Weight& weight, const Tensor& blocks) {
+  const BlockType& type = block_type(BlockId::mxfp4);
+  Part& part = weight.parts.front();
+  part.tensor = decoded_blocks(blocks, type, part.tensor.shape());
+  weight.encoding = {.name = part.name(),
+                     .scheme = std::string(type.name),
+                     .type = part.tensor.type(),
+                     .decode = [values = part.tensor](DType dtype) { return cast(values, dtype); },
+                     .blocks = blocks};
+}
+
+}  // namespace
+
+GgufModel translate_draft(const Model& stored, const Model& model, Draft& draft) {
   if (!model.folder) fail(ErrorCode::not_found, "GGUF needs the model's config.json and tokenizer");
   Checkpoint floats{.skipped = std::move(draft.skipped)};
   std::map<std::string, std::size_t> origins;
@@ -20,8 +36,9 @@ GgufModel translate_draft(const Model& /*stored*/, const Model& model, Draft& dr
       origins.emplace(name.text, part.origin);
     }
   }
-  GgufModel result = translate_to_gguf(floats, *model.folder);
+  GgufModel result = translate_to_gguf(floats, *model.folder, mxfp4_experts_in(stored.checkpoint));
   result.header.set("general.name", gguf::Value::text(as_utf8(model.folder->name())));
+  if (result.projector) result.projector->header.set("general.name", *result.header.find("general.name"));
 
   draft.skipped = result.checkpoint.skipped;
   for (const auto& [key, value] : draft.metadata.value_or(Metadata())) {
@@ -34,8 +51,10 @@ GgufModel translate_draft(const Model& /*stored*/, const Model& model, Draft& dr
   for (const auto& [name, tensor] : result.checkpoint.tensors) {
     const auto origin = origins.find(result.input_names[draft.weights.size()]);
     const bool is_new = origin == origins.end();
-    draft.weights.emplace_back().parts.push_back(
-        {{{name}}, tensor, is_new ? 0 : origin->second, is_new});
+    Weight& weight = draft.weights.emplace_back();
+    weight.parts.push_back({{{name}}, tensor, is_new ? 0 : origin->second, is_new});
+    if (const auto blocks = result.mxfp4_blocks.find(name); blocks != result.mxfp4_blocks.end())
+      keep_blocks(weight, blocks->second);
   }
   return result;
 }

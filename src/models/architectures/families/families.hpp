@@ -1,0 +1,30 @@
+#pragma once
+
+#include "models/architectures/family.hpp"
+
+// To add a family: write its file in this folder, and list it here and in table.cpp.
+namespace tensorkeep::families {
+
+extern const Family llama, smollm3, olmo2, olmo3, granite, granite_moe, phi3;
+extern const Family mistral, mixtral, ministral3, mistral3;
+
+// gemma
+
+extern const Family qwen2, qwen3, qwen2_moe, qwen3_moe;
+
+// qwen hybrids
+
+// qwen vision
+
+// llama 4, gpt-oss
+
+// deepseek, glm
+
+// encoders
+
+extern const Family gpt2, bloom, gemma, stablelm, starcoder2;
+
+/// The router and the experts of a layer, or its feed-forward layer if the config makes it dense.
+void add_qwen_experts(Layout& model, std::uint64_t layer, bool has_shared_expert);
+
+}  // namespace tensorkeep::families

@@ -1,0 +1,33 @@
+#include <array>
+
+#include "models/architectures/families/families.hpp"
+
+namespace tensorkeep::families {
+
+std::span<const Family* const> all_families() {
+  // clang-format off
+  static constexpr std::array table{
+      &llama, &smollm3, &olmo2, &olmo3, &granite, &granite_moe, &phi3,
+      &mistral, &mixtral, &ministral3, &mistral3,
+
+      // gemma
+
+      &qwen2, &qwen3, &qwen2_moe, &qwen3_moe,
+
+      // qwen hybrids
+
+      // qwen vision
+
+      // llama 4, gpt-oss
+
+      // deepseek, glm
+
+      // encoders
+
+      &gpt2, &bloom, &gemma, &stablelm, &starcoder2,
+  };
+  // clang-format on
+  return table;
+}
+
+}  // namespace tensorkeep::families

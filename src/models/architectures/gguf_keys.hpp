@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/architectures/layout.hpp"
+#include "tensorkeep/checkpoint.hpp"
+#include "tensorkeep/folder.hpp"
+
+// A config as GGUF's keys, and back. Both sides are JSON, and the keys lack the architecture's name.
+namespace tensorkeep::families {
+
+struct Family;
+
+struct GgufExport {
+  const Layout& model;
+  Settings& config;
+  /// The model's other files. Null while an import is checked.
+  const Folder* folder;
+  /// Whole numbers become U32, and others F32. Lists of whole numbers become I32.
+  EditableJson keys = EditableJson::object();
+  /// What llama.cpp takes as a tensor, and Transformers as a setting.
+  TensorMap tensors = {};
+  /// What llama.cpp does differently, where the model is still usable.
+  std::vector<Skipped> notes = {};
+
+  /// Refuses the model unless it `holds`. `key` is one of `config`, or of `settings`.
+  void require(bool holds, std::string_view key, std::string_view supported,
+               const Settings* settings = nullptr) const;
+};
+
+struct GgufImport {
+  /// Reading a key does not answer for it: the config must export to the same value.
+  Settings keys;
+  const TensorMap& tensors;
+  /// Under the usual names, whatever the family's aliases.
+  EditableJson config = EditableJson::object();
+  /// Keys and tensors that an export would give in another form, or not at all, and that the config
+  /// has answered for.
+  std::vector<std::string> settled = {};
+  /// Tensors that Transformers does without, for the report. A name may end in `*`.
+  std::vector<Skipped> left_out = {};
+  /// Other JSON files of the folder, by their paths.
+  EditableJson files = EditableJson::object();
+
+  bool has_tensor(std::string_view name) const { return tensors.find(name) != nullptr; }
+};
+
+/// Throws unless llama.cpp would compute what the settings say.
+GgufExport export_keys(const Family& family, const Layout& model, const Folder* folder);
+/// Fills `in.config`.
+void import_keys(const Family& family, GgufImport& in);
+
+}  // namespace tensorkeep::families
