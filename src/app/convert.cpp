@@ -29,7 +29,8 @@ void check_options(const ConvertOptions& options, bool is_to_gguf) {
          quote(options.layout));
   }
   if (!options.layout.empty() && is_to_gguf)
-    fail(ErrorCode::invalid_argument, "--layout transformers needs a folder as the output, not GGUF");
+    fail(ErrorCode::invalid_argument,
+         "--layout transformers needs a folder as the output, not GGUF");
   if (!options.imatrix.empty() && !is_to_gguf)
     fail(ErrorCode::invalid_argument, "--imatrix needs an output whose name ends in .gguf");
   const std::string name = lower_case(options.quantize);
@@ -92,7 +93,10 @@ Report convert(const std::filesystem::path& from, const std::filesystem::path& t
 
   ConvertOptions checking = options;
   checking.input.verify = std::max(options.input.verify, Verify::if_present);
-  Model model = open_selection(from, checking, is_to_gguf ? Wants::gguf : options.quantize.empty() ? Wants::as_stored : Wants::floats);
+  Model model = open_selection(from, checking,
+                               is_to_gguf                 ? Wants::gguf
+                               : options.quantize.empty() ? Wants::as_stored
+                                                          : Wants::floats);
   if (options.tied == Tied::drop) model = drop_tied(model);
   if (is_to_gguf) {
     model = export_gguf(std::move(model), options);

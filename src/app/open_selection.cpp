@@ -20,9 +20,10 @@ Model open_selection(const Location& location, const ConvertOptions& options, Wa
     change_history(model).left_alone.push_back({"dequantize", "the model has no quantized weight"});
   if (!options.layout.empty()) model = from_gguf(model);
   // GGUF's blocks give floats already, and are copied where their type stays, as gpt-oss's are.
-  const bool has_blocks =
-      model.format == "gguf" || (wants == Wants::gguf && !mxfp4_experts_in(model.checkpoint).empty());
-  if (options.input.dequantize || (wants != Wants::as_stored && !has_blocks)) model = dequantize(model);
+  const bool has_blocks = model.format == "gguf" ||
+                          (wants == Wants::gguf && !mxfp4_experts_in(model.checkpoint).empty());
+  if (options.input.dequantize || (wants != Wants::as_stored && !has_blocks))
+    model = dequantize(model);
 
   model = select(model, {options.root, options.include, options.exclude});
   for (const Skipped& entry : model.checkpoint.skipped) {

@@ -23,8 +23,9 @@ int list_families(const FormatsArguments& arguments) {
   }
   std::vector<TableRow> rows{{"family", "model_type", "GGUF"}};
   for (const FamilyDescription& family : all) {
-    rows.push_back({family.title, fmt::format("{}", fmt::join(family.model_types, " ")),
-                    family.gguf.empty() ? "no" : family.gguf + (family.has_projector ? ", mmproj" : "")});
+    rows.push_back(
+        {family.title, fmt::format("{}", fmt::join(family.model_types, " ")),
+         family.gguf.empty() ? "no" : family.gguf + (family.has_projector ? ", mmproj" : "")});
   }
   print(format_table(rows, "<<<"));
   return exit_success;

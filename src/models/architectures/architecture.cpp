@@ -48,8 +48,8 @@ Architecture::Architecture(const EditableJson& config, std::string_view unknown)
     if (!family_->wraps.empty()) text_->reject("model_type", "that of a text model");
   }
   prepare(*family_, *text_);
-  is_tied_ =
-      root_->flag("tie_word_embeddings") || (outer_tie.is_null() && text_->flag("tie_word_embeddings"));
+  is_tied_ = root_->flag("tie_word_embeddings") ||
+             (outer_tie.is_null() && text_->flag("tie_word_embeddings"));
 
   layout_ = std::make_unique<Layout>(*text_);
   inherited(*family_, &Family::tensors)(*layout_);

@@ -5,9 +5,10 @@
 namespace tensorkeep::families {
 
 constexpr Family transformer{
-    .counts = "num_hidden_layers=block_count max_position_embeddings=context_length "
-              "hidden_size=embedding_length intermediate_size=feed_forward_length "
-              "num_attention_heads=attention.head_count",
+    .counts =
+        "num_hidden_layers=block_count max_position_embeddings=context_length "
+        "hidden_size=embedding_length intermediate_size=feed_forward_length "
+        "num_attention_heads=attention.head_count",
 };
 
 constexpr Family decoder{
@@ -17,8 +18,9 @@ constexpr Family decoder{
         "rms_norm_eps": 1e-6})",
     .fixed = R"({"hidden_act": ["silu", "swish"]})",
     .harmless = "attention_bias mlp_bias",
-    .counts = "vocab_size=vocab_size num_key_value_heads=attention.head_count_kv "
-              "head_dim=attention.key_length head_dim=attention.value_length",
+    .counts =
+        "vocab_size=vocab_size num_key_value_heads=attention.head_count_kv "
+        "head_dim=attention.key_length head_dim=attention.value_length",
     .reals = "rms_norm_eps=attention.layer_norm_rms_epsilon",
     .to_gguf = [](GgufExport& out) { export_decoder(out); },
     .from_gguf = [](GgufImport& in) { import_decoder(in); },
@@ -112,13 +114,15 @@ std::vector<bool> layers_of_type(const Layout& model, const char* type, std::uin
     model.config.reject("layer_types", fmt::format("{} or full_attention for each layer", type));
   std::vector<bool> layers;
   for (std::uint64_t layer = 0; layer < model.layers; ++layer)
-    layers.push_back(types.empty() ? period == 0 || (layer + 1) % period != 0 : types[layer] == type);
+    layers.push_back(types.empty() ? period == 0 || (layer + 1) % period != 0
+                                   : types[layer] == type);
   return layers;
 }
 
 std::uint64_t period_of(const std::vector<bool>& layers) {
   const auto period =
-      static_cast<std::uint64_t>(std::find(layers.begin(), layers.end(), false) - layers.begin()) + 1;
+      static_cast<std::uint64_t>(std::find(layers.begin(), layers.end(), false) - layers.begin()) +
+      1;
   for (std::size_t layer = 0; layer < layers.size(); ++layer) {
     if (layers[layer] != ((layer + 1) % period != 0)) return 0;
   }

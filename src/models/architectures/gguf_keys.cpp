@@ -19,8 +19,9 @@ void check_fixed(const Family& family, const GgufExport& out) {
     if (given.is_object()) continue;
     const EditableJson allowed = as_list(given);
     const EditableJson& value = out.config.value(key);
-    out.require(value.is_null() || std::find(allowed.begin(), allowed.end(), value) != allowed.end(),
-                key, "only " + json_text(allowed.front()));
+    out.require(
+        value.is_null() || std::find(allowed.begin(), allowed.end(), value) != allowed.end(), key,
+        "only " + json_text(allowed.front()));
   }
 }
 

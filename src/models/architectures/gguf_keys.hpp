@@ -8,7 +8,8 @@
 #include "tensorkeep/checkpoint.hpp"
 #include "tensorkeep/folder.hpp"
 
-// A config as GGUF's keys, and back. Both sides are JSON, and the keys lack the architecture's name.
+// A config as GGUF's keys, and back. Both sides are JSON, and the keys lack the architecture's
+// name.
 namespace tensorkeep::families {
 
 struct Family;

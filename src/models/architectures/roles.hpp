@@ -24,7 +24,8 @@ struct Role {
 /// The roles that many families have. A family's file may define others.
 namespace roles {
 
-inline constexpr Role embedding{.gguf_names = "token_embd", .split = Split::vocabulary, .is_input = true};
+inline constexpr Role embedding{
+    .gguf_names = "token_embd", .split = Split::vocabulary, .is_input = true};
 inline constexpr Role positions{.gguf_names = "position_embd", .is_input = true};
 inline constexpr Role embedding_norm{.gguf_names = "token_embd_norm", .is_input = true};
 inline constexpr Role final_norm{"output_norm"};

@@ -66,8 +66,8 @@ void export_yarn(GgufExport& out, Settings& rope, const RopeSupport& support) {
   const double some = rope.number_or("mscale", 0);
   const double all = rope.number_or("mscale_all_dim", 0);
   const double wanted = rope.number_or(
-      "attention_factor",
-      some != 0 && all != 0 ? yarn_scale(factor, some) / yarn_scale(factor, all) : yarn_scale(factor));
+      "attention_factor", some != 0 && all != 0 ? yarn_scale(factor, some) / yarn_scale(factor, all)
+                                                : yarn_scale(factor));
   double computed = yarn_scale(factor);
   if (support.log_multiplier != 0 && all != 0) {
     out.keys[gguf_multiplier_key] = support.log_multiplier * all;
@@ -146,7 +146,8 @@ void import_yarn(GgufImport& in, const RopeSupport& support, EditableJson& rope)
   }
   double computed = yarn_scale(factor);
   if (support.log_multiplier != 0 && in.keys.number_or(gguf_multiplier_key, 0) != 0) {
-    const double all = std::round(in.keys.number(gguf_multiplier_key) / support.log_multiplier * 1e6) / 1e6;
+    const double all =
+        std::round(in.keys.number(gguf_multiplier_key) / support.log_multiplier * 1e6) / 1e6;
     const double some = support.log_multiplier == 1 ? 1 : all;
     rope.update({{"mscale", some}, {"mscale_all_dim", all}});
     computed = yarn_scale(factor, some) / yarn_scale(factor, all);
@@ -174,7 +175,8 @@ Settings& rope_of(Settings& config, const std::string& layer_type) {
     own.ignore_copies_of(older);
 
   const bool is_local = !is_full && config.has("rope_local_base_freq");
-  const double outer_base = config.number_or(is_local ? "rope_local_base_freq" : "rope_theta", 10000);
+  const double outer_base =
+      config.number_or(is_local ? "rope_local_base_freq" : "rope_theta", 10000);
   rope.fill("rope_theta", own.number_or("rope_theta", outer_base));
   rope.fill("partial_rotary_factor", config.number_or("partial_rotary_factor", 1));
   rope.fill("rope_type", rope.has("type") ? rope.text("type") : "default");
@@ -211,11 +213,11 @@ void export_rope(GgufExport& out, Settings& rope, std::uint64_t head, const Rope
     return;
   }
   // Dynamic scaling starts only past the model's context.
-  out.require(type == "default" || type == "dynamic", "rope_type",
-              fmt::format("default, linear, dynamic and yarn{}{}",
-                          support.factors ? ", and llama3" : "",
-                          support.longrope ? ", and longrope" : ""),
-              &rope);
+  out.require(
+      type == "default" || type == "dynamic", "rope_type",
+      fmt::format("default, linear, dynamic and yarn{}{}", support.factors ? ", and llama3" : "",
+                  support.longrope ? ", and longrope" : ""),
+      &rope);
 }
 
 EditableJson import_rope(GgufImport& in, std::uint64_t head, const RopeSupport& support) {

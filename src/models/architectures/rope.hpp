@@ -25,7 +25,8 @@ struct RopeSupport {
 };
 
 /// Writes the `rope.*` keys for heads of this size.
-void export_rope(GgufExport& out, Settings& rope, std::uint64_t head, const RopeSupport& support = {});
+void export_rope(GgufExport& out, Settings& rope, std::uint64_t head,
+                 const RopeSupport& support = {});
 /// The `rope_parameters` that export to the file's keys.
 EditableJson import_rope(GgufImport& in, std::uint64_t head, const RopeSupport& support = {});
 

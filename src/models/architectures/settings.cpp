@@ -22,7 +22,8 @@ bool is_real(const EditableJson& value) {
 
 }  // namespace
 
-Settings::Settings(const EditableJson& object, std::string path, const char* owner) : path_(std::move(path)), owner_(owner) {
+Settings::Settings(const EditableJson& object, std::string path, const char* owner)
+    : path_(std::move(path)), owner_(owner) {
   if (!object.is_object()) return;
   for (const auto& [key, member] : object.items()) {
     values_.emplace(key, member);

@@ -18,7 +18,8 @@ namespace tensorkeep::families {
 class Settings {
  public:
   /// `path` is what precedes a key in messages, such as "text_config.", and `owner` what has it.
-  explicit Settings(const EditableJson& object, std::string path = {}, const char* owner = "the config");
+  explicit Settings(const EditableJson& object, std::string path = {},
+                    const char* owner = "the config");
 
   /// Makes a value that is stored under `other_name` readable as `key`.
   void alias(const std::string& key, const std::string& other_name);

@@ -108,13 +108,14 @@ void TensorExporter::add_head(const Link& link, const NamedTensor& embedding, bo
   using families::TiedHead;
   const NamedTensor* head = find(link, 0);
   const TiedHead rule = architecture_.family().tied_head;
-  const bool is_tied = head == nullptr ? architecture_.is_tied() || !needs_head
-                                       : architecture_.is_tied() &&
-                                             have_same_bytes(head->tensor, embedding.tensor);
+  const bool is_tied =
+      head == nullptr ? architecture_.is_tied() || !needs_head
+                      : architecture_.is_tied() && have_same_bytes(head->tensor, embedding.tensor);
   if (is_tied) {
     used_.insert(head);
     if (rule == TiedHead::copied) add_link(link, &embedding, out);
-  } else if (rule != TiedHead::required_to_be_tied && (head != nullptr || link.need() == Need::always)) {
+  } else if (rule != TiedHead::required_to_be_tied &&
+             (head != nullptr || link.need() == Need::always)) {
     add_link(link, head, out);
   } else if (link.need() == Need::always) {
     throw make_error(ErrorCode::unsupported,
@@ -126,9 +127,10 @@ void TensorExporter::add_head(const Link& link, const NamedTensor& embedding, bo
 
 Tensor TensorExporter::take(const Link& link, const NamedTensor* stored, std::uint64_t expert) {
   if (stored == nullptr) {
-    throw make_error(ErrorCode::not_found,
-                     "this tensor is missing, and the config calls for it. Convert the whole model, "
-                     "under Transformers' names")
+    throw make_error(
+        ErrorCode::not_found,
+        "this tensor is missing, and the config calls for it. Convert the whole model, "
+        "under Transformers' names")
         .in_tensor((link.module->is_outside ? "" : architecture_.prefix()) + link.name(expert));
   }
   const Tensor& tensor = stored->tensor;
@@ -144,7 +146,8 @@ Tensor TensorExporter::take(const Link& link, const NamedTensor* stored, std::ui
   used_.insert(stored);
   for (const std::string& name : link.module->tied_names) {
     const NamedTensor* copy = find(name);
-    if (copy != nullptr && !link.is_bias && have_same_bytes(copy->tensor, tensor)) used_.insert(copy);
+    if (copy != nullptr && !link.is_bias && have_same_bytes(copy->tensor, tensor))
+      used_.insert(copy);
   }
   return link.module->experts > 0 ? Tensor(std::make_shared<CheckedExpert>(*stored)) : tensor;
 }
@@ -177,7 +180,8 @@ void TensorExporter::check_rest(std::vector<Skipped>& skipped) const {
         parts, [&](const families::Apart& each) { return short_name.starts_with(each.start); });
     if (part != parts.end()) {
       if (!part->reason.empty() && reported.insert(&*part).second)
-        skipped.push_back({name.substr(0, name.find(part->start)) + part->start + "*", part->reason});
+        skipped.push_back(
+            {name.substr(0, name.find(part->start)) + part->start + "*", part->reason});
     } else if (Words("k_scale v_scale").has_end_of(name)) {
       skipped.push_back({name, "llama.cpp scales its cache by itself"});
     } else if (name.ends_with(".bias") && is_all_zeros(entry.tensor)) {

@@ -26,8 +26,9 @@ Shape Link::shape() const {
 
 std::vector<std::string> Link::gguf_names() const {
   const std::string start =
-      module->stack != nullptr ? families::numbered(module->stack->gguf_pattern, module->layer) + "."
-                               : "";
+      module->stack != nullptr
+          ? families::numbered(module->stack->gguf_pattern, module->layer) + "."
+          : "";
   std::vector<std::string> names;
   Words(module->role.gguf_names).each([&](std::string_view name) {
     names.push_back(fmt::format("{}{}{}", start, name, is_bias ? ".bias" : module->gguf_ending));

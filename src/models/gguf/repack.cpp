@@ -65,8 +65,9 @@ std::map<std::string, Mxfp4Experts> mxfp4_experts_in(const Checkpoint& checkpoin
     const Shape& blocks = codes->shape();
     found.emplace(
         weight.name,
-        Mxfp4Experts{reinterpret(*codes, {DType::u8, {blocks[0], blocks[1], blocks[2] * code_bytes}}),
-                     reinterpret(*scales, {DType::u8, {blocks[0], blocks[1], blocks[2]}})});
+        Mxfp4Experts{
+            reinterpret(*codes, {DType::u8, {blocks[0], blocks[1], blocks[2] * code_bytes}}),
+            reinterpret(*scales, {DType::u8, {blocks[0], blocks[1], blocks[2]}})});
   }
   return found;
 }

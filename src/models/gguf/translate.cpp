@@ -40,7 +40,8 @@ void add_projector(const families::Architecture& architecture, const ModelConfig
   });
   if (!tensors.has_any_of(*layout)) {
     model.checkpoint.skipped.push_back(
-        {"vision_config", "the model has no weights of a vision tower, so no projector is written"});
+        {"vision_config",
+         "the model has no weights of a vision tower, so no projector is written"});
     return settings.ignore_all();
   }
   model.projector = std::make_shared<GgufModel>(

@@ -28,6 +28,6 @@ struct GgufModel {
 /// From float tensors under Transformers' names, and the config and tokenizer in `folder`. Throws
 /// unless llama.cpp would compute the same model.
 GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder,
- const std::map<std::string, Mxfp4Experts>& mxfp4);
+                            const std::map<std::string, Mxfp4Experts>& mxfp4);
 
 }  // namespace tensorkeep

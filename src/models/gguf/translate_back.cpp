@@ -33,7 +33,8 @@ bool is_close(const EditableJson& left, const EditableJson& right) {
   }
   if (left.is_number_float() != right.is_number_float() || left.is_number_float()) {
     return left.is_number() && right.is_number() &&
-           std::abs(left.get<double>() - right.get<double>()) <= 1e-4 * std::abs(left.get<double>());
+           std::abs(left.get<double>() - right.get<double>()) <=
+               1e-4 * std::abs(left.get<double>());
   }
   return left == right;
 }
@@ -78,21 +79,27 @@ EditableJson config_of(const Family& family, GgufImport& in) {
                {"dtype", framework_name(main_dtype(in.tensors))},
                {"vocab_size", embedding->shape()[0]},
                {"tie_word_embeddings", !in.has_tensor("output.weight")}};
+  // A class's default ids belong to another vocabulary.
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) in.config[key] = nullptr;
   families::import_keys(family, in);
   EditableJson config = in.config;
-  families::each_pair(family, &Family::aliases, [&](const std::string& key, const std::string& own) {
-    if (!config.contains(key)) return;
-    EditableJson value = config[key];
-    config.erase(key);
-    config[own] = std::move(value);
-  });
+  families::each_pair(family, &Family::aliases,
+                      [&](const std::string& key, const std::string& own) {
+                        if (!config.contains(key)) return;
+                        EditableJson value = config[key];
+                        config.erase(key);
+                        config[own] = std::move(value);
+                      });
   return config;
 }
 
 class Importer {
  public:
   Importer(const GgufImport& in, const families::Architecture& architecture, TransformersModel& out)
-      : in_(in), architecture_(architecture), out_(out), used_(in.settled.begin(), in.settled.end()) {}
+      : in_(in),
+        architecture_(architecture),
+        out_(out),
+        used_(in.settled.begin(), in.settled.end()) {}
 
   /// The config is right if it exports to what the file has.
   void check_settings(const EditableJson& keys) {
@@ -218,7 +225,7 @@ TransformersModel translate_from_gguf(const gguf::Header& header, const TensorMa
     if (!key.starts_with(name + ".") && !answered_starts.has_start_of(key))
       result.checkpoint.metadata->emplace(as_utf8(key), value.as_text());
   }
-  //TOKENIZER
+  // TOKENIZER
   for (const auto& [file, json] : in.files.items()) result.files[file] = json_file_text(json);
   result.files[config_name] = json_file_text(config);
   return result;

@@ -26,8 +26,9 @@ EditableJson split_rule(const Module& module) {
   // Outputs are the last dimension of both a bias and a weight that has its inputs first.
   const int outputs = module.has_inputs_first ? -1 : 0;
   const int inputs = module.has_inputs_first ? 0 : 1;
-  EditableJson rule{
-      {"dim", split == Sharing::experts ? 0 : split == Sharing::outputs ? outputs : inputs}};
+  EditableJson rule{{"dim", split == Sharing::experts   ? 0
+                            : split == Sharing::outputs ? outputs
+                                                        : inputs}};
   const std::vector<families::Stretch>& stretches = module.stretches;
   if (stretches.empty()) return rule;
   if (stretches.front().size == 0) {
@@ -65,7 +66,8 @@ class PlanWriter {
 
   EditableJson run() {
     for (const families::Apart& part : layout_.parts_apart()) add_apart(part);
-    for (const families::Stack& stack : layout_.stacks()) plan_["*" + stack.pattern + ".*"] = "layers";
+    for (const families::Stack& stack : layout_.stacks())
+      plan_["*" + stack.pattern + ".*"] = "layers";
     if (std::ranges::any_of(layout_.modules(), is_among_experts)) {
       plan_["*.experts.{}.*"] = {{"split", "experts"}, {"optional", true}};
       plan_["*.experts.[!0-9]*"] = {{"dim", 0}, {"optional", true}};

@@ -70,7 +70,7 @@ CASES = {
             "sliding_window": 8,
             "rope_parameters": {
                 "full_attention": YARN | {"attention_factor": 1.5},
-                "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 500.0},
             },
         },
     ),
@@ -95,7 +95,9 @@ CASES = {
     "qwen3_moe": decoder("qwen3_moe", EXPERTS | {"norm_topk_prob": True, "head_dim": 32}),
     "qwen3_moe-fused": decoder("qwen3_moe", EXPERTS | {"norm_topk_prob": True}, saving=FUSED),
     "gpt2": Case(
-        "gpt2", TOKENS | {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_inner": 96}, replicated=("wpe",)
+        "gpt2",
+        TOKENS | {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_inner": 96},
+        replicated=("wpe",),
     ),
     "bloom": Case("bloom", TOKENS | {"hidden_size": 64, "n_head": 4}, has_gguf=False),
     "gemma": decoder("gemma", {"head_dim": 32}, has_gguf=False),

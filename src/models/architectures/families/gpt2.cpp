@@ -10,16 +10,18 @@ constexpr Family gpt2{
     .gguf = "gpt2",
     .like = &transformer,
     .caveat = "Of the schemes for folders, only `nf4` loads",
-    .aliases = "num_hidden_layers=n_layer hidden_size=n_embd num_attention_heads=n_head "
-               "intermediate_size=n_inner max_position_embeddings=n_positions",
+    .aliases =
+        "num_hidden_layers=n_layer hidden_size=n_embd num_attention_heads=n_head "
+        "intermediate_size=n_inner max_position_embeddings=n_positions",
     .defaults = R"({"vocab_size": 50257, "num_hidden_layers": 12, "hidden_size": 768,
         "num_attention_heads": 12, "max_position_embeddings": 1024, "layer_norm_epsilon": 1e-5,
         "tie_word_embeddings": true})",
     .fixed = R"({"activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
         "scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false})",
-    .harmless = "attn_pdrop embd_pdrop resid_pdrop n_ctx reorder_and_upcast_attn "
-                "add_cross_attention summary_activation summary_first_dropout "
-                "summary_proj_to_labels summary_type summary_use_proj",
+    .harmless =
+        "attn_pdrop embd_pdrop resid_pdrop n_ctx reorder_and_upcast_attn "
+        "add_cross_attention summary_activation summary_first_dropout "
+        "summary_proj_to_labels summary_type summary_use_proj",
     .reals = "layer_norm_epsilon=attention.layer_norm_epsilon",
     .prefixes = "transformer.",
     .tensors =

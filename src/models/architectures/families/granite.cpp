@@ -13,12 +13,14 @@ constexpr Family granite{
     .like = &llama,
     .defaults = R"({"embedding_multiplier": 1, "logits_scaling": 1, "residual_multiplier": 1,
         "attention_multiplier": 1})",
-    .reals = "embedding_multiplier=embedding_scale logits_scaling=logit_scale "
-             "residual_multiplier=residual_scale attention_multiplier=attention.scale",
+    .reals =
+        "embedding_multiplier=embedding_scale logits_scaling=logit_scale "
+        "residual_multiplier=residual_scale attention_multiplier=attention.scale",
     .from_gguf =
         [](GgufImport& in) {
           llama.from_gguf(in);
-          in.config.emplace("attention_multiplier", 1 / std::sqrt(in.config["head_dim"].get<double>()));
+          in.config.emplace("attention_multiplier",
+                            1 / std::sqrt(in.config["head_dim"].get<double>()));
         },
 };
 
@@ -38,7 +40,9 @@ constexpr Family granite_moe{
           const std::string block = "block_sparse_moe.";
           const auto add_published = [&] {
             model.add(block + "router.layer", roles::router, {count, model.width});
-            model.add(block + "input_linear", roles::expert_gate_and_up, {count, 2 * inner, model.width})
+            model
+                .add(block + "input_linear", roles::expert_gate_and_up,
+                     {count, 2 * inner, model.width})
                 .change(split_into(1, {inner, inner}));
             model.add(block + "output_linear", roles::expert_down, {count, model.width, inner});
           };

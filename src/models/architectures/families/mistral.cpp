@@ -36,10 +36,11 @@ constexpr Family mixtral{
           };
           add_decoder(model, [&](std::uint64_t) {
             add_normed_attention(model, {.pairs_rotary = true});
-            model.either({[&] { add_router("block_sparse_moe.gate"); },
-                          [&] { add_router("mlp.gate"); }});
+            model.either(
+                {[&] { add_router("block_sparse_moe.gate"); }, [&] { add_router("mlp.gate"); }});
             model.either({[&] {
-                            add_single_experts(model, {count, model.inner, "block_sparse_moe.experts"},
+                            add_single_experts(model,
+                                               {count, model.inner, "block_sparse_moe.experts"},
                                                "w1", "w3", "w2");
                           },
                           [&] { add_fused_experts(model, {count, model.inner}); }});

@@ -46,8 +46,9 @@ constexpr Family mistral3{
     .model_types = "mistral3",
     .caveat = "GGUF gets the text model only",
     .defaults = R"({"tie_word_embeddings": true})",
-    .harmless = "vision_config image_token_index image_token_id projector_hidden_act "
-                "vision_feature_layer multimodal_projector_bias spatial_merge_size",
+    .harmless =
+        "vision_config image_token_index image_token_id projector_hidden_act "
+        "vision_feature_layer multimodal_projector_bias spatial_merge_size",
     .tensors =
         [](Layout& model) {
           for (const char* start : {"vision_tower.", "multi_modal_projector."})

@@ -45,18 +45,21 @@ constexpr Family olmo3{
           out.require(period > 0, "layer_types", "full attention at regular intervals");
           out.keys["attention.sliding_window_pattern"] = period;
           const Settings& local = rope_of(out.config, "sliding_attention");
-          out.require(local.text("rope_type") == "default", "rope_type", "no scaling there", &local);
+          out.require(local.text("rope_type") == "default", "rope_type", "no scaling there",
+                      &local);
           out.require(local.number("partial_rotary_factor") == 1, "partial_rotary_factor", "only 1",
                       &local);
+          out.require(out.keys["rope.freq_base"] == local.number("rope_theta"), "rope_theta",
+                      "only the base that the other layers have", &local);
           out.keys["rope.freq_base_swa"] = local.number("rope_theta");
         },
     .from_gguf =
         [](GgufImport& in) {
           const EditableJson full = import_rope(in, import_heads(in));
-          const double local = in.keys.number_or("rope.freq_base_swa", full["rope_theta"]);
           in.config["rope_parameters"] = {
               {"full_attention", full},
-              {"sliding_attention", {{"rope_type", "default"}, {"rope_theta", local}}}};
+              {"sliding_attention",
+               {{"rope_type", "default"}, {"rope_theta", full["rope_theta"]}}}};
           in.config["layer_types"] =
               import_layer_types(in, "attention.sliding_window_pattern", "sliding_attention", 4);
         },

@@ -29,8 +29,9 @@ constexpr Family phi3{
           const Stretch keys{model.kv_heads * model.head, model.kv_heads, true};
           add_decoder(model, [&](std::uint64_t) {
             model.add("input_layernorm", roles::attention_norm, {model.width});
-            model.add("self_attn.qkv_proj", roles::query_key_value,
-                      {queries.size + 2 * keys.size, model.width})
+            model
+                .add("self_attn.qkv_proj", roles::query_key_value,
+                     {queries.size + 2 * keys.size, model.width})
                 .made_of({queries, keys, keys});
             model.add("self_attn.o_proj", roles::attention_output, {model.width, queries.size})
                 .heads(model.heads);
@@ -51,7 +52,8 @@ constexpr Family phi3{
         [](GgufImport& in) {
           import_decoder(in, phi3_rope);
           in.config.erase("lm_head_bias");
-          if (const std::uint64_t window = in.keys.count_or("attention.sliding_window", 0); window > 0)
+          if (const std::uint64_t window = in.keys.count_or("attention.sliding_window", 0);
+              window > 0)
             in.config["sliding_window"] = window;
           // A window would cut it.
           in.settled.emplace_back("context_length");

@@ -27,9 +27,10 @@ constexpr Family qwen2_moe{
         "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
         "decoder_sparse_step": 1, "qkv_bias": true})",
     .fixed = R"({"norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": [[]]})",
-    .counts = "num_experts=expert_count num_experts_per_tok=expert_used_count "
-              "moe_intermediate_size=expert_feed_forward_length "
-              "shared_expert_intermediate_size=expert_shared_feed_forward_length",
+    .counts =
+        "num_experts=expert_count num_experts_per_tok=expert_used_count "
+        "moe_intermediate_size=expert_feed_forward_length "
+        "shared_expert_intermediate_size=expert_shared_feed_forward_length",
     .tied_head = TiedHead::copied,
     .tensors =
         [](Layout& model) {
@@ -51,8 +52,9 @@ constexpr Family qwen3_moe{
         "num_key_value_heads": 4, "head_dim": null, "num_experts": 128, "num_experts_per_tok": 8,
         "moe_intermediate_size": 768, "decoder_sparse_step": 1, "norm_topk_prob": false})",
     .fixed = R"({"norm_topk_prob": true, "decoder_sparse_step": 1, "mlp_only_layers": [[]]})",
-    .counts = "num_experts=expert_count num_experts_per_tok=expert_used_count "
-              "moe_intermediate_size=expert_feed_forward_length",
+    .counts =
+        "num_experts=expert_count num_experts_per_tok=expert_used_count "
+        "moe_intermediate_size=expert_feed_forward_length",
     .tensors =
         [](Layout& model) {
           add_decoder(model, [&](std::uint64_t layer) {
