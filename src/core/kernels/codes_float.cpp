@@ -198,24 +198,15 @@ Loss nvfp4_lanes(const float* blocks, float global_scale, std::byte* scales, std
   return codes != nullptr ? lanes.write_codes(best, codes) : Loss();
 }
 
-/// The magnitudes of floats have the order of their bits, and a NaN comes last.
+/// The magnitudes of floats have the order of their bits, and a NaN comes last. The compiler
+/// vectorises it.
 template <class Word>
 Word largest_word(std::span<const std::byte> values) {
-  const hn::ScalableTag<Word> words;
-  const std::size_t step = hn::Lanes(words) * sizeof(Word);
   constexpr Word mask = hwy::LimitsMax<Word>();
-  auto lanes = hn::Zero(words);
-  std::size_t at = 0;
-  for (; at + step <= values.size(); at += step) {
-    const auto loaded = hn::LoadU(words, reinterpret_cast<const Word*>(&values[at]));
-    lanes = hn::Max(lanes, hn::And(loaded, hn::Set(words, mask)));
-  }
-  std::array<Word, HWY_MAX_BYTES / sizeof(Word)> found{};
-  hn::StoreU(lanes, words, found.data());
-  Word largest = std::ranges::max(found);
-  for (; at < values.size(); at += sizeof(Word)) {
+  Word largest = 0;
+  for (std::size_t at = 0; at < values.size() / sizeof(Word); ++at) {
     Word word = 0;
-    std::memcpy(&word, &values[at], sizeof word);
+    std::memcpy(&word, values.data() + at * sizeof word, sizeof word);
     largest = std::max(largest, static_cast<Word>(word & mask));
   }
   return largest;
