@@ -37,7 +37,6 @@ GgufModel translate_draft(const Model& stored, const Model& model, Draft& draft)
     }
   }
   GgufModel result = translate_to_gguf(floats, *model.folder, mxfp4_experts_in(stored.checkpoint));
-  result.header.set("general.name", gguf::Value::text(as_utf8(model.folder->name())));
   if (result.projector)
     result.projector->header.set("general.name", *result.header.find("general.name"));
 

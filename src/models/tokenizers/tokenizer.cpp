@@ -232,19 +232,28 @@ class VocabularyWriter {
                             others > 0 ? fmt::format(" and {} more added tokens", others) : ""));
   }
 
+  /// llama.cpp goes by the model's name, so that must say Phi-3 just where the tokenizer is
+  /// Phi-3's.
+  void fit_name(bool is_phi3) {
+    std::string name = header_.find("general.name")->as_text();
+    if (is_phi3 && !phi3_names.has_part_of(lower_case(name))) name += " (Phi3)";
+    if (!is_phi3) {
+      phi3_names.each([&](std::string_view part) {
+        for (std::size_t at = 0; (at = lower_case(name).find(part)) != std::string::npos;)
+          name.replace(at + 3, part.size() - 4, " ");
+      });
+    }
+    header_.set("general.name", Value::text(name));
+  }
+
   void check_added_tokens() {
+    const bool is_phi3 = strips_as_phi3();
+    fit_name(is_phi3);
     const bool is_word_piece = vocabulary_.algorithm == Algorithm::word_piece;
     if (!is_word_piece &&
         !(vocabulary_.algorithm == Algorithm::unigram && vocabulary_.merges_spaces)) {
       remark_on_added("lstrip", &Token::strips_left, "keeps the white space before");
-      if (strips_as_phi3()) {
-        const Value* given = header_.find("general.name");
-        const std::string name = given != nullptr ? given->as_text() : "";
-        if (!phi3_names.has_part_of(lower_case(name)))
-          header_.set("general.name", Value::text(name.empty() ? "Phi3" : name + " (Phi3)"));
-      } else {
-        remark_on_added("rstrip", &Token::strips_right, "keeps the white space after");
-      }
+      if (!is_phi3) remark_on_added("rstrip", &Token::strips_right, "keeps the white space after");
     }
     remark_on_added("single_word", &Token::is_single_word, "also looks within words for");
     if (vocabulary_.lowers_case || vocabulary_.prefix == Prefix::every)
@@ -312,6 +321,8 @@ class VocabularyWriter {
 
 void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::uint64_t rows,
                         gguf::Header& header, std::vector<Skipped>& skipped) {
+  if (header.find("general.name") == nullptr)
+    header.set("general.name", Value::text(as_utf8(folder.name())));
   const auto settings = SettingsFile::in(folder, "tokenizer_config.json", skipped);
   const ClassChoice choice(*settings, config);
   Vocabulary vocabulary = read_vocabulary(folder, *settings, choice, skipped);

@@ -10,7 +10,8 @@
 namespace tensorkeep::tokenizers {
 
 /// Adds the tokens, the special ones, the chat templates and the defaults for sampling. `rows` are
-/// the embedding's. For Phi-3's tokenizer it also adds to `general.name`, which llama.cpp goes by.
+/// the embedding's. Also sets `general.name`, by default to the folder's, as llama.cpp tokenizes
+/// differently under some names.
 void describe_tokenizer(const Folder& folder, const JsonDocument& config, std::uint64_t rows,
                         gguf::Header& header, std::vector<Skipped>& skipped);
 
