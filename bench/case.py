@@ -43,6 +43,8 @@ class Case:
     ranks: int = 1
     # The interpreter of another environment.
     python: str | None = None
+    # For a row whose peer is slow.
+    most_rounds: int | None = None
 
     @property
     def contenders(self) -> dict[str, Contender]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -55,7 +56,7 @@ def run_case(case: Case, folder: Path, rounds: int, only: str) -> Result:
     names = [*case.contenders, *limits_of(case.key)]
     runs = {name: Runs() for name in names if re.search(only, name)}
     digests = {}
-    for turn in turns(rounds, runs):
+    for turn in itertools.islice(turns(rounds, runs), case.most_rounds):
         for name, own in runs.items():
             os.sync()
             with tempfile.TemporaryDirectory(dir=folder) as scratch:

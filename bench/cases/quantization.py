@@ -46,23 +46,27 @@ def _finish(writer: Any) -> None:
     writer.close()
 
 
-@inputs.kept_as("gpt2-f32.gguf")
-def gpt2_gguf(path: Path) -> None:
+def gpt2_folder() -> Path:
     from huggingface_hub import snapshot_download
 
-    folder = snapshot_download(
-        "openai-community/gpt2",
-        allow_patterns=["config.json", "tokenizer.json", "model.safetensors"],
-    )
-    subprocess.check_output([CLI, "convert", folder, path])
+    wanted = ["config.json", "tokenizer.json", "model.safetensors"]
+    return Path(snapshot_download("openai-community/gpt2", allow_patterns=wanted))
 
 
-def _rms_error(source: Path, output: Path) -> str:
+@inputs.kept_as("gpt2-f32.gguf")
+def gpt2_gguf(path: Path) -> None:
+    subprocess.check_output([CLI, "convert", gpt2_folder(), path])
+
+
+def rms_error(source: Path, output: Path, start: str = "") -> str:
     gguf = import_module("gguf")
-    exact = {each.name: each.data for each in gguf.GGUFReader(source).tensors}
+    exact = {each.name: each for each in gguf.GGUFReader(source).tensors}
     squares = count = 0
     for each in gguf.GGUFReader(output).tensors:
-        error = gguf.dequantize(each.data, each.tensor_type) - exact[each.name]
+        if not each.name.startswith(start):
+            continue
+        values = gguf.dequantize(exact[each.name].data, exact[each.name].tensor_type)
+        error = gguf.dequantize(each.data, each.tensor_type) - values
         squares, count = squares + (error**2).sum(dtype="f8"), count + error.size
     return f"RMS error {(squares / count) ** 0.5:.4e}"
 
@@ -218,7 +222,7 @@ def with_bitsandbytes(meter: Meter) -> Digest:
 def _against_llama_cpp(
     key: str, title: str, source: Callable[[Path], Path], kind: str, target: str
 ) -> Case:
-    work = partial(quantize, kind, _perplexity if source is gpt2_gguf else _rms_error)
+    work = partial(quantize, kind, _perplexity if source is gpt2_gguf else rms_error)
     return Case(
         key, title, source, partial(work, True), {"llama-quantize": partial(work, False)}, target
     )

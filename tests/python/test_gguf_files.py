@@ -75,7 +75,7 @@ def test_an_older_set_needs_force_and_leaves_no_mix(model):
     for name in others:
         (model.parent / "out" / name).touch()
     save(model, max_shard_size=1)
-    with pytest.raises(SafetensorError, match="m-00001-of-00006.gguf: it exists"):
+    with pytest.raises(SafetensorError, match=r"m-00001-of-00006\.gguf: it exists"):
         save(model, max_shard_size=10_000)
     for size, expected in (
         (10_000, parts(3)),
