@@ -70,8 +70,11 @@ void give_types(const Model& model, Draft& draft, const std::vector<const BlockT
   }
 }
 
-void report_lack_of_experts(const std::vector<const BlockType*>& mix, Draft& draft) {
-  if (std::ranges::count(mix, &block_type(BlockId::mxfp4)) > 0) return;
+void report_lack_of_experts(Draft& draft) {
+  const auto is_mxfp4 = [](const Weight& weight) {
+    return weight.encoding && weight.encoding->scheme == block_type(BlockId::mxfp4).name;
+  };
+  if (std::ranges::any_of(draft.weights, is_mxfp4)) return;
   draft.left_alone.push_back({"MXFP4_MOE",
                               "this type makes only experts MXFP4, and the model has none that "
                               "fit. Its matrices get the types of Q8_0"});
@@ -143,7 +146,7 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
     give_types(floats, draft, mix, chooser, encoder);
     if (described.projector)
       projector = std::make_shared<Model>(typed_projector(floats, described, mixed, chooser));
-    if (mixed.base == BlockId::mxfp4) report_lack_of_experts(mix, draft);
+    if (mixed.base == BlockId::mxfp4) report_lack_of_experts(draft);
     chooser.finish(draft);
     encoder.finish(draft);
     is_weighted = encoder.has_used_matrix();
