@@ -8,6 +8,7 @@
 #include "models/derive/derive.hpp"
 #include "models/schemes/float_modules.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/unrounded.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -25,29 +26,31 @@ bool is_single_expert(std::string_view name) {
          parse_count(split_module(split_module(name.substr(module.size() + 1)).first).first);
 }
 
-/// With inputs first, and the `matrices` of each expert side by side. Empty if a selection has
-/// left out some.
+/// With inputs first, and the `matrices` of each expert side by side. Empty if a selection has left
+/// out some.
 std::optional<Tensor> fused_from(const SingleWeights& singles,
                                  std::initializer_list<const char*> matrices) {
   const std::uint64_t count = singles.size() / 3;
-  std::vector<Piece> pieces;
+  std::vector<Tensor> all;
   for (std::uint64_t expert = 0; expert < count; ++expert) {
-    std::uint64_t column = 0;
     for (const char* matrix : matrices) {
       const auto found = singles.find(fmt::format("{}.{}.weight", expert, matrix));
       if (found == singles.end()) return std::nullopt;
-      const Tensor& single = found->second->parts.front().tensor;
-      if (single.shape().size() != 2) return std::nullopt;
-      const Shape shape{1, single.shape()[1], single.shape()[0]};
-      pieces.push_back(
-          {{expert, 0, column}, reinterpret(transpose(single), {single.dtype(), shape})});
-      column += shape[2];
+      all.push_back(found->second->parts.front().tensor);
     }
   }
-  if (pieces.empty() || singles.size() % 3 != 0) return std::nullopt;
-  const TensorType first = pieces.front().tensor.type();
-  return assemble({first.dtype, {count, first.shape[1], first.shape[2] * matrices.size()}},
-                  std::move(pieces));
+  if (all.empty() || singles.size() % 3 != 0 || all.front().shape().size() != 2)
+    return std::nullopt;
+  const Shape one{1, all.front().shape()[1], all.front().shape()[0]};
+  return unrounded(all.front().dtype(), [all, one, count, across = matrices.size()](DType dtype) {
+    std::vector<Piece> pieces;
+    pieces.reserve(all.size());
+    for (std::size_t at = 0; at < all.size(); ++at) {
+      pieces.push_back({{at / across, 0, at % across * one[2]},
+                        reinterpret(transpose(cast(all[at], dtype)), {dtype, one})});
+    }
+    return assemble({dtype, {count, one[1], one[2] * across}}, std::move(pieces));
+  });
 }
 
 void fuse_layer(const std::string& module, const SingleWeights& singles, Draft& draft) {

@@ -321,6 +321,13 @@ EditableJson Quantizer::run(Draft& draft, std::vector<Weight>& added) {
   const quant::Encoder encoder =
       writer_->start(matrices, quant::describe_float_modules(float_modules(), modules));
   const DType dtype = config_ ? config_->dtype().value_or(DType::f32) : DType::f32;
+  const bool has_fp4 = writer_ == &quant::nvfp4_writer || writer_ == &quant::mxfp4_writer;
+  if (has_fp4 && dtype != DType::bf16) {
+    draft.left_alone.push_back(
+        {prefix_ + "dtype", fmt::format("the model is {}, and Transformers runs {} only in BF16. "
+                                        "Load it in that dtype, or convert it with --dtype bf16",
+                                        dtype_name(dtype), writer_->name)});
+  }
   const EditableJson config{{"model_type", model_type_},
                             {"dtype", framework_name(dtype)},
                             {"quantization_config", encoder.settings}};

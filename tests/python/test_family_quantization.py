@@ -1,0 +1,131 @@
+"""Every family in every scheme, as Transformers loads it."""
+
+import re
+
+import pytest
+import torch
+import transformers
+
+import tensorkeep
+from family_support import FAMILIES, distance, load_whole, outputs_of, tiny_family
+from model_support import convert
+from support import assert_same, run_cli
+from tensorkeep import SafetensorError
+
+# The most that each may change a weight, as a share of its norm.
+ERRORS = {"fp8": 0.035, "fp8-block": 0.035, "mxfp4": 0.15, "nvfp4": 0.11, "nf4": 0.12}
+STAYS_FLOAT = re.compile(r"norm|embed|lm_head|vision|visual|router|\.gate\.|expert_gate\.")
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    """The folder, and the model that it loads as."""
+    folder = tmp_path_factory.mktemp(request.param)
+    tiny_family(folder, request.param, torch.bfloat16)
+    return folder, load_whole(folder)
+
+
+def float_activations(model):
+    """Decode the weights, and stop rounding the activations, which only adds noise."""
+    outputs_of(model)
+    for module in model.modules():
+        module.quantization_enabled = False
+    return model
+
+
+@pytest.mark.parametrize("scheme", ERRORS)
+def test_transformers_loads_it_and_computes_our_weights(family, scheme, tmp_path):
+    folder, original = family
+    try:
+        report = convert(folder, tmp_path / "packed", quantize=scheme)
+    except SafetensorError as error:
+        is_conv1d = original.config.model_type == "gpt2" and scheme != "nf4"
+        if is_conv1d or (scheme == "nvfp4" and "NVFP4 experts" in str(error)):
+            return
+        raise
+    assert not [each.name for each in report.quantized if STAYS_FLOAT.search(each.name)]
+    convert(tmp_path / "packed", tmp_path / "back", dequantize=True)
+    back, exact = load_whole(tmp_path / "back"), original.state_dict()
+    for name, weight in back.state_dict().items():
+        assert distance(weight.float(), exact[name].float()) < ERRORS[scheme], name
+
+    found = outputs_of(float_activations(load_whole(tmp_path / "packed")))
+    assert distance(found, outputs_of(back)) < 0.05
+    if scheme == "fp8":
+        assert distance(found, outputs_of(original)) < 0.35
+
+
+def test_the_built_in_plan_cuts_its_fp8_and_the_shares_join_again(family, tmp_path):
+    folder, original = family
+    if original.config.model_type == "gpt2":
+        pytest.skip("no loader takes FP8 in its layers")
+    convert(folder, tmp_path / "packed", quantize="fp8")
+    done = run_cli("split", tmp_path / "packed", tmp_path / "ranks", "--tp", 2)
+    assert done.returncode == 0, done.stderr
+    assert_same(*(tensorkeep.open(tmp_path / each, "pt").load() for each in ("ranks", "packed")))
+
+
+def made(tmp_path, name, dtype=torch.bfloat16):
+    tiny_family(tmp_path / "float", name, dtype)
+    return tmp_path / "float"
+
+
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_moe-fused"])
+def test_nvfp4_experts_are_written_only_on_request(name, tmp_path):
+    folder = made(tmp_path, name)
+    with pytest.raises(SafetensorError, match=r"NVFP4 experts.*--quantize-only '\*'"):
+        convert(folder, tmp_path / "packed", quantize="nvfp4")
+    report = convert(folder, tmp_path / "packed", quantize="nvfp4", quantize_only="*")
+    assert "for vLLM alone" in report.left_alone[0].reason
+    stored = tensorkeep.open(tmp_path / "packed", "pt").load()
+    gate, up, other = (
+        stored[f"model.layers.1.mlp.experts.{each}_proj.weight_global_scale"]
+        for each in ("2.gate", "2.up", "2.down")
+    )
+    assert gate == up != other
+
+    # When this fails, Transformers has learnt to load them, and the refusal can go.
+    convert(tmp_path / "packed", tmp_path / "back", dequantize=True)
+    outputs = [outputs_of(load_whole(tmp_path / each)) for each in ("packed", "back")]
+    assert distance(*outputs) > 0.5
+
+
+def test_a_layers_experts_are_all_quantized_or_none(tmp_path):
+    folder = made(tmp_path, "qwen3_moe")
+    with pytest.raises(SafetensorError, match=r"experts\.2\..*all the experts of a layer"):
+        convert(folder, tmp_path / "packed", quantize="fp8", keep_float="*.experts.2.*")
+    convert(folder, tmp_path / "packed", quantize="fp8", keep_float="*.1.mlp.experts.*")
+    convert(tmp_path / "packed", tmp_path / "back", dequantize=True)
+    found = outputs_of(float_activations(load_whole(tmp_path / "packed")))
+    assert distance(found, outputs_of(load_whole(tmp_path / "back"))) < 0.05
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "nf4"])
+def test_layers_kept_in_float_load_with_and_without_a_head(scheme, tmp_path):
+    model = tiny_family(tmp_path / "head", "llama-tied-biases", torch.bfloat16)
+    model.model.save_pretrained(tmp_path / "base")
+    for saved, auto in (("base", "AutoModelForCausalLM"), ("head", "AutoModel")):
+        packed = tmp_path / f"{saved}-packed"
+        convert(tmp_path / saved, packed, quantize=scheme, keep_float="*.1.mlp.down_proj.weight")
+        loaded, notes = getattr(transformers, auto).from_pretrained(
+            packed, output_loading_info=True
+        )
+        assert not any(notes.values()), notes
+        kept = loaded.base_model.layers[1].mlp.down_proj
+        assert type(kept) is torch.nn.Linear
+        assert torch.equal(kept.weight, model.model.layers[1].mlp.down_proj.weight)
+
+
+def test_a_layer_kept_in_float_loads_under_a_wrappers_new_names(tmp_path):
+    folder = made(tmp_path, "mistral3")
+    convert(folder, tmp_path / "packed", quantize="nvfp4", keep_float="*.1.mlp.down_proj.weight")
+    layers = load_whole(tmp_path / "packed").model.language_model.layers
+    assert [hasattr(each.mlp.down_proj, "weight_packed") for each in layers[:2]] == [True, False]
+
+
+def test_four_bits_of_a_model_that_is_not_bf16_come_with_advice(tmp_path):
+    folder = made(tmp_path, "llama", torch.float16)
+    (note,) = convert(folder, tmp_path / "half", quantize="nvfp4").left_alone
+    assert "--dtype bf16" in note.reason
+    assert not convert(folder, tmp_path / "packed", quantize="nvfp4", dtype="bf16").left_alone
+    assert outputs_of(load_whole(tmp_path / "packed")).isfinite().all()
