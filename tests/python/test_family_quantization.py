@@ -41,7 +41,7 @@ def test_transformers_loads_it_and_computes_our_weights(family, scheme, tmp_path
     except SafetensorError as error:
         is_conv1d = original.config.model_type == "gpt2" and scheme != "nf4"
         if is_conv1d or (scheme == "nvfp4" and "NVFP4 experts" in str(error)):
-            return
+            pytest.skip("refused, as other tests check")
         raise
     assert not [each.name for each in report.quantized if STAYS_FLOAT.search(each.name)]
     convert(tmp_path / "packed", tmp_path / "back", dequantize=True)
@@ -127,5 +127,5 @@ def test_four_bits_of_a_model_that_is_not_bf16_come_with_advice(tmp_path):
     folder = made(tmp_path, "llama", torch.float16)
     (note,) = convert(folder, tmp_path / "half", quantize="nvfp4").left_alone
     assert "--dtype bf16" in note.reason
-    assert not convert(folder, tmp_path / "packed", quantize="nvfp4", dtype="bf16").left_alone
+    assert not convert(folder, tmp_path / "packed", quantize="nvfp4", dtype="bfloat16").left_alone
     assert outputs_of(load_whole(tmp_path / "packed")).isfinite().all()
