@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
+from gguf_mix_support import write_importance
 from quantized_support import tiny_model, train_bpe
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +23,8 @@ def blocks_of(page, *languages):
 def make_files(folder):
     weights = tiny_model(folder / "llama").state_dict()
     train_bpe(folder / "llama")
+    columns = weights["model.layers.0.mlp.up_proj.weight"].shape[1]
+    write_importance(folder / "imatrix.gguf", {"blk.0.ffn_up.weight": [1] * columns})
     shutil.copytree(folder / "llama", folder / "openai-community" / "gpt2")
     shutil.copy(folder / "llama" / "model.safetensors", folder)
     torch.save(weights, folder / "pytorch_model.bin")

@@ -9,6 +9,7 @@ import pytest
 
 import tensorkeep
 from gguf_mix_support import finish, in_layers, keys_in, write_model
+from remote_support import S3, isolate, use_s3
 from support import run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file
@@ -85,6 +86,16 @@ def test_an_older_set_needs_force_and_leaves_no_mix(model):
     ):
         save(model, max_shard_size=size, force=True)
         assert set(outputs(model)) == {*expected, *others}
+
+
+def test_parts_replace_an_older_set_in_a_bucket(model, monkeypatch, tmp_path):
+    isolate(monkeypatch, tmp_path)
+    with S3() as server:
+        use_s3(server, monkeypatch)
+        for size in (1, 10_000):
+            tensorkeep.convert(model, "s3://bucket/a/m.gguf", max_shard_size=size, force=True)
+    save(model, max_shard_size=10_000)
+    assert server.files == {f"bucket/a/{name}": each for name, each in outputs(model).items()}
 
 
 def test_a_fault_in_the_last_part_leaves_the_older_set_whole(model):

@@ -17,6 +17,7 @@ from gguf_mix_support import (
     write_model,
 )
 from quantized_support import tiny_model, train_bpe
+from remote_support import Web, isolate
 from support import MIB, run_cli, run_python
 from tensorkeep import SafetensorError
 from test_gguf_writing import WEIGHTED_TYPES, values_of
@@ -110,6 +111,15 @@ def test_the_matrix_is_named_without_its_folders(model, name):
     keys = {key[17:]: each for key, each in keys_in(output).items() if "imatrix" in key}
     assert keys == {"file": name, "dataset": "wiki.txt", "entries_count": 5, "chunks_count": 7}
     assert "quantize.imatrix.file" not in keys_in(convert(output, "again.gguf", quantize="Q8_0"))
+
+
+def test_a_matrix_can_be_a_url_whose_query_stays_secret(model, monkeypatch, tmp_path):
+    isolate(monkeypatch, tmp_path)
+    matrix = write_importance(model.with_name("m.dat"), MEANS)
+    with Web() as server:
+        server.files["m.dat"] = matrix.read_bytes()
+        remote = convert(model, "a.gguf", quantize="Q2_K", imatrix=f"{server.url}/m.dat?sig=secret")
+    assert remote.read_bytes() == convert(model, quantize="Q2_K", imatrix=matrix).read_bytes()
 
 
 def test_an_expert_that_never_ran_counts_all_columns_alike(model):
