@@ -32,7 +32,7 @@ def tiny_family(folder, name, dtype=torch.float32):
     stored = {each.data_ptr(): each for each in model.state_dict().values()}
     for tensor in stored.values():
         if tensor.is_floating_point():
-            tensor += torch.randn_like(tensor) * ((1, *tensor.shape)[-1] + 4) ** -0.5
+            tensor.add_(torch.randn_like(tensor) * ((1, *tensor.shape)[-1] + 4) ** -0.5)
     model.to(dtype).save_pretrained(folder, **case.saving)
     case.write_tokenizer(folder)
     return model
