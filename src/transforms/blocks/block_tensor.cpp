@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -95,12 +94,6 @@ class Importance {
       : columns_(std::move(columns)),
         row_(shape.empty() ? 1 : shape.back()),
         matrix_(element_count(shape)) {
-    if (!std::ranges::all_of(*columns_,
-                             [](float each) { return each >= 0 && std::isfinite(each); })) {
-      fail(ErrorCode::corrupt,
-           "the importance matrix holds NaN, infinite or negative values for this tensor. Make the "
-           "matrix again");
-    }
     if (columns_->size() == row_) return;
     if (shape.size() != 3 || columns_->size() != shape[0] * row_) {
       fail(ErrorCode::invalid_argument,

@@ -19,8 +19,8 @@ Tensor swapped_blocks(Tensor blocks, const BlockType& type);
 
 /// The bytes of `floats` as `type`, which must be one that `can_encode`. `importance` is null, or
 /// has the mean squared activation of each column: one row of them, or for a three-dimensional
-/// tensor one row for each expert. Other sizes, and values that are negative or not finite, throw.
-/// Only a type that `uses_importance` heeds them.
+/// tensor one row for each expert. The caller checks that they are finite and not negative. Only a
+/// type that `uses_importance` heeds them.
 Tensor encoded_blocks(const Tensor& floats, const BlockType& type, std::shared_ptr<LossTally> tally,
                       std::shared_ptr<const std::vector<float>> importance = {});
 

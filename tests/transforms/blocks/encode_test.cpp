@@ -230,8 +230,6 @@ TEST_P(Encoder, ImportanceThatDoesNotFitIsAnError) {
   EXPECT_THROW(tensor_of(values, {4, 256}, Numbers(255)), Error);
   EXPECT_THROW(tensor_of(values, {4, 256}, Numbers(1024)), Error);
   EXPECT_THROW(tensor_of(values, {2, 2, 256}, Numbers(768)), Error);
-  for (const float broken : {-1.0F, std::nanf(""), std::numeric_limits<float>::infinity()})
-    EXPECT_THROW(tensor_of(values, {4, 256}, Numbers(256, broken)), Error);
 }
 
 TEST(Encoders, Mxfp4ValuesAreEncodedAgainWithoutLoss) {
