@@ -18,7 +18,7 @@ extern const Family qwen2, qwen3, qwen2_moe, qwen3_moe;
 
 // llama 4, gpt-oss
 
-// deepseek, glm
+extern const Family deepseek_v2, deepseek_v3, glm, glm4, glm4_moe;
 
 // encoders
 

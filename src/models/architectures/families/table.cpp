@@ -20,7 +20,7 @@ std::span<const Family* const> all_families() {
 
       // llama 4, gpt-oss
 
-      // deepseek, glm
+      &deepseek_v2, &deepseek_v3, &glm, &glm4, &glm4_moe,
 
       // encoders
 
