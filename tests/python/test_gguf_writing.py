@@ -168,7 +168,7 @@ def weight(name, value):
 @pytest.mark.parametrize(
     ("spoil", "kind", "message"),
     [
-        (setting("config.json", model_type="gemma"), "F16", "'gemma'.*llama, mistral, qwen2"),
+        (setting("config.json", model_type="bloom"), "F16", "'bloom'.*tensorkeep families"),
         (setting("config.json", hidden_act="gelu"), "F16", "hidden_act"),
         (setting("config.json", rope_scaling={"type": "longrope"}), "F16", "'longrope'"),
         (setting("config.json", num_key_value_heads=4), "F16", "k_proj.*config calls for"),

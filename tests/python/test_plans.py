@@ -186,9 +186,9 @@ def test_a_split_by_the_built_in_plan_joins_bit_for_bit(tmp_path, model_type, op
     assert (ranks / "config.json").exists()
 
 
-def test_a_model_with_no_built_in_plan_says_which_have_one():
-    with pytest.raises(SafetensorError, match=r"'t5', only for llama.*Give a plan"):
-        tensorkeep.plan_for({"model_type": "t5"})
+def test_a_model_with_no_built_in_plan_says_where_they_are_listed():
+    with pytest.raises(SafetensorError, match=r"'mamba'. Give a plan.*tensorkeep families"):
+        tensorkeep.plan_for({"model_type": "mamba"})
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 #include "core/base/text.hpp"
 #include "models/architectures/architecture.hpp"
 #include "models/gguf/links.hpp"
+#include "models/tokenizers/from_gguf.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
@@ -225,7 +226,7 @@ TransformersModel translate_from_gguf(const gguf::Header& header, const TensorMa
     if (!key.starts_with(name + ".") && !answered_starts.has_start_of(key))
       result.checkpoint.metadata->emplace(as_utf8(key), value.as_text());
   }
-  // TOKENIZER
+  result.files = tokenizers::tokenizer_files(header, config, result.checkpoint.skipped);
   for (const auto& [file, json] : in.files.items()) result.files[file] = json_file_text(json);
   result.files[config_name] = json_file_text(config);
   return result;

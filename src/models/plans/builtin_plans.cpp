@@ -128,8 +128,9 @@ class PlanWriter {
     if (rule.is_null() && is_first) return;
     if (rule.is_null()) rule["split"] = "replicate";
     // A model with no attention under these names is not of this family.
-    const bool is_required = is_first && rule.size() > 1 && !rule.contains("sections") &&
-                             module.choice == 0 && module.weight_need == families::Need::always;
+    const bool has_heads = !module.stretches.empty() && module.stretches.front().heads > 0;
+    const bool is_required =
+        is_first && has_heads && module.choice == 0 && module.weight_need == families::Need::always;
     if (!is_required) rule["optional"] = true;
     const std::string glob = is_first ? glob_of(module) : "*" + module.full_name();
     plan_.emplace(glob + pattern_ending(module), std::move(rule));
