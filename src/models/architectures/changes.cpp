@@ -89,7 +89,8 @@ Tensor regroup(const Tensor& tensor, std::size_t axis, const Shape& sizes, const
   return concatenated(Tensors{narrowed(tensor, axis, 0, start), result}, axis);
 }
 
-Tensor map_values(const Tensor& tensor, float (*function)(float)) {
+template <class Function>
+Tensor map_values(const Tensor& tensor, Function function) {
   const auto apply = [function](std::uint64_t /*first*/, std::span<float> values, std::byte* out) {
     std::ranges::transform(values, values.begin(), function);
     std::ranges::copy(std::as_bytes(values), out);
@@ -147,6 +148,16 @@ Change mapped(float (*forward)(float), float (*backward)(float)) {
 
 Change plus_one() {
   return mapped([](float value) { return value + 1; }, [](float value) { return value - 1; });
+}
+
+Change multiplied(float factor) {
+  return each_tensor(
+      [=](const Tensor& tensor) {
+        return map_values(tensor, [=](float value) { return value * factor; });
+      },
+      [=](const Tensor& tensor, const Shape&) {
+        return map_values(tensor, [=](float value) { return value / factor; });
+      });
 }
 
 Change split_into(std::size_t axis, std::vector<std::uint64_t> sizes, std::uint64_t groups) {

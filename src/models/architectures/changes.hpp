@@ -30,6 +30,8 @@ Change rotary_pairs(std::uint64_t heads, std::uint64_t head);
 Change mapped(float (*forward)(float), float (*backward)(float));
 /// For a norm that stores its weight less one.
 Change plus_one();
+/// Multiplies each value, in F32.
+Change multiplied(float factor);
 
 // These change their number.
 

@@ -100,7 +100,6 @@ CASES = {
         replicated=("wpe",),
     ),
     "bloom": Case("bloom", TOKENS | {"hidden_size": 64, "n_head": 4}, has_gguf=False),
-    "gemma": decoder("gemma", {"head_dim": 32}, has_gguf=False),
     "stablelm": decoder("stablelm", has_gguf=False),
     "starcoder2": decoder("starcoder2", has_gguf=False),
 }

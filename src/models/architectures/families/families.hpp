@@ -8,7 +8,7 @@ namespace tensorkeep::families {
 extern const Family llama, smollm3, olmo2, olmo3, granite, granite_moe, phi3;
 extern const Family mistral, mixtral, ministral3, mistral3;
 
-// gemma
+extern const Family gemma, gemma2, gemma3_text, gemma3, gemma4_text, gemma4_unified_text, gemma4;
 
 extern const Family qwen2, qwen3, qwen2_moe, qwen3_moe;
 
@@ -22,7 +22,7 @@ extern const Family deepseek_v2, deepseek_v3, glm, glm4, glm4_moe;
 
 // encoders
 
-extern const Family gpt2, bloom, gemma, stablelm, starcoder2;
+extern const Family gpt2, bloom, stablelm, starcoder2;
 
 /// The router and the experts of a layer, or its feed-forward layer if the config makes it dense.
 void add_qwen_experts(Layout& model, std::uint64_t layer, bool has_shared_expert);

@@ -10,7 +10,7 @@ std::span<const Family* const> all_families() {
       &llama, &smollm3, &olmo2, &olmo3, &granite, &granite_moe, &phi3,
       &mistral, &mixtral, &ministral3, &mistral3,
 
-      // gemma
+      &gemma, &gemma2, &gemma3_text, &gemma3, &gemma4_text, &gemma4_unified_text, &gemma4,
 
       &qwen2, &qwen3, &qwen2_moe, &qwen3_moe,
 
@@ -24,7 +24,7 @@ std::span<const Family* const> all_families() {
 
       // encoders
 
-      &gpt2, &bloom, &gemma, &stablelm, &starcoder2,
+      &gpt2, &bloom, &stablelm, &starcoder2,
   };
   // clang-format on
   return table;

@@ -32,13 +32,6 @@ constexpr Family bloom{
         },
 };
 
-constexpr Family gemma{
-    .title = "Gemma 1",
-    .model_types = "gemma",
-    .like = &llama,
-    .defaults = R"({"num_attention_heads": 16, "head_dim": 256, "tie_word_embeddings": true})",
-};
-
 constexpr Family stablelm{.title = "StableLM", .model_types = "stablelm", .like = &llama};
 
 constexpr Family starcoder2{
