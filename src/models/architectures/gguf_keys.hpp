@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,7 +35,7 @@ struct GgufExport {
 struct GgufImport {
   /// Reading a key does not answer for it: the config must export to the same value.
   Settings keys;
-  const TensorMap& tensors;
+  TensorMap tensors;
   /// Under the usual names, whatever the family's aliases.
   EditableJson config = EditableJson::object();
   /// Keys and tensors that an export would give in another form, or not at all, and that the config
@@ -44,6 +45,8 @@ struct GgufImport {
   std::vector<Skipped> left_out = {};
   /// Other JSON files of the folder, by their paths.
   EditableJson files = EditableJson::object();
+  /// For each of `tensors` that the family has cut from one of the file's, the name of that one.
+  std::map<std::string, std::string> cut_from = {};
 
   bool has_tensor(std::string_view name) const { return tensors.find(name) != nullptr; }
 };

@@ -135,6 +135,10 @@ void import_llama3(const GgufImport& in, std::uint64_t rotated, EditableJson& ro
                {"low_freq_factor", rounded(first->turns - first->kept / slope)},
                {"high_freq_factor", rounded(first->turns + (1 - first->kept) / slope)},
                {original_key, original}});
+  // Llama 4 blends no pair. An edge on a pair itself would blend that one once it is rounded.
+  if (between == 0 && first != points.begin()) {
+    rope["low_freq_factor"] = rope["high_freq_factor"] = std::sqrt(first[-1].turns * first->turns);
+  }
 }
 
 void import_yarn(GgufImport& in, const RopeSupport& support, EditableJson& rope) {

@@ -164,7 +164,8 @@ class Importer {
   void add(const Link& link, std::uint64_t expert, Tensor tensor, const std::string& input_name) {
     const std::string prefix = link.module->is_outside ? "" : architecture_.prefix();
     out_.checkpoint.tensors.add(prefix + link.name(expert), std::move(tensor));
-    out_.input_names.push_back(input_name);
+    const auto whole = in_.cut_from.find(input_name);
+    out_.input_names.push_back(whole != in_.cut_from.end() ? whole->second : input_name);
   }
 
   void add_link(const Link& link) {

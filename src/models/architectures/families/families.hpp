@@ -12,11 +12,11 @@ extern const Family gemma, gemma2, gemma3_text, gemma3, gemma4_text, gemma4_unif
 
 extern const Family qwen2, qwen3, qwen2_moe, qwen3_moe;
 
-// qwen hybrids
+extern const Family qwen3_next, qwen3_5_text, qwen3_5, qwen3_5_moe_text, qwen3_5_moe;
 
 // qwen vision
 
-// llama 4, gpt-oss
+extern const Family llama4_text, llama4, gpt_oss;
 
 extern const Family deepseek_v2, deepseek_v3, glm, glm4, glm4_moe;
 

@@ -14,11 +14,11 @@ std::span<const Family* const> all_families() {
 
       &qwen2, &qwen3, &qwen2_moe, &qwen3_moe,
 
-      // qwen hybrids
+      &qwen3_next, &qwen3_5, &qwen3_5_text, &qwen3_5_moe, &qwen3_5_moe_text,
 
       // qwen vision
 
-      // llama 4, gpt-oss
+      &llama4, &llama4_text, &gpt_oss,
 
       &deepseek_v2, &deepseek_v3, &glm, &glm4, &glm4_moe,
 
