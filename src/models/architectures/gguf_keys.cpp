@@ -39,8 +39,10 @@ void GgufExport::require(bool holds, std::string_view key, std::string_view supp
        printable(owner.path_of(key)), shown, supported);
 }
 
-GgufExport export_keys(const Family& family, const Layout& model, const Folder* folder) {
+GgufExport export_keys(const Family& family, const Layout& model, const Folder* folder,
+                       Settings* outer) {
   GgufExport out{model, model.config, folder};
+  out.outer = outer;
   check_fixed(family, out);
   const auto copy = [&](Words Family::* list, auto read) {
     each_pair(family, list, [&](const std::string& key, const std::string& gguf_key) {

@@ -26,6 +26,8 @@ struct GgufExport {
   TensorMap tensors = {};
   /// What llama.cpp does differently, where the model is still usable.
   std::vector<Skipped> notes = {};
+  /// The whole config, for a part of a model that wraps others. Otherwise null.
+  Settings* outer = nullptr;
 
   /// Refuses the model unless it `holds`. `key` is one of `config`, or of `settings`.
   void require(bool holds, std::string_view key, std::string_view supported,
@@ -52,7 +54,8 @@ struct GgufImport {
 };
 
 /// Throws unless llama.cpp would compute what the settings say.
-GgufExport export_keys(const Family& family, const Layout& model, const Folder* folder);
+GgufExport export_keys(const Family& family, const Layout& model, const Folder* folder,
+                       Settings* outer = nullptr);
 /// Fills `in.config`.
 void import_keys(const Family& family, GgufImport& in);
 

@@ -54,7 +54,10 @@ std::vector<Tensor> repack(const Link& link, const Mxfp4Experts& experts) {
 
 TensorExporter::TensorExporter(const TensorMap& tensors, const families::Architecture& architecture,
                                const std::map<std::string, Mxfp4Experts>& mxfp4)
-    : tensors_(tensors), architecture_(architecture), mxfp4_(mxfp4) {
+    : tensors_(tensors),
+      architecture_(architecture),
+      mxfp4_(mxfp4),
+      parts_apart_(architecture.layout().parts_apart()) {
   for (const NamedTensor& entry : tensors)
     by_short_name_.emplace(architecture.short_name(entry.name), &entry);
 }
@@ -72,10 +75,17 @@ const NamedTensor* TensorExporter::find(const Link& link, std::uint64_t expert) 
   return found;
 }
 
-bool TensorExporter::has_any_of(const families::Layout& layout) const {
-  return std::ranges::any_of(layout.modules(), [&](const families::Module& module) {
-    return find(Link{&module}, 0) != nullptr;
+bool TensorExporter::has_inputs_apart() const {
+  return std::ranges::any_of(parts_apart_, [&](const families::Apart& part) {
+    const auto next = by_short_name_.lower_bound(part.start);
+    return part.is_input && next != by_short_name_.end() && next->first.starts_with(part.start);
   });
+}
+
+void TensorExporter::add_projector(const families::Layout& layout, GgufModel& out) {
+  add(layout, false, out);
+  std::erase_if(parts_apart_, [](const families::Apart& part) { return part.is_input; });
+  std::ranges::copy(layout.parts_apart(), std::back_inserter(parts_apart_));
 }
 
 void TensorExporter::add(const families::Layout& layout, bool needs_head, GgufModel& out) {
@@ -170,7 +180,7 @@ void TensorExporter::add_link(const Link& link, const NamedTensor* first, GgufMo
 }
 
 void TensorExporter::check_rest(std::vector<Skipped>& skipped) const {
-  const std::vector<families::Apart>& parts = architecture_.layout().parts_apart();
+  const std::vector<families::Apart>& parts = parts_apart_;
   std::set<const families::Apart*> reported;
   for (const NamedTensor& entry : tensors_) {
     const std::string& name = entry.name;

@@ -17,10 +17,13 @@ class TensorExporter {
   TensorExporter(const TensorMap& tensors, const families::Architecture& architecture,
                  const std::map<std::string, Mxfp4Experts>& mxfp4);
 
-  /// Whether the model has any weight of `layout`.
-  bool has_any_of(const families::Layout& layout) const;
+  /// Whether the model has any weight of the parts that feed the text model, such as a vision
+  /// tower.
+  bool has_inputs_apart() const;
   /// `needs_head` is false for a model that only gives embeddings.
   void add(const families::Layout& layout, bool needs_head, GgufModel& out);
+  /// Afterwards, a tensor of the tower that `layout` has no place for is an error.
+  void add_projector(const families::Layout& layout, GgufModel& out);
   /// Throws for a tensor that nothing took, and that the model may need.
   void check_rest(std::vector<Skipped>& skipped) const;
 
@@ -38,6 +41,7 @@ class TensorExporter {
   const std::map<std::string, Mxfp4Experts>& mxfp4_;
   std::map<std::string, const NamedTensor*> by_short_name_;
   std::set<const NamedTensor*> used_;
+  std::vector<families::Apart> parts_apart_;
 };
 
 }  // namespace tensorkeep

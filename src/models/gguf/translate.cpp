@@ -12,9 +12,11 @@ constexpr std::string_view cannot_export =
     "the architecture {} cannot be written as GGUF. `tensorkeep families` lists those that can";
 
 /// The header of one file, and the tensors that settings become.
-GgufModel describe(const families::Family& family, const families::Layout& layout,
-                   const Folder& folder, const char* type) {
-  families::GgufExport settings = families::export_keys(family, layout, &folder);
+GgufModel describe(const families::Architecture& architecture, const families::Family& family,
+                   const families::Layout& layout, const Folder& folder, const char* type) {
+  families::Settings* outer =
+      architecture.wrapper() != nullptr ? &architecture.outer_settings() : nullptr;
+  families::GgufExport settings = families::export_keys(family, layout, &folder, outer);
   GgufModel result{
       .checkpoint = {.tensors = std::move(settings.tensors), .skipped = std::move(settings.notes)}};
   result.header.set("general.architecture", gguf::Value::text(family.gguf));
@@ -27,26 +29,48 @@ GgufModel describe(const families::Family& family, const families::Layout& layou
   return result;
 }
 
+/// Adds to an error of `work` how to do without the vision tower.
+template <class Work>
+void with_text_only_advice(const families::Architecture& architecture, const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.system_error() != 0) throw;
+    std::string options;
+    for (const families::Apart& part : architecture.layout().parts_apart()) {
+      if (part.is_input) options += fmt::format(" --exclude '*{}*'", part.start);
+    }
+    throw make_error(error.code(), "{}. To convert the text model alone, give{}", error.cause(),
+                     options)
+        .in_file(error.file());
+  }
+}
+
 /// A model whose vision tower was left out gets none.
 void add_projector(const families::Architecture& architecture, const ModelConfig& config,
                    const Folder& folder, TensorExporter& tensors, GgufModel& model) {
   const families::Family& family = *architecture.wrapper()->projector;
-  families::Settings& settings = architecture.outer_settings().inner("vision_config");
-  std::optional<families::Layout> layout;
-  with_file(config.file(), [&] {
-    families::prepare(family, settings);
-    settings.fill("text_hidden_size", architecture.layout().width);
-    families::inherited(family, &families::Family::tensors)(layout.emplace(settings));
+  families::Settings& settings = with_file(config.file(), [&]() -> families::Settings& {
+    return architecture.outer_settings().inner("vision_config");
   });
-  if (!tensors.has_any_of(*layout)) {
+  if (!tensors.has_inputs_apart()) {
     model.checkpoint.skipped.push_back(
         {"vision_config",
          "the model has no weights of a vision tower, so no projector is written"});
     return settings.ignore_all();
   }
-  model.projector = std::make_shared<GgufModel>(
-      with_file(config.file(), [&] { return describe(family, *layout, folder, "mmproj"); }));
-  tensors.add(*layout, false, *model.projector);
+  std::optional<families::Layout> layout;
+  with_text_only_advice(architecture, [&] {
+    with_file(config.file(), [&] {
+      families::prepare(family, settings);
+      settings.fill("text_hidden_size", architecture.layout().width);
+      families::inherited(family, &families::Family::tensors)(layout.emplace(settings));
+      model.projector =
+          std::make_shared<GgufModel>(describe(architecture, family, *layout, folder, "mmproj"));
+    });
+  });
+  for (families::Module& module : layout->modules()) module.outside();
+  tensors.add_projector(*layout, *model.projector);
   families::ignore_harmless(family, settings);
   std::ranges::move(std::exchange(model.projector->checkpoint.skipped, {}),
                     std::back_inserter(model.checkpoint.skipped));
@@ -66,7 +90,7 @@ GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder,
     const families::Family& family = architecture.emplace(*config, cannot_export).family();
     if (family.gguf.empty())
       fail(ErrorCode::unsupported, cannot_export, quote(config->model_type()));
-    return describe(family, architecture->layout(), folder, "model");
+    return describe(*architecture, family, architecture->layout(), folder, "model");
   });
   std::vector<Skipped>& skipped = result.checkpoint.skipped;
   skipped.insert(skipped.begin(), model.skipped.begin(), model.skipped.end());

@@ -57,6 +57,11 @@ const Family& family_in(const std::string& architecture, const GgufImport& in) {
     if (family->is_in == nullptr && usual == nullptr) usual = family;
   }
   if (usual != nullptr) return *usual;
+  if (architecture == "clip") {
+    fail(ErrorCode::unsupported,
+         "this file is a vision projector (mmproj), which Transformers cannot load by itself. "
+         "Without --layout, the tensors keep their GGUF names");
+  }
   fail(ErrorCode::unsupported,
        "the GGUF architecture {} has no known layout in Transformers. `tensorkeep families` lists "
        "those that do. Without --layout, the tensors keep their GGUF names",

@@ -14,7 +14,10 @@ extern const Family qwen2, qwen3, qwen2_moe, qwen3_moe;
 
 extern const Family qwen3_next, qwen3_5_text, qwen3_5, qwen3_5_moe_text, qwen3_5_moe;
 
-// qwen vision
+extern const Family qwen2_5_vl, qwen2_5_vl_text, qwen3_vl, qwen3_vl_text, qwen3_vl_moe,
+    qwen3_vl_moe_text;
+/// Vision projectors, which are not in the table.
+extern const Family gemma3_vision, qwen2_5_vision, qwen3_vision, qwen3_5_vision;
 
 extern const Family llama4_text, llama4, gpt_oss;
 

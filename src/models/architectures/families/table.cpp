@@ -16,7 +16,7 @@ std::span<const Family* const> all_families() {
 
       &qwen3_next, &qwen3_5, &qwen3_5_text, &qwen3_5_moe, &qwen3_5_moe_text,
 
-      // qwen vision
+      &qwen2_5_vl, &qwen2_5_vl_text, &qwen3_vl, &qwen3_vl_text, &qwen3_vl_moe, &qwen3_vl_moe_text,
 
       &llama4, &llama4_text, &gpt_oss,
 
