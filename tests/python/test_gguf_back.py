@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer
 
 import tensorkeep
 from family_support import distance, load_whole, outputs_of, tiny_family
@@ -36,7 +37,9 @@ def test_a_real_model_comes_back_with_its_weights_tokens_and_template(tmp_path):
     assert all(torch.equal(before[name], after[name]) for name in before)
     chat = [{"role": "user", "content": TEXT[:300]}]
     own, made = map(transformers.AutoTokenizer.from_pretrained, (folder, tmp_path / "back"))
-    assert made.apply_chat_template(chat) == own.apply_chat_template(chat)
+    text = own.apply_chat_template(chat, tokenize=False)
+    assert made.apply_chat_template(chat, tokenize=False) == text
+    assert made(text).input_ids == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     assert load_whole(tmp_path / "back").config.eos_token_id == own.eos_token_id
 
 
@@ -81,8 +84,8 @@ def test_keys_are_carried_reported_or_refused(exported, tmp_path):
     assert list(back(tmp_path / "b.gguf").skipped) == ["llama.next_year"]
     assert tensorkeep.open(tmp_path / "back", "pt").metadata()["general.license"] == "mit"
 
-    tensorkeep.convert(path, tmp_path / "c.gguf", metadata={"llama.rope.dimension_count": "8"})
-    with pytest.raises(SafetensorError, match=r"c\.gguf.*llama\.rope\.dimension_count"):
+    tensorkeep.convert(path, tmp_path / "c.gguf", metadata={"llama.attention.value_length": "8"})
+    with pytest.raises(SafetensorError, match=r"c\.gguf.*llama\.attention\.value_length"):
         back(tmp_path / "c.gguf", "other")
     assert not (tmp_path / "other").exists()
 

@@ -27,9 +27,12 @@ constexpr Family smollm3{
           const std::vector<std::uint64_t> rotates = out.config.counts("no_rope_layers");
           const bool is_usual = out.config.count("no_rope_layer_interval") == 4;
           out.require(is_usual || !rotates.empty(), "no_rope_layer_interval", "only 4");
-          for (std::size_t layer = 0; layer < std::min(rotates.size(), out.model.layers); ++layer) {
-            out.require((rotates[layer] == 0) == (layer % 4 == 3), "no_rope_layers",
+          // Older releases of llama.cpp know only this pattern, and newer ones read the key.
+          for (std::size_t layer = 0; layer < out.model.layers; ++layer) {
+            const bool has_rope = layer % 4 != 3;
+            out.require(layer >= rotates.size() || (rotates[layer] != 0) == has_rope, "no_rope_layers",
                         "only every fourth layer without RoPE");
+            out.keys["attention.rope_pattern"].push_back(has_rope);
           }
         },
 };
