@@ -39,7 +39,9 @@ def test_a_real_model_comes_back_with_its_weights_tokens_and_template(tmp_path):
     own, made = map(transformers.AutoTokenizer.from_pretrained, (folder, tmp_path / "back"))
     text = own.apply_chat_template(chat, tokenize=False)
     assert made.apply_chat_template(chat, tokenize=False) == text
-    assert made(text).input_ids == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    assert (
+        made(text).input_ids == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    )
     assert load_whole(tmp_path / "back").config.eos_token_id == own.eos_token_id
 
 

@@ -30,8 +30,8 @@ constexpr Family smollm3{
           // Older releases of llama.cpp know only this pattern, and newer ones read the key.
           for (std::size_t layer = 0; layer < out.model.layers; ++layer) {
             const bool has_rope = layer % 4 != 3;
-            out.require(layer >= rotates.size() || (rotates[layer] != 0) == has_rope, "no_rope_layers",
-                        "only every fourth layer without RoPE");
+            out.require(layer >= rotates.size() || (rotates[layer] != 0) == has_rope,
+                        "no_rope_layers", "only every fourth layer without RoPE");
             out.keys["attention.rope_pattern"].push_back(has_rope);
           }
         },
