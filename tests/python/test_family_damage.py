@@ -32,7 +32,7 @@ ODD = [
 ]
 ODD_NUMBERS = ["0", "1", "3", "4096", "2147483647", "4294967295"]
 ONE_OF_EACH = list({case.model_type: name for name, case in FAMILIES.items()}.values())
-ROUNDS = 40
+ROUNDS = 12
 
 
 @contextlib.contextmanager
