@@ -135,6 +135,15 @@ def test_a_prepend_scheme_is_written_and_reported(make, scheme):
     assert list(remarks) == ["tokenizer: prepend_scheme"]
 
 
+@pytest.mark.parametrize(("model_type", "is_first"), [("llama", True), ("mistral", False)])
+def test_a_setting_counts_only_where_transformers_follows_it(make, model_type, is_first):
+    folder = make("llama2")
+    write_json(folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizer", legacy=False)
+    write_json(folder / "config.json", model_type=model_type)
+    assert (load(folder).tokenize("</s>a")[1] == "a") == is_first
+    assert ("tokenizer: prepend_scheme" in export(folder)[1]) == is_first
+
+
 @pytest.mark.parametrize("flag", ["lstrip", "rstrip", "single_word"])
 def test_ways_of_matching_added_tokens_that_llama_cpp_lacks_are_reported(folder, flag):
     raw = train_bytes()

@@ -57,8 +57,10 @@ def add_weights(folder, rows=ROWS):
     weights = {f"{name}.weight": np.ones(shape, np.float16) for name, shape in shapes.items()}
     save_file(weights, folder / "model.safetensors")
     sizes = {"vocab_size": rows, "hidden_size": 32, "intermediate_size": 32}
-    layers = {"num_hidden_layers": 1, "num_attention_heads": 1, "tie_word_embeddings": True}
-    write_json(folder / "config.json", model_type="llama", **sizes, **layers)
+    layers = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+    write_json(
+        folder / "config.json", model_type="llama", tie_word_embeddings=True, **sizes, **layers
+    )
     return folder
 
 

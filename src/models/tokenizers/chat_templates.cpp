@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/base/text.hpp"
-#include "models/tokenizers/vocabulary.hpp"
 
 namespace tensorkeep::tokenizers {
 namespace {
@@ -44,15 +43,10 @@ Templates templates_in(const SettingsFile& json) {
   return found;
 }
 
-/// Python reads these as text, which makes every end of a line a line feed.
-std::string read_template_file(const Source& file) {
-  return with_replaced(with_replaced(read_utf8(file), "\r\n", "\n"), "\r", "\n");
-}
-
 Templates template_files(const Folder& folder, std::vector<Skipped>& skipped) {
   Templates found;
   if (const auto file = folder.open_if_there("chat_template.jinja"))
-    found["default"] = read_template_file(*file);
+    found["default"] = read_utf8(*file);
   if (!folder.lists_everything()) return found;
   for (const FolderEntry& entry : folder.list(template_folder)) {
     const std::string path = fmt::format("{}/{}", template_folder, entry.name);
@@ -61,7 +55,7 @@ Templates template_files(const Folder& folder, std::vector<Skipped>& skipped) {
       continue;
     }
     found[entry.name.substr(0, entry.name.size() - template_ending.size())] =
-        read_template_file(*folder.open(path));
+        read_utf8(*folder.open(path));
   }
   return found;
 }
@@ -83,6 +77,10 @@ void put_chat_templates(const Folder& folder, const SettingsFile& settings, gguf
   for (const auto& [name, text] : templates) {
     std::string key(template_key);
     if (name != "default") key += "." + plain_name(name);
+    if (trimmed(text).empty()) {
+      skipped.push_back({key, "this chat template is empty"});
+      continue;
+    }
     if (header.find(key) != nullptr) {
       skipped.push_back({name, "another chat template has the same name in GGUF"});
       continue;

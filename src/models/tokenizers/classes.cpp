@@ -25,6 +25,9 @@ constexpr auto tokenizer_classes = std::to_array<TokenizerClass>({
 });
 
 constexpr Words generic_classes = "PreTrainedTokenizer PreTrainedTokenizerFast TokenizersBackend";
+/// The starts of the `model_type`s for which Transformers takes the generic class, whichever is
+/// named.
+constexpr Words generic_model_types = "phi3 mistral ministral mixtral granite olmo2 olmo3 glm";
 
 }  // namespace
 
@@ -40,6 +43,7 @@ ClassChoice::ClassChoice(const JsonDocument& settings, const JsonDocument& confi
     : name_(settings.text_or(settings.root(), "tokenizer_class",
                              config.text_or(config.root(), "tokenizer_class"))) {
   const std::string_view type = config.text_or(config.root(), "model_type");
+  builds_steps_ = !generic_model_types.has_start_of(type);
   const std::string_view stem = name_.substr(0, name_.rfind("Tokenizer"));
   for (const TokenizerClass& each : tokenizer_classes) {
     if (name_.empty() ? each.model_types.has_start_of(type) : each.names.contains(stem)) {

@@ -40,11 +40,14 @@ class ClassChoice {
   bool is(std::string_view name) const { return known_ != nullptr && known_->names.contains(name); }
   /// Whether a file names a class, of which nothing is known. The generic ones do not count.
   bool is_foreign() const;
+  /// Whether Transformers lets the class build its own steps in place of tokenizer.json's.
+  bool builds_steps() const { return builds_steps_; }
   std::string_view name() const { return name_; }
 
  private:
   std::string_view name_;
   const TokenizerClass* known_ = nullptr;
+  bool builds_steps_ = true;
 };
 
 }  // namespace tensorkeep::tokenizers

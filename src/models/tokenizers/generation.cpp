@@ -76,19 +76,20 @@ void put_stop_tokens(const SettingsFile& generation, const JsonDocument& config,
         fmt::format("eos_token_id {}", id),
         fmt::format("llama.cpp will not stop at {}: {}", quote(vocabulary.tokens[id].text), why));
   };
-  const Ids own = ids_at(generation, "eos_token_id", vocabulary);
-  Ids wanted = own;
+  Ids wanted = ids_at(generation, "eos_token_id", vocabulary);
+  const std::size_t own = wanted.size();
   std::ranges::copy(ids_at(config, "eos_token_id", vocabulary), std::back_inserter(wanted));
   if (ends.named) wanted.push_back(*ends.named);
   const Ids usual = usual_stop_tokens(vocabulary);
   Ids others;
   std::vector<bool> is_seen(vocabulary.tokens.size());
-  for (const std::uint64_t id : wanted) {
+  for (std::size_t at = 0; at < wanted.size(); ++at) {
+    const std::uint64_t id = wanted[at];
     if (id == ends.written || is_seen[id]) continue;
     is_seen[id] = true;
     if (vocabulary.tokens[id].is_added() || has_id(usual, id)) {
       others.push_back(id);
-    } else if (has_id(own, id)) {
+    } else if (at < own) {
       // A config often keeps its class's default id, and passes it on to the generation config.
       remark(id, "it is ordinary text, so the id is probably left from another vocabulary");
     }

@@ -54,6 +54,7 @@ Vocabulary read_tekken(const SettingsFile& json) {
   }
   const std::array<std::string, 256> characters = byte_characters();
   for (const Json token : json.array(json.field(json.root(), "vocab"), "vocab")) {
+    json.check_keys(token, "vocab", "rank token_bytes token_str");
     const std::uint64_t rank = number(token, "rank");
     if (rank >= size - specials) continue;
     const auto bytes = from_base64(json.text(json.field(token, "token_bytes"), "token_bytes"));

@@ -109,11 +109,12 @@ Vocabulary read_word_list(const Source& file, const ClassChoice& choice) {
   if (choice.is_foreign()) refuse_class(choice);
   Vocabulary out{.algorithm = Algorithm::word_piece, .lowers_case = true};
   const std::string text = read_utf8(file);
+  if (trimmed(text).empty()) fail_damaged("the file lists no tokens");
   std::unordered_map<std::string_view, std::size_t> ids;
   for (std::string_view line : lines_of(text)) {
-    line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    line = line.substr(0, line.find_last_not_of(" \t") + 1);
     const std::size_t id = out.tokens.size();
-    if (line.find_first_of(" \t\r") != std::string_view::npos) {
+    if (line.find_first_of(" \t") != std::string_view::npos) {
       fail(ErrorCode::corrupt,
            "line {} is {}, and each line must be one token, with no white space. Download or save "
            "the file again",

@@ -4,6 +4,7 @@
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
 #include "models/config/model_config.hpp"
+#include "models/tokenizers/vocabulary.hpp"
 
 namespace tensorkeep::tokenizers {
 
@@ -41,7 +42,7 @@ std::string read_utf8(const Source& file) {
     throw Error(ErrorCode::corrupt, "the file is not UTF-8 text. Save it as that")
         .in_file(file.name());
   }
-  return std::string(without_byte_order_mark(text));
+  return with_replaced(with_replaced(without_byte_order_mark(text), "\r\n", "\n"), "\r", "\n");
 }
 
 void refuse_tokenizer(std::string_view what) {

@@ -34,7 +34,8 @@ class SettingsFile final : public JsonDocument {
   mutable std::set<std::string, std::less<>> remarked_;
 };
 
-/// All of a text file, without a byte order mark. Throws unless it is UTF-8.
+/// All of a text file, with a line feed for every end of a line as in Python, and without a byte
+/// order mark. Throws unless it is UTF-8.
 std::string read_utf8(const Source& file);
 
 [[noreturn]] void refuse_tokenizer(std::string_view what);

@@ -124,7 +124,7 @@ class VocabularyWriter {
   void unmark_user_tokens() {
     for (Token& token : vocabulary_.tokens) {
       if (token.kind == TokenKind::user_defined)
-        token.text = with_replaced(std::move(token.text), space_mark, " ");
+        token.text = with_replaced(token.text, space_mark, " ");
     }
   }
 

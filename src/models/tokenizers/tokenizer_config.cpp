@@ -5,6 +5,7 @@
 #include "models/config/model_config.hpp"
 #include "models/tokenizers/generation.hpp"
 #include "models/tokenizers/readers.hpp"
+#include "models/tokenizers/splitters.hpp"
 
 namespace tensorkeep::tokenizers {
 namespace {
@@ -16,11 +17,13 @@ constexpr Words applied_settings =
     "tokenizer_class added_tokens_decoder chat_template add_bos_token add_eos_token "
     "add_prefix_space legacy do_lower_case strip_accents tokenize_chinese_chars do_basic_tokenize "
     "extra_ids clean_up_tokenization_spaces fix_mistral_regex split_special_tokens";
-// Where the files were, how batches are shaped, and what only Transformers' own code uses.
+// Where the files were and what they show, how batches are shaped, and what only Transformers' own
+// code uses.
 constexpr Words harmless_settings =
     "name_or_path _name_or_path special_tokens_map_file tokenizer_file vocab_file merges_file "
     "full_tokenizer_file is_local local_files_only _commit_hash _from_auto backend fast use_fast "
-    "from_slow vocab_size model_max_length max_len max_length stride padding_side truncation_side "
+    "from_slow unk_id vocab_size model_max_length max_len max_length stride padding_side "
+    "truncation_side "
     "truncation truncation_strategy pad_to_multiple_of pad_token_type_id model_input_names "
     "return_token_type_ids processor_class errors trim_offsets use_default_system_prompt "
     "spaces_between_special_tokens response_schema response_template";
@@ -29,13 +32,16 @@ bool names_a_token(std::string_view key, Json value) {
   return key.ends_with("_token") && (value.is_string() || value.is_object());
 }
 
-void check_setting_keys(const SettingsFile& settings) {
+void check_setting_keys(const SettingsFile& settings, const Splitter* splitter) {
   for (const auto [key, value] : settings.object(settings.root(), "")) {
     if (is_unset(value) || applied_settings.contains(key) || harmless_settings.contains(key) ||
         token_lists.contains(key) || names_a_token(key, value))
       continue;
     if (key == "auto_map") {
       settings.remark(key, "the tokenizer's own code is not run, and only its files are read");
+    } else if (key == "pretokenize_regex") {
+      if (splitter == nullptr || settings.text(value, key) != splitter->patterns[0])
+        settings.remark(key, "this is not the tokenizer's own pattern, which GGUF gets");
     } else if (key != "remove_space" || simdjson::minify(value) != "false") {
       settings.remark_unknown(key);
     }
@@ -65,7 +71,8 @@ void read_added_tokens(const Folder& folder, const SettingsFile& settings, Vocab
 /// A class builds its steps from these settings. The generic class follows tokenizer.json alone.
 void apply_class_settings(const SettingsFile& settings, const ClassChoice& choice,
                           Vocabulary& vocabulary) {
-  if (vocabulary.is_from_tokenizer_json && choice.for_algorithm(vocabulary.algorithm) == nullptr)
+  if (vocabulary.is_from_tokenizer_json &&
+      (!choice.builds_steps() || choice.for_algorithm(vocabulary.algorithm) == nullptr))
     return;
   const auto given = [&](std::string_view key) {
     const auto value = JsonDocument::find(settings.root(), key);
@@ -99,7 +106,9 @@ class SpecialTokenFinder {
         vocabulary_(vocabulary),
         index_(vocabulary.tokens) {}
 
-  Roles run(const SettingsFile& map, const JsonDocument& config) {
+  Roles run(const SettingsFile& map, const JsonDocument& config,
+            const std::vector<Skipped>& skipped) {
+    for (const Skipped& entry : skipped) reported_.insert(entry.name);
     for (const auto [key, value] : map.object(map.root(), "")) {
       if (!is_unset(value) && !token_lists.contains(key) && !names_a_token(key, value))
         map.remark_unknown(key);
@@ -128,7 +137,8 @@ class SpecialTokenFinder {
         value.is_string() ? json.text(value, key) : json.text_or(value, "content");
     const auto id = index_.find(text);
     if (!id) {
-      if (!text.empty()) json.remark(key, fmt::format("the model has no token {}", quote(text)));
+      if (!text.empty() && reported_.emplace(text).second)
+        json.remark(key, fmt::format("the model has no token {}", quote(text)));
       return id;
     }
     Token& token = vocabulary_.tokens[*id];
@@ -234,13 +244,15 @@ class SpecialTokenFinder {
   Vocabulary& vocabulary_;
   TokenIndex index_;
   Roles roles_;
+  /// The missing tokens that the report names already.
+  std::set<std::string> reported_;
 };
 
 }  // namespace
 
 void apply_settings(const Folder& folder, const SettingsFile& settings, const ClassChoice& choice,
                     Vocabulary& vocabulary, std::vector<Skipped>& skipped) {
-  check_setting_keys(settings);
+  check_setting_keys(settings, vocabulary.splitter);
   read_added_tokens(folder, settings, vocabulary, skipped);
   apply_class_settings(settings, choice, vocabulary);
 }
@@ -249,7 +261,7 @@ Roles find_special_tokens(const Folder& folder, const SettingsFile& settings,
                           const JsonDocument& config, const ClassChoice& choice,
                           Vocabulary& vocabulary, std::vector<Skipped>& skipped) {
   const auto map = SettingsFile::in(folder, "special_tokens_map.json", skipped);
-  return SpecialTokenFinder(settings, choice, vocabulary).run(*map, config);
+  return SpecialTokenFinder(settings, choice, vocabulary).run(*map, config, skipped);
 }
 
 }  // namespace tensorkeep::tokenizers

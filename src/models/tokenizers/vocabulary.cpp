@@ -67,10 +67,13 @@ void TokenIndex::check_unique() const {
 
 std::string padding_text(std::uint64_t id) { return fmt::format("[PAD{}]", id); }
 
-std::string with_replaced(std::string text, std::string_view old, std::string_view fresh) {
-  for (std::size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += fresh.size())
-    text.replace(at, old.size(), fresh);
-  return text;
+std::string with_replaced(std::string_view text, std::string_view old, std::string_view fresh) {
+  std::string result;
+  for (std::size_t at = 0; (at = text.find(old)) != std::string_view::npos;) {
+    result.append(text.substr(0, at)).append(fresh);
+    text.remove_prefix(at + old.size());
+  }
+  return result.append(text);
 }
 
 std::vector<std::string> merges_by_score(const std::vector<Token>& tokens) {

@@ -115,7 +115,7 @@ class TokenIndex {
 std::string padding_text(std::uint64_t id);
 /// Where the space between a merge's halves is.
 inline std::size_t gap_in(std::string_view merge) { return merge.find(' ', 1); }
-std::string with_replaced(std::string text, std::string_view old, std::string_view fresh);
+std::string with_replaced(std::string_view text, std::string_view old, std::string_view fresh);
 
 /// Every way to join two normal tokens into a third, in the order of the third's score.
 std::vector<std::string> merges_by_score(const std::vector<Token>& tokens);
