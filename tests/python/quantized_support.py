@@ -114,11 +114,13 @@ def train_bpe(folder, pattern=None, ignore_merges=False, size=600):
     return tokenizer
 
 
-def hub_folder(name):
-    from huggingface_hub import snapshot_download
+def hub_folder(name, *inner_files):
+    from huggingface_hub import hf_hub_download, snapshot_download
 
     wanted = {"allow_patterns": ["*.json", "*.txt", "model.safetensors"], "ignore_patterns": "*/*"}
     try:
+        for file in inner_files:
+            hf_hub_download(name, file)
         return Path(snapshot_download(name, **wanted))
     except Exception as error:  # offline, the type depends on the Hub client's HTTP library
         pytest.skip(f"cannot get {name}: {error}")

@@ -40,7 +40,8 @@ def test_transformers_loads_it_and_computes_our_weights(family, scheme, tmp_path
         report = convert(folder, tmp_path / "packed", quantize=scheme)
     except SafetensorError as error:
         is_conv1d = original.config.model_type == "gpt2" and scheme != "nf4"
-        if is_conv1d or (scheme == "nvfp4" and "NVFP4 experts" in str(error)):
+        is_t5 = "fails to load T5" in str(error)
+        if is_conv1d or is_t5 or (scheme == "nvfp4" and "NVFP4 experts" in str(error)):
             pytest.skip("refused, as other tests check")
         raise
     assert not [each.name for each in report.quantized if STAYS_FLOAT.search(each.name)]

@@ -25,6 +25,17 @@ const Family& family_named(const std::string& type, std::string_view unknown) {
   throw Error(ErrorCode::unsupported, fmt::format(fmt::runtime(unknown), quote(type)));
 }
 
+/// Where families share a `model_type`, the config's class chooses. The first is the usual one.
+const Family& family_of(const Settings& config, std::string_view unknown) {
+  const std::string type = config.text("model_type");
+  const EditableJson& classes = config.value("architectures");
+  for (const Family* family : all_families()) {
+    if (family->model_types.contains(type) && classes == EditableJson::array({family->class_name}))
+      return *family;
+  }
+  return family_named(type, unknown);
+}
+
 }  // namespace
 
 Architecture::Architecture(const JsonDocument& config, std::string_view unknown)
@@ -33,7 +44,7 @@ Architecture::Architecture(const JsonDocument& config, std::string_view unknown)
 Architecture::Architecture(const EditableJson& config, std::string_view unknown)
     : root_(std::make_unique<Settings>(config)),
       text_(root_.get()),
-      family_(&family_named(root_->text("model_type"), unknown)) {
+      family_(&family_of(*root_, unknown)) {
   const EditableJson outer_tie = root_->value("tie_word_embeddings");
   if (!family_->wraps.empty()) {
     wrapper_ = family_;

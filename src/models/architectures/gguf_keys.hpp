@@ -35,10 +35,12 @@ struct GgufExport {
 };
 
 struct GgufImport {
-  /// Reading a key does not answer for it: the config must export to the same value.
+  /// Reading a key does not answer for it: the config must export to the same value. The
+  /// tokenizer's kind and padding token are here too, under their whole names.
   Settings keys;
   TensorMap tensors;
-  /// Under the usual names, whatever the family's aliases.
+  /// Under the usual names, whatever the family's aliases. A key that starts with "_gguf_" tells
+  /// the layout about the file, and is not written.
   EditableJson config = EditableJson::object();
   /// Keys and tensors that an export would give in another form, or not at all, and that the config
   /// has answered for.

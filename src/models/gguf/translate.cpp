@@ -3,6 +3,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "models/gguf/export_tensors.hpp"
+#include "models/gguf/pooling.hpp"
 #include "models/tokenizers/tokenizer.hpp"
 
 namespace tensorkeep {
@@ -95,6 +96,7 @@ GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder,
   std::vector<Skipped>& skipped = result.checkpoint.skipped;
   skipped.insert(skipped.begin(), model.skipped.begin(), model.skipped.end());
 
+  export_pooling(folder, architecture->family().gguf, result);
   TensorExporter tensors(model.tensors, *architecture, mxfp4);
   const std::string pooling = fmt::format("{}.pooling_type", architecture->family().gguf);
   tensors.add(architecture->layout(), result.header.find(pooling) == nullptr, result);

@@ -8,6 +8,7 @@
 #include "core/base/text.hpp"
 #include "models/architectures/architecture.hpp"
 #include "models/gguf/links.hpp"
+#include "models/gguf/pooling.hpp"
 #include "models/tokenizers/from_gguf.hpp"
 #include "tensorkeep/transform.hpp"
 
@@ -45,6 +46,14 @@ EditableJson keys_of(const gguf::Header& header, const std::string& architecture
   for (const auto& [key, value] : header.fields) {
     if (key.starts_with(architecture + "."))
       append_member(keys, as_utf8(key.substr(architecture.size() + 1)), json_of(value));
+  }
+  return keys;
+}
+
+/// These tell apart the families that differ only in their tokenizers.
+EditableJson with_tokenizer_keys(EditableJson keys, const gguf::Header& header) {
+  for (const char* key : {"tokenizer.ggml.model", "tokenizer.ggml.padding_token_id"}) {
+    if (const gguf::Value* value = header.find(key)) keys[key] = json_of(*value);
   }
   return keys;
 }
@@ -220,9 +229,13 @@ TransformersModel translate_from_gguf(const gguf::Header& header, const TensorMa
   const gguf::Value* named = header.find("general.architecture");
   const std::string name = named != nullptr ? named->as_text() : "";
   const EditableJson keys = keys_of(header, name);
-  GgufImport in{families::Settings(keys, name + ".", "the file"), tensors};
+  GgufImport in{families::Settings(with_tokenizer_keys(keys, header), name + ".", "the file"),
+                tensors};
   EditableJson config = config_of(family_in(name, in), in);
   const families::Architecture architecture(config, "{}");
+  for (auto each = config.begin(); each != config.end();)
+    each = each.key().starts_with("_gguf_") ? config.erase(each) : std::next(each);
+  import_pooling(in);
 
   TransformersModel result{.checkpoint = {.metadata = Metadata{{"format", "pt"}}}};
   Importer importer(in, architecture, result);

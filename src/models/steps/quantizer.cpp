@@ -177,6 +177,12 @@ void Quantizer::leave_what_no_loader_takes() {
     } else if (has_loose_list && model_type_.ends_with("t5") &&
                entry.weight->name().ends_with(".wo.weight")) {
       leave_in_floats(entry, "Transformers keeps this layer in floats");
+    } else if (model_type_ == "t5" && !named_.has_globs() &&
+               (writer_ == &quant::mxfp4_writer || writer_ == &quant::nvfp4_writer)) {
+      fail(ErrorCode::unsupported,
+           "Transformers 5.27 fails to load T5 in {}. Use fp8 or nf4 or, to write the model for "
+           "another program, add --quantize-only '*'",
+           writer_->name);
     } else if (entry.layer->has_inputs_first && loader != Loader::bitsandbytes) {
       throw make_error(ErrorCode::unsupported,
                        "no loader takes {} in GPT-2's Conv1D layers. Use nf4, or GGUF",

@@ -23,7 +23,7 @@ extern const Family llama4_text, llama4, gpt_oss;
 
 extern const Family deepseek_v2, deepseek_v3, glm, glm4, glm4_moe;
 
-// encoders
+extern const Family bert, roberta, xlm_roberta, t5, t5_encoder;
 
 extern const Family gpt2, bloom, stablelm, starcoder2;
 

@@ -22,7 +22,7 @@ std::span<const Family* const> all_families() {
 
       &deepseek_v2, &deepseek_v3, &glm, &glm4, &glm4_moe,
 
-      // encoders
+      &bert, &roberta, &xlm_roberta, &t5, &t5_encoder,
 
       &gpt2, &bloom, &stablelm, &starcoder2,
   };
