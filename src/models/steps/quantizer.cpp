@@ -345,7 +345,8 @@ EditableJson Quantizer::run(Draft& draft, std::vector<Weight>& added) {
     if (entry.is_chosen) {
       with_tensor(matrix->name, [&] { encode_weight(*entry.weight, *matrix, encoder, settings); });
       ++matrix;
-    } else {
+    } else if (!floats_in(*entry.weight).shape().empty()) {
+      // A lone number may be a bound, and Gemma 4's are infinite where nothing is clipped.
       entry.weight->parts.front().tensor = finite_only(floats_in(*entry.weight));
     }
   }
