@@ -54,12 +54,9 @@ def seen_by_transformers(model, folder, image, tokens):
     with torch.no_grad():
         seen = model.model.get_image_features(**inputs, return_dict=True)
         result = model(ids, **inputs, **{kinds: (ids == model.config.image_token_id).long()})
-    deeper = [torch.cat([*each]).view(seen.pooler_output[0].shape) for each in deepstack_of(seen)]
-    return torch.cat([seen.pooler_output[0], *deeper], 1).flatten(), result.logits[0, -1]
-
-
-def deepstack_of(seen):
-    return seen.get("deepstack_features") or []
+    last = seen.pooler_output[0]
+    deeper = [torch.cat([*each]).view(last.shape) for each in seen.get("deepstack_features") or []]
+    return torch.cat([last, *deeper], 1).flatten(), result.logits[0, -1]
 
 
 @pytest.mark.parametrize("name", families_that(lambda case: case.model_type in SEEING))
@@ -73,7 +70,7 @@ def test_an_image_gives_the_embeddings_and_logits_of_transformers(name, tmp_path
     assert distance(found["logits"], logits) < 5e-3
 
 
-@pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_vl"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen2_5_vl", "qwen3_vl"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -90,6 +87,15 @@ def test_a_projector_runs_in_each_type(name, options, tmp_path):
     found = seen_by_llama_cpp(folder, image, **options)
     embeddings, _ = seen_by_transformers(model, folder, image, found["tokens"])
     assert distance(found["embeddings"], embeddings) < 0.08
+
+
+def test_llama_cpp_ignores_the_epsilon_of_qwen2_5_vl(tmp_path):
+    """When this fails, the export's note about `rms_norm_eps` can go."""
+    folder = tmp_path / "model"
+    image = image_for(tiny_family(folder, "qwen2_5_vl"))
+    before = seen_by_llama_cpp(folder, image)["logits"]
+    edit_json(folder / "config.json", lambda config: config["text_config"].update(rms_norm_eps=1))
+    assert seen_by_llama_cpp(folder, image)["logits"] == before
 
 
 @pytest.mark.parametrize("settings", [{"rescale_factor": 0.01}, {"do_normalize": False}])

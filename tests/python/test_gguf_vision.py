@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 
 import gguf
@@ -11,7 +12,7 @@ import transformers
 
 import tensorkeep
 from family_cases import SIZES, TOKENS
-from family_cases.with_vision import QWEN_IMAGES, QWEN_TOWER
+from family_cases.with_vision import QWEN_IMAGES, QWEN_TOWER, SIGLIP
 from family_support import tiny_family
 from quantized_support import change_weights, edit_json, train_bpe
 from tensorkeep import SafetensorError
@@ -107,7 +108,7 @@ def test_the_settings_in_the_processors_file_come_first(made):
 
 
 def test_settings_that_llama_cpp_does_not_follow_are_reported(made):
-    folder = made("qwen2_5_vl")
+    folder = made("qwen3_vl")
     update(folder / "config.json", {"next_year": 1}, "vision_config")
     unusual = {"do_center_crop": True, "resample": 0, "merge_size": 4, "next_year": 1}
     update(folder / IMAGES, unusual)
@@ -131,12 +132,16 @@ def test_settings_that_llama_cpp_does_not_follow_are_reported(made):
         ("qwen3_vl", "vision_config", "deepstack_visual_indexes", [0, 4]),
         ("qwen3_vl", "vision_config", "deepstack_visual_indexes", [0, 1, 2, 3]),
         ("qwen3_vl", "text_config", "rope_parameters", {"mrope_section": [12, 2, 2]}),
+        ("gemma3", "vision_config", "intermediate_size", 32),
+        ("gemma3", "vision_config", "model_type", "clip_vision_model"),
+        ("gemma3", None, "mm_tokens_per_image", 16),
+        ("qwen3_5-tied", "vision_config", "deepstack_visual_indexes", [0]),
     ],
 )
 def test_what_llama_cpp_would_compute_differently_is_refused(name, inner, key, value, made):
     folder = made(name)
     update(folder / "config.json", {key: value}, inner)
-    with pytest.raises(SafetensorError, match=rf"{inner}\.{key}.*would not compute"):
+    with pytest.raises(SafetensorError, match=rf"{key}.*would not compute"):
         export(folder)
 
 
@@ -161,6 +166,23 @@ def test_a_tower_must_have_just_the_tensors_of_its_config(made):
         (SafetensorError, OSError), match=r"'visual\.merger\.ln_q\.weight'.*missing"
     ):
         export(folder)
+
+
+@pytest.mark.parametrize("start", ["vision_tower.vision_model.", "model.vision_tower."])
+def test_gemmas_tower_has_older_and_newer_names_and_an_unused_head(start, made):
+    folder = made("gemma3")
+    export(folder)
+    expected = (folder.parent / "mmproj-out.gguf").read_bytes()
+
+    def rename(weights):
+        for name in list(weights):
+            renamed = re.sub(r".*vision_tower\.(vision_model\.)?", start, name)
+            weights[renamed] = weights.pop(name)
+        weights[f"{start}head.probe"] = torch.ones(1, 1, 32)
+
+    change_weights(folder, rename)
+    assert export(folder).skipped.keys() == {f"{start}head.*"}
+    assert (folder.parent / "mmproj-out.gguf").read_bytes() == expected
 
 
 def test_a_nan_in_the_tower_is_named_and_neither_file_is_written(made):
@@ -259,12 +281,44 @@ QWEN3_IMAGES = QWEN_PATCHES | {
     "image_processor_type": "Qwen2VLImageProcessorFast",
 }
 QWEN3_REMARKS = {f"{IMAGES}: size", "text_config.rope_scaling.mrope_section"}
+GEMMA3 = {
+    "model_type": "gemma3",
+    "boi_token_index": 637,
+    "eoi_token_index": 638,
+    "image_token_index": 639,
+    "mm_tokens_per_image": 256,
+    "text_config": SIZES
+    | TOKENS
+    | {
+        "model_type": "gemma3_text",
+        "rope_scaling": {"factor": 8.0, "rope_type": "linear"},
+        "sliding_window": 1024,
+    },
+    "vision_config": SIGLIP | {"model_type": "siglip_vision_model", "image_size": 896},
+}
+GEMMA3_IMAGES = {
+    "do_convert_rgb": None,
+    "do_normalize": True,
+    "do_pan_and_scan": None,
+    "do_rescale": True,
+    "do_resize": True,
+    "image_mean": [0.5, 0.5, 0.5],
+    "image_processor_type": "Gemma3ImageProcessor",
+    "image_seq_length": 256,
+    "image_std": [0.5, 0.5, 0.5],
+    "pan_and_scan_max_num_crops": None,
+    "processor_class": "Gemma3Processor",
+    "resample": 2,
+    "rescale_factor": 0.00392156862745098,
+    "size": {"height": 896, "width": 896},
+}
 PUBLISHED = {
-    "qwen2_5_vl": (QWEN2_5 | QWEN_IDS, QWEN2_5_IMAGES, {f"{IMAGES}: max_pixels"}),
+    "gemma3": (GEMMA3, GEMMA3_IMAGES, set()),
+    "qwen2_5_vl": (QWEN2_5 | QWEN_IDS, QWEN2_5_IMAGES, {f"{IMAGES}: max_pixels", "rms_norm_eps"}),
     "qwen2_5_vl-saved-again": (
         QWEN2_5 | {"text_config": QWEN2_5_TEXT | QWEN_IDS | {"sliding_window": None}},
         QWEN2_5_IMAGES | {"max_pixels": 200704, "size": QWEN3_IMAGES["size"], "device": None},
-        set(),
+        {"text_config.rms_norm_eps"},
     ),
     "qwen3_vl": (QWEN3 | QWEN_IDS, QWEN3_IMAGES, QWEN3_REMARKS),
     "qwen3_vl_moe": (QWEN3_MOE | QWEN_IDS, QWEN3_IMAGES, QWEN3_REMARKS),

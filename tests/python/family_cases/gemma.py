@@ -1,4 +1,5 @@
 from family_cases import SIZES, TOKENS, YARN, Case, decoder
+from family_cases.with_vision import GEMMA_IMAGES, SIGLIP, with_images
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 PLAIN = {"rope_type": "default", "rope_theta": 100.0}
@@ -74,11 +75,12 @@ CASES = {
         "gemma3",
         {
             "text_config": SIZES | TOKENS | GEMMA3,
-            "vision_config": TOWER | {"image_size": 56, "patch_size": 14, "vision_use_head": False},
+            "vision_config": SIGLIP,
+            "image_token_index": 639,
             "mm_tokens_per_image": 4,
         },
         auto="AutoModelForImageTextToText",
-        remarks=GEMMA3_PARTS,
+        write_tokenizer=with_images(GEMMA_IMAGES),
         replicated=GEMMA3_PARTS,
     ),
     "gemma4_text-experts": decoder(

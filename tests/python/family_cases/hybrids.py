@@ -1,6 +1,7 @@
 """Qwen3-Next, Qwen3.5, Llama 4 and gpt-oss."""
 
 from family_cases import SIZES, TOKENS, YARN, Case, decoder
+from family_cases.with_vision import QWEN3_5_TOWER, QWEN_IMAGES, QWEN_TOKENS, with_images
 
 FUSED = {"save_original_format": False}
 SHORT = {"max_position_embeddings": 256}
@@ -19,14 +20,6 @@ EXPERTS = {
     "shared_expert_intermediate_size": 128,
 }
 SECTIONS = {"partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2], "mrope_interleaved": True}
-QWEN_VISION = {
-    "depth": 1,
-    "hidden_size": 32,
-    "intermediate_size": 64,
-    "num_heads": 2,
-    "out_hidden_size": 64,
-    "num_position_embeddings": 16,
-}
 NARROW = {key: size for key, size in SIZES.items() if key != "intermediate_size"}
 LLAMA4 = {"head_dim": 32, "num_local_experts": 4, "intermediate_size_mlp": 192}
 SCOUT_ROPE = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 1.0}
@@ -46,10 +39,11 @@ GPT_OSS = {"head_dim": 32, "num_local_experts": 4, "num_experts_per_tok": 2, "sl
 def qwen_wrapper(model_type, text, **outer):
     return Case(
         model_type,
-        {"text_config": text | {"model_type": f"{model_type}_text"}, "vision_config": QWEN_VISION}
+        {"text_config": text | {"model_type": f"{model_type}_text"}, "vision_config": QWEN3_5_TOWER}
+        | QWEN_TOKENS
         | outer,
         auto="AutoModelForImageTextToText",
-        remarks=("visual",),
+        write_tokenizer=with_images(QWEN_IMAGES),
         replicated=("visual",),
     )
 

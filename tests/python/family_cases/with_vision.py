@@ -70,7 +70,7 @@ def with_inputs_first(folder):
 
 
 def qwen_vl(model_type, text, tower, outer=None, write_tokenizer=train_bpe, **options):
-    text = SIZES | TOKENS | {"model_type": f"{model_type}_text"} | text
+    text = SIZES | TOKENS | {"model_type": f"{model_type}_text", "rms_norm_eps": 1e-6} | text
     return Case(
         model_type,
         QWEN_TOKENS | {"text_config": text, "vision_config": tower} | (outer or {}),
@@ -82,16 +82,18 @@ def qwen_vl(model_type, text, tower, outer=None, write_tokenizer=train_bpe, **op
     )
 
 
+EPSILON = ("rms_norm_eps",)
 RENAMED = {"save_original_format": False}
 TIED = {"tie_word_embeddings": True}
 CASES = {
-    "qwen2_5_vl": qwen_vl("qwen2_5_vl", QWEN2_5_TEXT, QWEN2_5_TOWER),
+    "qwen2_5_vl": qwen_vl("qwen2_5_vl", QWEN2_5_TEXT, QWEN2_5_TOWER, remarks=EPSILON),
     "qwen2_5_vl-tied-yarn": qwen_vl(
         "qwen2_5_vl",
         {"max_position_embeddings": 256, "rope_parameters": YARN | {"mrope_section": [2, 3, 3]}},
         QWEN2_5_TOWER | {"fullatt_block_indexes": []},
         TIED,
         saving=RENAMED,
+        remarks=EPSILON,
     ),
     "qwen3_vl": qwen_vl("qwen3_vl", QWEN3_TEXT, QWEN3_TOWER, TIED),
     "qwen3_vl_moe": qwen_vl("qwen3_vl_moe", MOE_TEXT, QWEN3_TOWER, saving=RENAMED),

@@ -204,6 +204,7 @@ constexpr Family gemma3{
             model.apart({start, "the vision tower is no part of the text model's file", true});
         },
     .wraps = "gemma3_text",
+    .projector = &gemma3_vision,
 };
 
 }  // namespace tensorkeep::families

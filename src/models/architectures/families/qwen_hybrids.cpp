@@ -284,21 +284,20 @@ constexpr Family qwen3_5_moe_text{
 constexpr Family qwen3_5{
     .title = "Qwen3.5",
     .model_types = "qwen3_5",
-    .caveat = "GGUF gets the text model only",
     .harmless =
         "vision_config image_token_id video_token_id vision_start_token_id vision_end_token_id",
     .tensors =
         [](Layout& model) {
-          model.apart({"visual.", "no vision projector is written for this architecture", true});
+          model.apart({"visual.", "the vision tower is no part of the text model's file", true});
         },
     .wraps = "qwen3_5_text",
+    .projector = &qwen3_5_vision,
 };
 
 constexpr Family qwen3_5_moe{
     .title = "Qwen3.5-MoE",
     .model_types = "qwen3_5_moe",
     .like = &qwen3_5,
-    .caveat = qwen3_5.caveat,
     .wraps = "qwen3_5_moe_text",
     .projector = qwen3_5.projector,
 };

@@ -90,7 +90,7 @@ constexpr Family qwen_vl_wrapper{
     .harmless = vl_token_ids,
     .tensors =
         [](Layout& model) {
-          model.apart({"visual.", "the vision tower is not written to GGUF", true});
+          model.apart({"visual.", "the vision tower is no part of the text model's file", true});
         },
 };
 
@@ -111,6 +111,9 @@ constexpr Family qwen2_5_vl_text{
           require_even_heads(out);
           export_vl_rope(out, {16, 24, 24});
           if (out.config.flag("use_sliding_window")) cut_context_to_window(out);
+          out.notes.push_back({out.config.path_of("rms_norm_eps"),
+                               "this setting is written, but llama.cpp takes it to be 0 for this "
+                               "architecture, so its results differ slightly"});
         },
 };
 
