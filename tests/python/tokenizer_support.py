@@ -195,12 +195,16 @@ def word_list(folder):
 
 def unigram(file, tokenizer_class, **ids):
     def make(folder):
+        # The usual rules, those of NFKC, take seconds to compile.
+        rules = folder.with_name("rules.tsv")
+        rules.write_text("9\t20\nA\t20\nD\t20\nEF\t69\n")
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(TEXT.splitlines()),
             model_writer=(model := io.BytesIO()),
             vocab_size=400,
             minloglevel=2,
             num_threads=1,
+            normalization_rule_tsv=str(rules),
             **ids,
         )
         (folder / file).write_bytes(model.getvalue())

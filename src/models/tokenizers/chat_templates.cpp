@@ -1,5 +1,7 @@
 #include "models/tokenizers/chat_templates.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "core/base/text.hpp"
