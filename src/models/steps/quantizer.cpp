@@ -347,7 +347,11 @@ EditableJson Quantizer::run(Draft& draft, std::vector<Weight>& added) {
       ++matrix;
     } else if (!floats_in(*entry.weight).shape().empty()) {
       // A lone number may be a bound, and Gemma 4's are infinite where nothing is clipped.
-      entry.weight->parts.front().tensor = finite_only(floats_in(*entry.weight));
+      // Gemma 4's towers clip at these bounds, and an infinite one clips nothing.
+      Part& part = entry.weight->parts.front();
+      const bool is_bound =
+          Words("input_min input_max output_min output_max").has_end_of(part.name());
+      part.tensor = is_bound ? floats_in(*entry.weight) : finite_only(floats_in(*entry.weight));
     }
   }
   std::ranges::move(single_experts_, std::back_inserter(added));

@@ -21,6 +21,8 @@ GEMMA4 = WINDOW | {
     "layer_types": [SLIDING, FULL, SLIDING, FULL],
     "hidden_size_per_layer_input": 0,
     "pad_token_id": 0,
+    # Nothing scales the scores. With norms at full strength, rounding changes what is attended to.
+    "rms_norm_eps": 1.0,
 }
 # As E2B has them.
 SHARING = {
