@@ -10,6 +10,7 @@
 #include "core/kernels/simd_level.hpp"
 #include "support/data.hpp"
 #include "transforms/blocks/block_tensor.hpp"
+#include "transforms/views/packed_tensor.hpp"
 
 namespace tensorkeep::test {
 namespace {
