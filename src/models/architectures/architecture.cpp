@@ -18,7 +18,7 @@ constexpr Words always_harmless =
     "label2id gradient_checkpointing task_specific_params output_attentions output_hidden_states "
     "output_router_logits router_aux_loss_coef router_jitter_noise return_dict torchscript "
     "use_bfloat16 chunk_size_feed_forward tf_legacy_loss problem_type finetuning_task "
-    "bos_token_id eos_token_id pad_token_id tie_word_embeddings";
+    "bos_token_id eos_token_id pad_token_id tokenizer_class tie_word_embeddings";
 
 const Family& family_named(const std::string& type, std::string_view unknown) {
   if (const Family* family = find_family(type)) return *family;
