@@ -159,6 +159,7 @@ def test_the_configs_class_chooses_t5s_encoder(tmp_path):
         ("t5", "relative_attention_max_distance", 64),
         ("t5", "feed_forward_proj", "gated-silu"),
         ("t5", "feed_forward_proj", "gelu"),
+        ("t5", "num_decoder_layers", 4),
         ("t5", "dense_act_fn", "silu"),
     ],
 )

@@ -121,9 +121,10 @@ void export_bert_classifier(GgufExport& out) {
   cross_encoder.ignore("version");
   note_score_function(out, cross_encoder, "activation_fn");
   if (out.config.size("type_vocab_size") > 1) {
-    out.notes.push_back({"type_vocab_size",
-                         "llama.cpp gives both texts of a pair the first token type, so its scores "
-                         "for pairs differ from Transformers'"});
+    out.notes.push_back(
+        {"type_vocab_size",
+         "llama.cpp gives both texts of a pair the first token type, so its scores "
+         "for pairs differ widely from Transformers', and may rank texts in another order"});
   }
 }
 
@@ -206,7 +207,9 @@ constexpr Family bert{
     .class_name = "BertModel",
     .gguf = "bert",
     .like = &transformer,
-    .caveat = "Embeddings and sequence classification. llama.cpp ignores the token types of a pair",
+    .caveat =
+        "Embeddings and sequence classification. llama.cpp ignores token types, which changes a "
+        "reranker's scores",
     .defaults = R"({"vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12,
         "num_attention_heads": 12, "intermediate_size": 3072, "hidden_act": "gelu",
         "max_position_embeddings": 512, "type_vocab_size": 2, "layer_norm_eps": 1e-12,

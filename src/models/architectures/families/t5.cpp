@@ -194,6 +194,10 @@ constexpr Family t5{
     .to_gguf =
         [](GgufExport& out) {
           export_t5_encoder(out);
+          // An import has no folder, and Transformers has no such limit.
+          out.require(
+              out.folder == nullptr || out.config.size("num_decoder_layers") <= out.model.layers,
+              "num_decoder_layers", "no more layers than the encoder has");
           out.keys[t5_folded_key] = t5_output_factor(out.model);
           // T5 starts with its padding token, and has no BOS for llama.cpp to fall back on.
           out.keys.emplace("decoder_start_token_id", out.config.count_or("pad_token_id", 0));
