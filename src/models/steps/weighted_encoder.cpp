@@ -46,6 +46,12 @@ std::uint64_t importance_size(const Shape& shape) {
   return rows > 0 ? element_count(shape) / rows : 0;
 }
 
+/// Without a matrix, the other file types give the bytes that earlier releases gave.
+bool is_coarse(const FileType* type) {
+  return type != nullptr && (type->name.starts_with("IQ") || type->base == BlockId::q2_k ||
+                             type->base == BlockId::q3_k);
+}
+
 void note_first_of(Draft& draft, const std::vector<std::string>& names, std::string_view remark) {
   if (names.empty()) return;
   draft.left_alone.push_back(
@@ -58,7 +64,7 @@ void note_first_of(Draft& draft, const std::vector<std::string>& names, std::str
 
 WeightedEncoder::WeightedEncoder(std::shared_ptr<const ImportanceMatrix> matrix,
                                  const TensorMap& tensors, const FileType* file_type)
-    : matrix_(std::move(matrix)), file_type_(file_type) {
+    : matrix_(std::move(matrix)), file_type_(file_type), output_(tensors) {
   if (matrix_) with_file(matrix_->file().name, [&] { check_fit(tensors); });
 }
 
@@ -117,7 +123,9 @@ Tensor WeightedEncoder::encode(const std::string& name, const Tensor& floats, co
          type.name);
   }
   if (is_wanted && !is_vocabulary_matrix(name)) tensors_without_entry_.push_back(name);
-  return encoded_blocks(floats, type, std::move(tally));
+  const bool may_guess = uses_importance(type.id) && (matrix_ || is_coarse(file_type_));
+  return encoded_blocks(floats, type, std::move(tally),
+                        may_guess ? output_.of(name, floats.shape()) : nullptr);
 }
 
 void WeightedEncoder::finish(Draft& draft) const {

@@ -7,6 +7,7 @@
 #include "models/derive/map_weights.hpp"
 #include "models/gguf/file_types.hpp"
 #include "models/gguf/importance.hpp"
+#include "models/gguf/output_importance.hpp"
 
 namespace tensorkeep {
 
@@ -30,6 +31,7 @@ class WeightedEncoder {
 
   std::shared_ptr<const ImportanceMatrix> matrix_;
   const FileType* file_type_;
+  OutputImportance output_;
   bool is_used_ = false;
   std::vector<std::string> entries_without_tensor_;
   std::vector<std::string> tensors_without_entry_;
