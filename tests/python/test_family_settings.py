@@ -133,10 +133,14 @@ def test_a_layer_that_predicts_further_is_reported_once(tmp_path):
     assert list(skipped) == ["model.layers.4.*"]
 
 
-def test_an_adapter_beside_the_model_is_reported(tmp_path):
+def test_an_adapter_and_other_files_beside_the_model_are_reported(tmp_path):
     tiny_family(tmp_path / "m", "llama")
+    for name in ("README.md", ".gitattributes", "modeling_mine.py"):
+        (tmp_path / "m" / name).write_text("")
+    assert keys_of(tmp_path / "m")[1] == {"(other files)": "GGUF has no place for modeling_mine.py"}
     (tmp_path / "m/adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    assert "not applied" in keys_of(tmp_path / "m")[1]["adapter_config.json"]
+    with pytest.warns(UserWarning, match="adapter beside the model is not applied"):
+        keys_of(tmp_path / "m")
 
 
 def test_the_plans_of_the_first_release_keep_their_patterns():

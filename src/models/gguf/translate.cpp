@@ -106,11 +106,6 @@ GgufModel translate_to_gguf(const Checkpoint& model, const Folder& folder,
 
   tokenizers::describe_tokenizer(folder, *config, architecture->layout().vocabulary, result.header,
                                  skipped);
-  if (folder.open_if_there(adapter_config_name)) {
-    skipped.push_back({adapter_config_name,
-                       "the adapter beside the model is not applied. Merge it first, or convert it "
-                       "to a GGUF adapter"});
-  }
   for (std::string& key : architecture->unknown_keys()) {
     skipped.push_back(
         {std::move(key), "this setting of the config is not known, and is not written to GGUF"});

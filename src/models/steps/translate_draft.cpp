@@ -4,6 +4,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "models/steps/files_left_behind.hpp"
 #include "tensorkeep/checksums.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/blocks/block_tensor.hpp"
@@ -41,6 +42,7 @@ GgufModel translate_draft(const Model& stored, const Model& model, Draft& draft)
     result.projector->header.set("general.name", *result.header.find("general.name"));
 
   draft.skipped = result.checkpoint.skipped;
+  report_files_left_behind(model, draft);
   for (const auto& [key, value] : draft.metadata.value_or(Metadata())) {
     if (key != "format" && key != checksums_key)
       draft.skipped.push_back({key, "the input's metadata is not written to GGUF"});
