@@ -116,7 +116,7 @@ constexpr Family deepseek_v2{
     .class_name = "DeepseekV2ForCausalLM",
     .gguf = "deepseek2",
     .like = &deepseek_experts,
-    .caveat = "llama.cpp ranks groups of experts otherwise than the large V2 does",
+    .caveat = "For the 236B model, llama.cpp chooses experts slightly differently",
     .defaults = R"({"vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 11008,
         "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 2048,
         "rms_norm_eps": 1e-6, "first_k_dense_replace": 0, "kv_lora_rank": 512, "q_lora_rank": 1536,

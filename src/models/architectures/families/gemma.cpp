@@ -180,7 +180,7 @@ constexpr Family gemma3_text{
     .class_name = "Gemma3ForCausalLM",
     .gguf = "gemma3",
     .like = &gemma2,
-    .caveat = "no GGUF of EmbeddingGemma",
+    .caveat = "EmbeddingGemma cannot be written as GGUF",
     .defaults = R"({"vocab_size": 262208, "max_position_embeddings": 131072, "rope_theta": 1e6,
         "rope_local_base_freq": 10000, "sliding_window_pattern": 6,
         "attn_logit_softcapping": null, "final_logit_softcapping": null})",

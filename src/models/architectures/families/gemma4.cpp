@@ -291,7 +291,7 @@ constexpr Family gemma4_unified_text{
     .model_types = "gemma4_unified_text",
     .gguf = "gemma4",
     .like = &gemma4_text,
-    .caveat = "comes back from GGUF as `gemma4_text`",
+    .caveat = "It comes back from GGUF as `gemma4_text`",
     .defaults = R"({"max_position_embeddings": 262144, "sliding_window": 1024,
         "hidden_size_per_layer_input": 0})",
 };

@@ -60,7 +60,7 @@ void export_llama4(GgufExport& out) {
 }  // namespace
 
 constexpr Family llama4_text{
-    .title = "Llama 4 (text)",
+    .title = "Llama 4, text only",
     .model_types = "llama4_text",
     .class_name = "Llama4ForCausalLM",
     .gguf = "llama4",

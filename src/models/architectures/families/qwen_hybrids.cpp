@@ -227,7 +227,7 @@ constexpr Family qwen3_next{
     .class_name = "Qwen3NextForCausalLM",
     .gguf = "qwen3next",
     .like = &hybrid::common,
-    .caveat = "GGUF gets no layer that predicts further tokens",
+    .caveat = "GGUF leaves out the layer that predicts a further token",
     .defaults = R"({"vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
         "num_hidden_layers": 48, "num_experts": 512, "num_experts_per_tok": 10,
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
@@ -239,12 +239,12 @@ constexpr Family qwen3_next{
 };
 
 constexpr Family qwen3_5_text{
-    .title = "Qwen3.5 (text)",
+    .title = "Qwen3.5, text only",
     .model_types = "qwen3_5_text",
     .class_name = "Qwen3_5ForCausalLM",
     .gguf = "qwen35",
     .like = &hybrid::common,
-    .caveat = "GGUF gets no layer that predicts further tokens",
+    .caveat = "GGUF leaves out the layer that predicts a further token",
     .defaults = R"({"vocab_size": 248320, "intermediate_size": 12288, "num_key_value_heads": 4})",
     .fixed = R"({"attn_output_gate": true, "output_gate_type": ["swish", "silu"]})",
     .harmless = "mamba_ssm_dtype mtp_num_hidden_layers mtp_use_dedicated_embeddings",
@@ -266,12 +266,12 @@ constexpr Family qwen3_5_text{
 };
 
 constexpr Family qwen3_5_moe_text{
-    .title = "Qwen3.5-MoE (text)",
+    .title = "Qwen3.5-MoE, text only",
     .model_types = "qwen3_5_moe_text",
     .class_name = "Qwen3_5MoeForCausalLM",
     .gguf = "qwen35moe",
     .like = &qwen3_5_text,
-    .caveat = "GGUF gets no layer that predicts further tokens",
+    .caveat = "GGUF leaves out the layer that predicts a further token",
     .defaults = R"({"hidden_size": 2048, "intermediate_size": null, "num_hidden_layers": 40,
         "num_key_value_heads": 2, "num_experts": 256, "num_experts_per_tok": 8,
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,

@@ -97,7 +97,7 @@ constexpr Family qwen_vl_wrapper{
 }  // namespace
 
 constexpr Family qwen2_5_vl_text{
-    .title = "Qwen2.5-VL's text model",
+    .title = "Qwen2.5-VL, text only",
     .model_types = "qwen2_5_vl_text",
     .gguf = "qwen2vl",
     .like = &qwen2,
@@ -129,7 +129,7 @@ constexpr Family qwen2_5_vl{
 };
 
 constexpr Family qwen3_vl_text{
-    .title = "Qwen3-VL's text model",
+    .title = "Qwen3-VL, text only",
     .model_types = "qwen3_vl_text",
     .gguf = "qwen3vl",
     .like = &qwen3,
@@ -150,7 +150,7 @@ constexpr Family qwen3_vl{
 };
 
 constexpr Family qwen3_vl_moe_text{
-    .title = "Qwen3-VL-MoE's text model",
+    .title = "Qwen3-VL-MoE, text only",
     .model_types = "qwen3_vl_moe_text",
     .gguf = "qwen3vlmoe",
     .like = &qwen3_moe,
