@@ -10,7 +10,7 @@ import tensorkeep
 from family_support import distance, load_whole, outputs_of, tiny_family
 from quantized_support import change_weights
 from tensorkeep import SafetensorError
-from tensorkeep.torch import load_file
+from tensorkeep.torch import load_file, load_rank
 from tokenizer_support import export, keys_of, restore, write_json
 
 # What Transformers 4 wrote, besides the sizes.
@@ -178,3 +178,11 @@ def test_t5_in_four_bits_of_compressed_tensors_is_written_only_on_request(tmp_pa
     # When this fails, Transformers has learnt to load it, and the refusal can go.
     with pytest.raises(AttributeError, match="weight"):
         load_whole(tmp_path / "packed")
+
+
+def test_the_stage_where_t5s_decoder_starts_has_what_it_needs(tmp_path):
+    folder = made(tmp_path, "t5")
+    bias = "decoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
+    share = load_rank(folder, rank=1, world_size=2, stage=1, stages=4)
+    assert {"shared.weight", "encoder.final_layer_norm.weight"} < share.keys()
+    assert torch.equal(share[bias], load_file(folder / "model.safetensors")[bias][:, 2:])

@@ -144,11 +144,15 @@ class PlanWriter {
       plan_["*" + module.name + ".*"] = std::move(rule);
       return;
     }
-    if (!module.role.is_input && rule.is_null()) return;
+    // A decoder that follows an encoder may start on any stage, and needs the embedding and the
+    // encoder's last norm there.
+    const bool has_two_stacks = layout_.stacks().size() > 1;
+    if (!module.role.is_input && rule.is_null() && !has_two_stacks) return;
     const bool is_embedding = role == families::roles::embedding.gguf_names;
-    rule["stage"] = is_embedding && architecture_.is_tied() ? "ends"
-                    : module.role.is_input                  ? "first"
-                                                            : "last";
+    rule["stage"] = has_two_stacks                            ? "every"
+                    : is_embedding && architecture_.is_tied() ? "ends"
+                    : module.role.is_input                    ? "first"
+                                                              : "last";
     if (module.weight_need != families::Need::always || module.choice != 0 ||
         !module.tied_names.empty())
       rule["optional"] = true;
