@@ -50,8 +50,9 @@ CASES = {
     "bert-reranker": bert("bert", BERT | {"num_labels": 1}, CLASSIFIER, ("type_vocab_size",)),
     "bert-masked": bert("bert", BERT, "AutoModelForMaskedLM", ("cls.",), comes_back=False),
     "roberta": bert("roberta", ROBERTA),
-    "roberta-classifier": bert("roberta", ROBERTA, CLASSIFIER),
-    "xlm-roberta": bert("xlm-roberta", ROBERTA | {"pad_token_id": 3}),
+    # Its positions start at 4. No prompt has this token, which Transformers would not count.
+    "roberta-classifier": bert("roberta", ROBERTA | {"pad_token_id": 3}, CLASSIFIER),
+    "xlm-roberta": bert("xlm-roberta", ROBERTA),
     "xlm-roberta-classifier": bert("xlm-roberta", ROBERTA | LABELS, CLASSIFIER),
     "t5": t5(T5),
     "t5-flan": t5(FLAN | {"num_decoder_layers": 2, "relative_attention_num_buckets": 16}),
