@@ -59,6 +59,18 @@ std::optional<LinearLayer> guess_linear_layer(std::string_view model_type, std::
   return std::nullopt;
 }
 
+LinearLayers usual_linear_layers(std::string model_type) {
+  return [type = std::move(model_type)](std::string_view name, const Shape& shape) {
+    constexpr Words layers =
+        "q_proj k_proj v_proj o_proj qkv_proj gate_proj up_proj gate_up_proj down_proj c_attn "
+        "c_proj c_fc";
+    const bool is_usual = layers.has_end_of(split_module(name).first) &&
+                          !Words("vision visual audio").has_part_of(name);
+    std::string reason;
+    return is_usual ? guess_linear_layer(type, name, shape, reason) : std::nullopt;
+  };
+}
+
 std::string usual_fused_group(std::string_view name) {
   const auto [parent, layer] = split_module(split_module(name).first);
   for (std::size_t at = 0; at < usually_fused.size(); ++at) {

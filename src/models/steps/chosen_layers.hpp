@@ -33,6 +33,9 @@ class NamedWeights {
 std::optional<LinearLayer> guess_linear_layer(std::string_view model_type, std::string_view name,
                                               const Shape& shape, std::string& reason);
 
+/// For a known family under other names: the layers that are called as most decoders call theirs.
+LinearLayers usual_linear_layers(std::string model_type);
+
 /// `LinearLayer::fused_group`, by the usual names of layers.
 std::string usual_fused_group(std::string_view name);
 

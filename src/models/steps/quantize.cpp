@@ -21,7 +21,7 @@ Quantizers quantizers_for(const Model& model, const quant::Writer& writer, Named
   Quantizers quantizers;
   for (const Component& component : components_of(model)) {
     try {
-      quantizers.try_emplace(component.name, writer, model.folder.get(), component, named);
+      quantizers.try_emplace(component.name, writer, model, component, named);
     } catch (const Error& error) {
       if (model.components.empty() || error.code() == ErrorCode::cancelled) throw;
       draft.left_alone.push_back(

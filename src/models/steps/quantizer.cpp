@@ -36,12 +36,12 @@ void encode_weight(Weight& weight, const quant::Matrix& matrix, const quant::Enc
 
 }  // namespace
 
-Quantizer::Quantizer(const quant::Writer& writer, const Folder* folder, const Component& component,
+Quantizer::Quantizer(const quant::Writer& writer, const Model& model, const Component& component,
                      NamedWeights& named)
     : writer_(&writer),
       named_(named),
       prefix_(prefix_of(component)),
-      config_(ModelConfig::in(folder, path_in(component.name, config_name))) {
+      config_(ModelConfig::in(model.folder.get(), path_in(component.name, config_name))) {
   if (!config_ && writer.loader != Loader::comfyui) {
     fail(ErrorCode::not_found,
          "quantizing to {} needs the model's config.json. Put it in the folder of the weights or, "
@@ -63,6 +63,13 @@ Quantizer::Quantizer(const quant::Writer& writer, const Folder* folder, const Co
     if (!named.has_globs())
       fail(error.code(), "{}. For any other model, {}", error.cause(), naming_advice);
   }
+  const auto is_known = [&](const NamedTensor& each) {
+    return each.name.starts_with(prefix_) &&
+           linear_layers_(std::string_view(each.name).substr(prefix_.size()), each.tensor.shape());
+  };
+  // The family is known, and its tensors have been renamed.
+  if (linear_layers_ && std::ranges::none_of(model.checkpoint.tensors, is_known))
+    linear_layers_ = named.has_globs() ? LinearLayers() : usual_linear_layers(model_type_);
   if (linear_layers_ && model_type_ == "gpt_oss" && writer_ == &quant::mxfp4_writer)
     writer_ = &quant::gpt_oss_writer;
 }
@@ -327,12 +334,13 @@ EditableJson Quantizer::run(Draft& draft, std::vector<Weight>& added) {
   const quant::Encoder encoder =
       writer_->start(matrices, quant::describe_float_modules(float_modules(), modules));
   const DType dtype = config_ ? config_->dtype().value_or(DType::f32) : DType::f32;
+  const DType loaded = config_ ? config_->dtype().value_or(matrices.front().tensor.dtype()) : dtype;
   const bool has_fp4 = writer_ == &quant::nvfp4_writer || writer_ == &quant::mxfp4_writer;
-  if (has_fp4 && dtype != DType::bf16) {
+  if (has_fp4 && loaded != DType::bf16) {
     draft.left_alone.push_back(
         {prefix_ + "dtype", fmt::format("the model is {}, and Transformers runs {} only in BF16. "
                                         "Load it in that dtype, or convert it with --dtype bf16",
-                                        dtype_name(dtype), writer_->name)});
+                                        dtype_name(loaded), writer_->name)});
   }
   const EditableJson config{{"model_type", model_type_},
                             {"dtype", framework_name(dtype)},
@@ -345,8 +353,7 @@ EditableJson Quantizer::run(Draft& draft, std::vector<Weight>& added) {
     if (entry.is_chosen) {
       with_tensor(matrix->name, [&] { encode_weight(*entry.weight, *matrix, encoder, settings); });
       ++matrix;
-    } else if (!floats_in(*entry.weight).shape().empty()) {
-      // A lone number may be a bound, and Gemma 4's are infinite where nothing is clipped.
+    } else {
       // Gemma 4's towers clip at these bounds, and an infinite one clips nothing.
       Part& part = entry.weight->parts.front();
       const bool is_bound =

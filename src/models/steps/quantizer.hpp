@@ -15,7 +15,7 @@ namespace tensorkeep {
 class Quantizer {
  public:
   /// Throws if neither the table nor `named` says which weights those are.
-  Quantizer(const quant::Writer& writer, const Folder* folder, const Component& component,
+  Quantizer(const quant::Writer& writer, const Model& model, const Component& component,
             NamedWeights& named);
 
   /// Takes one of the component's weights, which must stay where it is until `run`. `names` are all
