@@ -33,6 +33,7 @@ def tiny_family(folder, name, dtype=torch.float32):
     for tensor in stored.values():
         if tensor.is_floating_point():
             tensor.add_(torch.randn_like(tensor) * ((1, *tensor.shape)[-1] + 4) ** -0.5)
+    case.adjust(model)
     model.to(dtype).save_pretrained(folder, **case.saving)
     case.write_tokenizer(folder)
     return model

@@ -77,6 +77,19 @@ Tensors cut_along(const Tensor& tensor, std::size_t axis, const Shape& sizes) {
   return parts;
 }
 
+/// Deals out the positions of `axis` in turn. A new shape would do too, but would make a transposed
+/// tensor be read one value at a time.
+Tensors alternating(const Tensor& tensor, std::size_t axis, std::uint64_t count) {
+  std::vector<Slice> slices;
+  for (const std::uint64_t size : tensor.shape()) slices.push_back({0, size});
+  Tensors parts;
+  for (std::uint64_t first = 0; first < count; ++first) {
+    slices.at(axis) = {first, tensor.shape()[axis] / count, static_cast<std::int64_t>(count)};
+    parts.push_back(slice(tensor, slices));
+  }
+  return parts;
+}
+
 Tensor regroup(const Tensor& tensor, std::size_t axis, const Shape& sizes, const Order& order,
                std::uint64_t start) {
   const Tensor moved = narrowed(tensor, axis, start, tensor.shape().at(axis) - start);
@@ -169,9 +182,13 @@ Change split_into(std::size_t axis, std::vector<std::uint64_t> sizes, std::uint6
                         unfolded(tensor.shape(), axis, {groups, tensor.shape().at(axis) / groups}));
     };
     const std::size_t within = groups == 1 ? axis : axis + 1;
-    tensors = cut_along(in_runs(tensors[0]), within, sizes);
-    for (std::size_t at = 0; at < sizes.size(); ++at)
-      tensors[at] = with_shape(tensors[at], unfolded(whole, axis, {groups * sizes[at]}));
+    if (whole.at(axis) == groups * sizes.size() && std::ranges::count(sizes, 0) == 0) {
+      tensors = alternating(tensors[0], axis, sizes.size());
+    } else {
+      tensors = cut_along(in_runs(tensors[0]), within, sizes);
+      for (std::size_t at = 0; at < sizes.size(); ++at)
+        tensors[at] = with_shape(tensors[at], unfolded(whole, axis, {groups * sizes[at]}));
+    }
     return [=](Tensors& parts) {
       std::ranges::transform(parts, parts.begin(), in_runs);
       parts = {with_shape(concatenated(parts, within), whole)};

@@ -42,6 +42,8 @@ class Case:
     comes_back: bool = True
     #: Parts of the names of the matrices that each rank has whole.
     replicated: tuple = ()
+    #: Changes the random model before it is saved.
+    adjust: Callable = lambda model: None
 
 
 def decoder(model_type, settings=None, **options):

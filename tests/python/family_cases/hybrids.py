@@ -1,5 +1,7 @@
 """Qwen3-Next, Qwen3.5, Llama 4 and gpt-oss."""
 
+from dataclasses import replace
+
 from family_cases import SIZES, TOKENS, YARN, Case, decoder
 from family_cases.with_vision import QWEN3_5_TOWER, QWEN_IMAGES, QWEN_TOKENS, with_images
 
@@ -36,6 +38,13 @@ LLAMA4_VISION = {
 GPT_OSS = {"head_dim": 32, "num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 8}
 
 
+def remember_longer(model):
+    """A new delta net forgets all but the last token, and then rounding can flip its output."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):
+            parameter.data -= 5
+
+
 def qwen_wrapper(model_type, text, **outer):
     return Case(
         model_type,
@@ -48,7 +57,7 @@ def qwen_wrapper(model_type, text, **outer):
     )
 
 
-CASES = {
+QWEN_CASES = {
     "qwen3_next": decoder("qwen3_next", DELTA_NET | EXPERTS),
     "qwen3_next-fused-yarn": decoder(
         "qwen3_next",
@@ -65,6 +74,8 @@ CASES = {
     ),
     "qwen3_5_moe_text": Case("qwen3_5_moe_text", NARROW | TOKENS | DELTA_NET | EXPERTS),
     "qwen3_5_moe": qwen_wrapper("qwen3_5_moe", NARROW | TOKENS | DELTA_NET | EXPERTS),
+}
+CASES = {name: replace(case, adjust=remember_longer) for name, case in QWEN_CASES.items()} | {
     "llama4_text": decoder(
         "llama4_text", LLAMA4 | SHORT | {"rope_parameters": SCOUT_ROPE, "num_experts_per_tok": 2}
     ),
@@ -79,7 +90,7 @@ CASES = {
         replicated=("vision_model", "multi_modal_projector"),
     ),
     # llama.cpp rounds the range that YaRN blends, and the published config does not.
-    "gpt_oss": decoder("gpt_oss", GPT_OSS, remarks=("truncate",), tolerance=0.1),
+    "gpt_oss": decoder("gpt_oss", GPT_OSS, remarks=("truncate",), tolerance=0.02),
     "gpt_oss-truncated-tied": decoder(
         "gpt_oss",
         GPT_OSS

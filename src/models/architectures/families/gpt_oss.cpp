@@ -7,8 +7,7 @@ namespace {
 
 constexpr Role attention_sinks{"attn_sinks", Split::outputs};
 constexpr const char* gpt_oss_pattern_key = "attention.sliding_window_pattern";
-/// Our own key, for the way back. Every published gpt-oss has `truncate` off, which is what a file
-/// without the key stands for.
+/// Only the way back reads it. Older files lack it, and every published gpt-oss has it off.
 constexpr const char* gpt_oss_truncate_key = "rope.scaling.yarn_truncate";
 
 void add_gpt_oss_layer(Layout& model) {
@@ -39,8 +38,8 @@ void export_gpt_oss(GgufExport& out) {
   }
   export_decoder(out);
   const Settings& rope = rope_of(out.config);
-  if (rope.text("rope_type") == "yarn" && (!rope.has("truncate") || rope.flag("truncate")))
-    out.keys[gpt_oss_truncate_key] = true;
+  if (rope.text("rope_type") == "yarn")
+    out.keys[gpt_oss_truncate_key] = !rope.has("truncate") || rope.flag("truncate");
 
   out.require(out.config.flag("attention_bias"), "attention_bias", "only true");
   out.keys["attention.sliding_window"] = out.config.size("sliding_window");

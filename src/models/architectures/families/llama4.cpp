@@ -55,6 +55,7 @@ void export_llama4(GgufExport& out) {
     out.require(has_llama4_experts(config, layer) == ((layer + 1) % step == 0), "moe_layers",
                 "only the layers that interleave_moe_layer_step gives");
   }
+  out.keys["attention.rope_pattern"] = is_chunked;
 }
 
 }  // namespace
