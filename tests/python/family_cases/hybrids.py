@@ -38,11 +38,13 @@ LLAMA4_VISION = {
 GPT_OSS = {"head_dim": 32, "num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 8}
 
 
-def remember_longer(model):
-    """A new delta net forgets all but the last token, and then rounding can flip its output."""
+def steady_delta_nets(model):
+    """A new delta net forgets all but the last token, and its norm magnifies rounding errors."""
     for name, parameter in model.named_parameters():
         if name.endswith("A_log"):
             parameter.data -= 5
+        elif name.endswith(("linear_attn.out_proj.weight", "experts.down_proj")):
+            parameter.data /= 4
 
 
 def qwen_wrapper(model_type, text, **outer):
@@ -75,7 +77,7 @@ QWEN_CASES = {
     "qwen3_5_moe_text": Case("qwen3_5_moe_text", NARROW | TOKENS | DELTA_NET | EXPERTS),
     "qwen3_5_moe": qwen_wrapper("qwen3_5_moe", NARROW | TOKENS | DELTA_NET | EXPERTS),
 }
-CASES = {name: replace(case, adjust=remember_longer) for name, case in QWEN_CASES.items()} | {
+CASES = {name: replace(case, adjust=steady_delta_nets) for name, case in QWEN_CASES.items()} | {
     "llama4_text": decoder(
         "llama4_text", LLAMA4 | SHORT | {"rope_parameters": SCOUT_ROPE, "num_experts_per_tok": 2}
     ),
