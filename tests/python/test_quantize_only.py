@@ -116,3 +116,13 @@ def test_what_a_lone_file_cannot_become(lone_file, output, options, message, tmp
     with pytest.raises(SafetensorError, match=message):
         convert(lone_file, tmp_path / output, **options)
     assert list(tmp_path.iterdir()) == [lone_file]
+
+
+def test_fp8_blocks_fit_every_weight_that_is_left_once_the_misfits_are_out(tmp_path):
+    shapes = {"wide": (512, 512), "half": (64, 192), "odd": (100, 100)}
+    tensors = {f"{name}.weight": torch.randn(shape) for name, shape in shapes.items()}
+    folder = write_folder(tmp_path / "in", tensors, {"model_type": "new"})
+    report = convert(folder, tmp_path / "out", quantize="fp8-block", quantize_only="*")
+    assert left_alone(report) == {"odd.weight"}
+    assert config_of(tmp_path / "out")["quantization_config"]["weight_block_size"] == [64, 64]
+    assert distance(floats_of(tmp_path / "out")["half.weight"], tensors["half.weight"]) < 0.04

@@ -63,8 +63,28 @@ Encoder start_fp8(std::span<const Matrix> /*weights*/, const FloatModules& float
                                       floats)};
 }
 
+/// The largest block that leaves at most `misfits_allowed` values for each value that it fits.
+std::uint64_t largest_block(std::span<const Matrix> weights, double misfits_allowed) {
+  for (std::uint64_t size = 128;; size /= 2) {
+    double fitting = 0;
+    double others = 0;
+    const Matrix* misfit = nullptr;
+    for (const Matrix& each : weights) {
+      const bool fits = each.tensor.shape()[0] % size == 0 && each.tensor.shape()[1] % size == 0;
+      (fits ? fitting : others) += static_cast<double>(each.tensor.type().elements());
+      if (!fits && misfit == nullptr) misfit = &each;
+    }
+    if (misfit == nullptr || others <= fitting * misfits_allowed) return size;
+    if (size > 32) continue;
+    throw make_error(ErrorCode::unsupported,
+                     "its shape {} is not made of blocks of 32 or more. Use fp8, or --keep-float",
+                     format_shape(misfit->tensor.shape()))
+        .in_tensor(misfit->name);
+  }
+}
+
 Encoder start_fp8_block(std::span<const Matrix> weights, const FloatModules& floats) {
-  const std::uint64_t block = fp8_block_size(weights);
+  const std::uint64_t block = largest_block(weights, 0);
   const auto encode = [block](const Matrix& weight, const Tally& tally) {
     const Fp8Weight encoded(weight.name, weight.tensor, block, block, DType::f32);
     return std::vector<NamedTensor>{{".weight", encoded.codes(tally)},
@@ -177,23 +197,7 @@ constexpr Writer gpt_oss_writer{"mxfp4", start_gpt_oss, Loader::gpt_oss};
 
 // Loaders work out the block from the shapes, and go wrong if the last one is short.
 std::uint64_t fp8_block_size(std::span<const Matrix> weights) {
-  constexpr std::uint64_t fits_for_each_misfit = 20;
-  for (std::uint64_t size = 128;; size /= 2) {
-    std::uint64_t fitting = 0;
-    std::uint64_t others = 0;
-    const Matrix* misfit = nullptr;
-    for (const Matrix& each : weights) {
-      const bool fits = each.tensor.shape()[0] % size == 0 && each.tensor.shape()[1] % size == 0;
-      (fits ? fitting : others) += each.tensor.type().elements();
-      if (!fits && misfit == nullptr) misfit = &each;
-    }
-    if (misfit == nullptr || others <= fitting / fits_for_each_misfit) return size;
-    if (size > 32) continue;
-    throw make_error(ErrorCode::unsupported,
-                     "its shape {} is not made of blocks of 32 or more. Use fp8, or --keep-float",
-                     format_shape(misfit->tensor.shape()))
-        .in_tensor(misfit->name);
-  }
+  return largest_block(weights, 0.05);
 }
 
 const Writer* find_writer(std::string_view name) {

@@ -49,6 +49,7 @@ extern const Writer nf4_writer;
 extern const Writer gpt_oss_writer;
 
 /// The size of `fp8-block`'s blocks: the largest that all but a small share of the values allow.
+/// The weights that it does not fit must be left out of those that are encoded.
 std::uint64_t fp8_block_size(std::span<const Matrix> weights);
 
 /// Null if no scheme has a writer of that name.
