@@ -8,7 +8,7 @@ import transformers
 
 import tensorkeep
 from family_support import FAMILIES, distance, load_whole, outputs_of, tiny_family
-from model_support import convert
+from model_support import config_of, convert
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
 
@@ -159,3 +159,32 @@ def test_four_bits_of_a_model_that_is_not_bf16_come_with_advice(tmp_path):
     assert "--dtype bf16" in note.reason
     assert not convert(folder, tmp_path / "packed", quantize="nvfp4", dtype="bfloat16").left_alone
     assert outputs_of(load_whole(tmp_path / "packed")).isfinite().all()
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "fp8-block", "nvfp4"])
+@pytest.mark.parametrize(
+    "name",
+    ["gemma4_text-experts", "granitemoe", "granitemoe-renamed", "qwen3_vl_moe-inputs-first"],
+)
+def test_experts_that_only_vllm_takes_are_written_on_request(name, scheme, tmp_path):
+    folder = made(tmp_path, name)
+    report = convert(folder, tmp_path / "usual", quantize=scheme)
+    assert any("for vLLM alone, add --quantize-only" in each.reason for each in report.left_alone)
+    settings = config_of(tmp_path / "usual")["quantization_config"]
+    exempt = settings.get("ignore") or settings["ignored_layers"]
+    assert any(each.endswith(".experts") for each in exempt)
+
+    report = convert(folder, tmp_path / "packed", quantize=scheme, quantize_only="*")
+    assert any("the model is for vLLM alone" in each.reason for each in report.left_alone)
+    assert any(each.name.endswith(".experts.3.up_proj.weight") for each in report.quantized)
+    convert(tmp_path / "packed", tmp_path / "back", dequantize=True)
+    back, exact = (tensorkeep.open(each, "pt").load() for each in (tmp_path / "back", folder))
+    assert back.keys() == exact.keys()
+    for key, weight in exact.items():
+        assert distance(back[key].float(), weight.float()) < ERRORS[scheme], key
+
+
+def test_half_of_granites_experts_are_refused(tmp_path):
+    folder = made(tmp_path, "granitemoe")
+    with pytest.raises(SafetensorError, match="all the experts of a layer"):
+        convert(folder, tmp_path / "packed", quantize="fp8", quantize_only="*input_linear*")

@@ -16,6 +16,27 @@ namespace {
 constexpr Words types_fused_on_load =
     "deepseek_v2 deepseek_v3 deepseek_v32 flex_olmo glm4_moe glm4_moe_lite glm4v_moe mixtral olmoe "
     "qwen2_moe qwen3_5_moe qwen3_5_moe_text qwen3_moe qwen3_next";
+constexpr Words types_for_vllm =
+    "gemma4 gemma4_text gemma4_unified gemma4_unified_text granitemoe qwen3_vl_moe "
+    "qwen3_vl_moe_text";
+constexpr std::string_view granite_gate_up = ".input_linear.weight";
+constexpr std::string_view granite_down = ".output_linear.weight";
+
+/// How the published models of a family store the experts of one layer.
+struct FusedLayout {
+  std::string gate_up;
+  std::string down;
+  bool has_inputs_first;
+};
+
+FusedLayout fused_layout_of(const Model& model, std::string_view model_type,
+                            const std::string& module) {
+  const std::string block(split_module(module).first);
+  if (model.checkpoint.tensors.find(block + ".router.layer.weight") != nullptr)
+    return {block + std::string(granite_gate_up), block + std::string(granite_down), false};
+  return {module + ".gate_up_proj", module + ".down_proj",
+          Words("llama4 qwen3_vl_moe").has_start_of(model_type)};
+}
 
 /// The weights of one layer's experts, by what follows the module in their names.
 using SingleWeights = std::map<std::string, Weight*>;
@@ -26,10 +47,10 @@ bool is_single_expert(std::string_view name) {
          parse_count(split_module(split_module(name.substr(module.size() + 1)).first).first);
 }
 
-/// With inputs first, and the `matrices` of each expert side by side. Empty if a selection has left
-/// out some.
+/// With the outputs of each expert's `matrices` joined. Empty if a selection has left out some.
 std::optional<Tensor> fused_from(const SingleWeights& singles,
-                                 std::initializer_list<const char*> matrices) {
+                                 std::initializer_list<const char*> matrices,
+                                 bool has_inputs_first) {
   const std::uint64_t count = singles.size() / 3;
   std::vector<Tensor> all;
   for (std::uint64_t expert = 0; expert < count; ++expert) {
@@ -41,21 +62,30 @@ std::optional<Tensor> fused_from(const SingleWeights& singles,
   }
   if (all.empty() || singles.size() % 3 != 0 || all.front().shape().size() != 2)
     return std::nullopt;
-  const Shape one{1, all.front().shape()[1], all.front().shape()[0]};
-  return unrounded(all.front().dtype(), [all, one, count, across = matrices.size()](DType dtype) {
+  Shape one{1, all.front().shape()[0], all.front().shape()[1]};
+  if (has_inputs_first) std::swap(one[1], one[2]);
+  const std::size_t outputs = has_inputs_first ? 2 : 1;
+  const std::size_t across = matrices.size();
+  return unrounded(all.front().dtype(), [=](DType dtype) {
     std::vector<Piece> pieces;
     pieces.reserve(all.size());
     for (std::size_t at = 0; at < all.size(); ++at) {
-      pieces.push_back({{at / across, 0, at % across * one[2]},
-                        reinterpret(transpose(cast(all[at], dtype)), {dtype, one})});
+      Shape start{at / across, 0, 0};
+      start[outputs] = at % across * one[outputs];
+      const Tensor values = cast(all[at], dtype);
+      pieces.push_back(
+          {start, reinterpret(has_inputs_first ? transpose(values) : values, {dtype, one})});
     }
-    return assemble({dtype, {count, one[1], one[2] * across}}, std::move(pieces));
+    Shape shape{count, one[1], one[2]};
+    shape[outputs] *= across;
+    return assemble({dtype, shape}, std::move(pieces));
   });
 }
 
-void fuse_layer(const std::string& module, const SingleWeights& singles, Draft& draft) {
-  const auto gate_up = fused_from(singles, {"gate_proj", "up_proj"});
-  const auto down = fused_from(singles, {"down_proj"});
+void fuse_layer(const std::string& module, const SingleWeights& singles, const FusedLayout& layout,
+                Draft& draft) {
+  const auto gate_up = fused_from(singles, {"gate_proj", "up_proj"}, layout.has_inputs_first);
+  const auto down = fused_from(singles, {"down_proj"}, layout.has_inputs_first);
   if (!gate_up || !down) {
     draft.left_alone.push_back(
         {module,
@@ -66,7 +96,7 @@ void fuse_layer(const std::string& module, const SingleWeights& singles, Draft& 
     const bool is_gate = name == "0.gate_proj.weight";
     if (is_gate || name == "0.down_proj.weight") {
       Part& part = weight->parts.front();
-      part.names = {{module + (is_gate ? ".gate_up_proj" : ".down_proj")}};
+      part.names = {{is_gate ? layout.gate_up : layout.down}};
       part.tensor = is_gate ? *gate_up : *down;
     } else {
       weight->parts.clear();
@@ -79,19 +109,29 @@ void fuse_layer(const std::string& module, const SingleWeights& singles, Draft& 
 
 SingleExperts single_experts_of(std::string_view model_type) {
   if (Words("llama4 llama4_text").contains(model_type)) return SingleExperts::when_quantized;
+  if (types_for_vllm.contains(model_type)) return SingleExperts::for_vllm;
   return types_fused_on_load.contains(model_type) ? SingleExperts::fused_on_load
                                                   : SingleExperts::unknown;
+}
+
+std::string loaded_experts_module(std::string_view name) {
+  const std::string_view block = split_module(split_module(name).first).first;
+  const bool is_granites = block.ends_with(".block_sparse_moe") &&
+                           (name.ends_with(granite_gate_up) || name.ends_with(granite_down));
+  return is_granites ? std::string(block) + ".experts" : std::string(quant::experts_module(name));
 }
 
 std::vector<Weight> split_experts(const Weight& fused, bool has_inputs_first,
                                   std::string_view model_type) {
   const Part& part = fused.parts.front();
-  const auto [module, leaf] = split_module(part.name());
+  const std::string& name = part.name();
+  const std::string module = loaded_experts_module(name);
   const bool is_mixtral = model_type == "mixtral";
   std::vector<const char*> matrices;
-  if (leaf == "gate_up_proj")
+  if (name == module + ".gate_up_proj" || name.ends_with(granite_gate_up))
     matrices = {is_mixtral ? "w1" : "gate_proj", is_mixtral ? "w3" : "up_proj"};
-  if (leaf == "down_proj") matrices = {is_mixtral ? "w2" : "down_proj"};
+  if (name == module + ".down_proj" || name.ends_with(granite_down))
+    matrices = {is_mixtral ? "w2" : "down_proj"};
   const Tensor all = has_inputs_first ? transpose(part.tensor) : part.tensor;
   if (matrices.empty() || all.shape()[1] % matrices.size() != 0) return {};
 
@@ -114,17 +154,20 @@ Model with_experts_fused_again(const Model& model) {
       std::ranges::none_of(model.checkpoint.tensors, is_single_expert, &NamedTensor::name))
     return model;
   const auto config = ModelConfig::in(model.folder.get());
-  if (!config || single_experts_of(config->model_type()) != SingleExperts::when_quantized)
-    return model;
-  Model result = derive(model, [](Draft& draft) {
+  const std::string_view model_type = config ? config->model_type() : "";
+  const SingleExperts singles = single_experts_of(model_type);
+  if (singles != SingleExperts::when_quantized && singles != SingleExperts::for_vllm) return model;
+  Model result = derive(model, [&](Draft& draft) {
     std::map<std::string, SingleWeights> layers;
     for (Weight& weight : draft.weights) {
       if (!is_single_expert(weight.name())) continue;
       const std::string module(quant::experts_module(weight.name()));
       layers[module].emplace(weight.name().substr(module.size() + 1), &weight);
     }
-    for (const auto& layer : layers)
-      with_tensor(layer.first, [&] { fuse_layer(layer.first, layer.second, draft); });
+    for (const auto& layer : layers) {
+      const FusedLayout layout = fused_layout_of(model, model_type, layer.first);
+      with_tensor(layer.first, [&] { fuse_layer(layer.first, layer.second, layout, draft); });
+    }
   });
   result.folder = model.folder;  // the config is for these names
   return result;

@@ -120,7 +120,7 @@ std::set<std::string> Quantizer::float_modules() const {
     for (const std::string& name : entry.weight->names()) {
       if (!name.starts_with(prefix_)) continue;
       const std::string_view own = std::string_view(name).substr(prefix_.size());
-      if (const std::string_view experts = quant::experts_module(own); !experts.empty()) {
+      if (const std::string experts = loaded_experts_module(own); !experts.empty()) {
         if (!own.ends_with("bias")) modules.emplace(experts);
       } else if (own.ends_with(".weight") && rank == 2) {
         modules.emplace(split_module(own).first);
@@ -128,6 +128,11 @@ std::set<std::string> Quantizer::float_modules() const {
     }
   }
   return modules;
+}
+
+bool Quantizer::has_experts_for_vllm() const {
+  return single_experts_of(model_type_) == SingleExperts::for_vllm &&
+         (writer_->loader == Loader::compressed_tensors || writer_->loader == Loader::fp8);
 }
 
 void Quantizer::leave_in_floats(Entry& entry, const std::string& reason) {
@@ -140,8 +145,9 @@ void Quantizer::split_fused_experts(Draft& draft) {
   const Loader loader = writer_->loader;
   const bool must_split = singles == SingleExperts::when_quantized &&
                           (loader == Loader::compressed_tensors || loader == Loader::bitsandbytes);
-  const bool may_split = singles == SingleExperts::fused_on_load &&
-                         (loader == Loader::compressed_tensors || loader == Loader::fp8);
+  const bool may_split = (singles == SingleExperts::fused_on_load &&
+                          (loader == Loader::compressed_tensors || loader == Loader::fp8)) ||
+                         (has_experts_for_vllm() && named_.has_globs());
   std::vector<Entry> after;
   std::set<std::string> modules;
   for (const Entry& entry : entries_) {
@@ -157,7 +163,7 @@ void Quantizer::split_fused_experts(Draft& draft) {
       after.push_back({&single_experts_.emplace_back(std::move(single)),
                        LinearLayer{.is_expert = true}, entry.is_chosen});
     }
-    modules.emplace(split_module(entry.weight->name()).first);
+    modules.insert(loaded_experts_module(entry.weight->name()));
     entry.weight->parts.clear();
   }
   entries_ = std::move(after);
@@ -171,6 +177,8 @@ void Quantizer::leave_what_no_loader_takes() {
   const bool has_loose_list = loader == Loader::fp8 || loader == Loader::bitsandbytes;
   const bool takes_experts = loader != Loader::bitsandbytes ||
                              single_experts_of(model_type_) == SingleExperts::when_quantized;
+  const char* advice = model_type_ == "gpt_oss" ? ". Use mxfp4 for them" : "";
+  if (has_experts_for_vllm()) advice = ". To quantize them for vLLM alone, add --quantize-only '*'";
   for (Entry& entry : entries_) {
     if (!entry.is_chosen) continue;
     const Tensor& floats = floats_in(*entry.weight);
@@ -179,8 +187,7 @@ void Quantizer::leave_what_no_loader_takes() {
       entry.is_chosen = is_fused;
     } else if (is_fused || (entry.layer->is_expert && !takes_experts)) {
       leave_in_floats(entry, fmt::format("Transformers does not load this model's experts in {}{}",
-                                         writer_->name,
-                                         model_type_ == "gpt_oss" ? ". Use mxfp4 for them" : ""));
+                                         writer_->name, advice));
     } else if (has_loose_list && model_type_.ends_with("t5") &&
                entry.weight->name().ends_with(".wo.weight")) {
       leave_in_floats(entry, "Transformers keeps this layer in floats");
@@ -249,17 +256,27 @@ void Quantizer::leave_exempted() {
 
 void Quantizer::check_experts(Draft& draft) const {
   if (writer_->loader == Loader::comfyui) return;
-  std::map<std::string_view, const Entry*> layers;
+  std::map<std::string, const Entry*> layers;
   for (const Entry& entry : entries_) {
     if (!entry.layer || !entry.layer->is_expert) continue;
     const Entry* first =
-        layers.emplace(quant::experts_module(entry.weight->name()), &entry).first->second;
+        layers.emplace(loaded_experts_module(entry.weight->name()), &entry).first->second;
     if (first->is_chosen == entry.is_chosen) continue;
     throw make_error(ErrorCode::invalid_argument,
                      "it would stay in floats while {} is quantized, and loaders need all the "
                      "experts of a layer in one type. Choose all of them, or none",
                      quote((entry.is_chosen ? entry : *first).weight->name()))
         .in_tensor((entry.is_chosen ? *first : entry).weight->name());
+  }
+  if (has_experts_for_vllm()) {
+    const auto single = std::ranges::find_if(layers, [](const auto& layer) {
+      return floats_in(*layer.second->weight).shape().size() == 2;
+    });
+    if (single == layers.end()) return;
+    draft.left_alone.push_back({single->first,
+                                "the model is for vLLM alone: Transformers 5.27 takes this "
+                                "family's experts only fused, and would use random ones"});
+    return;
   }
   const bool is_nvfp4 = writer_ == &quant::nvfp4_writer;
   if ((!is_nvfp4 && writer_ != &quant::mxfp4_writer) ||
@@ -278,8 +295,7 @@ void Quantizer::check_experts(Draft& draft) const {
                        fault)
           .in_tensor(module);
     }
-    draft.left_alone.push_back(
-        {std::string(module), fmt::format("the model is for vLLM alone: {}", fault)});
+    draft.left_alone.push_back({module, fmt::format("the model is for vLLM alone: {}", fault)});
     return;
   }
 }

@@ -40,6 +40,8 @@ class Quantizer {
   quant::Matrix matrix_of(const Entry& entry) const;
   std::vector<quant::Matrix> chosen_matrices() const;
   std::set<std::string> float_modules() const;
+  /// Whether the scheme's experts can be written one by one, for vLLM but not for Transformers.
+  bool has_experts_for_vllm() const;
   void leave_in_floats(Entry& entry, const std::string& reason);
 
   void split_fused_experts(Draft& draft);
