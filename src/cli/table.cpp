@@ -1,6 +1,7 @@
 #include "cli/table.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -55,14 +56,20 @@ std::string section(std::string_view title, std::vector<TableRow> rows, std::str
 
 std::string skipped_section(const std::vector<Skipped>& skipped, std::size_t shown,
                             std::string_view option) {
-  std::vector<TableRow> rows;
-  rows.reserve(skipped.size());
-  // Tensors come first, so that a long list cannot hide them.
-  for (const bool is_tensor : {true, false}) {
-    for (const Skipped& entry : skipped) {
-      if (entry.is_tensor == is_tensor) rows.push_back({abbreviate(entry.name), entry.reason});
-    }
+  std::vector<const Skipped*> order;
+  order.reserve(skipped.size());
+  std::map<std::string_view, std::size_t> uses;
+  for (const Skipped& entry : skipped) {
+    order.push_back(&entry);
+    if (skipped.size() > shown) ++uses[entry.reason];
   }
+  // Tensors come first, and then the rarer reasons, so that a long list cannot hide them.
+  std::ranges::stable_sort(order, {}, [&](const Skipped* entry) {
+    return std::pair(!entry->is_tensor, uses[entry->reason]);
+  });
+  std::vector<TableRow> rows;
+  rows.reserve(order.size());
+  for (const Skipped* entry : order) rows.push_back({abbreviate(entry->name), entry->reason});
   return section("left out", std::move(rows), "<<", shown, option);
 }
 

@@ -10,6 +10,7 @@ import torch
 import tensorkeep.torch
 from family_support import tiny_family
 from quantized_support import change_weights, edit_json
+from support import run_cli
 from tensorkeep import SafetensorError
 
 
@@ -52,6 +53,7 @@ DEEPSEEK = {
         ("llama3", {"is_llama_config": True, "rope_interleaved": False}),
         ("smollm3", {"max_window_layers": 28, "pretraining_tp": 2}),
         ("olmo3", {}),
+        ("ministral3", {}),
         ("phi4-mini", {"full_attn_mod": 1, "interpolate_factor": 1, "lm_head_bias": False}),
         ("qwen2-yarn", {"sliding_window": 32, "use_mrope": False}),
         ("qwen3_moe", {"max_window_layers": 48}),
@@ -86,6 +88,7 @@ def test_a_config_of_transformers_4_gives_the_same_file(name, published, tmp_pat
         ("qwen3_moe", {"mlp_only_layers": [1]}, r"mlp_only_layers is \[1\]"),
         ("qwen3_moe", {"num_experts": 5}, "num_experts and num_local_experts differ"),
         ("qwen3_moe", {"num_local_experts": 10**9}, "experts in a layer"),
+        ("deepseek_v3", {"rope_interleave": None}, "rope_interleave is null"),
         ("deepseek_v3", {"rope_interleave": False}, "rope_interleave is false"),
         ("deepseek_v3", {"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "mscale"),
         ("olmo3", {"layer_types": ["full_attention"] + 3 * ["sliding_attention"]}, "regular"),
@@ -97,6 +100,41 @@ def test_a_setting_that_llama_cpp_would_not_compute_is_refused(name, change, mes
     with pytest.raises(SafetensorError, match=f"config.json.*{message}|{message}"):
         keys_of(tmp_path / "m")
     assert not (tmp_path / "m.gguf").exists()
+
+
+@pytest.mark.parametrize("spelling", ["su", "yarn"])
+def test_the_first_names_of_longrope_give_the_same_file(spelling, tmp_path):
+    tiny_family(tmp_path / "m", "phi4-mini")
+    expected = keys_of(tmp_path / "m")[0]
+    edit_json(tmp_path / "m/config.json", as_in_transformers_4)
+    edit_json(tmp_path / "m/config.json", lambda own: own["rope_scaling"].update(type=spelling))
+    assert keys_of(tmp_path / "m")[0] == expected
+
+
+def test_a_head_that_only_the_text_config_ties_is_not_missed(tmp_path):
+    tiny_family(tmp_path / "m", "qwen2_5_vl-tied-yarn")
+    expected = keys_of(tmp_path / "m")[0]
+    rewrite(tmp_path / "m", {"tie_word_embeddings": False})
+    edit_json(
+        tmp_path / "m/config.json", lambda own: own["text_config"].update(tie_word_embeddings=True)
+    )
+    assert keys_of(tmp_path / "m")[0] == expected
+
+
+def test_many_scales_that_are_left_out_hide_no_other_remark(tmp_path):
+    tiny_family(tmp_path / "m", "llama")
+    scales = {f"model.layers.{at}.self_attn.k_scale": torch.ones(()) for at in range(30)}
+    change_weights(tmp_path / "m", lambda weights: weights.update(scales))
+    rewrite(tmp_path / "m", {"twist": 2})
+    printed = run_cli("convert", tmp_path / "m", tmp_path / "m.gguf").stdout
+    assert "twist" in printed
+    assert "and 11 more" in printed
+
+
+def test_a_split_model_is_exported_with_no_remark(tmp_path):
+    tiny_family(tmp_path / "m", "mixtral")
+    run_cli("split", tmp_path / "m", tmp_path / "ranks", "--tp", "2")
+    assert not keys_of(tmp_path / "ranks")[1]
 
 
 def test_a_new_key_among_the_rope_settings_is_reported(tmp_path):

@@ -42,7 +42,7 @@ void export_llama3(GgufExport& out, const Settings& rope, std::uint64_t rotated)
   for (std::uint64_t pair = 0; pair < rotated / 2; ++pair) {
     const double turns =
         rope.number(original_key) * turns_of(pair, rope.number("rope_theta"), rotated);
-    const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+    const double kept = turns < low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
     factors.push_back(static_cast<float>(1 / (kept + (1 - kept) / positive(rope, "factor"))));
   }
   out.tensors.add("rope_freqs.weight", float_tensor(factors));
@@ -208,7 +208,8 @@ void export_rope(GgufExport& out, Settings& rope, std::uint64_t head, const Rope
   rope.ignore("max_position_embeddings finetuned factor");
 
   if (type == "llama3" && support.factors) return export_llama3(out, rope, rotated);
-  if (support.longrope && (type == "longrope" || type == "su"))
+  // The first Phi-3 configs call it "su" or "yarn", and Transformers takes both for LongRoPE.
+  if (support.longrope && Words("longrope su yarn").contains(type))
     return export_longrope(out, rope, rotated);
   if (type == "linear" || type == "yarn") {
     out.keys["rope.scaling.type"] = type;

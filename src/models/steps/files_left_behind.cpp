@@ -18,9 +18,9 @@ constexpr Words exported_files =
     "added_tokens.json special_tokens_map.json chat_template.jinja chat_template.json "
     "additional_chat_templates preprocessor_config.json processor_config.json modules.json "
     "sentence_bert_config.json config_sentence_transformers.json";
-/// What is written for people, and the index of the shards.
+/// What is written for people, and the index of the shards or the pieces.
 constexpr Words harmless_file_starts = ". README LICENSE NOTICE";
-constexpr Words harmless_file_endings = "md pdf png jpg jpeg gif svg index.json";
+constexpr Words harmless_file_endings = "md pdf png jpg jpeg gif svg index.json pieces.json";
 
 constexpr std::size_t listed_files = 6;
 

@@ -157,12 +157,14 @@ constexpr Family deepseek_v3{
         "num_key_value_heads": 128, "n_shared_experts": 1, "n_routed_experts": 256,
         "routed_scaling_factor": 2.5, "n_group": 8, "topk_group": 4, "num_experts_per_tok": 8,
         "first_k_dense_replace": 3, "norm_topk_prob": true, "max_position_embeddings": 4096,
-        "topk_method": "noaux_tc"})",
+        "topk_method": "noaux_tc", "rope_interleave": true})",
     .fixed = R"({"scoring_func": "sigmoid", "norm_topk_prob": {}, "topk_method": "noaux_tc",
         "rope_interleave": true})",
     .tensors = [](Layout& model) { add_deepseek(model, true); },
     .to_gguf =
         [](GgufExport& out) {
+          // Null turns it off.
+          out.require(out.config.has("rope_interleave"), "rope_interleave", "only true");
           export_latent_attention(out);
           export_expert_groups(out);
           out.keys[gating_key] = 2;

@@ -69,7 +69,7 @@ constexpr Family glm4_moe{
         "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "moe_intermediate_size": 1408,
         "num_experts_per_tok": 8, "n_shared_experts": 1, "n_routed_experts": 128,
         "routed_scaling_factor": 1, "first_k_dense_replace": 1, "norm_topk_prob": true,
-        "partial_rotary_factor": 0.5})",
+        "n_group": 1, "topk_group": 1, "partial_rotary_factor": 0.5})",
     .counts =
         "num_key_value_heads=attention.head_count_kv head_dim=attention.key_length "
         "head_dim=attention.value_length",

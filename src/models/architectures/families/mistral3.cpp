@@ -7,6 +7,10 @@ namespace {
 
 constexpr RopeSupport ministral3_rope{.factors = true, .yarn_betas = true, .log_multiplier = 1};
 constexpr const char* temperature_key = "attention.temperature_scale";
+/// Not among the defaults, where its base would take the place of an older config's own.
+constexpr const char* ministral3_usual_rope = R"({"rope_type": "yarn", "rope_theta": 1e6,
+    "factor": 16, "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1,
+    "llama_4_scaling_beta": 0.1})";
 
 }  // namespace
 
@@ -17,12 +21,11 @@ constexpr Family ministral3{
     .gguf = "mistral3",
     .like = &mistral,
     .defaults = R"({"vocab_size": 131072, "num_hidden_layers": 34, "head_dim": 128,
-        "max_position_embeddings": 262144, "rms_norm_eps": 1e-5, "sliding_window": null,
-        "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16,
-          "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1,
-          "llama_4_scaling_beta": 0.1}})",
+        "max_position_embeddings": 262144, "rms_norm_eps": 1e-5, "sliding_window": null})",
     .to_gguf =
         [](GgufExport& out) {
+          if (out.config.value("rope_scaling").empty())
+            out.config.fill("rope_parameters", parse_editable(ministral3_usual_rope, "a family"));
           export_decoder(out, ministral3_rope);
           cut_context_to_window(out);
           const Settings& rope = rope_of(out.config);
