@@ -64,6 +64,19 @@ Model export_gguf(Model model, const ConvertOptions& options) {
   return to_gguf(model, type, quantize_options(options));
 }
 
+/// GGUF keeps a router's bias in F32, and so does Transformers: its values differ so little that
+/// rounding them sends tokens to other experts.
+CastOptions cast_options(const Model& model, const ConvertOptions& options) {
+  CastOptions cast{options.dtype, options.dtype_for};
+  if (options.layout.empty() || !options.dtype || dtype_bits(*options.dtype) >= 32) return cast;
+  const auto is_bias = [](const NamedTensor& entry) {
+    return entry.name.ends_with(".e_score_correction_bias");
+  };
+  if (std::ranges::any_of(model.checkpoint.tensors, is_bias))
+    cast.dtype_for.push_back({"*.e_score_correction_bias", DType::f32});
+  return cast;
+}
+
 void report_unwidened(Model& model) {
   const TensorMap& tensors = model.checkpoint.tensors;
   const auto is_fp8 = [](const NamedTensor& entry) {
@@ -102,7 +115,7 @@ Report convert(const std::filesystem::path& from, const std::filesystem::path& t
     model = export_gguf(std::move(model), options);
   } else {
     if (options.dtype || !options.dtype_for.empty())
-      model = cast_model(model, {options.dtype, options.dtype_for});
+      model = cast_model(model, cast_options(model, options));
     if (!options.quantize.empty())
       model = quantize(model, options.quantize, quantize_options(options));
     report_unwidened(model);

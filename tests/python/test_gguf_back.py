@@ -10,7 +10,7 @@ import transformers
 from tokenizers import Tokenizer
 
 import tensorkeep
-from family_support import distance, load_whole, outputs_of, tiny_family
+from family_support import FAMILIES, distance, load_whole, outputs_of, tiny_family
 from quantized_support import TEXT, hub_folder, tiny_model, train_bpe
 from support import run_cli
 from tensorkeep import SafetensorError
@@ -134,3 +134,52 @@ def test_the_factors_of_llama_3_give_its_published_settings(tmp_path):
     assert np.count_nonzero((factors.data > 1) & (factors.data < 32)) > 1
     back(tmp_path / "a.gguf")
     assert json.loads((tmp_path / "back/config.json").read_text())["rope_parameters"] == published
+
+
+def with_flag(path, key, value):
+    changed = path.with_name("changed.gguf")
+    tensorkeep.convert(path, changed, metadata={key: value}, force=True, durable=False)
+    return changed
+
+
+def test_one_file_reports_the_config_that_it_cannot_hold(exported):
+    assert "config" in back(exported[0], "one.safetensors").skipped["(other files)"]
+
+
+def test_attention_that_is_not_causal_is_reported(exported):
+    key = "llama.attention.causal"
+    assert key in back(with_flag(exported[0], key, "false")).skipped
+    assert key not in back(with_flag(exported[0], key, "true"), "causal").skipped
+
+
+def test_granite_without_rope_is_refused(tmp_path):
+    key = "granite.rope.scaling.finetuned"
+    tiny_family(tmp_path / "model", "granite")
+    tensorkeep.convert(tmp_path / "model", tmp_path / "a.gguf", durable=False)
+    with pytest.raises(SafetensorError, match=f"{key}.*RoPE"):
+        back(with_flag(tmp_path / "a.gguf", key, "false"))
+    assert not back(with_flag(tmp_path / "a.gguf", key, "true")).skipped
+
+
+def test_the_bias_of_a_router_is_not_rounded(tmp_path):
+    name = "model.layers.1.mlp.gate.e_score_correction_bias"
+    model = tiny_family(tmp_path / "model", "deepseek_v3")
+    tensorkeep.convert(tmp_path / "model", tmp_path / "a.gguf", durable=False)
+    back(tmp_path / "a.gguf", dtype="bfloat16")
+    weights = load_file(tmp_path / "back/model.safetensors")
+    assert torch.equal(weights.pop(name), model.state_dict()[name])
+    assert weights["model.layers.1.mlp.gate.weight"].dtype == torch.bfloat16
+
+
+def test_large_experts_with_their_inputs_first_come_back(tmp_path):
+    """Matrices larger than a tile are transposed in another way."""
+    settings = FAMILIES["llama4_text"].settings | {"num_hidden_layers": 1, "num_local_experts": 3}
+    config = transformers.Llama4TextConfig(**settings | {"intermediate_size": 17 * 1024})
+    model = transformers.Llama4ForCausalLM(config)
+    model.save_pretrained(tmp_path / "model")
+    train_bpe(tmp_path / "model")
+    tensorkeep.convert(tmp_path / "model", tmp_path / "a.gguf", quantize="Q8_0", durable=False)
+    back(tmp_path / "a.gguf", durable=False)
+    weights = load_file(tmp_path / "back/model.safetensors")
+    for name, expected in model.state_dict().items():
+        assert distance(weights[name], expected) < 0.01, name

@@ -4,8 +4,11 @@
 #include <numeric>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/memory.hpp"
+#include "tensorkeep/transfer.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/blocks/encoded_tensor.hpp"
+#include "transforms/views/decoded_tensor.hpp"
 
 namespace tensorkeep::families {
 namespace {
@@ -102,6 +105,25 @@ Tensor regroup(const Tensor& tensor, std::size_t axis, const Shape& sizes, const
   return concatenated(Tensors{narrowed(tensor, axis, 0, start), result}, axis);
 }
 
+/// A few columns of blocks cost a read for each row, and each tile of the result would pass over
+/// them all. So a large matrix that is not stored as it is gets decoded once, and held until used.
+Tensor transposed_by_matrices(const Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  const TensorType matrix{tensor.dtype(), {shape.end() - 2, shape.end()}};
+  if (tensor.layout() || matrix.bytes() <= tile_bytes) return transpose(tensor);
+  static const std::shared_ptr<DecodeCache> cache = make_decode_cache();
+  const TensorType turned{matrix.dtype, {matrix.shape[1], matrix.shape[0]}};
+  Tensors matrices;
+  for (std::uint64_t offset = 0; offset < tensor.bytes(); offset += matrix.bytes()) {
+    matrices.push_back(decoded_tensor(turned, cache, [tensor, matrix, offset] {
+      Buffer memory = allocate(matrix.bytes());
+      tensor.read_bytes(offset, memory.span);
+      return transpose(memory_tensor(matrix, Bytes::of(std::move(memory))));
+    }));
+  }
+  return with_shape(concatenated(matrices, 0), transpose(tensor).shape());
+}
+
 template <class Function>
 Tensor map_values(const Tensor& tensor, Function function) {
   const auto apply = [function](std::uint64_t /*first*/, std::span<float> values, std::byte* out) {
@@ -131,8 +153,8 @@ Change permuted(std::vector<std::size_t> order) {
 }
 
 Change transposed() {
-  return each_tensor(transpose,
-                     [](const Tensor& tensor, const Shape&) { return transpose(tensor); });
+  return each_tensor(
+      transpose, [](const Tensor& tensor, const Shape&) { return transposed_by_matrices(tensor); });
 }
 
 Change regrouped(std::size_t axis, Shape sizes, std::vector<std::size_t> order,

@@ -124,7 +124,8 @@ class Importer {
       const std::string name = fmt::format("{}.{}", architecture_.family().gguf, key);
       if (used_.contains(key) || key == "vocab_size") continue;
       if (!again.keys.contains(key)) {
-        if (value != 0 && value != false)
+        // Zero and false stand for a part that the model lacks, but attention is usually causal.
+        if (key == "attention.causal" ? value != true : value != 0 && value != false)
           skip(name, "this key has no setting in Transformers, and is not written");
       } else if (!is_close(value, again.keys[key])) {
         fail(ErrorCode::unsupported,

@@ -46,6 +46,7 @@ Model from_gguf(const Model& model) {
                    .format = before.input.format,
                    .location = before.input.location,
                    .is_folder = true};
+  history.input.has_config = true;
   result.format = "safetensors";
   const gguf::Value* name = header.find("general.name");
   result.folder = text_folder(name != nullptr ? name->as_text() : "model", std::move(files));

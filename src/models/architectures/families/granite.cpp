@@ -19,6 +19,11 @@ constexpr Family granite{
     .from_gguf =
         [](GgufImport& in) {
           llama.from_gguf(in);
+          // llama.cpp takes this key as the switch for RoPE, which Transformers always applies.
+          if (const char* key = "rope.scaling.finetuned"; in.keys.has(key)) {
+            if (!in.keys.flag(key)) in.keys.reject(key, "true, as Transformers' Granite has RoPE");
+            in.settled.emplace_back(key);
+          }
           in.config.emplace("attention_multiplier",
                             1 / std::sqrt(in.config["head_dim"].get<double>()));
         },
