@@ -113,6 +113,7 @@ std::vector<bool> layers_of_type(const Layout& model, const char* type, std::uin
   if (!types.empty() && (types.size() != model.layers || !std::ranges::all_of(types, is_known)))
     model.config.reject("layer_types", fmt::format("{} or full_attention for each layer", type));
   std::vector<bool> layers;
+  layers.reserve(model.layers);
   for (std::uint64_t layer = 0; layer < model.layers; ++layer)
     layers.push_back(types.empty() ? period == 0 || (layer + 1) % period != 0
                                    : types[layer] == type);

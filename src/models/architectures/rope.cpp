@@ -116,6 +116,7 @@ void import_llama3(const GgufImport& in, std::uint64_t rotated, EditableJson& ro
     double kept;
   };
   std::vector<Point> points;
+  points.reserve(factors.size());
   for (std::size_t pair = 0; pair < factors.size(); ++pair) {
     points.push_back({static_cast<double>(original) * turns_of(pair, rope["rope_theta"], rotated),
                       (factor / factors[pair] - 1) / (factor - 1)});

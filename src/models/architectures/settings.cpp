@@ -45,8 +45,8 @@ void Settings::alias(const std::string& key, const std::string& other_name) {
   if (unread_.erase(other_name) > 0) unread_.insert(key);
 }
 
-void Settings::set_default(const std::string& key, EditableJson value) {
-  values_.try_emplace(key, std::move(value));
+void Settings::set_default(const std::string& key, const EditableJson& value) {
+  values_.try_emplace(key, value);
 }
 
 void Settings::fill(const std::string& key, EditableJson value) {

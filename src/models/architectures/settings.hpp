@@ -24,7 +24,7 @@ class Settings {
   /// Makes a value that is stored under `other_name` readable as `key`.
   void alias(const std::string& key, const std::string& other_name);
   /// For a key that the config does not have. A null in the config stays.
-  void set_default(const std::string& key, EditableJson value);
+  void set_default(const std::string& key, const EditableJson& value);
   /// For a key that is absent or null.
   void fill(const std::string& key, EditableJson value);
 

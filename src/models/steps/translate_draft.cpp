@@ -25,24 +25,25 @@ void keep_blocks(Weight& weight, const Tensor& blocks) {
 
 }  // namespace
 
-GgufModel translate_draft(const Model& stored, const Model& model, Draft& draft) {
-  if (!model.folder) fail(ErrorCode::not_found, "GGUF needs the model's config.json and tokenizer");
-  Checkpoint floats{.skipped = std::move(draft.skipped)};
+GgufModel translate_draft(const Model& stored, const Model& floats, Draft& draft) {
+  if (!floats.folder)
+    fail(ErrorCode::not_found, "GGUF needs the model's config.json and tokenizer");
+  Checkpoint plain{.skipped = std::move(draft.skipped)};
   std::map<std::string, std::size_t> origins;
   for (const Weight& weight : draft.weights) {
     const Part& part = weight.parts.front();
     for (const Name& name : part.names) {
       if (&name != &part.names.front() && !name.text.ends_with(".weight")) continue;
-      floats.tensors.add(name.text, part.tensor);
+      plain.tensors.add(name.text, part.tensor);
       origins.emplace(name.text, part.origin);
     }
   }
-  GgufModel result = translate_to_gguf(floats, *model.folder, mxfp4_experts_in(stored.checkpoint));
+  GgufModel result = translate_to_gguf(plain, *floats.folder, mxfp4_experts_in(stored.checkpoint));
   if (result.projector)
     result.projector->header.set("general.name", *result.header.find("general.name"));
 
   draft.skipped = result.checkpoint.skipped;
-  report_files_left_behind(model, draft);
+  report_files_left_behind(floats, draft);
   for (const auto& [key, value] : draft.metadata.value_or(Metadata())) {
     if (key != "format" && key != checksums_key)
       draft.skipped.push_back({key, "the input's metadata is not written to GGUF"});
