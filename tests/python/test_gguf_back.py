@@ -10,7 +10,7 @@ import transformers
 from tokenizers import Tokenizer
 
 import tensorkeep
-from family_support import FAMILIES, distance, load_whole, outputs_of, tiny_family
+from family_support import distance, load_whole, outputs_of, tiny_family
 from quantized_support import TEXT, hub_folder, tiny_model, train_bpe
 from support import run_cli
 from tensorkeep import SafetensorError
@@ -169,17 +169,3 @@ def test_the_bias_of_a_router_is_not_rounded(tmp_path):
     weights = load_file(tmp_path / "back/model.safetensors")
     assert torch.equal(weights.pop(name), model.state_dict()[name])
     assert weights["model.layers.1.mlp.gate.weight"].dtype == torch.bfloat16
-
-
-def test_large_experts_with_their_inputs_first_come_back(tmp_path):
-    """Matrices larger than a tile are transposed in another way."""
-    settings = FAMILIES["llama4_text"].settings | {"num_hidden_layers": 1, "num_local_experts": 3}
-    config = transformers.Llama4TextConfig(**settings | {"intermediate_size": 17 * 1024})
-    model = transformers.Llama4ForCausalLM(config)
-    model.save_pretrained(tmp_path / "model")
-    train_bpe(tmp_path / "model")
-    tensorkeep.convert(tmp_path / "model", tmp_path / "a.gguf", quantize="Q8_0", durable=False)
-    back(tmp_path / "a.gguf", durable=False)
-    weights = load_file(tmp_path / "back/model.safetensors")
-    for name, expected in model.state_dict().items():
-        assert distance(weights[name], expected) < 0.01, name

@@ -58,8 +58,10 @@ Architecture::Architecture(const EditableJson& config, std::string_view unknown)
     family_ = &family_named(type, unknown);
     if (!family_->wraps.empty()) text_->reject("model_type", "that of a text model");
   }
-  // Transformers 4 went by the text model's own setting, whatever it saved at the top.
-  const bool is_text_tied = text_->flag("tie_word_embeddings");
+  // Transformers 4 went by the text model's own setting, whatever it saved at the top. One that is
+  // only the default of its class says nothing.
+  const bool is_text_tied = text_->flag("tie_word_embeddings") &&
+                            merged(*family_, &Family::defaults)["tie_word_embeddings"] != true;
   prepare(*family_, *text_);
   is_tied_ = is_text_tied || root_->flag("tie_word_embeddings") ||
              (outer_tie.is_null() && text_->flag("tie_word_embeddings"));
