@@ -126,3 +126,18 @@ def test_fp8_blocks_fit_every_weight_that_is_left_once_the_misfits_are_out(tmp_p
     assert left_alone(report) == {"odd.weight"}
     assert config_of(tmp_path / "out")["quantization_config"]["weight_block_size"] == [64, 64]
     assert distance(floats_of(tmp_path / "out")["half.weight"], tensors["half.weight"]) < 0.04
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "nf4"])
+@pytest.mark.parametrize("model_type", ["modernbert", "distilbert", "deberta-v2"])
+def test_a_tied_head_that_is_not_called_lm_head_stays_in_floats(model_type, scheme, tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(model_type, **sizes)
+    auto = transformers.AutoModelForMaskedLM
+    auto.from_config(config).bfloat16().save_pretrained(tmp_path / "float")
+    convert(tmp_path / "float", tmp_path / "packed", quantize=scheme, quantize_only="*.layer*")
+    loaded, notes = auto.from_pretrained(tmp_path / "packed", output_loading_info=True)
+    assert not any(notes.values()), notes
+    assert type(loaded.get_output_embeddings()) is torch.nn.Linear

@@ -15,6 +15,25 @@ constexpr auto usually_fused =
                           "w1 w3", "wi_0 wi_1", "q_a_proj kv_a_proj_with_mqa",
                           "wq_a wkv_a_with_mqa", "in_proj_qkv in_proj_z", "in_proj_b in_proj_a"});
 
+struct UnusualHead {
+  std::string_view module;
+  Words model_types;
+};
+
+// Not listed are those, as BERT's, inside a module that is exempt as a whole.
+constexpr auto unusual_heads = std::to_array<UnusualHead>({
+    {"proj_out", "canary cohere_asr cohere_asr_v2 moonshine moonshine_streaming whisper"},
+    {"decoder", "modernbert modernbert-decoder"},
+    {"generator_lm_head", "convbert electra"},
+    {"pred_layer.proj", "flaubert xlm"},
+    {"lm_head.out_proj", "t5gemma t5gemma2"},
+    {"output_projection", "biogpt trocr"},
+    {"decoder.output_projection", "fsmt"},
+    {"vocab_projector", "distilbert"},
+    {"lm_loss", "xlnet"},
+    {"embed_out", "gpt_neox gpt_neox_japanese"},
+});
+
 bool is_embedding(std::string_view module) {
   const std::string_view own = split_module(module).second;
   return own.starts_with("embed_tokens") || own.ends_with("embedding") ||
@@ -51,7 +70,7 @@ std::optional<LinearLayer> guess_linear_layer(std::string_view model_type, std::
   const auto [module, leaf] = split_module(name);
   if (shape.size() > 2 || leaf != "weight" || module.empty()) {
     reason = "loaders take only quantized matrices whose names end in .weight";
-  } else if (is_embedding(module) || module == "lm_head") {
+  } else if (is_embedding(module) || module == "lm_head" || module == unusual_head_of(model_type)) {
     reason = "loaders take no quantized embedding, nor a head that may be tied to one";
   } else {
     return LinearLayer{has_inputs_first(model_type, name), !quant::experts_module(name).empty()};
@@ -69,6 +88,13 @@ LinearLayers usual_linear_layers(std::string model_type) {
     std::string reason;
     return is_usual ? guess_linear_layer(type, name, shape, reason) : std::nullopt;
   };
+}
+
+std::string_view unusual_head_of(std::string_view model_type) {
+  for (const UnusualHead& head : unusual_heads) {
+    if (head.model_types.contains(model_type)) return head.module;
+  }
+  return "";
 }
 
 std::string usual_fused_group(std::string_view name) {

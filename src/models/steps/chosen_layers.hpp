@@ -36,6 +36,10 @@ std::optional<LinearLayer> guess_linear_layer(std::string_view model_type, std::
 /// For a known family under other names: the layers that are called as most decoders call theirs.
 LinearLayers usual_linear_layers(std::string model_type);
 
+/// What Transformers calls the model's output head, which a file leaves out if it is tied to the
+/// embeddings. Empty for the usual `lm_head`.
+std::string_view unusual_head_of(std::string_view model_type);
+
 /// `LinearLayer::fused_group`, by the usual names of layers.
 std::string usual_fused_group(std::string_view name);
 

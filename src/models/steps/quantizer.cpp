@@ -43,6 +43,12 @@ Quantizer::Quantizer(const quant::Writer& writer, const Model& model, const Comp
       prefix_(prefix_of(component)),
       config_(ModelConfig::in(model.folder.get(), path_in(component.name, config_name))) {
   if (!config_ && writer.loader != Loader::comfyui) {
+    if (model.format == "gguf") {
+      fail(ErrorCode::not_found,
+           "quantizing a GGUF model to {} needs Transformers' names and config. Add --layout "
+           "transformers",
+           writer.name);
+    }
     fail(ErrorCode::not_found,
          "quantizing to {} needs the model's config.json. Put it in the folder of the weights or, "
          "for ComfyUI, use fp8-comfy",
@@ -114,6 +120,8 @@ std::vector<quant::Matrix> Quantizer::chosen_matrices() const {
 std::set<std::string> Quantizer::float_modules() const {
   // A head that the config ties is not among the tensors.
   std::set<std::string> modules{"lm_head"};
+  if (const std::string_view head = unusual_head_of(model_type_); !head.empty())
+    modules.emplace(head);
   for (const Entry& entry : entries_) {
     const std::size_t rank = floats_in(*entry.weight).shape().size();
     if (entry.is_chosen || rank < 2) continue;
