@@ -8,7 +8,7 @@ import transformers
 
 import tensorkeep
 from family_support import FAMILIES, distance, load_whole, outputs_of, tiny_family
-from model_support import config_of, convert
+from model_support import config_of, convert, floats_of, write_folder
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
 
@@ -188,3 +188,21 @@ def test_half_of_granites_experts_are_refused(tmp_path):
     folder = made(tmp_path, "granitemoe")
     with pytest.raises(SafetensorError, match="all the experts of a layer"):
         convert(folder, tmp_path / "packed", quantize="fp8", quantize_only="*input_linear*")
+
+
+@pytest.mark.parametrize("has_inputs_first", [False, True])
+def test_square_experts_lie_as_their_neighbours_do(has_inputs_first, tmp_path):
+    config = config_of(made(tmp_path, "qwen3_vl_moe"))
+    config["text_config"]["moe_intermediate_size"] = 32
+    module = "model.language_model.layers.0.mlp.experts"
+    gate_up, down = torch.randn(4, 64, 64), torch.randn(4, 64, 32)
+    stored = {f"{module}.gate_up_proj": gate_up, f"{module}.down_proj": down}
+    if has_inputs_first:
+        stored = {name: each.mT.contiguous() for name, each in stored.items()}
+    folder = write_folder(tmp_path / "in", stored, config)
+    convert(folder, tmp_path / "packed", quantize="fp8", quantize_only="*")
+    packed, up = tensorkeep.open(tmp_path / "packed", "pt").load(), f"{module}.2.up_proj.weight"
+    assert distance(packed[up].float() * packed[f"{up}_scale"], gate_up[2, 32:]) < ERRORS["fp8"]
+    convert(tmp_path / "packed", tmp_path / "back", dequantize=True)
+    back = floats_of(tmp_path / "back")[f"{module}.gate_up_proj"]
+    assert distance(back.float(), gate_up) < ERRORS["fp8"]

@@ -34,8 +34,12 @@ FusedLayout fused_layout_of(const Model& model, std::string_view model_type,
   const std::string block(split_module(module).first);
   if (model.checkpoint.tensors.find(block + ".router.layer.weight") != nullptr)
     return {block + std::string(granite_gate_up), block + std::string(granite_down), false};
+  // Transformers turns Qwen3-VL's only where their shapes show the need, and a square one does not.
+  const Tensor* down = model.checkpoint.tensors.find(module + ".0.down_proj.weight");
+  const Shape shape = down != nullptr ? down->shape() : Shape();
+  const bool has_square = shape.size() == 2 && (shape[0] == shape[1] || shape[0] == 2 * shape[1]);
   return {module + ".gate_up_proj", module + ".down_proj",
-          Words("llama4 qwen3_vl_moe").has_start_of(model_type)};
+          model_type.starts_with("llama4") || (model_type.starts_with("qwen3_vl") && !has_square)};
 }
 
 /// The weights of one layer's experts, by what follows the module in their names.

@@ -156,13 +156,17 @@ void Quantizer::split_fused_experts(Draft& draft) {
   const bool may_split = (singles == SingleExperts::fused_on_load &&
                           (loader == Loader::compressed_tensors || loader == Loader::fp8)) ||
                          (has_experts_for_vllm() && named_.has_globs());
+  // The shape of a square matrix does not tell which way it lies, but that of its neighbour does.
+  const bool are_inputs_first = std::ranges::any_of(entries_, [](const Entry& entry) {
+    return entry.layer && entry.layer->is_expert && entry.layer->has_inputs_first;
+  });
   std::vector<Entry> after;
   std::set<std::string> modules;
   for (const Entry& entry : entries_) {
     const bool is_split = entry.layer && floats_in(*entry.weight).shape().size() == 3 &&
                           (must_split || (may_split && entry.is_chosen));
     std::vector<Weight> made;
-    if (is_split) made = split_experts(*entry.weight, entry.layer->has_inputs_first, model_type_);
+    if (is_split) made = split_experts(*entry.weight, are_inputs_first, model_type_);
     if (made.empty()) {
       after.push_back(entry);
       continue;
