@@ -3,6 +3,7 @@
 #include "core/base/dtype_names.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "models/config/model_files.hpp"
 #include "models/derive/components.hpp"
 #include "models/schemes/recognise.hpp"
 #include "models/steps/expert_layouts.hpp"
