@@ -108,11 +108,11 @@ Tensor regroup(const Tensor& tensor, std::size_t axis, const Shape& sizes, const
 /// A few columns of blocks cost a read for each row, and each tile of the result would pass over
 /// them all. So a large matrix that is not stored as it is gets decoded once, and held until used.
 Tensor transposed_by_matrices(const Tensor& tensor) {
-  const Shape& shape = tensor.shape();
-  const TensorType matrix{tensor.dtype(), {shape.end() - 2, shape.end()}};
+  TensorType matrix = tensor.type();
+  if (matrix.shape.size() == 3) matrix.shape[0] = 1;
   if (tensor.layout() || matrix.bytes() <= tile_bytes) return transpose(tensor);
   static const std::shared_ptr<DecodeCache> cache = make_decode_cache();
-  const TensorType turned{matrix.dtype, {matrix.shape[1], matrix.shape[0]}};
+  const TensorType turned = transpose(zeros(matrix)).type();
   Tensors matrices;
   for (std::uint64_t offset = 0; offset < tensor.bytes(); offset += matrix.bytes()) {
     matrices.push_back(decoded_tensor(turned, cache, [tensor, matrix, offset] {
@@ -121,7 +121,8 @@ Tensor transposed_by_matrices(const Tensor& tensor) {
       return transpose(memory_tensor(matrix, Bytes::of(std::move(memory))));
     }));
   }
-  return with_shape(concatenated(matrices, 0), transpose(tensor).shape());
+  // With no new shape on top, so that a later transposition reads whole boxes.
+  return concatenated(matrices, 0);
 }
 
 template <class Function>
