@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
+from family_support import tiny_family
 from gguf_mix_support import write_importance
 from quantized_support import tiny_model, train_bpe
 
@@ -23,6 +24,8 @@ def blocks_of(page, *languages):
 def make_files(folder):
     weights = tiny_model(folder / "llama").state_dict()
     train_bpe(folder / "llama")
+    tiny_family(folder / "qwen3-vl", "qwen3_vl")
+    tiny_family(folder / "all-MiniLM-L6-v2", "bert")
     columns = weights["model.layers.0.mlp.up_proj.weight"].shape[1]
     write_importance(folder / "imatrix.gguf", {"blk.0.ffn_up.weight": [1] * columns})
     shutil.copytree(folder / "llama", folder / "openai-community" / "gpt2")

@@ -169,3 +169,22 @@ def test_the_bias_of_a_router_is_not_rounded(tmp_path):
     weights = load_file(tmp_path / "back/model.safetensors")
     assert torch.equal(weights.pop(name), model.state_dict()[name])
     assert weights["model.layers.1.mlp.gate.weight"].dtype == torch.bfloat16
+
+
+def test_a_size_that_is_listed_for_each_layer_comes_back(exported, tmp_path):
+    path, expected = exported
+    reader = gguf.GGUFReader(path)
+    writer = gguf.GGUFWriter(tmp_path / "listed.gguf", "llama")
+    for key, field in reader.fields.items():
+        if key.endswith("head_count_kv"):
+            writer.add_array(key, [field.contents()] * 4)
+        elif not key.startswith(("GGUF.", "general.architecture")):
+            writer.add_key_value(key, field.contents(), *field.types[:2])
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    back(tmp_path / "listed.gguf")
+    assert distance(outputs_of(load_whole(tmp_path / "back")), expected) < 1e-4

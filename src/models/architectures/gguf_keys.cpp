@@ -59,9 +59,15 @@ GgufExport export_keys(const Family& family, const Layout& model, const Folder* 
 void import_keys(const Family& family, GgufImport& in) {
   const auto copy = [&](Words Family::* list, auto read) {
     each_pair(family, list, [&](const std::string& key, const std::string& gguf_key) {
-      // A list has a value for each layer, and is the family's to read.
-      if (in.keys.has(gguf_key) && !in.keys.value(gguf_key).is_array() && !in.config.contains(key))
+      if (!in.keys.has(gguf_key) || in.config.contains(key)) return;
+      const EditableJson& value = in.keys.value(gguf_key);
+      if (!value.is_array()) {
         in.config[key] = (in.keys.*read)(gguf_key);
+        return;
+      }
+      // A list has a value for each layer. Where those differ, it is the family's to read.
+      if (!value.empty() && std::count(value.begin(), value.end(), value[0]) == std::ssize(value))
+        in.config[key] = value[0];
     });
   };
   copy(&Family::counts, &Settings::count);

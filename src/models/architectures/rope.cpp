@@ -203,7 +203,9 @@ void export_rope(GgufExport& out, Settings& rope, std::uint64_t head, const Rope
   // Where the config has it at the top, that is the one that Transformers takes.
   if (out.config.has(original_key) && rope.has(original_key) &&
       out.config.value(original_key) != rope.value(original_key))
-    rope.reject(original_key, "the same as at the top of the config");
+    rope.reject(original_key, fmt::format("{}, as Transformers takes the key of that name at the "
+                                          "top of the config, or its default",
+                                          out.config.count(original_key)));
   rope.fill(original_key, out.config.count_or(original_key, context));
   rope.fill("factor", static_cast<double>(context) / positive(rope, original_key));
   rope.ignore("max_position_embeddings finetuned factor");
