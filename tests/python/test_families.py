@@ -55,7 +55,7 @@ def test_gguf_comes_back_as_the_same_model(name, made, tmp_path):
     report = tensorkeep.convert(
         tmp_path / "a.gguf", tmp_path / "back", layout="transformers", durable=False
     )
-    assert not report.skipped
+    assert all(key.endswith(FAMILIES[name].left_on_return) for key in report.skipped)
     assert distance(outputs_of(load_whole(tmp_path / "back")), expected) < 1e-4
 
 

@@ -194,13 +194,10 @@ def test_a_nan_in_the_tower_is_named_and_neither_file_is_written(made):
     assert not list(folder.parent.glob("*.gguf"))
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("mmproj-out.gguf", "vision projector"), ("out.gguf", "no known layout")]
-)
-def test_neither_file_goes_back_to_transformers(name, cause, made, tmp_path):
+def test_a_projector_does_not_go_back_to_transformers(made, tmp_path):
     export(made("qwen3_vl"))
-    with pytest.raises(SafetensorError, match=cause):
-        tensorkeep.convert(tmp_path / name, tmp_path / "back", layout="transformers")
+    with pytest.raises(SafetensorError, match="vision projector"):
+        tensorkeep.convert(tmp_path / "mmproj-out.gguf", tmp_path / "back", layout="transformers")
 
 
 # The published configs, which Transformers 4 wrote, with smaller sizes.

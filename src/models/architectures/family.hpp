@@ -57,6 +57,9 @@ struct Family {
   std::string_view wraps = {};
   /// For such a model: its vision tower, whose settings are `vision_config`.
   const Family* projector = nullptr;
+  /// For a text model that Transformers cannot load alone: the family that computes the same for
+  /// text, as which it comes back from GGUF.
+  const Family* comes_back_as = nullptr;
 };
 
 /// The family and those that it is like, the most general first.

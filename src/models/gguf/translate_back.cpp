@@ -61,7 +61,9 @@ EditableJson with_tokenizer_keys(EditableJson keys, const gguf::Header& header) 
 const Family& family_in(const std::string& architecture, const GgufImport& in) {
   const Family* usual = nullptr;
   for (const Family* family : families::all_families()) {
-    if (family->gguf != architecture || family->class_name.empty()) continue;
+    if (family->gguf != architecture) continue;
+    if (family->comes_back_as != nullptr) return *family->comes_back_as;
+    if (family->class_name.empty()) continue;
     if (family->is_in != nullptr && family->is_in(in)) return *family;
     if (family->is_in == nullptr && usual == nullptr) usual = family;
   }
@@ -121,7 +123,7 @@ class Importer {
     const families::GgufExport again =
         families::export_keys(architecture_.family(), architecture_.layout(), nullptr);
     for (const auto& [key, value] : keys.items()) {
-      const std::string name = fmt::format("{}.{}", architecture_.family().gguf, key);
+      const std::string name = in_.keys.path_of(key);
       if (used_.contains(key) || key == "vocab_size") continue;
       if (!again.keys.contains(key)) {
         // Zero and false stand for a part that the model lacks, but attention is usually causal.

@@ -40,6 +40,8 @@ class Case:
     has_gguf: bool = True
     #: Whether `--layout transformers` gives a model with the same logits.
     comes_back: bool = True
+    #: The endings of the keys that it may then report as left out.
+    left_on_return: tuple = ()
     #: Parts of the names of the matrices that each rank has whole.
     replicated: tuple = ()
     #: Changes the random model before it is saved.

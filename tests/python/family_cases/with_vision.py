@@ -76,7 +76,7 @@ def qwen_vl(model_type, text, tower, outer=None, write_tokenizer=train_bpe, **op
         QWEN_TOKENS | {"text_config": text, "vision_config": tower} | (outer or {}),
         auto="AutoModelForImageTextToText",
         write_tokenizer=with_images(QWEN_IMAGES, write_tokenizer),
-        comes_back=False,
+        left_on_return=("rope.dimension_sections", "n_deepstack_layers"),
         replicated=("visual",),
         **options,
     )

@@ -8,7 +8,7 @@ namespace tensorkeep::families {
 namespace {
 
 constexpr const char* vl_sections_key = "mrope_section";
-constexpr const char* vl_caveat = "GGUF does not convert back";
+constexpr const char* vl_caveat = "It comes back from GGUF as a plain Qwen, for text only";
 /// llama.cpp finds these tokens by their text.
 constexpr Words vl_token_ids =
     "image_token_id video_token_id vision_token_id vision_start_token_id vision_end_token_id";
@@ -115,6 +115,7 @@ constexpr Family qwen2_5_vl_text{
                                "this setting is written, but llama.cpp takes it to be 0 for this "
                                "architecture, so its results differ slightly"});
         },
+    .comes_back_as = &qwen2,
 };
 
 constexpr Family qwen2_5_vl{
@@ -138,6 +139,7 @@ constexpr Family qwen3_vl_text{
         "rope_theta": 5e5})",
     .harmless = vl_token_ids,
     .to_gguf = export_qwen3_vl,
+    .comes_back_as = &qwen3,
 };
 
 constexpr Family qwen3_vl{
@@ -169,6 +171,7 @@ constexpr Family qwen3_vl_moe_text{
           });
         },
     .to_gguf = export_qwen3_vl,
+    .comes_back_as = &qwen3_moe,
 };
 
 constexpr Family qwen3_vl_moe{
