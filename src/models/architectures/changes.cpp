@@ -144,15 +144,6 @@ Change reshaped(Shape shape) {
       with_shape);
 }
 
-Change permuted(std::vector<std::size_t> order) {
-  Order back = inverse_of(order);
-  return each_tensor(
-      [order = std::move(order)](const Tensor& tensor) { return permute(tensor, order); },
-      [back = std::move(back)](const Tensor& tensor, const Shape&) {
-        return permute(tensor, back);
-      });
-}
-
 Change transposed() {
   return each_tensor(
       transpose, [](const Tensor& tensor, const Shape&) { return transposed_by_matrices(tensor); });

@@ -18,7 +18,6 @@ using Change = std::function<Undo(Tensors&)>;
 // These change each tensor.
 
 Change reshaped(Shape shape);
-Change permuted(std::vector<std::size_t> order);
 /// Swaps the last two dimensions.
 Change transposed();
 /// Sees `axis`, from `start` to its end, as `sizes`, and puts those in `order`.

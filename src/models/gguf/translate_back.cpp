@@ -33,7 +33,7 @@ bool is_close(const EditableJson& left, const EditableJson& right) {
       return is_close(item, left.is_array() ? right : left);
     });
   }
-  if (left.is_number_float() != right.is_number_float() || left.is_number_float()) {
+  if (left.is_number_float() || right.is_number_float()) {
     return left.is_number() && right.is_number() &&
            std::abs(left.get<double>() - right.get<double>()) <=
                1e-4 * std::abs(left.get<double>());

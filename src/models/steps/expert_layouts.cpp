@@ -51,23 +51,6 @@ bool is_single_expert(std::string_view name) {
          parse_count(split_module(split_module(name.substr(module.size() + 1)).first).first);
 }
 
-/// A matrix with a first dimension of 1. `reinterpret` would read a box row by row, and so a few
-/// values at a time under a transposition.
-class StackOfOne final : public Tensor::Impl {
- public:
-  explicit StackOfOne(Tensor matrix)
-      : Impl({matrix.dtype(), {1, matrix.shape().at(0), matrix.shape().at(1)}}),
-        matrix_(std::move(matrix)) {}
-
-  void read(const Box& box, std::span<std::byte> out) const override {
-    matrix_.read({{box.start[1], box.start[2]}, {box.size[1], box.size[2]}}, out);
-  }
-  TensorInputs inputs() const override { return TensorInputs::in_step_with(matrix_); }
-
- private:
-  Tensor matrix_;
-};
-
 /// With the outputs of each expert's `matrices` joined. Empty if a selection has left out some.
 std::optional<Tensor> fused_from(const SingleWeights& singles,
                                  std::initializer_list<const char*> matrices,
@@ -93,7 +76,8 @@ std::optional<Tensor> fused_from(const SingleWeights& singles,
     for (std::size_t at = 0; at < all.size(); ++at) {
       Shape start{at / across, 0, 0};
       start[outputs] = at % across * one[outputs];
-      const Tensor values(std::make_shared<StackOfOne>(cast(all[at], dtype)));
+      const Shape& own = all[at].shape();
+      const Tensor values = reinterpret(cast(all[at], dtype), {dtype, {1, own.at(0), own.at(1)}});
       pieces.push_back({start, has_inputs_first ? transpose(values) : values});
     }
     Shape shape{count, one[1], one[2]};

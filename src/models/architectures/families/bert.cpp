@@ -218,7 +218,7 @@ constexpr Family bert{
         "position_embedding_type": "absolute", "is_decoder": false, "add_cross_attention": false})",
     .harmless =
         "attention_probs_dropout_prob hidden_dropout_prob classifier_dropout num_labels "
-        "output_past tokenizer_class directionality pooler_fc_size pooler_num_attention_heads "
+        "output_past directionality pooler_fc_size pooler_num_attention_heads "
         "pooler_num_fc_layers pooler_size_per_head pooler_type",
     .reals = "layer_norm_eps=attention.layer_norm_epsilon",
     .prefixes = "bert.",

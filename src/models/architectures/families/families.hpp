@@ -27,6 +27,8 @@ extern const Family bert, roberta, xlm_roberta, t5, t5_encoder;
 
 extern const Family gpt2, bloom, stablelm, starcoder2;
 
+/// Whether a layer of a Qwen mixture has a feed-forward layer in the place of experts.
+bool is_dense_qwen_layer(const Settings& config, std::uint64_t layer);
 /// The router and the experts of a layer, or its feed-forward layer if the config makes it dense.
 void add_qwen_experts(Layout& model, std::uint64_t layer, bool has_shared_expert);
 

@@ -3,11 +3,14 @@
 
 namespace tensorkeep::families {
 
+bool is_dense_qwen_layer(const Settings& config, std::uint64_t layer) {
+  return std::ranges::count(config.counts("mlp_only_layers"), layer) > 0 ||
+         (layer + 1) % config.size("decoder_sparse_step") != 0;
+}
+
 void add_qwen_experts(Layout& model, std::uint64_t layer, bool has_shared_expert) {
   const Settings& config = model.config;
-  if (std::ranges::count(config.counts("mlp_only_layers"), layer) > 0 ||
-      (layer + 1) % config.size("decoder_sparse_step") != 0)
-    return add_feed_forward(model, model.inner);
+  if (is_dense_qwen_layer(config, layer)) return add_feed_forward(model, model.inner);
   const std::uint64_t count = config.size("num_experts");
   model.add("mlp.gate", roles::router, {count, model.width});
   add_experts(model, {count, config.size("moe_intermediate_size")});

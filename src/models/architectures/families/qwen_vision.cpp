@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/base/text.hpp"
+#include "models/architectures/decoder.hpp"
 #include "models/architectures/families/families.hpp"
 #include "models/architectures/rope.hpp"
 #include "models/architectures/vision.hpp"
@@ -148,12 +149,8 @@ void export_qwen_windows(GgufExport& out) {
   for (const std::uint64_t layer : out.config.counts(key)) {
     if (layer < has_window.size()) has_window[layer] = false;
   }
-  const auto first_full = std::find(has_window.begin(), has_window.end(), false);
-  const auto period = static_cast<std::uint64_t>(first_full - has_window.begin()) + 1;
-  for (std::uint64_t layer = 0; layer < has_window.size(); ++layer) {
-    out.require(has_window[layer] == ((layer + 1) % period != 0), key,
-                "only evenly spaced layers, such as [7, 15, 23, 31]");
-  }
+  const std::uint64_t period = period_of(has_window);
+  out.require(period > 0, key, "only evenly spaced layers, such as [7, 15, 23, 31]");
   out.keys["vision.n_wa_pattern"] = period;
 }
 

@@ -75,9 +75,7 @@ void export_qwen3_vl(GgufExport& out) {
 
 void add_vl_experts(Layout& model, std::uint64_t layer) {
   const Settings& config = model.config;
-  if (std::ranges::count(config.counts("mlp_only_layers"), layer) > 0 ||
-      (layer + 1) % config.size("decoder_sparse_step") != 0)
-    return add_feed_forward(model, model.inner);
+  if (is_dense_qwen_layer(config, layer)) return add_feed_forward(model, model.inner);
   const Experts experts{config.size("num_experts"), config.size("moe_intermediate_size")};
   model.add("mlp.gate", roles::router, {experts.count, model.width});
   // The published models have their inputs first.

@@ -152,7 +152,7 @@ constexpr Family t5_encoder{
     .fixed = R"({"relative_attention_max_distance": 128, "is_decoder": false})",
     .harmless =
         "dropout_rate classifier_dropout initializer_factor is_encoder_decoder output_past "
-        "tokenizer_class num_decoder_layers decoder_start_token_id scale_decoder_outputs",
+        "num_decoder_layers decoder_start_token_id scale_decoder_outputs",
     .counts =
         "head_dim=attention.key_length head_dim=attention.value_length "
         "relative_attention_num_buckets=attention.relative_buckets_count",
