@@ -8,6 +8,7 @@ import torch
 
 import tensorkeep
 from family_support import distance, load_whole, outputs_of, tiny_family
+from gguf_mix_support import finish
 from quantized_support import change_weights
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_file, load_rank
@@ -54,10 +55,7 @@ def as_llama_cpps_converter(path, keys=(), **changes):
     for name, tensor in (tensors_of(path) | changes).items():
         if tensor is not None:
             writer.add_tensor(name, tensor.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return other
 
 

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 import tensorkeep
 from family_support import distance, load_whole, outputs_of, tiny_family
+from gguf_mix_support import finish
 from quantized_support import TEXT, hub_folder, tiny_model, train_bpe
 from support import run_cli
 from tensorkeep import SafetensorError
@@ -182,9 +183,6 @@ def test_a_size_that_is_listed_for_each_layer_comes_back(exported, tmp_path):
             writer.add_key_value(key, field.contents(), *field.types[:2])
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     back(tmp_path / "listed.gguf")
     assert distance(outputs_of(load_whole(tmp_path / "back")), expected) < 1e-4

@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 
-import gguf
 import pytest
 import torch
 import transformers
@@ -14,6 +13,7 @@ import tensorkeep
 from family_cases import SIZES, TOKENS
 from family_cases.with_vision import QWEN_IMAGES, QWEN_TOWER, SIGLIP
 from family_support import tiny_family
+from gguf_mix_support import keys_in, types_in
 from quantized_support import change_weights, edit_json, train_bpe
 from tensorkeep import SafetensorError
 
@@ -43,14 +43,11 @@ def export(folder, **options):
 
 
 def keys_of(folder, name="mmproj-out.gguf"):
-    fields = gguf.GGUFReader(folder.parent / name).fields
-    return {key: field.contents() for key, field in fields.items()}
+    return keys_in(folder.parent / name)
 
 
 def types_of(folder, name="mmproj-out.gguf"):
-    return {
-        each.name: each.tensor_type.name for each in gguf.GGUFReader(folder.parent / name).tensors
-    }
+    return types_in(folder.parent / name)
 
 
 def update(path, settings, inner=None):

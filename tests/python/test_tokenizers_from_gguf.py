@@ -6,6 +6,7 @@ import gguf
 import pytest
 import transformers
 
+from gguf_mix_support import finish
 from tensorkeep import SafetensorError
 from tokenizer_support import (
     KINDS,
@@ -35,10 +36,7 @@ def rewritten(path, **changes):
             )
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path.with_name("changed.gguf")
 
 
