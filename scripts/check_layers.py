@@ -25,6 +25,7 @@ LAYERS = [
     ["models/architectures", "models/tokenizers"],
     ["models/schemes"],
     ["models/derive"],
+    ["models/adapters"],
     ["models/plans", "models/gguf"],
     ["models/steps"],
     ["app"],

@@ -50,6 +50,9 @@ struct ConvertOptions {
   std::string imatrix = {};
   /// "transformers" applies `from_gguf` before every other step.
   std::string layout = {};
+  /// For an adapter that is written as GGUF: the path or URL of the model that it was trained on.
+  /// Only its config is read.
+  std::string base = {};
 };
 
 using ConvertReport = Report;
@@ -58,6 +61,11 @@ using ConvertReport = Report;
 /// result as `save_model` does, in fixed memory.
 ConvertReport convert(const std::filesystem::path& from, const std::filesystem::path& to,
                       const ConvertOptions& options = {});
+
+/// As `convert`, for what `merge_models` makes of the inputs. Each is opened, selected from and
+/// renamed by the options. Adapters are applied to the result.
+ConvertReport merge(const std::vector<std::filesystem::path>& from, const std::filesystem::path& to,
+                    const MergeOptions& merging = {}, const ConvertOptions& options = {});
 
 /// Sets or, for an empty optional, removes keys of a safetensors file's metadata, by replacing
 /// the file atomically. Returns the new metadata.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tensorkeep {
 
@@ -27,6 +28,14 @@ enum class Verify : std::uint8_t {
   always,
 };
 
+/// An adapter, such as a LoRA, to merge into a model.
+struct AdapterOptions {
+  /// The path or URL of its file or folder.
+  std::string location;
+  /// Multiplies its effect.
+  double scale = 1;
+};
+
 struct OpenOptions {
   /// One of `format_names`. If empty, the content decides.
   std::string format;
@@ -43,6 +52,8 @@ struct OpenOptions {
   Verify verify = Verify::never;
   /// Such as "fp16", for a folder's `model.fp16.safetensors`. If empty, the main weights are taken.
   std::string variant = {};
+  /// Merged in this order, as `apply_adapter` does. The other options are for the base alone.
+  std::vector<AdapterOptions> adapters = {};
 };
 
 struct ModelFile {

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,7 +25,8 @@ struct SelectOptions {
 /// Throws if the root or an `include` matches nothing, or if nothing is left.
 Model select(const Model& model, const SelectOptions& options);
 
-/// Replaces each `from` in a name. A leading `^` or a trailing `$` ties it to that end.
+/// Replaces each `from` in a name. A leading `^` or a trailing `$` ties it to that end. `{}` in
+/// `from` matches a number, which the next `{}` in `to` stands for.
 struct Renaming {
   std::string from;
   std::string to;
@@ -32,6 +34,33 @@ struct Renaming {
 
 /// Applies the rules in order. Throws if two tensors would get one name.
 Model rename(const Model& model, const std::vector<Renaming>& rules);
+
+/// Gives each tensor the name that `new_name` returns, or leaves it out if there is none. It is
+/// called only during this call, on this thread.
+Model rename_with(const Model& model,
+                  const std::function<std::optional<std::string>(const std::string&)>& new_name);
+
+/// Merges an adapter into the model that it was trained on, after dequantizing that. Sums are in
+/// F32, and are rounded once, however many adapters and casts follow. Throws unless every tensor of
+/// the adapter has its place. docs/adapters.md lists the kinds.
+Model apply_adapter(const Model& base, const Model& adapter, double scale = 1);
+
+enum class MergeMethod : std::uint8_t {
+  /// A weighted sum.
+  sum,
+  /// Spherical interpolation between two models, tensor by tensor.
+  slerp,
+};
+
+struct MergeOptions {
+  /// One for each model. By default they are equal, and add up to 1.
+  std::vector<double> weights;
+  MergeMethod method = MergeMethod::sum;
+};
+
+/// Combines models with the same names and shapes, after dequantizing them. Dtypes, integers,
+/// metadata and other files are those of the first.
+Model merge_models(const std::vector<Model>& models, const MergeOptions& options = {});
 
 enum class Tied : std::uint8_t {
   /// Each name gets a copy.
@@ -85,6 +114,11 @@ Model quantize(const Model& model, std::string_view scheme, const QuantizeOption
 /// that ends in ".gguf". `type` is such as "Q4_K_M" or "F16". If it is empty, the model keeps its
 /// own float type, and a GGUF model all its types.
 Model to_gguf(const Model& model, std::string_view type = {}, const QuantizeOptions& options = {});
+
+/// An adapter as llama.cpp's `--lora` wants it, to be saved under a name that ends in ".gguf".
+/// `base` has the config of the model that it was trained on. `type` is as for `to_gguf`.
+Model adapter_to_gguf(const Model& adapter, const Folder& base, std::string_view type = {},
+                      double scale = 1);
 
 /// A GGUF model as Transformers wants it: floats under its names, with a config and a tokenizer.
 Model from_gguf(const Model& model);

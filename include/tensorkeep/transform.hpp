@@ -27,6 +27,21 @@ Tensor permute(const Tensor& tensor, const std::vector<std::size_t>& order);
 /// Swaps the last two dimensions.
 Tensor transpose(const Tensor& tensor);
 
+/// The same elements in another shape.
+Tensor reshape(const Tensor& tensor, Shape shape);
+
+/// Joins tensors of one dtype along `axis`. Their other dimensions must agree.
+Tensor concatenate(const std::vector<Tensor>& tensors, std::size_t axis = 0);
+
+struct Term {
+  Tensor tensor;
+  double factor = 1;
+};
+
+/// The sum of floats of one shape, each times its factor. It is computed in F32, or in F64 if a
+/// term is. It has the first term's dtype, and a later cast still rounds only once.
+Tensor weighted_sum(const std::vector<Term>& terms);
+
 struct Piece {
   /// Where it lies in the whole.
   Shape start;
