@@ -1,5 +1,6 @@
 #include "models/config/model_files.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "core/base/arithmetic.hpp"
@@ -68,6 +69,7 @@ class EditedFolder final : public FolderView {
 
   FileNotes notes() const override {
     FileNotes all = notes_on(base());
+    std::erase_if(all.left_alone, [&](const Note& note) { return done().withdraws(note); });
     for (const auto list : {&FileNotes::left_out, &FileNotes::left_alone, &FileNotes::changed}) {
       const std::vector<Note>& own = done().notes().*list;
       (all.*list).insert((all.*list).end(), own.begin(), own.end());
@@ -178,6 +180,16 @@ void FolderEdit::remove(const std::string& name, std::string reason) {
 
 void FolderEdit::leave_alone(std::string name, std::string reason) {
   notes_.left_alone.push_back({std::move(name), std::move(reason)});
+}
+
+void FolderEdit::withdraw(std::string name, std::string reason_start) {
+  withdrawn_.push_back({std::move(name), std::move(reason_start)});
+}
+
+bool FolderEdit::withdraws(const Note& earlier) const {
+  return std::ranges::any_of(withdrawn_, [&](const Note& note) {
+    return earlier.name == note.name && earlier.reason.starts_with(note.reason);
+  });
 }
 
 FolderPtr with_configs_kept(FolderPtr folder) {

@@ -33,17 +33,21 @@ class FolderEdit {
   /// A file or a subfolder, if it is there.
   void remove(const std::string& name, std::string reason);
   void leave_alone(std::string name, std::string reason);
+  /// Takes back what earlier edits left alone under this name, for a reason that starts so.
+  void withdraw(std::string name, std::string reason_start);
 
   /// The new text of each file, or none for one that is removed.
   const std::map<std::string, std::optional<std::string>, std::less<>>& files() const {
     return files_;
   }
   const FileNotes& notes() const { return notes_; }
+  bool withdraws(const Note& earlier) const;
 
  private:
   const Folder& before_;
   std::map<std::string, std::optional<std::string>, std::less<>> files_;
   FileNotes notes_;
+  std::vector<Note> withdrawn_;
 };
 
 /// Reads each config of `folder` once, so that all steps see one version of it.
