@@ -36,7 +36,7 @@ set_source_files_properties(
   # Each includes itself.
   transforms/blocks/decode.cpp transforms/blocks/encode.cpp transforms/blocks/encode_coarse.cpp
   transforms/blocks/encode_lattice.cpp core/kernels/cast.cpp core/kernels/codes.cpp
-  core/kernels/codes_float.cpp
+  core/kernels/codes_float.cpp core/kernels/low_rank.cpp core/kernels/sum.cpp
   # Each sets a macro for a library's header.
   core/digests/sha.cpp core/safetensors/header_json.cpp
   # The fuzzers replace it as they link.

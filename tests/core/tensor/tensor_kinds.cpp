@@ -148,6 +148,36 @@ std::vector<float> ramp(std::size_t count) {
   return values;
 }
 
+/// Small whole numbers, which every float dtype holds exactly.
+Specimen whole_numbers(const TensorType& type, float factor = 1, In place = In::file) {
+  std::vector<float> values = ramp(type.elements());
+  for (float& value : values) value = value * factor + 0.0F;
+  const std::string bytes = reference_cast(DType::f32, bytes_of(values), type.dtype);
+  return {stored_tensor(type, source_of("odd" + bytes, place), 3), bytes};
+}
+
+Specimen summed(const Shape& shape, DType first, DType second) {
+  return {weighted_sum({{whole_numbers({first, shape}).tensor, 3},
+                        {whole_numbers({second, shape}, 2, In::memory).tensor, -0.5}}),
+          whole_numbers({first, shape}, 2).expected};
+}
+
+Specimen concatenated(const Specimen& left, const Specimen& right, std::size_t axis) {
+  const Shape& shape = left.tensor.shape();
+  std::uint64_t rows = 1;
+  for (std::size_t d = 0; d < axis; ++d) rows *= shape[d];
+  std::string expected;
+  for (std::uint64_t row = 0; row < rows; ++row) {
+    for (const std::string* part : {&left.expected, &right.expected})
+      expected.append(*part, row * (part->size() / rows), part->size() / rows);
+  }
+  return {concatenate({left.tensor, right.tensor}, axis), expected};
+}
+
+Specimen reshaped(const Specimen& input, Shape shape) {
+  return {reshape(input.tensor, std::move(shape)), input.expected};
+}
+
 Specimen encoded() {
   const BlockType& type = block_type(BlockId::q4_k);
   const std::vector<float> values = ramp(std::size_t{30} * 256);
@@ -246,6 +276,16 @@ std::vector<TensorKind> tensor_kinds() {
     {"AssembledInStrips", [] { return reassembled(stored({u64, {3, 100'001}})); }},
     {"AssembledF4", [] { return reassembled(stored({f4, {5, 12}})); }},
     {"TransposedCast", [] { return swapped(converted(stored({f16, {3, 9, 11}}))); }},
+    {"Concatenated", [] { return concatenated(transposed(u16), stored({u16, {6, 2, 36}}), 1); }},
+    {"ConcatenatedWithNothing", [] { return concatenated(stored({u8, {0, 7}}), stored({u8, {5, 7}}), 0); }},
+    {"ConcatenatedSum", [] { return concatenated(summed({4, 9}, f16, f32), whole_numbers({f16, {4, 3}}), 1); }},
+    {"Reshaped", [] { return reshaped(transposed(f32), {9, 4, 30}); }},
+    {"ReshapedSum", [] { return reshaped(summed({6, 35}, bf16, bf16), {7, 3, 10}); }},
+    {"Sum", [] { return summed({7, 9, 41}, bf16, bf16); }},
+    {"SumOfScalars", [] { return summed({}, f32, f16); }},
+    {"SumInSeveralStrips", [] { return summed({3, 45'001}, f16, f32); }},
+    {"SumOfDoubles", [] { return summed({3, 140'001}, f64, f64); }},
+    {"TransposedSum", [] { return swapped(summed({3, 9, 11}, f32, bf16)); }},
     {"DecodedBlocks", blocks},
     {"EncodedBlocks", encoded},
     {"PackedCodes", packed},
