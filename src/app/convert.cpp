@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
+#include "app/conversion.hpp"
+#include "app/convert_adapter.hpp"
 #include "app/destination.hpp"
 #include "app/model_folder.hpp"
-#include "app/open_selection.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "models/derive/history.hpp"
@@ -33,6 +34,11 @@ void check_options(const ConvertOptions& options, bool is_to_gguf) {
          "--layout transformers needs a folder as the output, not GGUF");
   if (!options.imatrix.empty() && !is_to_gguf)
     fail(ErrorCode::invalid_argument, "--imatrix needs an output whose name ends in .gguf");
+  if (!options.base.empty() && !is_to_gguf) {
+    fail(ErrorCode::invalid_argument,
+         "--base is for writing an adapter by itself as GGUF, and the output's name does not end "
+         "in .gguf. To merge the adapter into its base, use `convert BASE OUT --adapter ADAPTER`");
+  }
   const std::string name = lower_case(options.quantize);
   if (name.empty() ||
       (is_to_gguf ? find_file_type(name) != nullptr : quant::find_writer(name) != nullptr))
@@ -93,25 +99,23 @@ void report_unwidened(Model& model) {
 
 }  // namespace
 
-Report convert(const std::filesystem::path& from, const std::filesystem::path& to,
-               const ConvertOptions& options) {
-  const bool is_to_gguf = is_gguf_name(to);
-  check_options(options, is_to_gguf);
+void check_conversion(const std::filesystem::path& to, const ConvertOptions& options) {
+  check_options(options, is_gguf_name(to));
   if (quant::find_writer(lower_case(options.quantize)) == &quant::fp8_comfy_writer &&
       to.extension() != ".safetensors") {
     fail(ErrorCode::invalid_argument,
          "fp8-comfy is one file, which only ComfyUI loads. End the output's name in .safetensors");
   }
   with_file(to.native(), [&] { check_writable(to); });
+}
 
-  ConvertOptions checking = options;
-  checking.input.verify = std::max(options.input.verify, Verify::if_present);
-  Model model = open_selection(from, checking,
-                               is_to_gguf                 ? Wants::gguf
-                               : options.quantize.empty() ? Wants::as_stored
-                                                          : Wants::floats);
-  if (options.tied == Tied::drop) model = drop_tied(model);
-  if (is_to_gguf) {
+Model open_verified(const Location& from, ConvertOptions options, Wants wants) {
+  options.input.verify = std::max(options.input.verify, Verify::if_present);
+  return open_selection(from, options, wants);
+}
+
+Report save_converted(Model model, const std::filesystem::path& to, const ConvertOptions& options) {
+  if (is_gguf_name(to)) {
     model = export_gguf(std::move(model), options);
   } else {
     if (options.dtype || !options.dtype_for.empty())
@@ -123,6 +127,18 @@ Report convert(const std::filesystem::path& from, const std::filesystem::path& t
   return save(model, to,
               {options.metadata, options.max_shard_bytes, options.checksum, options.dry_run,
                options.force, options.durable, options.transfer});
+}
+
+Report convert(const std::filesystem::path& from, const std::filesystem::path& to,
+               const ConvertOptions& options) {
+  check_conversion(to, options);
+  Model model = open_verified(from, options,
+                              is_gguf_name(to)           ? Wants::gguf
+                              : options.quantize.empty() ? Wants::as_stored
+                                                         : Wants::floats);
+  if (options.tied == Tied::drop) model = drop_tied(model);
+  if (is_gguf_name(to)) model = translated_if_adapter(std::move(model), options.base);
+  return save_converted(std::move(model), to, options);
 }
 
 }  // namespace tensorkeep

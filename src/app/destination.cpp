@@ -36,6 +36,11 @@ std::vector<std::string> configs_to_update(const Model& model) {
          "it holds the input, and the variant would replace the main weights. Choose another "
          "folder");
   }
+  if (history_of(model).merging && !modules_of(model).empty()) {
+    fail(ErrorCode::invalid_argument,
+         "it holds the first input, whose modules in subfolders cannot be merged in place. Choose "
+         "another folder");
+  }
   if (!owns_config(model)) return {};
   std::set<std::string> names;
   for (Note& note : notes_on(*model.folder).changed) names.insert(std::move(note.name));

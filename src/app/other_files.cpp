@@ -6,10 +6,13 @@
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/weight_names.hpp"
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/history.hpp"
 #include "models/schemes/settings.hpp"
+#include "models/steps/merge.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -164,7 +167,20 @@ std::vector<std::string> modules_of(const Model& model) {
 }
 
 Model open_module(const Model& model, const std::string& path, const OpenOptions& options) {
-  return open_component((history_of(model).input.folder / path).as_folder(), options);
+  const History& history = history_of(model);
+  if (!history.merging) return open_component((history.input.folder / path).as_folder(), options);
+  std::vector<Model> modules;
+  for (const Model& input : history.merging->models) {
+    if (std::ranges::count(modules_of(input), path) == 0) {
+      throw make_error(ErrorCode::invalid_argument,
+                       "the models cannot be merged, as the first has the module {} and this one "
+                       "does not. Name the folder that holds its modules",
+                       quote(path))
+          .in_file(history_of(input).input.name);
+    }
+    modules.push_back(open_module(input, path, options));
+  }
+  return merge_models(modules, history.merging->options);
 }
 
 }  // namespace tensorkeep

@@ -26,7 +26,7 @@ bool owns_config(const Model& model);
 OtherFiles other_files_of(const Model& model);
 /// Only `OtherFiles::modules`. It costs nothing for a folder that lists no subfolders.
 std::vector<std::string> modules_of(const Model& model);
-/// Opens one of those.
+/// Opens one of those. For a merged model, it merges that module of each input.
 Model open_module(const Model& model, const std::string& path, const OpenOptions& options);
 
 }  // namespace tensorkeep

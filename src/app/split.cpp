@@ -11,6 +11,7 @@
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
 #include "core/io/output_folder.hpp"
+#include "core/io/read_text.hpp"
 #include "core/platform/random.hpp"
 #include "models/config/model_config.hpp"
 #include "models/derive/history.hpp"
@@ -188,6 +189,14 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   }
 }
 
+Plan plan_to_split(const Model& model, const Location& input, const SplitOptions& options) {
+  if (options.plan) return *options.plan;
+  // An adapter may have changed the config, as one that unties the head does.
+  const bool is_adapted = !options.input.adapters.empty() && model.folder;
+  const auto config = is_adapted ? model.folder->open_if_there(config_name) : nullptr;
+  return parse_plan(config ? builtin_plan(read_text(*config)) : builtin_plan_for(input));
+}
+
 }  // namespace
 
 SplitReport split(const fs::path& from, const fs::path& to, const SplitOptions& options) {
@@ -199,9 +208,8 @@ SplitReport split(const fs::path& from, const fs::path& to, const SplitOptions& 
   const Model model = open_model_at(input, checking);
   const Partition partition = with_file(input.text(), [&] {
     if (model.files.empty()) fail(ErrorCode::not_found, "it has no tensors");
-    return Partition(model.checkpoint,
-                     options.plan ? *options.plan : parse_plan(builtin_plan_for(input)),
-                     options.world_size, options.stages);
+    return Partition(model.checkpoint, plan_to_split(model, input, options), options.world_size,
+                     options.stages);
   });
   std::vector<RankFile> files =
       with_file(input.text(), [&] { return list_files(partition, options); });

@@ -105,6 +105,8 @@ std::vector<WeightSet> module_sets(const Model& model, const std::vector<std::st
                           options, report));
     for (const Skipped& entry : module.checkpoint.skipped)
       report.skipped.push_back({path_in(path, entry.name), entry.reason, entry.is_tensor});
+    for (const Note& note : history_of(module).left_alone)
+      report.left_alone.push_back({path_in(path, note.name), note.reason});
     report.unsafe_imports.insert(report.unsafe_imports.end(), module.unsafe_imports.begin(),
                                  module.unsafe_imports.end());
     report.copied.push_back(path_in(path, single_file_name_for(sets.back().stem)));

@@ -43,6 +43,14 @@ struct ConvertArguments {
 };
 int convert(const ConvertArguments& arguments);
 
+struct MergeArguments {
+  std::vector<std::string> inputs;
+  MergeOptions merging;
+  /// All but its `input`.
+  ConvertArguments conversion;
+};
+int merge(const MergeArguments& arguments);
+
 struct SplitArguments {
   std::string input;
   std::string output;
@@ -66,6 +74,7 @@ struct DiffArguments {
   /// Its `root`, `include`, `exclude` and `rename` apply to `left`.
   ConvertOptions selection;
   bool selects_both = false;
+  std::vector<AdapterOptions> left_adapters;
   double atol = 0;
   double rtol = 0;
   bool json = false;

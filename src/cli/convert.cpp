@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <functional>
 #include <set>
 
 #include "cli/commands.hpp"
@@ -15,7 +16,8 @@ namespace {
 
 constexpr std::size_t shown_skips = 20;
 
-std::string as_json(const ConvertArguments& arguments, const ConvertReport& report) {
+std::string as_json(const ConvertArguments& arguments, const std::vector<std::string>& inputs,
+                    const ConvertReport& report) {
   const auto describe = [](const ConvertedTensor& tensor) {
     return json::Value{{"name", tensor.name},
                        {"input_name", tensor.input_name},
@@ -29,20 +31,22 @@ std::string as_json(const ConvertArguments& arguments, const ConvertReport& repo
                        {"shape", weight.shape},         {"bits", weight.bits},
                        {"rms_error", weight.rms_error}, {"relative_error", weight.relative_error}};
   };
-  return json::text(json::Value{{"input", without_secrets(arguments.input)},
-                                {"format", report.format},
-                                {"output", without_secrets(arguments.output)},
-                                {"dry_run", arguments.options.dry_run},
-                                {"bytes", report.bytes},
-                                {"deselected", report.deselected},
-                                {"unsafe_imports", report.unsafe_imports},
-                                {"copied", report.copied},
-                                {"written", report.written},
-                                {"skipped", json::reasons(report.skipped)},
-                                {"left_alone", json::reasons(report.left_alone)},
-                                {"changed", json::reasons(report.changed)},
-                                {"quantized", json::list_of(report.quantized, describe_error)},
-                                {"tensors", json::list_of(report.tensors, describe)}});
+  json::Value fields{{"input", inputs.front()},
+                     {"format", report.format},
+                     {"output", without_secrets(arguments.output)},
+                     {"dry_run", arguments.options.dry_run},
+                     {"bytes", report.bytes},
+                     {"deselected", report.deselected},
+                     {"unsafe_imports", report.unsafe_imports},
+                     {"copied", report.copied},
+                     {"written", report.written},
+                     {"skipped", json::reasons(report.skipped)},
+                     {"left_alone", json::reasons(report.left_alone)},
+                     {"changed", json::reasons(report.changed)},
+                     {"quantized", json::list_of(report.quantized, describe_error)},
+                     {"tensors", json::list_of(report.tensors, describe)}};
+  if (inputs.size() > 1) fields["inputs"] = inputs;
+  return json::text(fields);
 }
 
 std::string quantized_section(const ConvertReport& report, bool dry_run) {
@@ -66,12 +70,16 @@ std::string files_section(std::string_view title, const std::vector<std::string>
   return section(title, std::move(rows), "<");
 }
 
-std::string as_text_report(const ConvertArguments& arguments, const ConvertReport& report) {
+std::string as_text_report(const ConvertArguments& arguments,
+                           const std::vector<std::string>& inputs, const ConvertReport& report) {
   const bool dry_run = arguments.options.dry_run;
-  std::string text = fmt::format(
-      "{} {}: {}, {}, from {} ({})\n", dry_run ? "would write" : "wrote",
-      printable(without_secrets(arguments.output)), count_of(report.tensors.size(), "tensor"),
-      format_bytes(report.bytes), printable(without_secrets(arguments.input)), report.format);
+  const std::string origin = inputs.size() > 1
+                                 ? fmt::format("{}", fmt::join(inputs, ", "))
+                                 : fmt::format("{} ({})", inputs.front(), report.format);
+  std::string text = fmt::format("{} {}: {}, {}, from {}\n", dry_run ? "would write" : "wrote",
+                                 printable(without_secrets(arguments.output)),
+                                 count_of(report.tensors.size(), "tensor"),
+                                 format_bytes(report.bytes), printable(origin));
   if (report.deselected > 0)
     text += "the options leave out " + count_of(report.deselected, "tensor") + "\n";
 
@@ -120,22 +128,40 @@ void warn_of_clashes(const ConvertReport& report) {
              .substr(1));
 }
 
-}  // namespace
-
-int convert(const ConvertArguments& arguments) {
+/// Runs `convert` or `merge` with a progress bar, and prints the report.
+int run_conversion(const ConvertArguments& arguments, const std::vector<std::string>& inputs,
+                   const std::function<ConvertReport(const ConvertOptions&)>& work) {
   const ConvertReport report = [&] {
     Progress progress;
     ConvertOptions options = arguments.options;
     options.transfer = progress.options();
-    return tensorkeep::convert(arguments.input, arguments.output, options);
+    return work(options);
   }();
-  warn_of_imports(without_secrets(arguments.input), report.unsafe_imports);
+  std::vector<std::string> names;
+  names.reserve(inputs.size());
+  for (const std::string& input : inputs) names.push_back(without_secrets(input));
+  warn_of_imports(fmt::format("{}", fmt::join(names, " or ")), report.unsafe_imports);
   warn_of(report.left_alone);
   warn_of_losses(report);
   warn_of_clashes(report);
-  print_beside(arguments.output,
-               arguments.json ? as_json(arguments, report) : as_text_report(arguments, report));
+  print_beside(arguments.output, arguments.json ? as_json(arguments, names, report)
+                                                : as_text_report(arguments, names, report));
   return exit_success;
+}
+
+}  // namespace
+
+int convert(const ConvertArguments& arguments) {
+  return run_conversion(arguments, {arguments.input}, [&](const ConvertOptions& options) {
+    return tensorkeep::convert(arguments.input, arguments.output, options);
+  });
+}
+
+int merge(const MergeArguments& arguments) {
+  return run_conversion(arguments.conversion, arguments.inputs, [&](const ConvertOptions& options) {
+    return tensorkeep::merge({arguments.inputs.begin(), arguments.inputs.end()},
+                             arguments.conversion.output, arguments.merging, options);
+  });
 }
 
 }  // namespace tensorkeep::cli

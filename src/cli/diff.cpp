@@ -92,11 +92,13 @@ std::string as_text_report(const DiffArguments& arguments, const Diff& result) {
          section("different", std::move(rows), "<<", shown_differences, "--json");
 }
 
-Model open_side(const std::string& path, const DiffArguments& arguments, bool is_selected,
+Model open_side(const std::string& path, const DiffArguments& arguments, bool is_left,
                 const std::string& variant) {
+  const bool is_selected = is_left || arguments.selects_both;
   ConvertOptions options = arguments.selection;
   options.input = arguments.input;
   options.input.variant = variant;
+  if (is_left) options.input.adapters = arguments.left_adapters;
   const bool has_selection = !options.root.empty() || !options.include.empty() ||
                              !options.exclude.empty() || !options.rename.empty();
   if (!is_selected || !has_selection) return open_model(path, options.input);
@@ -107,16 +109,16 @@ Model open_side(const std::string& path, const DiffArguments& arguments, bool is
 std::pair<Model, Model> open_both(const DiffArguments& arguments) {
   const std::string& variant = arguments.input.variant;
   bool is_lacking = false;
-  const auto open = [&](const std::string& path, bool is_selected) {
+  const auto open = [&](const std::string& path, bool is_left) {
     try {
-      return open_side(path, arguments, is_selected, variant);
+      return open_side(path, arguments, is_left, variant);
     } catch (const Error& error) {
       if (error.phrase() != no_such_variant || std::exchange(is_lacking, true)) throw;
-      return open_side(path, arguments, is_selected, "");
+      return open_side(path, arguments, is_left, "");
     }
   };
   Model left = open(arguments.left, true);
-  return {std::move(left), open(arguments.right, arguments.selects_both)};
+  return {std::move(left), open(arguments.right, false)};
 }
 
 void warn_of_both(const Model& left, const Model& right) {

@@ -8,6 +8,7 @@
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "models/steps/dtype_rules.hpp"
+#include "models/steps/merge.hpp"
 #include "tensorkeep/threads.hpp"
 #include "tensorkeep/version.hpp"
 
@@ -25,6 +26,7 @@ class Program {
     add_verify();
     add_hash();
     add_convert();
+    add_merge();
     add_split();
     add_scan();
     add_diff();
@@ -49,6 +51,7 @@ class Program {
     try {
       app_.parse(argc, argv);
       if (!chosen_) throw CLI::RequiredError("A command");
+      if (app_.got_subcommand("merge")) check_merge();
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? exit_success : exit_usage;
     }
@@ -80,6 +83,7 @@ class Program {
     parser.add_flag("--all", inspect_.all, "List every tensor, and metadata in full");
     parser.add_flag("--stats", inspect_.stats, "Read each tensor, and describe its values");
     parser.add_flag("--json", inspect_.json, "Print everything as JSON");
+    add_adapters(parser, inspect_.input.adapters);
     add_dequantize(parser, inspect_.input);
     add_input_options(parser, inspect_.input);
     add_threads(parser);
@@ -103,6 +107,7 @@ class Program {
         add_command("hash", "Print a SHA-256 of the tensors, whatever their format or order",
                     "pytorch_model.bin model.safetensors", hash, hash_);
     parser.add_option("FILE", hash_.files, "Files, shard indexes or models' folders")->required();
+    add_adapters(parser, hash_.input.adapters);
     add_dequantize(parser, hash_.input);
     add_input_options(parser, hash_.input);
     add_skip_unsupported(parser, hash_.input);
@@ -113,11 +118,59 @@ class Program {
     CLI::App& parser = add_command(
         "convert", "Write any checkpoint as safetensors or GGUF, running none of its code",
         "last.ckpt model.safetensors --root state_dict --dtype bf16", convert, convert_);
-    ConvertOptions& options = convert_.options;
     parser.add_option("IN", convert_.input, "A file, a shard index or a model's folder")
         ->required();
     parser.add_option("OUT", convert_.output, "A .safetensors or .gguf file, or a folder")
         ->required();
+    add_adapters(parser, convert_.options.input.adapters);
+    parser
+        .add_option("--base", convert_.options.base,
+                    "For an adapter that is written as GGUF: the model that it was trained on")
+        ->type_name("PATH");
+    add_conversion(parser, convert_.options, convert_.json);
+  }
+
+  void add_merge() {
+    CLI::App& parser =
+        add_command("merge", "Average models, or combine them with weights",
+                    "tuned/ other/ base/ --weights 1,1,-1 --output merged/", merge, merge_);
+    ConvertArguments& conversion = merge_.conversion;
+    MergeOptions& merging = merge_.merging;
+    parser
+        .add_option("MODEL", merge_.inputs, "Two or more files, shard indexes or models' folders")
+        ->required();
+    parser
+        .add_option("-o,--output", conversion.output, "A .safetensors or .gguf file, or a folder")
+        ->type_name("OUT")
+        ->required();
+    add_each(parser, "--weights", "W,W,...",
+             "One for each model, not normalized; by default the mean",
+             [&](const std::string& list) {
+               for (const std::string& each : CLI::detail::split(list + ",", ','))
+                 merging.weights.push_back(finite_number(trimmed(each)));
+             });
+    add_each(parser, "--method", "",
+             "A weighted sum (the default), or spherical interpolation of two models",
+             [&](const std::string& name) {
+               merging.method = name == "slerp" ? MergeMethod::slerp : MergeMethod::sum;
+             })
+        ->check(CLI::IsMember({"sum", "slerp"}));
+    add_adapters(parser, conversion.options.input.adapters,
+                 "Merge this adapter, such as a LoRA, into the result; may be repeated");
+    add_conversion(parser, conversion.options, conversion.json);
+  }
+
+  /// Weights that do not fit the inputs are wrong usage.
+  void check_merge() const {
+    try {
+      merge_weights(merge_.merging, merge_.inputs.size());
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  }
+
+  /// The options that `convert` and `merge` share.
+  void add_conversion(CLI::App& parser, ConvertOptions& options, bool& json) {
     add_selection(parser, options, "Options");
     add_each(
         parser, "--tied", "", "Store each name of a tied weight (the default), or only the first",
@@ -161,7 +214,7 @@ class Program {
     add_checksum(parser, options.checksum);
     parser.add_flag("--dry-run", options.dry_run, "Say what would be written, and write nothing");
     parser.add_flag("--force", options.force, "Replace an existing output");
-    parser.add_flag("--json", convert_.json, "Print the report as JSON");
+    parser.add_flag("--json", json, "Print the report as JSON");
     add_input_options(parser, options.input);
     add_skip_unsupported(parser, options.input);
     add_threads(parser);
@@ -180,6 +233,7 @@ class Program {
         ->check(CLI::Range(1, 256));
     parser.add_option("--plan", split_.plan,
                       "A JSON file, instead of the built-in plan for config.json");
+    add_adapters(parser, options.input.adapters);
     add_checksum(parser, options.checksum);
     parser.add_flag("--dry-run", options.dry_run, "Print each rank's bytes, and write nothing");
     parser.add_flag("--force", options.force, "Replace an earlier split");
@@ -212,6 +266,8 @@ class Program {
     add_selection(parser, diff_.selection, "To select from A, as convert does");
     parser.add_flag("--both", diff_.selects_both, "Apply that selection to B too")
         ->group("To select from A, as convert does");
+    add_adapters(parser, diff_.left_adapters,
+                 "Merge this adapter, such as a LoRA, into A; may be repeated");
     add_dequantize(parser, diff_.input);
     add_input_options(parser, diff_.input);
     add_skip_unsupported(parser, diff_.input);
@@ -258,6 +314,7 @@ class Program {
   VerifyArguments verify_;
   HashArguments hash_;
   ConvertArguments convert_;
+  MergeArguments merge_;
   SplitArguments split_;
   ScanArguments scan_;
   DiffArguments diff_;

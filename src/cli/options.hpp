@@ -1,6 +1,8 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
 #include <string>
 
 #include "cli/commands.hpp"
@@ -52,10 +54,14 @@ inline DType cast_target(const std::string& text) {
        "{} is none of f64, f32, f16, bf16, f8_e4m3 and the other FP8 types", quote(text));
 }
 
-inline bool is_yes(const std::string& text) {
-  if (text != "yes" && text != "no")
-    fail(ErrorCode::invalid_argument, "{} is neither yes nor no", quote(text));
-  return text == "yes";
+inline double finite_number(std::string_view text) {
+  const std::string_view digits =
+      text.substr(text.starts_with('+') && !text.starts_with("+-") ? 1 : 0);
+  double number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(number))
+    fail(ErrorCode::invalid_argument, "{} is not a finite number", quote(text));
+  return number;
 }
 
 inline void add_text_options(CLI::App& parser, TextOptions& text) {
@@ -103,12 +109,43 @@ inline void add_selection(CLI::App& parser, ConvertOptions& options, const char*
         add_each(parser, "--exclude", "GLOB", "Leave out names that match; may be repeated",
                  [&](const std::string& glob) { options.exclude.push_back(glob); }),
         add_each(parser, "--rename", "OLD=NEW",
-                 "Replace text in names; ^OLD only at the start, OLD$ only at the end",
+                 "Replace text in names; ^OLD only at the start, OLD$ only at the end, and {} "
+                 "stands for a number",
                  [&](const std::string& rule) {
                    auto [from, to] = split_pair(rule);
                    options.rename.push_back({std::move(from), std::move(to)});
                  })})
     option->group(group);
+}
+
+inline void add_adapters(
+    CLI::App& parser, std::vector<AdapterOptions>& adapters,
+    const char* help = "Merge this adapter, such as a LoRA, into the model; may be repeated") {
+  CLI::Option* paths = add_each(parser, "--adapter", "PATH", help, [&](const std::string& path) {
+    if (path.empty()) fail(ErrorCode::invalid_argument, "the adapter's path is empty");
+    adapters.push_back({path});
+  });
+  // Options take their values in the order in which they were added, so the adapters are known.
+  const auto take_scales = [&](const Texts& scales) {
+    try {
+      if (scales.size() != 1 && scales.size() != adapters.size() && !adapters.empty()) {
+        fail(ErrorCode::invalid_argument,
+             "there are {} for {}. Give one scale for all adapters, or one for each",
+             count_of(scales.size(), "scale"), count_of(adapters.size(), "adapter"));
+      }
+      for (std::size_t index = 0; index < adapters.size(); ++index)
+        adapters[index].scale = finite_number(scales[scales.size() == 1 ? 0 : index]);
+    } catch (const Error& error) {
+      throw CLI::ValidationError("--adapter-scale", error.what());
+    }
+    return true;
+  };
+  parser
+      .add_option("--adapter-scale", take_scales,
+                  "Multiply the adapters' effect; give it once for all, or once for each in order")
+      ->type_name("S")
+      ->take_all()
+      ->needs(paths);
 }
 
 inline void add_skip_unsupported(CLI::App& parser, OpenOptions& input) {

@@ -21,4 +21,10 @@ inline char parse_mark(std::string_view text) {
        quote(text));
 }
 
+inline bool is_yes(std::string_view text) {
+  if (text != "yes" && text != "no")
+    fail(ErrorCode::invalid_argument, "{} is neither yes nor no", quote(text));
+  return text == "yes";
+}
+
 }  // namespace tensorkeep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -41,7 +42,8 @@ void sum_rows(std::span<const std::byte* const> rows, const float* HWY_RESTRICT 
   const hn::ScalableTag<float> floats;
   const std::byte* const* HWY_RESTRICT values = rows.data();
   const std::size_t terms = Terms != 0 ? Terms : rows.size();
-  const auto nan = hn::Set(floats, std::numeric_limits<float>::quiet_NaN());
+  // With every bit of its payload set, each instruction set casts it to the same F16.
+  const auto nan = hn::Set(floats, std::bit_cast<float>(std::numeric_limits<std::int32_t>::max()));
   for (std::size_t at = 0; at < count; at += hn::Lanes(floats)) {
     const auto first = load_floats<Code>(floats, values[0], at);
     auto sum = hn::Mul(first, hn::Set(floats, factors[0]));
@@ -123,7 +125,7 @@ void sum_in_f32(std::span<const Summand> summands, KeepShared keep, DType to, st
 
 void sum_in_f64(std::span<const Summand> summands, KeepShared keep, DType to, std::byte* out,
                 std::size_t count) {
-  constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+  const auto nan = std::bit_cast<double>(std::numeric_limits<std::int64_t>::max());
   const double least_kept = least_kept_by(keep);
   std::array<double, sum_strip> values;
   std::array<double, sum_strip> sums;

@@ -146,16 +146,18 @@ void check_summable(const Term& term, const Tensor& first) {
 
 }  // namespace
 
+Tensor exact_values(const Tensor& tensor) {
+  const auto decode = tensor.decoder();
+  return decode ? decode(tensor.dtype() == DType::f64 ? DType::f64 : DType::f32) : tensor;
+}
+
 Tensor fixed_factors(std::vector<double> factors) {
   const auto owner = std::make_shared<const std::vector<double>>(std::move(factors));
   return memory_tensor({DType::f64, {owner->size()}}, {std::as_bytes(std::span(*owner)), owner});
 }
 
 Tensor mixed_tensor(Mixture mixture) {
-  for (Tensor& term : mixture.terms) {
-    if (const auto decode = term.decoder())
-      term = decode(term.dtype() == DType::f64 ? DType::f64 : DType::f32);
-  }
+  for (Tensor& term : mixture.terms) term = exact_values(term);
   mixture.files.resize(mixture.terms.size());
   mixture.terms.push_back(std::move(mixture.factors));
   const auto inputs = std::make_shared<const SumInputs>(

@@ -31,4 +31,7 @@ Tensor mixed_tensor(Mixture mixture);
 /// For `Mixture::factors`.
 Tensor fixed_factors(std::vector<double> factors);
 
+/// A tensor's values before they are rounded to its dtype, if it has a decoder, or else itself.
+Tensor exact_values(const Tensor& tensor);
+
 }  // namespace tensorkeep

@@ -1,0 +1,216 @@
+#include "models/steps/merge_matches.hpp"
+
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "core/base/fail.hpp"
+#include "core/base/nearest.hpp"
+#include "core/base/text.hpp"
+#include "models/config/model_config.hpp"
+#include "models/derive/history.hpp"
+#include "tensorkeep/measure.hpp"
+
+namespace tensorkeep {
+namespace {
+
+constexpr Words output_layer_ends =
+    "lm_head.weight embed_out.weight predictions.decoder.weight lm_head.decoder.weight "
+    "proj_out.weight output.weight";
+constexpr Words token_table_ends =
+    "embed_tokens.weight wte.weight word_embeddings.weight shared.weight embed_in.weight "
+    "tok_embeddings.weight token_embd.weight";
+
+/// The names of one model, and which of them lead to the same bytes.
+class NameIndex {
+ public:
+  explicit NameIndex(const Model& model) : model_(model) {
+    using View = std::tuple<const Source*, std::uint64_t, std::vector<std::int64_t>, DType, Shape>;
+    std::map<View, std::size_t> views;
+    for (const auto& [name, tensor] : model.checkpoint.tensors) {
+      std::size_t position = names_.size();
+      if (const auto layout = tensor.layout(); layout && tensor.bytes() > 0) {
+        View view(layout->source.get(), layout->offset, layout->strides, tensor.dtype(),
+                  tensor.shape());
+        position = views.emplace(std::move(view), position).first->second;
+      }
+      add(name, position);
+    }
+    if (!model.checkpoint.metadata) return;
+    for (const auto& [key, value] : *model.checkpoint.metadata) {
+      if (is_tie(model.checkpoint.tensors, key, value)) add(key, positions_.at(value));
+    }
+  }
+
+  /// The stored ones in their order, and then those that the metadata ties to them.
+  const std::vector<std::string_view>& names() const { return names_; }
+  const NamedTensor& operator[](std::size_t position) const {
+    return model_.checkpoint.tensors[position];
+  }
+
+  /// The position of the first tensor with these bytes.
+  std::optional<std::size_t> find(std::string_view name) const {
+    const auto found = positions_.find(name);
+    return found != positions_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  /// What stands for a name that this model lacks, and `other` has.
+  std::optional<std::size_t> find_tied(std::string_view name, const NameIndex& other) const {
+    const auto theirs = other.find(name);
+    if (!theirs) return std::nullopt;
+    for (auto [at, end] = other.names_at_.equal_range(*theirs); at != end; ++at) {
+      if (const auto ours = find(at->second)) return ours;
+    }
+    // Transformers stores only the embedding of a tied model, and leaves the rest to the config.
+    if (!is_output_layer(name) && !token_table_ends.has_end_of(name)) return std::nullopt;
+    std::set<std::size_t> tables;
+    for (const std::string_view table : token_tables_) {
+      const std::size_t position = positions_.at(table);
+      // An embedding under another prefix is no tie, but a name that differs.
+      if (other.find(table) && (*this)[position].tensor.shape() == other[*theirs].tensor.shape())
+        tables.insert(position);
+    }
+    if (tables.size() != 1 || (is_output_layer(name) && has_own_output_layer(model_)))
+      return std::nullopt;
+    return *tables.begin();
+  }
+
+ private:
+  void add(std::string_view name, std::size_t position) {
+    names_.push_back(name);
+    positions_.emplace(name, position);
+    names_at_.emplace(position, name);
+    if (token_table_ends.has_end_of(name)) token_tables_.push_back(name);
+  }
+
+  const Model& model_;
+  std::vector<std::string_view> names_;
+  std::map<std::string_view, std::size_t> positions_;
+  std::multimap<std::size_t, std::string_view> names_at_;
+  std::vector<std::string_view> token_tables_;
+};
+
+bool have_same_values(const Tensor& left, const Tensor& right) {
+  if (left.is_same_as(right)) return true;
+  std::array<Checkpoint, 2> sides;
+  sides[0].tensors.add("", left);
+  sides[1].tensors.add("", right);
+  return diff(sides[0], sides[1]).agrees();
+}
+
+class Matcher {
+ public:
+  explicit Matcher(const std::vector<Model>& models)
+      : models_(models), indexes_(models.begin(), models.end()) {
+    std::set<std::string_view> seen;
+    for (const NameIndex& index : indexes_) {
+      for (const std::string_view name : index.names()) {
+        if (seen.insert(name).second) names_.push_back(name);
+      }
+    }
+  }
+
+  std::vector<MergeMatch> run() const {
+    check_names();
+    std::vector<MergeMatch> matches;
+    matches.reserve(names_.size());
+    for (const std::string_view name : names_) matches.push_back(match(name));
+    for (MergeMatch& each : matches) {
+      for (std::size_t model = 1; model < models_.size() && !each.tied_to.empty(); ++model) {
+        each.is_untied =
+            each.is_untied || with_file(input_label(models_, model), [&] {
+              return !have_same_values(each.tensors[model], tensor_in(model, each.tied_to));
+            });
+      }
+    }
+    return matches;
+  }
+
+ private:
+  std::optional<std::size_t> position_in(std::size_t model, std::string_view name) const {
+    auto position = indexes_[model].find(name);
+    for (std::size_t other = 0; !position && other < indexes_.size(); ++other)
+      position = indexes_[model].find_tied(name, indexes_[other]);
+    return position;
+  }
+
+  const Tensor& tensor_in(std::size_t model, std::string_view name) const {
+    return indexes_[model][position_in(model, name).value()].tensor;
+  }
+
+  void check_names() const {
+    for (std::size_t turn = 1; turn <= models_.size(); ++turn) {
+      // The first model comes last, as its names are those that the result would have.
+      const std::size_t model = turn % models_.size();
+      std::vector<std::string_view> lacking;
+      for (const std::string_view name : names_) {
+        if (!position_in(model, name)) lacking.push_back(name);
+      }
+      if (!lacking.empty()) fail_lacking(model, lacking);
+    }
+  }
+
+  [[noreturn]] void fail_lacking(std::size_t model,
+                                 const std::vector<std::string_view>& lacking) const {
+    const std::string_view name = lacking.front();
+    std::size_t owner = 0;
+    while (!indexes_[owner].find(name)) ++owner;
+    const std::string nearest = nearest_names(name, indexes_[model].names());
+    const bool is_one_gguf = (models_[model].format == "gguf") != (models_[owner].format == "gguf");
+    throw make_error(
+        ErrorCode::invalid_argument,
+        "the models cannot be merged, as {} has this tensor and {} does not{}.{} {}",
+        printable(input_label(models_, owner)), printable(input_label(models_, model)),
+        lacking.size() > 1 ? fmt::format(", nor {} more", with_commas(lacking.size() - 1)) : "",
+        nearest.empty() ? "" : fmt::format(" Its nearest names are {}.", nearest),
+        is_one_gguf ? "To give a GGUF input Transformers' names, add --layout transformers"
+                    : "Make the names agree with --rename, or leave tensors out with --exclude")
+        .in_tensor(std::string(name))
+        .in_file(input_label(models_, model));
+  }
+
+  MergeMatch match(std::string_view name) const {
+    MergeMatch found{std::string(name), {}, position_in(0, name).value()};
+    if (const std::string& stored = indexes_[0][found.position].name; stored != name)
+      found.tied_to = stored;
+    found.is_new = !indexes_[0].find(name);
+    for (std::size_t model = 0; model < models_.size(); ++model) {
+      const Shape& shape = found.tensors.emplace_back(tensor_in(model, name)).shape();
+      if (shape == found.tensors.front().shape()) continue;
+      throw make_error(ErrorCode::invalid_argument,
+                       "the models cannot be merged, as this tensor has the shape {} here and {} "
+                       "in {}. Merge models of one architecture and vocabulary, or leave the "
+                       "tensor out with --exclude",
+                       format_shape(shape), format_shape(found.tensors.front().shape()),
+                       printable(input_label(models_, 0)))
+          .in_tensor(found.name)
+          .in_file(input_label(models_, model));
+    }
+    return found;
+  }
+
+  const std::vector<Model>& models_;
+  std::vector<NameIndex> indexes_;
+  std::vector<std::string_view> names_;
+};
+
+}  // namespace
+
+std::vector<MergeMatch> match_models(const std::vector<Model>& models) {
+  return Matcher(models).run();
+}
+
+bool is_output_layer(std::string_view name) { return output_layer_ends.has_end_of(name); }
+
+bool has_own_output_layer(const Model& model) {
+  const auto config = ModelConfig::in(model.folder.get());
+  return config && !config->flag_or(config->root(), "tie_word_embeddings", true);
+}
+
+std::string input_label(const std::vector<Model>& models, std::size_t index) {
+  const std::string& name = history_of(models[index]).input.name;
+  return name.empty() ? fmt::format("model {}", index + 1) : name;
+}
+
+}  // namespace tensorkeep
