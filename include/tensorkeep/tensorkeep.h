@@ -74,6 +74,10 @@ void tensorkeep_options_set_verify(tensorkeep_options* options, int verify);
 void tensorkeep_options_set_dequantize(tensorkeep_options* options, int dequantize);
 void tensorkeep_options_set_progress(tensorkeep_options* options, tensorkeep_progress progress,
                                      void* context);
+/// Opening and converting merge this adapter, such as a LoRA, after those added before. `scale`
+/// multiplies its effect, and is usually 1.
+tensorkeep_status tensorkeep_options_add_adapter(tensorkeep_options* options, const char* path,
+                                                 double scale);
 
 // Tensors ----------------------------------------------------------------------------------------
 
@@ -210,6 +214,75 @@ tensorkeep_status tensorkeep_writer_write(tensorkeep_writer* writer, const char*
                                           const tensorkeep_tensor* tensor);
 /// Fails if a tensor is missing.
 tensorkeep_status tensorkeep_writer_commit(tensorkeep_writer* writer);
+
+// Converting and merging whole models ------------------------------------------------------------
+
+/// What to do to a model between reading and writing it. NULL stands for the defaults.
+typedef struct tensorkeep_conversion tensorkeep_conversion;
+/// What became of a model. Text that it returns is valid until it is freed.
+typedef struct tensorkeep_report tensorkeep_report;
+
+tensorkeep_status tensorkeep_conversion_new(tensorkeep_conversion** result);
+void tensorkeep_conversion_free(tensorkeep_conversion* conversion);
+/// Sets an option of `tensorkeep convert`, by its name without the leading dashes:
+/// - "root", "tied", "dtype", "quantize", "imatrix", "layout", "base", "max-shard-size", "format",
+///   "variant", "max-bytes", "separator" and "decimal";
+/// - "include", "exclude", "keep-float" and "quantize-only", to which each call adds a glob;
+/// - "force", "dry-run", "skip-unsupported", "header" and "index", which take "yes" or "no".
+tensorkeep_status tensorkeep_conversion_set(tensorkeep_conversion* conversion, const char* name,
+                                            const char* value);
+/// As `--rename FROM=TO`.
+tensorkeep_status tensorkeep_conversion_add_rename(tensorkeep_conversion* conversion,
+                                                   const char* from, const char* to);
+/// As `--dtype-for GLOB=DTYPE`. `dtype` may also be a type of GGUF, such as "Q8_0".
+tensorkeep_status tensorkeep_conversion_add_dtype_for(tensorkeep_conversion* conversion,
+                                                      const char* glob, const char* dtype);
+tensorkeep_status tensorkeep_conversion_set_metadata(tensorkeep_conversion* conversion,
+                                                     const char* key, const char* value);
+
+/// Does what `tensorkeep convert` does. Adapters, dequantizing, checksums, threads and progress
+/// come from `options`. `report` may be NULL.
+tensorkeep_status tensorkeep_convert(const char* from, const char* to,
+                                     const tensorkeep_conversion* conversion,
+                                     const tensorkeep_options* options, tensorkeep_report** report);
+/// The same for `tensorkeep merge`, of `count` models. `weights` has one for each, or is NULL for
+/// the mean. `method` is "sum" or "slerp"; NULL means "sum".
+tensorkeep_status tensorkeep_merge(const char* const* from, const double* weights, size_t count,
+                                   const char* method, const char* to,
+                                   const tensorkeep_conversion* conversion,
+                                   const tensorkeep_options* options, tensorkeep_report** report);
+
+/// One of a report's lists of notes. A note has a name, which may come from a file, and a text.
+typedef int32_t tensorkeep_note_kind;
+enum {
+  /// What was left alone or may no longer fit, and values that a cast lost. Show these.
+  TENSORKEEP_NOTE_WARNING = 0,
+  /// What the input holds and the output does not, and why.
+  TENSORKEEP_NOTE_SKIPPED = 1,
+  /// The settings and names that were changed to match the weights, and how.
+  TENSORKEEP_NOTE_CHANGED = 2,
+  /// What unpickling would import that is not known to be harmless. None of it was imported.
+  TENSORKEEP_NOTE_UNSAFE_IMPORT = 3,
+  /// The files "copied" beside the weights, and those "written" for a GGUF output of several.
+  TENSORKEEP_NOTE_FILE = 4,
+  /// The output's tensors, each with a text such as "BF16 [768, 2304]".
+  TENSORKEEP_NOTE_TENSOR = 5,
+  /// The weights that were quantized, each with its scheme.
+  TENSORKEEP_NOTE_QUANTIZED = 6
+};
+
+void tensorkeep_report_free(tensorkeep_report* report);
+/// The size of the output's tensors.
+uint64_t tensorkeep_report_bytes(const tensorkeep_report* report);
+/// How many tensors the conversion's selection left out.
+uint64_t tensorkeep_report_deselected(const tensorkeep_report* report);
+/// 0 for a kind that this version does not have.
+size_t tensorkeep_report_count(const tensorkeep_report* report, tensorkeep_note_kind kind);
+/// NULL past the end.
+const char* tensorkeep_report_name(const tensorkeep_report* report, tensorkeep_note_kind kind,
+                                   size_t index, size_t* size);
+const char* tensorkeep_report_text(const tensorkeep_report* report, tensorkeep_note_kind kind,
+                                   size_t index, size_t* size);
 
 #ifdef __cplusplus
 }

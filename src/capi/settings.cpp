@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "capi/arguments.hpp"
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
@@ -57,6 +59,15 @@ void tensorkeep_options_set_verify(tensorkeep_options* options, int verify) {
 
 void tensorkeep_options_set_dequantize(tensorkeep_options* options, int dequantize) {
   if (options != nullptr) options->input.dequantize = dequantize != 0;
+}
+
+tensorkeep_status tensorkeep_options_add_adapter(tensorkeep_options* options, const char* path,
+                                                 double scale) {
+  return guarded([&] {
+    if (!std::isfinite(scale))
+      fail(ErrorCode::invalid_argument, "an adapter's scale must be finite, and it is {}", scale);
+    required(options, "options")->input.adapters.push_back({required(path, "path"), scale});
+  });
 }
 
 void tensorkeep_options_set_progress(tensorkeep_options* options, tensorkeep_progress progress,

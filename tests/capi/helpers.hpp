@@ -15,8 +15,10 @@ namespace tensorkeep::test {
 
 struct Free {
   void operator()(tensorkeep_checkpoint* handle) const { tensorkeep_checkpoint_free(handle); }
+  void operator()(tensorkeep_conversion* handle) const { tensorkeep_conversion_free(handle); }
   void operator()(tensorkeep_declaration* handle) const { tensorkeep_declaration_free(handle); }
   void operator()(tensorkeep_options* handle) const { tensorkeep_options_free(handle); }
+  void operator()(tensorkeep_report* handle) const { tensorkeep_report_free(handle); }
   void operator()(tensorkeep_tensor* handle) const { tensorkeep_tensor_free(handle); }
   void operator()(tensorkeep_writer* handle) const { tensorkeep_writer_free(handle); }
 };
