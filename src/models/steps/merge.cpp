@@ -10,6 +10,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/kernels/cast.hpp"
+#include "models/config/config_edits.hpp"
 #include "models/config/model_config.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/derive.hpp"
@@ -271,14 +272,7 @@ bool needs_own_output_layer(const std::vector<Model>& models,
 }
 
 void untie_in_config(FolderEdit& edit) {
-  edit.change_json(config_name, "its output layer is no longer tied to its embedding",
-                   [](EditableJson& config) {
-                     if (!config.is_object()) return;
-                     config["tie_word_embeddings"] = false;
-                     const auto inner = config.find("text_config");
-                     if (inner != config.end() && inner->is_object())
-                       (*inner)["tie_word_embeddings"] = false;
-                   });
+  edit.change_json(config_name, "its output layer is no longer tied to its embedding", set_untied);
 }
 
 }  // namespace
