@@ -7,6 +7,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "models/architectures/architecture.hpp"
+#include "models/gguf/header_of.hpp"
 #include "models/gguf/links.hpp"
 #include "models/gguf/pooling.hpp"
 #include "models/tokenizers/from_gguf.hpp"
@@ -56,6 +57,12 @@ EditableJson with_tokenizer_keys(EditableJson keys, const gguf::Header& header) 
     if (const gguf::Value* value = header.find(key)) keys[key] = json_of(*value);
   }
   return keys;
+}
+
+GgufImport import_of(const gguf::Header& header, const std::string& architecture,
+                     const EditableJson& keys, const TensorMap& tensors) {
+  return {families::Settings(with_tokenizer_keys(keys, header), architecture + ".", "the file"),
+          tensors};
 }
 
 const Family& family_in(const std::string& architecture, const GgufImport& in) {
@@ -228,12 +235,16 @@ class Importer {
 
 }  // namespace
 
+EditableJson config_from_gguf(const gguf::Header& header, const TensorMap& tensors) {
+  const std::string name = text_of_key(header, "general.architecture");
+  GgufImport in = import_of(header, name, keys_of(header, name), tensors);
+  return config_of(family_in(name, in), in);
+}
+
 TransformersModel translate_from_gguf(const gguf::Header& header, const TensorMap& tensors) {
-  const gguf::Value* named = header.find("general.architecture");
-  const std::string name = named != nullptr ? named->as_text() : "";
+  const std::string name = text_of_key(header, "general.architecture");
   const EditableJson keys = keys_of(header, name);
-  GgufImport in{families::Settings(with_tokenizer_keys(keys, header), name + ".", "the file"),
-                tensors};
+  GgufImport in = import_of(header, name, keys, tensors);
   EditableJson config = config_of(family_in(name, in), in);
   const families::Architecture architecture(config, "{}");
   for (auto each = config.begin(); each != config.end();)

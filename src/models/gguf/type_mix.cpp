@@ -231,11 +231,6 @@ BlockId with_small_blocks(BlockId type) {
   return type == q6_k ? q8_0 : iq4_nl;
 }
 
-BlockId fitted(BlockId type, std::uint64_t row) {
-  if (row % block_type(type).values == 0) return type;
-  return row % 32 == 0 ? with_small_blocks(type) : f16;
-}
-
 /// llama.cpp counts the matrices of each use in this order: by layer, and then by name.
 std::vector<std::size_t> counting_order(const TensorMap& tensors) {
   std::vector<std::tuple<std::optional<std::uint64_t>, std::string_view, std::size_t>> keys;
@@ -251,6 +246,11 @@ std::vector<std::size_t> counting_order(const TensorMap& tensors) {
 
 }  // namespace
 }  // namespace type_mix
+
+BlockId type_that_fits(BlockId type, std::uint64_t row) {
+  if (row % block_type(type).values == 0) return type;
+  return row % 32 == 0 ? type_mix::with_small_blocks(type) : BlockId::f16;
+}
 
 std::vector<const BlockType*> choose_types(const GgufModel& model, const FileType& type,
                                            bool has_importance) {
@@ -278,7 +278,7 @@ std::vector<const BlockType*> choose_types(const GgufModel& model, const FileTyp
     if (use != Use::value && traits.experts > 1 && !type_mix::is_iq2(type))
       at.index = type_mix::layer_of(name).value_or(at.index);
     const std::uint64_t row = tensor.shape().back();
-    chosen[position] = &block_type(type_mix::fitted(type_mix::wanted_type(at, type, row), row));
+    chosen[position] = &block_type(type_that_fits(type_mix::wanted_type(at, type, row), row));
   }
   return chosen;
 }

@@ -12,6 +12,9 @@ namespace tensorkeep {
 std::vector<const BlockType*> choose_types(const GgufModel& model, const FileType& type,
                                            bool has_importance);
 
+/// `type`, or what stands in for it where rows of this many values are not whole blocks of it.
+BlockId type_that_fits(BlockId type, std::uint64_t row);
+
 /// Whether the tensor is the output head or a table of embeddings. `llama-imatrix` measures neither
 /// unless it is asked to.
 bool is_vocabulary_matrix(std::string_view name);

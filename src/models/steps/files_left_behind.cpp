@@ -29,24 +29,16 @@ bool is_module_folder(const FolderEntry& entry) {
   return entry.is_folder && parse_count(entry.name.substr(0, entry.name.find('_')));
 }
 
-}  // namespace
-
-void report_files_left_behind(const Model& model, Draft& draft) {
+void report_unread_files(const Model& model, Words read, Draft& draft) {
+  if (!history_of(model).input.is_folder || !model.folder) return;
   const Folder& folder = *model.folder;
-  if (folder.open_if_there(adapter_config_name)) {
-    draft.left_alone.push_back(
-        {adapter_config_name,
-         "the adapter beside the model is not applied, so the GGUF file has the base model. Merge "
-         "the adapter first"});
-  }
-  if (!history_of(model).input.is_folder) return;
   std::set<std::string> weights;
   for (const ModelFile& file : model.files) weights.insert(Location(file.name).leaf());
   std::vector<std::string> names;
   for (const FolderEntry& entry : folder.list()) {
     const std::string& name = entry.name;
     // An earlier export into the model's own folder is no part of the model.
-    if (weights.contains(name) || exported_files.contains(name) || name.ends_with(".gguf") ||
+    if (weights.contains(name) || read.contains(name) || name.ends_with(".gguf") ||
         harmless_file_starts.has_start_of(name) || harmless_file_endings.has_end_of(name) ||
         (is_module_folder(entry) && folder.open_if_there("modules.json")))
       continue;
@@ -58,6 +50,22 @@ void report_files_left_behind(const Model& model, Draft& draft) {
   draft.skipped.push_back(
       {"(other files)", fmt::format("GGUF has no place for {}{}", fmt::join(names, ", "),
                                     more > 0 ? fmt::format(" and {} more", more) : "")});
+}
+
+}  // namespace
+
+void report_files_left_behind(const Model& model, Draft& draft) {
+  if (model.folder->open_if_there(adapter_config_name)) {
+    draft.left_alone.push_back(
+        {adapter_config_name,
+         "the adapter beside the model is not applied, so the GGUF file has the base model. Merge "
+         "it with --adapter"});
+  }
+  report_unread_files(model, exported_files, draft);
+}
+
+void report_adapter_files_left_behind(const Model& adapter, Draft& draft) {
+  report_unread_files(adapter, adapter_config_name, draft);
 }
 
 }  // namespace tensorkeep

@@ -6,6 +6,8 @@
 #include "core/base/text.hpp"
 #include "models/config/words.hpp"
 #include "models/derive/derive.hpp"
+#include "models/gguf/header_of.hpp"
+#include "models/gguf/lora_file.hpp"
 #include "models/gguf/type_mix.hpp"
 #include "models/steps/floats.hpp"
 #include "models/steps/translate_draft.hpp"
@@ -15,17 +17,6 @@ namespace tensorkeep {
 namespace {
 
 using gguf::Value;
-
-/// The keys of a model that is GGUF already.
-gguf::Header stored_header(const Model& model) {
-  const History& history = history_of(model);
-  if (history.gguf) return *history.gguf;
-  if (!history.input.open_gguf)
-    fail(ErrorCode::invalid_argument, "a GGUF model must come from `open_model` or `to_gguf`");
-  gguf::Header header = gguf::read_header(history.input.open_gguf());
-  header.tensors.clear();
-  return header;
-}
 
 const FileType* file_type_named(std::string_view type) {
   const FileType* found = find_file_type(type);
@@ -37,9 +28,12 @@ const FileType* file_type_named(std::string_view type) {
 }
 
 /// The keys of a GGUF input that steps have found to be no longer true leave its header too.
-void follow_metadata(const Model& result, gguf::Header& header) {
+/// `has_old_types` says that a step took the blocks of some weights, and they have them again.
+void follow_metadata(const Model& result, bool has_old_types, gguf::Header& header) {
+  constexpr Words type_keys = "general.file_type general.quantization_version";
   const auto& metadata = result.checkpoint.metadata;
   std::erase_if(header.fields, [&](const auto& field) {
+    if (has_old_types && type_keys.contains(field.first)) return false;
     return !metadata || !metadata->contains(as_utf8(field.first));
   });
 }
@@ -133,16 +127,19 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
 
   gguf::Header header;
   bool is_weighted = false;
+  OldBlockTypes old_types(history_of(floats), matrix != nullptr);
   std::shared_ptr<const Model> projector = history_of(model).projector;
   Model result = derive(floats, [&](Draft& draft) {
-    GgufModel described = is_from_gguf ? GgufModel{stored_header(floats), floats.checkpoint}
+    GgufModel described = is_from_gguf ? GgufModel{gguf_header_of(floats), floats.checkpoint}
                                        : translate_draft(model, floats, draft);
     if (file_type == nullptr && !is_from_gguf) file_type = &own_file_type(described);
-    TypeChooser chooser(file_type, is_from_gguf, options);
+    TypeChooser chooser(file_type, is_from_gguf, options, old_types);
     WeightedEncoder encoder(matrix, described.checkpoint.tensors, file_type);
     // With no file type, the mix only says which tensors can be quantized.
     const FileType& mixed = file_type != nullptr ? *file_type : float_file_type(DType::f32);
-    const auto mix = choose_types(described, mixed, matrix != nullptr);
+    const auto mix = text_of_key(described.header, "general.type") == "adapter"
+                         ? adapters::choose_factor_types(described, mixed)
+                         : choose_types(described, mixed, matrix != nullptr);
     give_types(floats, draft, mix, chooser, encoder);
     if (described.projector)
       projector = std::make_shared<Model>(typed_projector(floats, described, mixed, chooser));
@@ -153,7 +150,8 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
     header = std::move(described.header);
   });
 
-  if (is_from_gguf && !history_of(model).gguf) follow_metadata(result, header);
+  if (is_from_gguf && !history_of(model).gguf)
+    follow_metadata(result, old_types.has_restored_all(), header);
   // Steps that changed the types may have removed these.
   if (file_type != nullptr) {
     set_file_type(header, *file_type);
@@ -172,6 +170,7 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
   History& history = change_history(result);
   history.gguf = std::make_shared<gguf::Header>(std::move(header));
   history.projector = std::move(projector);
+  history.block_types.clear();
   return result;
 }
 

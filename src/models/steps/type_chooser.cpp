@@ -57,9 +57,10 @@ void encode_as(Weight& weight, const BlockType& type, bool may_be_infinite,
 }  // namespace
 
 TypeChooser::TypeChooser(const FileType* file_type, bool is_from_gguf,
-                         const QuantizeOptions& options)
+                         const QuantizeOptions& options, OldBlockTypes& old_types)
     : file_type_(file_type),
       is_from_gguf_(is_from_gguf),
+      old_types_(old_types),
       kept_(options.keep_float),
       rules_(options.dtype_for) {
   for (const DTypeRule& rule : options.dtype_for) {
@@ -97,6 +98,8 @@ const BlockType& TypeChooser::choose(const Weight& weight, const BlockType* mixe
          tensor.shape().back() % 32 == 0 ? "a type with blocks of 32, such as Q8_0 or IQ4_NL"
                                          : "a float type");
   }
+  if (const BlockType* old = file_type_ == nullptr ? old_types_.find(weight, names) : nullptr)
+    return *old;
   if (mixed == nullptr || file_type_ == nullptr || is_kept_float)
     return own_type(weight, is_kept_float);
   if (is_from_gguf_ || !weight.encoding) return *mixed;
@@ -132,6 +135,7 @@ const BlockType& TypeChooser::own_type(const Weight& weight, bool is_kept_float)
 void TypeChooser::finish(Draft& draft) const {
   kept_.check_used();
   rules_.report_unused(draft);
+  old_types_.report(draft);
   if (kept_blocks_) draft.changed.push_back(*kept_blocks_);
 }
 

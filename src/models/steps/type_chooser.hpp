@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "models/steps/dtype_rules.hpp"
+#include "models/steps/old_block_types.hpp"
 #include "models/steps/weighted_encoder.hpp"
 
 namespace tensorkeep {
@@ -12,8 +13,9 @@ namespace tensorkeep {
 /// `keep_float`, then the blocks that a translated weight has already, and then the file's type.
 class TypeChooser {
  public:
-  /// With no `file_type`, a GGUF input keeps its types.
-  TypeChooser(const FileType* file_type, bool is_from_gguf, const QuantizeOptions& options);
+  /// With no `file_type`, a GGUF input keeps its types, or gets its `old_types` again.
+  TypeChooser(const FileType* file_type, bool is_from_gguf, const QuantizeOptions& options,
+              OldBlockTypes& old_types);
 
   /// `mixed` is what the file's type gives the weight, or null if llama.cpp does not quantize it.
   /// `names` are its own and its input's.
@@ -29,6 +31,7 @@ class TypeChooser {
 
   const FileType* file_type_;
   bool is_from_gguf_;
+  OldBlockTypes& old_types_;
   KeptFloats kept_;
   DTypeRules rules_;
   /// The first translated weight that keeps its blocks against the file's type.

@@ -11,6 +11,9 @@ namespace {
 
 constexpr const char* gemma_cap_key = "final_logit_softcapping";
 constexpr const char* gemma_window_key = "attention.sliding_window";
+/// Our own key, which llama.cpp ignores: the `query_pre_attn_scalar` that is folded into Gemma 2's
+/// queries. An adapter that is merged into the file must be scaled as they are.
+constexpr const char* gemma_folded_key = "attention.folded_query_scalar";
 constexpr const char* gemma_period_key = "attention.sliding_window_pattern";
 
 // llama.cpp knows the 27B models by their depth.
@@ -67,11 +70,16 @@ void export_gemma2(GgufExport& out) {
     out.require(out.config.number_or(key, 0) > 0, key, "only a cap above 0");
     out.keys[key] = out.config.number(key);
   }
+  const EditableJson& scalar = out.config.value("query_pre_attn_scalar");
+  if (scalar != assumed_query_scalar(out.config, gemma2_27b_layers))
+    out.keys[gemma_folded_key] = scalar;
 }
 
 void import_gemma2(GgufImport& in) {
   import_decoder(in);
   in.config["query_pre_attn_scalar"] = assumed_query_scalar(Settings(in.config), gemma2_27b_layers);
+  if (in.keys.has(gemma_folded_key))
+    in.config["query_pre_attn_scalar"] = in.keys.value(gemma_folded_key);
   in.config["sliding_window"] = in.keys.count_or(gemma_window_key, 4096);
   in.config["layer_types"] = import_layer_types(in, gemma_period_key, "sliding_attention", 2);
   in.config["attn_logit_softcapping"] = in.keys.number_or("attn_logit_softcapping", 50);
