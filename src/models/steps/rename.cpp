@@ -1,56 +1,32 @@
 #include <algorithm>
+#include <map>
 
 #include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "core/base/text_index.hpp"
 #include "models/derive/derive.hpp"
+#include "models/steps/renaming_rule.hpp"
 #include "tensorkeep/steps.hpp"
 
 namespace tensorkeep {
 namespace {
 
-/// What a rule looks for, without its anchors.
-struct Sought {
-  std::string_view text;
-  bool at_start;
-  bool at_end;
-};
-
-Sought sought_by(const Renaming& rule) {
-  std::string_view from = rule.from;
-  const bool at_start = from.starts_with('^');
-  from.remove_prefix(at_start ? 1 : 0);
-  const bool at_end = from.ends_with('$');
-  from.remove_suffix(at_end ? 1 : 0);
-  if (from.empty() && !at_start && !at_end) {
-    fail(ErrorCode::invalid_argument,
-         "a renaming needs text to replace. To add a prefix, replace '^'");
-  }
-  return {from, at_start, at_end};
-}
-
-/// Empty if the rule finds nothing to replace.
-std::optional<std::string> renamed(const std::string& name, const Renaming& rule) {
-  const auto [from, at_start, at_end] = sought_by(rule);
-  if (at_start && at_end) return name == from ? std::optional(rule.to) : std::nullopt;
-  if (at_start && name.starts_with(from)) return rule.to + name.substr(from.size());
-  if (at_end && name.ends_with(from)) return name.substr(0, name.size() - from.size()) + rule.to;
-  if (at_start || at_end) return std::nullopt;
-  std::size_t at = name.find(from);
-  if (at == std::string::npos) return std::nullopt;
-  std::string result = name;
-  for (; at != std::string::npos; at = result.find(from, at + rule.to.size()))
-    result.replace(at, from.size(), rule.to);
-  return result;
-}
-
 /// Applies rules in order. They are looked up, as there may be one for each tensor.
 class Renamer {
  public:
-  explicit Renamer(std::vector<Renaming> rules) : rules_(std::move(rules)) {
-    using enum TextIndex::Place;
-    for (std::size_t index = 0; index < rules_.size(); ++index) {
-      const auto [text, at_start, at_end] = sought_by(rules_[index]);
-      index_.add(std::string(text), at_start ? start : at_end ? end : anywhere, index);
+  /// A rule that renumbers goes by the names of `weights`, as the rules before it leave them.
+  Renamer(const std::vector<Renaming>& rules, const std::vector<Weight>& weights) {
+    rules_.reserve(rules.size());
+    for (const Renaming& given : rules) {
+      RenamingRule rule(given);
+      for (const Weight& weight : std::span(weights).first(rule.renumbers() ? weights.size() : 0)) {
+        for (const Part& part : weight.parts) {
+          for (const Name& name : part.names) rule.count_numbers(apply(name.text));
+        }
+      }
+      rule.finish_counting();
+      rule.add_to(index_, rules_.size());
+      rules_.push_back(std::move(rule));
     }
   }
 
@@ -59,7 +35,7 @@ class Renamer {
     std::vector<std::size_t> found = index_.find(name);
     for (auto next = found.begin(); next != found.end();) {
       const std::size_t index = *next++;
-      auto result = renamed(name, rules_[index]);
+      auto result = with_tensor(name, [&] { return rules_[index].apply(name); });
       if (!result) continue;
       if (used != nullptr) (*used)[index] = true;
       name = std::move(*result);
@@ -69,27 +45,77 @@ class Renamer {
     return name;
   }
 
+  /// For a name that only a config has, whose number a rule may be unable to change.
+  std::optional<std::string> try_apply(const std::string& name) const {
+    try {
+      return apply(name);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
  private:
-  std::vector<Renaming> rules_;
+  std::vector<RenamingRule> rules_;
   TextIndex index_;
 };
+
+using NewName = std::function<std::optional<std::string>(const std::string&)>;
+
+void rename_or_leave_out(Weight& weight, const NewName& new_name) {
+  const auto stays = [&](const Part& part) {
+    return std::ranges::any_of(part.names,
+                               [&](const Name& name) { return new_name(name.text).has_value(); });
+  };
+  const auto lost = std::ranges::find_if_not(weight.parts, stays);
+  if (lost != weight.parts.begin() && lost != weight.parts.end()) {
+    throw make_error(ErrorCode::invalid_argument,
+                     "the renaming keeps its codes and leaves out {}, without which they mean "
+                     "nothing. Keep both, or dequantize the model",
+                     quote(lost->name()))
+        .in_tensor(weight.name());
+  }
+  weight.rename([&](const Part&, const Name& name) { return new_name(name.text); });
+}
 
 }  // namespace
 
 Model rename(const Model& model, const std::vector<Renaming>& rules) {
   return derive(model, [&](Draft& draft) {
-    const auto renamer = std::make_shared<const Renamer>(rules);
+    const auto renamer = std::make_shared<const Renamer>(rules, draft.weights);
     std::vector<bool> used(rules.size());
     for (Weight& weight : draft.weights)
       weight.rename(
           [&](const Part&, const Name& name) { return renamer->apply(name.text, &used); });
-    draft.rename = [renamer](const std::string& name) { return renamer->apply(name); };
+    draft.rename = [renamer](const std::string& name) { return renamer->try_apply(name); };
     for (std::size_t index = 0; index < rules.size(); ++index) {
       if (!used[index])
         draft.left_alone.push_back(
             {rules[index].from, "no name has this text, so it renames nothing"});
     }
   });
+}
+
+Model rename_with(const Model& model, const NewName& new_name) {
+  // The function is asked once for each name, as it may count its calls.
+  std::map<std::string, std::optional<std::string>> answers;
+  const NewName remembered = [&](const std::string& name) {
+    const auto [answer, is_new] = answers.try_emplace(name);
+    if (is_new) answer->second = new_name(name);
+    return answer->second;
+  };
+  Model result = derive(model, [&](Draft& draft) {
+    for (const NamedTensor& entry : model.checkpoint.tensors) remembered(entry.name);
+    for (Weight& weight : draft.weights) rename_or_leave_out(weight, remembered);
+    const auto is_left = [](const Weight& weight) { return !weight.parts.empty(); };
+    if (!draft.weights.empty() && std::ranges::none_of(draft.weights, is_left)) {
+      fail(ErrorCode::not_found,
+           "the renaming leaves out every tensor. To keep one, return its name");
+    }
+  });
+  change_history(result).deselected +=
+      model.checkpoint.tensors.size() -
+      std::min(model.checkpoint.tensors.size(), result.checkpoint.tensors.size());
+  return result;
 }
 
 }  // namespace tensorkeep
