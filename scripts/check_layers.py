@@ -46,7 +46,7 @@ PUBLIC_HEADERS = {
     "transforms/measure": ["measure"],
     "models/derive": ["model"],
     "models/plans": ["partition"],
-    "models/steps": ["steps"],
+    "models/steps": ["edit", "steps"],
     "app": ["convert", "open", "ranks", "save_model", "scan"],
     "capi": ["tensorkeep.h"],
     "cli": ["tensorkeep"],

@@ -7,6 +7,7 @@
 #include "tensorkeep/convert.hpp"
 #include "tensorkeep/device.hpp"
 #include "tensorkeep/dtype.hpp"
+#include "tensorkeep/edit.hpp"
 #include "tensorkeep/error.hpp"
 #include "tensorkeep/folder.hpp"
 #include "tensorkeep/header.hpp"

@@ -2,6 +2,7 @@
 
 #include "app/config_fit.hpp"
 #include "app/destination.hpp"
+#include "app/edited_settings.hpp"
 #include "app/model_folder.hpp"
 #include "app/other_files.hpp"
 #include "app/variant_config.hpp"
@@ -53,6 +54,9 @@ FolderPlan::FolderPlan(const Model& model, Location folder, const SaveModelOptio
     check_adapter(set);
   }
   if (is_in_place_) report_uncast_modules(model, report);
+  for (const std::string& name : names_) {
+    if (is_in_place_ && describes_other_weights(model, name)) set_aside_.push_back(name);
+  }
   if (!is_in_place_) check_top();
   std::ranges::move(module_sets(model, others.modules, options, report), std::back_inserter(sets_));
   // What the folder has already is not in the way of one file.

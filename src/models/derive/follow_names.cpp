@@ -1,6 +1,11 @@
 #include "models/derive/follow_names.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+
 #include "core/base/text.hpp"
+#include "models/derive/follow_layers.hpp"
 #include "models/schemes/settings.hpp"
 
 namespace tensorkeep {
@@ -169,8 +174,9 @@ std::string adapted_module(const std::string& name) {
   return own != std::string::npos ? inner.substr(0, own) : own_module(inner);
 }
 
+bool is_moved(const Move& move) { return move.after != move.before; }
+
 std::string describe_misfit(const std::vector<Move>& moves) {
-  const auto is_moved = [](const Move& move) { return move.after != move.before; };
   const Move& example = *std::ranges::find_if(moves, is_moved);
   return fmt::format(
       "it describes the input's weights, and may no longer fit: {} of {} are renamed or left out, "
@@ -183,8 +189,7 @@ std::string describe_misfit(const std::vector<Move>& moves) {
 
 void follow_names(FolderEdit& edit, const std::string& subfolder, const std::vector<Move>& moves,
                   const ModuleMoves::Rename& rename) {
-  if (std::ranges::all_of(moves, [](const Move& move) { return move.after == move.before; }))
-    return;
+  if (std::ranges::none_of(moves, is_moved)) return;
   ModuleMoves modules(moves, own_module, rename);
   const std::string config = path_in(subfolder, config_name);
   edit.change_json(config, follows,
@@ -200,9 +205,12 @@ void follow_names(FolderEdit& edit, const std::string& subfolder, const std::vec
     ModuleMoves adapted(moves, adapted_module, nullptr);
     Follower(edit, adapter, adapted).in_adapter_config(json);
   });
-  for (const std::string& file : {config, adapter}) {
-    if (edit.has(file)) edit.leave_alone(file, describe_misfit(moves));
-  }
+  const std::vector<LayerStack> stacks = layer_stacks(moves, {});
+  auto unexplained = static_cast<std::size_t>(std::ranges::count_if(moves, is_moved));
+  for (const LayerStack* stack : follow_layers(edit, config, stacks))
+    unexplained -= stack->moved_with_layers;
+  if (unexplained > 0 && edit.has(config)) edit.leave_alone(config, describe_misfit(moves));
+  if (edit.has(adapter)) edit.leave_alone(adapter, describe_misfit(moves));
 }
 
 }  // namespace tensorkeep
