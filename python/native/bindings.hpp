@@ -10,6 +10,7 @@ void bind_errors(nb::module_& module);
 void bind_adapter(nb::module_& module);
 void bind_catalog(nb::module_& module);
 void bind_convert(nb::module_& module);
+void bind_lazy_tensor(nb::module_& module);
 void bind_pieces(nb::module_& module);
 void bind_prefetch(nb::module_& module);
 void bind_ranks(nb::module_& module);

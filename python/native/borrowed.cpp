@@ -12,17 +12,15 @@
 namespace tensorkeep::python {
 namespace {
 
-Bytes memory_at(Range addresses) {
+Bytes memory_at(Range addresses, std::shared_ptr<const void> owner) {
   if (addresses.offset == 0 && addresses.size > 0) {
     fail(ErrorCode::invalid_argument, "it has no data: its address is null");
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give addresses as integers
-  return {{reinterpret_cast<const std::byte*>(addresses.offset), addresses.size}, nullptr};
+  return {{reinterpret_cast<const std::byte*>(addresses.offset), addresses.size}, std::move(owner)};
 }
 
-}  // namespace
-
-Tensor borrowed_tensor(nb::handle view) {
+Tensor tensor_over(nb::handle view, std::shared_ptr<const void> owner) {
   TensorType type{dtype_named(view.attr("dtype")), nb::cast<Shape>(view.attr("shape"))};
   const auto address = nb::cast<std::uint64_t>(view.attr("address"));
   if (const auto stream = device_stream_of(view.attr("device")))
@@ -30,7 +28,7 @@ Tensor borrowed_tensor(nb::handle view) {
   auto strides = nb::cast<std::optional<std::vector<std::int64_t>>>(view.attr("strides"));
   if (!strides || type.elements() == 0) {
     const auto size = nb::cast<std::uint64_t>(view.attr("nbytes"));
-    return memory_tensor(std::move(type), memory_at({address, size}));
+    return memory_tensor(std::move(type), memory_at({address, size}, std::move(owner)));
   }
   // A pair of F4 values is one element to the framework's strides.
   TensorType unit = type;
@@ -43,9 +41,24 @@ Tensor borrowed_tensor(nb::handle view) {
   const auto order =
       nb::cast<bool>(view.attr("big_endian")) ? std::endian::big : std::endian::little;
   return reinterpret(
-      strided_tensor(std::move(unit), {memory_source(memory_at(addresses)),
+      strided_tensor(std::move(unit), {memory_source(memory_at(addresses, std::move(owner))),
                                        address - addresses.offset, std::move(*strides), order}),
       std::move(type));
+}
+
+}  // namespace
+
+Tensor borrowed_tensor(nb::handle view) {
+  const Tensor* lazy = nullptr;
+  return nb::try_cast(view, lazy, false) ? *lazy : tensor_over(view, nullptr);
+}
+
+Tensor held_tensor(nb::handle view) {
+  const auto release = [](PyObject* object) {
+    const HeldGil held;
+    Py_DECREF(object);
+  };
+  return tensor_over(view, std::shared_ptr<PyObject>(view.inc_ref().ptr(), release));
 }
 
 Checkpoint borrowed_checkpoint(const nb::dict& views, nb::handle metadata) {

@@ -6,7 +6,11 @@
 namespace tensorkeep::python {
 
 /// A tensor over the memory that a `tensorkeep._memory.View` describes, which must outlive it.
+/// A `_native.Tensor` stands for itself.
 Tensor borrowed_tensor(nb::handle view);
+
+/// A tensor that keeps the view alive, which is one of the host's memory.
+Tensor held_tensor(nb::handle view);
 
 /// `views` is a dict of such views by name.
 Checkpoint borrowed_checkpoint(const nb::dict& views, nb::handle metadata);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "app/listed_files.hpp"
+#include "app/open_adapters.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
 #include "errors.hpp"
@@ -24,6 +25,15 @@ std::vector<ListedFile> listed_files_of(nb::handle targets) {
   std::vector<ListedFile> files;
   for (const nb::handle target : targets) files.push_back(listed_file_of(target));
   return files;
+}
+
+/// An adapter is for the whole model, and not for each of its shards.
+NamedModel open_adapted(const std::vector<ListedFile>& files, const OpenOptions& options) {
+  OpenOptions plain = options;
+  plain.adapters.clear();
+  NamedModel opened = open_as_one(files, plain);
+  opened.model = with_adapters(std::move(opened.model), options);
+  return opened;
 }
 
 SafetensorsFile parsed(const std::shared_ptr<const Source>& source, const char* stage) {
@@ -47,7 +57,7 @@ Catalog Catalog::open(nb::handle target, const nb::dict& options) {
   return in_stage("open", [&] {
     const bool is_list = nb::isinstance<nb::list>(target) || nb::isinstance<nb::tuple>(target);
     const auto files = is_list ? listed_files_of(target) : std::vector{listed_file_of(target)};
-    NamedModel opened = without_gil([&] { return open_as_one(files, wanted); });
+    NamedModel opened = without_gil([&] { return open_adapted(files, wanted); });
     return Catalog(std::move(opened.model), std::move(opened.name));
   });
 }

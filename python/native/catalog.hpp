@@ -28,6 +28,8 @@ class Catalog {
   /// A new name, and the start and size of a box in the tensor of another.
   using Part = std::tuple<std::string, std::string, Shape, Shape>;
 
+  /// `name` is what messages call it.
+  Catalog(Model model, std::string name);
   static Catalog open(nb::handle target, const nb::dict& options);
   static std::vector<Catalog> open_each(const nb::list& targets, const nb::dict& options);
   static Catalog open_file(nb::handle target, std::optional<bool> mapped, bool verify);
@@ -74,7 +76,6 @@ class Catalog {
  private:
   Catalog(SafetensorsFile file, bool verify);
   Catalog(std::shared_ptr<const Model> model, std::string name);
-  Catalog(Model model, std::string name);
 
   const TensorMap& listed() const { return model_->checkpoint.tensors; }
   /// Made once for each dtype, as a caller may ask for one tensor at a time.

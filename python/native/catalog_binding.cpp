@@ -12,6 +12,7 @@
 #include "core/io/read_text.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
+#include "steps.hpp"
 #include "tensorkeep/measure.hpp"
 #include "transforms/measure/same_bytes.hpp"
 #include "writer.hpp"
@@ -85,6 +86,12 @@ void save_catalog(Catalog& catalog, nb::handle target, bool durable) {
   in_stage("serialize", [&] { save_to(catalog.model().checkpoint, target, durable); });
 }
 
+Catalog catalog_of_one(const Catalog* origin, std::string name, const Tensor& tensor) {
+  Model model;
+  model.checkpoint.tensors.add(std::move(name), tensor);
+  return {std::move(model), origin != nullptr ? origin->name() : ""};
+}
+
 void bind_descriptions(nb::class_<Catalog>& catalog) {
   using namespace nb::literals;
   catalog.def("__len__", &Catalog::size)
@@ -120,12 +127,15 @@ void bind_catalog(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Catalog> catalog(module, "Catalog");
   bind_descriptions(catalog);
+  bind_steps(catalog);
   catalog.def_static("open", &Catalog::open, "target"_a.none(), "options"_a)
       .def_static("open_each", &Catalog::open_each)
       .def_static("open_file", &Catalog::open_file, "target"_a.none(), "mapped"_a.none(),
                   "verify"_a)
       .def_static("from_bytes", &Catalog::from_bytes, "data"_a.none(), "verify"_a)
       .def_static("snapshot", &Catalog::snapshot, "views"_a, "metadata"_a.none())
+      .def_static("of_one", catalog_of_one, "origin"_a.none(), "name"_a, "tensor"_a)
+      .def("lazy", &Catalog::tensor_at)
       .def("cast", &Catalog::cast)
       .def("parts", &Catalog::parts)
       .def("partition", &Catalog::partition)

@@ -1,5 +1,4 @@
-#include "tensorkeep/convert.hpp"
-#include "models/steps/dtype_rules.hpp"
+#include "convert.hpp"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,7 +9,9 @@
 #include "core/base/url.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
+#include "models/steps/dtype_rules.hpp"
 #include "stores/locations/location.hpp"
+#include "tensorkeep/convert.hpp"
 #include "tensorkeep/shards.hpp"
 
 namespace tensorkeep::python {
@@ -19,35 +20,28 @@ namespace {
 using Texts = std::vector<std::string>;
 
 ConvertOptions options_of(const nb::dict& given) {
+  SaveModelOptions saving = save_options_of(given);
   ConvertOptions options{.input = open_options_of(given),
                          .root = nb::cast<std::string>(given["root"]),
                          .include = nb::cast<Texts>(given["include"]),
                          .exclude = nb::cast<Texts>(given["exclude"]),
+                         .rename = renamings_of(given["rename"]),
                          .tied = nb::cast<bool>(given["drop_tied"]) ? Tied::drop : Tied::keep,
-                         .metadata = metadata_of(given["metadata"]).value_or(Metadata()),
-                         .dry_run = nb::cast<bool>(given["dry_run"]),
-                         .force = nb::cast<bool>(given["force"]),
-                         .durable = nb::cast<bool>(given["durable"]),
-                         .transfer = interruptible(),
+                         .metadata = std::move(saving.metadata),
+                         .max_shard_bytes = saving.max_shard_bytes,
+                         .dry_run = saving.dry_run,
+                         .force = saving.force,
+                         .durable = saving.durable,
+                         .transfer = std::move(saving.transfer),
                          .quantize = nb::cast<std::string>(given["quantize"]),
                          .keep_float = nb::cast<Texts>(given["keep_float"]),
-                         .checksum = nb::cast<bool>(given["checksum"]),
+                         .checksum = saving.checksum,
+                         .dtype_for = dtype_rules_of(given["dtype_for"]),
                          .quantize_only = nb::cast<Texts>(given["quantize_only"]),
                          .layout = nb::cast<std::string>(given["layout"])};
   if (!given["imatrix"].is_none()) options.imatrix = path_of(given["imatrix"]).native();
-  for (auto& [from, to] :
-       nb::cast<std::vector<std::pair<std::string, std::string>>>(given["rename"])) {
-    options.rename.push_back({std::move(from), std::move(to)});
-  }
-  for (const nb::handle rule : given["dtype_for"]) {
-    const auto pattern = nb::cast<std::string>(rule[0]);
-    const auto blocks = gguf_type_rule(pattern, nb::cast<std::string>(rule[1]));
-    options.dtype_for.push_back(blocks ? *blocks : DTypeRule{pattern, dtype_named(rule[1])});
-  }
+  if (!given["base"].is_none()) options.base = path_of(given["base"]).native();
   if (!given["dtype"].is_none()) options.dtype = dtype_named(given["dtype"]);
-  if (const auto size = nb::cast<std::optional<std::string>>(given["max_shard_size"])) {
-    options.max_shard_bytes = parse_size(*size);
-  }
   return options;
 }
 
@@ -61,8 +55,53 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
   const ConvertOptions options = options_of(given);
   const std::filesystem::path from = path_of(input);
   const std::filesystem::path to = path_of(output);
-  const ConvertReport report = without_gil([&] { return convert(from, to, options); });
+  return to_python(without_gil([&] { return convert(from, to, options); }));
+}
 
+nb::dict merge_inputs(const nb::list& inputs, nb::handle output, std::vector<double> weights,
+                      bool is_slerp, const nb::dict& given) {
+  const ConvertOptions options = options_of(given);
+  const MergeOptions merging{std::move(weights), is_slerp ? MergeMethod::slerp : MergeMethod::sum};
+  std::vector<std::filesystem::path> from;
+  for (const nb::handle input : inputs) from.push_back(path_of(input));
+  const std::filesystem::path to = path_of(output);
+  return to_python(without_gil([&] { return merge(from, to, merging, options); }));
+}
+
+}  // namespace
+
+std::vector<Renaming> renamings_of(nb::handle pairs) {
+  std::vector<Renaming> rules;
+  for (const nb::handle pair : pairs) {
+    rules.push_back({std::string(text_of(pair[0], "the text to replace")),
+                     std::string(text_of(pair[1], "the new text"))});
+  }
+  return rules;
+}
+
+std::vector<DTypeRule> dtype_rules_of(nb::handle pairs) {
+  std::vector<DTypeRule> rules;
+  for (const nb::handle pair : pairs) {
+    const auto pattern = nb::cast<std::string>(pair[0]);
+    const auto blocks = gguf_type_rule(pattern, nb::cast<std::string>(pair[1]));
+    rules.push_back(blocks ? *blocks : DTypeRule{pattern, dtype_named(pair[1])});
+  }
+  return rules;
+}
+
+SaveModelOptions save_options_of(const nb::dict& given) {
+  SaveModelOptions options{.metadata = metadata_of(given["metadata"]).value_or(Metadata()),
+                           .checksum = nb::cast<bool>(given["checksum"]),
+                           .dry_run = nb::cast<bool>(given["dry_run"]),
+                           .force = nb::cast<bool>(given["force"]),
+                           .durable = nb::cast<bool>(given["durable"]),
+                           .transfer = interruptible()};
+  if (const auto size = nb::cast<std::optional<std::string>>(given["max_shard_size"]))
+    options.max_shard_bytes = parse_size(*size);
+  return options;
+}
+
+nb::dict to_python(const Report& report) {
   nb::list tensors;
   for (const ConvertedTensor& each : report.tensors) {
     tensors.append(nb::make_tuple(each.name, each.input_name, to_str(dtype_name(each.type.dtype)),
@@ -89,8 +128,6 @@ nb::dict convert_files(nb::handle input, nb::handle output, const nb::dict& give
   return result;
 }
 
-}  // namespace
-
 void bind_convert(nb::module_& module) {
   using namespace nb::literals;
   module.def("is_gguf_type",
@@ -107,6 +144,8 @@ void bind_convert(nb::module_& module) {
   });
   module.def("check_writable", [](nb::handle path) { check_writable(path_of(path)); });
   module.def("convert", convert_files, "input"_a.none(), "output"_a.none(), "options"_a);
+  module.def("merge", merge_inputs, "inputs"_a, "output"_a.none(), "weights"_a, "is_slerp"_a,
+             "options"_a);
 }
 
 }  // namespace tensorkeep::python

@@ -106,6 +106,8 @@ OpenOptions open_options_of(const nb::dict& given) {
   if (nb::cast<bool>(given["verify"])) options.verify = Verify::always;
   if (!given["max_bytes"].is_none())
     options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));
+  for (const nb::handle adapter : given["adapters"])
+    options.adapters.push_back({path_of(adapter[0]).native(), nb::cast<double>(adapter[1])});
   TextOptions& text = options.text;
   if (!given["separator"].is_none())
     text.separator = parse_mark(text_of(given["separator"], "the separator"));

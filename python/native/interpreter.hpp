@@ -47,7 +47,7 @@ std::optional<Metadata> metadata_of(nb::handle object);
 nb::dict to_python(const std::vector<Skipped>& skipped);
 /// For text that need not be UTF-8.
 nb::list to_printable_list(const std::vector<std::string>& texts);
-/// From what `_checkpoint.open_options` returns.
+/// From what `_options.open_options` returns.
 OpenOptions open_options_of(const nb::dict& given);
 
 /// From None, or `(is_hip, device, stream)`.

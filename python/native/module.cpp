@@ -24,6 +24,7 @@ NB_MODULE(_native, module) {
   tk::python::bind_adapter(module);
   tk::python::bind_catalog(module);
   tk::python::bind_convert(module);
+  tk::python::bind_lazy_tensor(module);
   tk::python::bind_pieces(module);
   tk::python::bind_prefetch(module);
   tk::python::bind_ranks(module);

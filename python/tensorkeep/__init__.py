@@ -10,10 +10,11 @@ from tensorkeep._threads import num_threads, set_num_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tensorkeep._checkpoint import Checkpoint, LazyTensor
+    from tensorkeep._checkpoint import Checkpoint
     from tensorkeep._checkpoint import open as open
-    from tensorkeep._convert import ConvertReport, convert
+    from tensorkeep._convert import ConvertReport, convert, merge
     from tensorkeep._install import install
+    from tensorkeep._lazy_tensor import LazyTensor, concatenate, weighted_sum
     from tensorkeep._limits import get_limit, limits, set_limit
     from tensorkeep._plans import plan_for
     from tensorkeep._state.background import PendingSave
@@ -24,7 +25,10 @@ _LAZY = {
     "Checkpoint": "_checkpoint",
     "ConvertReport": "_convert",
     "convert": "_convert",
-    "LazyTensor": "_checkpoint",
+    "merge": "_convert",
+    "LazyTensor": "_lazy_tensor",
+    "concatenate": "_lazy_tensor",
+    "weighted_sum": "_lazy_tensor",
     "PendingSave": "_state.background",
     "Writer": "_writer",
     "get_limit": "_limits",
@@ -48,11 +52,13 @@ __all__ = [
     "TensorSpec",
     "Writer",
     "__version__",
+    "concatenate",
     "convert",
     "deserialize",
     "get_limit",
     "install",
     "limits",
+    "merge",
     "num_threads",
     "plan_for",
     "safe_open",
@@ -60,6 +66,7 @@ __all__ = [
     "serialize_file",
     "set_limit",
     "set_num_threads",
+    "weighted_sum",
 ]
 
 

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
 from tensorkeep._frameworks import adapter_for, materialize, parse_device
-from tensorkeep._native import Catalog
-from tensorkeep._safe_open import apply_advanced_index
-from tensorkeep._typing import Source
+from tensorkeep._lazy_tensor import LazyTensor, values_of
+from tensorkeep._native import Catalog, Tensor, without_secrets
+from tensorkeep._options import dtype_rules, globs, open_options, save_options
+from tensorkeep._typing import Adapters, Metadata, Path, Source
+
+if TYPE_CHECKING:
+    from tensorkeep._report import ConvertReport
+
+_LARGEST_CONFIG = 64 << 20
 
 
 class QuantizedWeight(NamedTuple):
@@ -25,49 +31,12 @@ class QuantizedWeight(NamedTuple):
     parts: tuple[str, ...]
 
 
-class LazyTensor:
-    """A tensor that is not read yet. Index it as a NumPy array to read a part."""
-
-    __module__ = "tensorkeep"
-    __slots__ = ("_catalog", "_device", "_framework", "_index", "dtype", "name", "nbytes", "shape")
-
-    def __init__(self, catalog: Catalog, name: str, framework: str, device: object) -> None:
-        self._catalog, self._framework, self._device = catalog, framework, device
-        self._index = catalog.index_of(name)
-        dtype, shape, nbytes = catalog.describe(name)
-        self.name = name
-        #: The format's name for it, such as "BF16".
-        self.dtype = dtype
-        self.shape = tuple(shape)
-        self.nbytes = nbytes
-
-    def load(self, framework: str | None = None, device: object = None) -> Any:
-        """Read the whole tensor, by default as `open` was asked to."""
-        if device is None and framework in (None, self._framework):
-            device = self._device
-        adapter = adapter_for(framework or self._framework, device, current=True)
-        return self._catalog.tensor(self._index, adapter)
-
-    def numpy(self) -> Any:
-        return self.load("np", "cpu")
-
-    def torch(self) -> Any:
-        return self.load("pt")
-
-    def __getitem__(self, key: object) -> Any:
-        adapter = adapter_for(self._framework, self._device, current=True)
-        part = self._catalog.slice(self._index, key, adapter)
-        return apply_advanced_index(self.load(), self.shape, key) if part is None else part
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
-
-    def __repr__(self) -> str:
-        return f"LazyTensor({self.name!r}, dtype={self.dtype!r}, shape={self.shape})"
-
-
 class Checkpoint(Mapping[str, LazyTensor]):
-    """What `open` returns. Names are in storage order, and tensors outlive `close`."""
+    """What `open` returns. Names are in storage order, and tensors outlive `close`.
+
+    It never changes. Each edit reads nothing and gives a new model, in which scales, tied names and
+    the config have followed the weights.
+    """
 
     __module__ = "tensorkeep"
 
@@ -119,6 +88,109 @@ class Checkpoint(Mapping[str, LazyTensor]):
         """Return a SHA-256 of the names, dtypes, shapes and values, as `tensorkeep hash` does."""
         return self._catalog.hash()
 
+    def config(self, file: str = "config.json") -> dict[str, Any] | None:
+        """Return a copy of the config as the edits have left it, or None if the model has none."""
+        import json  # noqa: PLC0415  # slow to load, and most programs do without
+
+        name = os.fsencode(file)
+        if name not in self._catalog.other_files():
+            return None
+        text = self._catalog.read_other_file(name, _LARGEST_CONFIG)
+        if text is None:
+            raise SafetensorError(f"{file!r} is too large for a config")
+        settings: dict[str, Any] = json.loads(text)
+        return settings
+
+    def select(
+        self,
+        include: str | Iterable[str] = (),
+        exclude: str | Iterable[str] = (),
+        *,
+        root: str | None = None,
+    ) -> Checkpoint:
+        """Keep the names below `root`, without it, that match a glob of `include` and no `exclude`.
+
+        With no `include`, everything is included.
+        """
+        return self._derive(self._catalog.select(root or "", globs(include), globs(exclude)))
+
+    def rename(self, how: Mapping[str, str] | Callable[[str], str | None]) -> Checkpoint:
+        """Rename by rules, as `convert` does, or by a function, whose None leaves a tensor out."""
+        if callable(how):
+            return self._derive(self._catalog.rename_with(how))
+        return self._derive(self._catalog.rename(list(dict(how).items())))
+
+    def cast(
+        self, dtype: object = None, *, dtype_for: Mapping[str, object] | None = None
+    ) -> Checkpoint:
+        """Cast the floats, but not the scales of quantized weights. `dtype_for` maps globs."""
+        if dtype is None and not dtype_for:
+            raise TypeError("cast needs a dtype, such as 'bfloat16', or dtype_for")
+        code = _dtypes.cast_target(dtype)
+        return self._derive(self._catalog.cast_model(code, dtype_rules(dtype_for)))
+
+    def dequantize(self) -> Checkpoint:
+        """Put each quantized weight's floats in the place of its codes and scales."""
+        return self._derive(self._catalog.dequantize())
+
+    def quantize(
+        self,
+        scheme: str,
+        *,
+        keep_float: str | Iterable[str] = (),
+        dtype_for: Mapping[str, object] | None = None,
+        quantize_only: str | Iterable[str] = (),
+        imatrix: Path | None = None,
+    ) -> Checkpoint:
+        """Quantize to a scheme such as "fp8", or to a type of GGUF such as "Q4_K_M".
+
+        The latter gives a model with GGUF's names, to be saved under a name that ends in ".gguf".
+        """
+        return self._derive(
+            self._catalog.quantize(
+                scheme, globs(keep_float), dtype_rules(dtype_for), globs(quantize_only), imatrix
+            )
+        )
+
+    def with_tensors(self, tensors: Mapping[str, Any]) -> Checkpoint:
+        """Replace or add tensors: lazy ones, or those of any framework, which are not copied."""
+        if not isinstance(tensors, Mapping):
+            raise TypeError(f"expected a dict of tensors by name, not {type(tensors).__name__}")
+        # So that the names of a tied weight stay tied.
+        seen: dict[object, Tensor] = {}
+        named = [(name, values_of(name, tensor, seen)) for name, tensor in tensors.items()]
+        return self._derive(self._catalog.with_tensors(named))
+
+    def with_config(self, settings: Mapping[str, Any], file: str = "config.json") -> Checkpoint:
+        """Set keys of the config. One such as "text_config.vocab_size" is within an object."""
+        import json  # noqa: PLC0415
+
+        return self._derive(self._catalog.with_config(json.dumps(dict(settings)), file))
+
+    def save(
+        self,
+        output: Path,
+        *,
+        max_shard_size: int | str | None = None,
+        metadata: Metadata = None,
+        dry_run: bool = False,
+        force: bool = False,
+        durable: bool = True,
+        checksum: bool = False,
+    ) -> ConvertReport:
+        """Write a safetensors file or folder, or GGUF, in fixed memory, as `convert` does.
+
+        `force` replaces an output that exists, which may be what the model was opened from.
+        """
+        from tensorkeep._report import report_from  # noqa: PLC0415  # loads `dataclasses`
+
+        options = save_options(max_shard_size, metadata, dry_run, force, durable, checksum)
+        source = repr(without_secrets(self.files[0])) if self.files else "the input"
+        return report_from(self._catalog.save_model(output, options), source)
+
+    def _derive(self, catalog: Catalog) -> Checkpoint:
+        return Checkpoint(catalog, self._framework, self._device)
+
     def close(self) -> None:
         """Let go of the files. Each closes once no `LazyTensor` needs it."""
         self._open_catalog = None
@@ -144,38 +216,6 @@ class Checkpoint(Mapping[str, LazyTensor]):
         return len(self._catalog)
 
 
-def open_options(
-    format: str | None = None,
-    skip_unsupported: bool = False,
-    max_bytes: int | str | None = None,
-    dequantize: bool = False,
-    separator: str | None = None,
-    decimal: str | None = None,
-    header: bool | None = None,
-    index: bool | None = None,
-    verify: bool = False,
-    variant: str | None = None,
-) -> dict[str, Any]:
-    for name, answer in (("header", header), ("index", index)):
-        # To pandas, header=0 means that there is one.
-        if answer is not None and not isinstance(answer, bool):
-            raise TypeError(f"{name} must be True, False or None, not {answer!r}")
-    size = None if max_bytes is None else str(max_bytes)
-    return {
-        "format": format or "",
-        "skip_unsupported": bool(skip_unsupported),
-        "max_bytes": size,
-        "read_ahead": True,
-        "dequantize": bool(dequantize),
-        "separator": separator,
-        "decimal": decimal,
-        "header": header,
-        "index": index,
-        "verify": bool(verify),
-        "variant": variant or "",
-    }
-
-
 def open(
     path: Source,
     framework: str = "np",
@@ -191,11 +231,14 @@ def open(
     index: bool | None = None,
     verify: bool = False,
     variant: str | None = None,
+    adapters: Adapters = None,
 ) -> Checkpoint:
     """Open a file of any format, a shard index, a list of shards, a folder or a file object.
 
     Only the catalog is read, and no code is run. `framework` and `device` say what the tensors
-    become when they are read. The other options are those of the command line.
+    become when they are read. `adapters`, such as LoRAs, are merged into the tensors as those are
+    read: a path, or a list of paths and `(path, scale)` pairs. The other options are those of the
+    command line.
     """
     adapter_for(framework, device)
     options = open_options(
@@ -209,6 +252,7 @@ def open(
         index,
         verify,
         variant,
+        adapters,
     )
     catalog = Catalog.open(path, options)
     return Checkpoint(catalog, framework, device)

@@ -26,6 +26,8 @@ NAMES = {
     "C64": "complex64",
 }
 CODES = {name: code for code, name in NAMES.items()}
+#: What a cast converts among.
+FLOATS = {code for code in NAMES if code.startswith(("F8_", "F16", "BF16", "F32", "F64"))}
 
 
 def unknown(name: str, key: str | None = None) -> SafetensorError:
@@ -54,7 +56,7 @@ def cast_target(dtype: object) -> str | None:
         return None
     name = name_of(dtype)
     code = CODES.get(name, name)
-    if code not in ("F64", "F32", "F16", "BF16") and not (code in NAMES and code.startswith("F8_")):
+    if code not in FLOATS:
         raise ValueError(
             f"dtype must be float64, float32, float16, bfloat16 or a float8 type, not {name}"
         )

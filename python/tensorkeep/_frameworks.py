@@ -112,8 +112,6 @@ def materialize(
 
 def view_of_any(name: str, tensor: object) -> View:
     """Describe a tensor of any framework."""
-    if isinstance(tensor, getattr(sys.modules.get("tensorkeep._checkpoint"), "LazyTensor", ())):
-        tensor = tensor.numpy()  # type: ignore[attr-defined]
     for kind in type(tensor).__mro__:
         if module := _MODULES_BY_PACKAGE.get(kind.__module__.partition(".")[0]):
             __import__(module)

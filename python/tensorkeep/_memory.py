@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
-    from typing import Any
+    from typing import Any, TypeAlias
+
+    from tensorkeep._native import Tensor
+
+    #: Tensors to be saved. Those that are lazy are read as they are written.
+    Views: TypeAlias = Mapping[str, "View | Tensor"]
 
 
 class View:
@@ -39,8 +46,17 @@ class View:
         self.device = device
 
 
-def views_of(tensors: Mapping[str, Any], view_of: Callable[[str, Any], View]) -> dict[str, View]:
+def lazy_class() -> type | None:
+    """Return `LazyTensor`, or None if it was never imported, so that no tensor can be one."""
+    return getattr(sys.modules.get("tensorkeep._lazy_tensor"), "LazyTensor", None)
+
+
+def views_of(tensors: Mapping[str, Any], view_of: Callable[[str, Any], View]) -> Views:
     """Describe every tensor of a mapping."""
     if not hasattr(tensors, "items"):
         raise TypeError(f"expected a dict of tensors by name, not {type(tensors).__name__}")
-    return {name: view_of(name, tensor) for name, tensor in tensors.items()}
+    lazy = lazy_class()
+    return {
+        name: tensor._values() if type(tensor) is lazy else view_of(name, tensor)
+        for name, tensor in tensors.items()
+    }

@@ -6,7 +6,7 @@ from tensorkeep import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tensorkeep._memory import View
+    from tensorkeep._memory import Views
     from tensorkeep._typing import Metadata, Target
 
 
@@ -15,11 +15,11 @@ def with_checksums(metadata: Metadata, wanted: bool) -> Metadata:
     return {**(metadata or {}), _native.checksums_key: ""} if wanted else metadata
 
 
-def to_bytes(views: dict[str, View], metadata: Metadata, checksum: bool) -> bytes:
+def to_bytes(views: Views, metadata: Metadata, checksum: bool) -> bytes:
     return _native.serialize(views, with_checksums(metadata, checksum))
 
 
 def to_file(
-    views: dict[str, View], target: Target, metadata: Metadata, durable: bool, checksum: bool
+    views: Views, target: Target, metadata: Metadata, durable: bool, checksum: bool
 ) -> None:
     _native.save(views, target, with_checksums(metadata, checksum), bool(durable))

@@ -6,6 +6,7 @@ from _thread import RLock
 
 from tensorkeep import _dtypes, _native
 from tensorkeep._frameworks import view_of_any
+from tensorkeep._memory import views_of
 from tensorkeep._saving import with_checksums
 
 TYPE_CHECKING = False
@@ -64,10 +65,10 @@ class Writer:
             return self._writer.remaining()
 
     def write(self, name: str, tensor: object) -> None:
-        """Write a tensor of any framework, or a `TensorSpec`. It may be freed afterwards."""
+        """Write a tensor of any framework, a lazy one or a `TensorSpec`. It may then be freed."""
         with self._lock:
             try:
-                self._writer.write(name, view_of_any(name, tensor))
+                self._writer.write(name, views_of({name: tensor}, view_of_any)[name])
             except BaseException:
                 self._writer.abandon()
                 raise

@@ -1,6 +1,7 @@
 """Save and load NumPy arrays. This module stands in for `safetensors.numpy`."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy.typing as npt
 
@@ -20,6 +21,9 @@ from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 
+if TYPE_CHECKING:
+    from tensorkeep._lazy_tensor import LazyTensor
+
 __all__ = [
     "TensorSpec",
     "deserialize",
@@ -34,14 +38,17 @@ __all__ = [
 
 
 def save(
-    tensor_dict: Mapping[str, Array], metadata: Metadata = None, *, checksum: bool = False
+    tensor_dict: Mapping[str, "Array | LazyTensor"],
+    metadata: Metadata = None,
+    *,
+    checksum: bool = False,
 ) -> bytes:
     """Return the bytes of a safetensors file. Arrays may have any layout and byte order."""
     return to_bytes(views_of(tensor_dict, _arrays.view_of), metadata, checksum)
 
 
 def save_file(
-    tensor_dict: Mapping[str, Array],
+    tensor_dict: Mapping[str, "Array | LazyTensor"],
     filename: Target,
     metadata: Metadata = None,
     *,

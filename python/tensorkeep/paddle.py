@@ -7,7 +7,7 @@ require("paddle", "paddlepaddle")
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import paddle
 from paddle.utils.dlpack import from_dlpack
@@ -18,6 +18,9 @@ from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
+
+if TYPE_CHECKING:
+    from tensorkeep._lazy_tensor import LazyTensor
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
@@ -70,14 +73,17 @@ def _view_of(name: str, tensor: paddle.Tensor) -> View:
 
 
 def save(
-    tensors: Mapping[str, paddle.Tensor], metadata: Metadata = None, *, checksum: bool = False
+    tensors: Mapping[str, "paddle.Tensor | LazyTensor"],
+    metadata: Metadata = None,
+    *,
+    checksum: bool = False,
 ) -> bytes:
     """Return the bytes of a safetensors file."""
     return to_bytes(views_of(tensors, _view_of), metadata, checksum)
 
 
 def save_file(
-    tensors: Mapping[str, paddle.Tensor],
+    tensors: Mapping[str, "paddle.Tensor | LazyTensor"],
     filename: Target,
     metadata: Metadata = None,
     *,

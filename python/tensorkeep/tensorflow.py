@@ -5,7 +5,7 @@ from tensorkeep._frameworks import require, require_cpu
 require("tensorflow", "tensorflow")
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +16,9 @@ from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
+
+if TYPE_CHECKING:
+    from tensorkeep._lazy_tensor import LazyTensor
 
 __all__ = ["load", "load_file", "safe_open", "save", "save_file"]
 
@@ -63,14 +66,17 @@ def _view_of(name: str, tensor: tf.Tensor) -> View:
 
 
 def save(
-    tensors: Mapping[str, tf.Tensor], metadata: Metadata = None, *, checksum: bool = False
+    tensors: Mapping[str, "tf.Tensor | LazyTensor"],
+    metadata: Metadata = None,
+    *,
+    checksum: bool = False,
 ) -> bytes:
     """Return the bytes of a safetensors file."""
     return to_bytes(views_of(tensors, _view_of), metadata, checksum)
 
 
 def save_file(
-    tensors: Mapping[str, tf.Tensor],
+    tensors: Mapping[str, "tf.Tensor | LazyTensor"],
     filename: Target,
     metadata: Metadata = None,
     *,

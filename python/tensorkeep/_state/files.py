@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from tensorkeep import _arrays, _native
-from tensorkeep._checkpoint import open_options
 from tensorkeep._errors import SafetensorError
+from tensorkeep._options import open_options
 from tensorkeep._saving import with_checksums
 from tensorkeep._state.background import PendingSave, Turn, wait_for_saves
 from tensorkeep._state.decode import Structure

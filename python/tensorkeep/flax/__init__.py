@@ -6,7 +6,7 @@ require("jax", "jax")
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -17,6 +17,9 @@ from tensorkeep._memory import View, views_of
 from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
+
+if TYPE_CHECKING:
+    from tensorkeep._lazy_tensor import LazyTensor
 from tensorkeep.flax._state import load_state, save_state
 
 __all__ = ["load", "load_file", "load_state", "safe_open", "save", "save_file", "save_state"]
@@ -60,14 +63,17 @@ def _view_of(name: str, array: jax.Array) -> View:
 
 
 def save(
-    tensors: Mapping[str, jax.Array], metadata: Metadata = None, *, checksum: bool = False
+    tensors: Mapping[str, "jax.Array | LazyTensor"],
+    metadata: Metadata = None,
+    *,
+    checksum: bool = False,
 ) -> bytes:
     """Return the bytes of a safetensors file."""
     return to_bytes(views_of(tensors, _view_of), metadata, checksum)
 
 
 def save_file(
-    tensors: Mapping[str, jax.Array],
+    tensors: Mapping[str, "jax.Array | LazyTensor"],
     filename: Target,
     metadata: Metadata = None,
     *,

@@ -1,27 +1,37 @@
 """Dicts of tensors to and from files and bytes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorkeep._memory import View, views_of
+from tensorkeep._memory import lazy_class, views_of
 from tensorkeep._safe_open import load_all, load_bytes
 from tensorkeep._saving import to_bytes, to_file
 from tensorkeep._typing import Backend, BytesLike, Metadata, Target
 from tensorkeep.torch._sharing import find_shared
 from tensorkeep.torch._tensors import check_savable, view_of
 
+if TYPE_CHECKING:
+    from tensorkeep._lazy_tensor import LazyTensor
+    from tensorkeep._memory import Views
 
-def check_all_savable(tensors: Mapping[str, torch.Tensor]) -> None:
+
+def check_all_savable(tensors: Mapping[str, Any]) -> Mapping[str, torch.Tensor]:
+    """Return those that are torch's. The others are lazy."""
     if not isinstance(tensors, Mapping):
         raise ValueError(f"Expected a dict of [str, torch.Tensor] but received {type(tensors)}")
-    for name, tensor in tensors.items():
+    lazy = lazy_class()
+    real = {name: tensor for name, tensor in tensors.items() if type(tensor) is not lazy}
+    for name, tensor in real.items():
         check_savable(name, tensor)
+    return real
 
 
-def unshared_views(tensors: Mapping[str, torch.Tensor]) -> dict[str, View]:
-    check_all_savable(tensors)
-    shared = [group for group in find_shared(tensors) if len(group) > 1]
+def unshared_views(tensors: Mapping[str, Any]) -> Views:
+    shared = [group for group in find_shared(check_all_savable(tensors)) if len(group) > 1]
     if shared:
         raise RuntimeError(
             f"Some tensors share memory, and would be separate once loaded: {shared}. "
@@ -31,14 +41,17 @@ def unshared_views(tensors: Mapping[str, torch.Tensor]) -> dict[str, View]:
 
 
 def save(
-    tensors: Mapping[str, torch.Tensor], metadata: Metadata = None, *, checksum: bool = False
+    tensors: Mapping[str, torch.Tensor | LazyTensor],
+    metadata: Metadata = None,
+    *,
+    checksum: bool = False,
 ) -> bytes:
     """Return the bytes of a safetensors file. Tensors may have any strides."""
     return to_bytes(unshared_views(tensors), metadata, checksum)
 
 
 def save_file(
-    tensors: Mapping[str, torch.Tensor],
+    tensors: Mapping[str, torch.Tensor | LazyTensor],
     filename: Target,
     metadata: Metadata = None,
     *,
@@ -47,7 +60,8 @@ def save_file(
 ) -> None:
     """Write a safetensors file atomically. `durable=False` skips the flush to the device.
 
-    The tensors are written from where they are, so they must not change during the call.
+    The tensors are written from where they are, so they must not change during the call. Lazy
+    ones are read as they are written, in fixed memory.
     """
     to_file(unshared_views(tensors), filename, metadata, durable, checksum)
 

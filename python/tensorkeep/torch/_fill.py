@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import torch
 
+from tensorkeep._dtypes import FLOATS
 from tensorkeep._errors import printable
 from tensorkeep._native import Catalog
 from tensorkeep.torch import _gpu
@@ -13,7 +14,7 @@ from tensorkeep.torch._sharing import end_address
 from tensorkeep.torch._tensors import CODES, DTYPES, adapter_for
 
 _PIECE_BYTES = 16 << 20
-CASTABLE = {code for code in DTYPES if code.startswith(("F8_", "F16", "BF16", "F32", "F64"))}
+CASTABLE = FLOATS & DTYPES.keys()
 
 
 def torch_shape(code: str, shape: list[int]) -> torch.Size:

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from tensorkeep._checkpoint import open_options
 from tensorkeep._dtypes import cast_target
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
-from tensorkeep._typing import Target
+from tensorkeep._options import open_options
+from tensorkeep._typing import Adapters, Target
 from tensorkeep.torch._queue import TensorQueue, Ticket, size_of
 
 # The next file is opened when this little is left, so that reading does not pause between files.
@@ -22,6 +22,9 @@ _MOST_OPEN_FILES = 4
 def _catalogs(paths: Any, cast_to: str | None, options: dict[str, Any]) -> Iterable[Catalog]:
     if isinstance(paths, str | bytes | os.PathLike) or hasattr(paths, "read"):
         return [Catalog.open(paths, options)]
+    if options["adapters"]:
+        # Every tensor of an adapter must find its weight, in whichever file that is.
+        return [Catalog.open(list(paths), options)]
     if cast_to is None:
         # Stored values are the same whatever the other files hold, so each is opened in its turn.
         return (Catalog.open(path, options) for path in paths)
@@ -71,15 +74,17 @@ def iterate_weights(
     verify: bool = False,
     variant: str | None = None,
     keep: Callable[[str], bool] | None = None,
+    adapters: Adapters = None,
 ) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield `(name, tensor)` in storage order from a model, or from a list of its files.
 
-    `dtype` casts as in `load_file`, and takes the files of a list for the shards of one model.
-    With `keep`, a tensor is read only if that returns true for its name. Each tensor owns its
-    memory, and the next ones are read while the caller uses it.
+    `dtype` casts as in `load_file`, and `adapters` are merged as in `open`. Both take the files of
+    a list for the shards of one model. With `keep`, a tensor is read only if that returns true for
+    its name. Each tensor owns its memory, and the next ones are read while the caller uses it.
     """
     place, cast_to = parse_device(device, current=True), cast_target(dtype)
-    catalogs = _catalogs(paths, cast_to, open_options(verify=verify, variant=variant))
+    options = open_options(verify=verify, variant=variant, adapters=adapters)
+    catalogs = _catalogs(paths, cast_to, options)
     if cast_to:
         catalogs = (each.cast(cast_to) for each in catalogs)
     if keep:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from tensorkeep._checkpoint import open_options
 from tensorkeep._errors import printable
 from tensorkeep._frameworks import parse_device
 from tensorkeep._native import Catalog
+from tensorkeep._options import open_options
 from tensorkeep._safe_open import check_backend
-from tensorkeep._typing import Backend, Source
+from tensorkeep._typing import Adapters, Backend, Source
 from tensorkeep.torch._deferred import Deferred
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._sharing import view_identity
@@ -162,6 +162,7 @@ def load_model(
     backend: Backend = None,
     verify: bool = False,
     variant: str | None = None,
+    adapters: Adapters = None,
 ) -> tuple[set[str], list[str]]:
     """Fill a model in place from anything that `tensorkeep.open` takes, casting as needed.
 
@@ -170,7 +171,7 @@ def load_model(
     """
     check_backend(backend)
     device = parse_device(device, current=True)
-    stored = Catalog.open(filename, open_options(verify=verify, variant=variant))
+    stored = Catalog.open(filename, open_options(verify=verify, variant=variant, adapters=adapters))
     state = model.state_dict(keep_vars=True)
     ties = Ties({name: each for name, each in state.items() if _is_plain(each)}, stored)
     hooked = _hooked_paths(model)

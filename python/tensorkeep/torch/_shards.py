@@ -1,6 +1,9 @@
 """Saving in the Hugging Face Hub's sharded layout."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -12,9 +15,12 @@ from tensorkeep.torch._files import check_all_savable
 from tensorkeep.torch._sharing import view_identity
 from tensorkeep.torch._tensors import view_of
 
+if TYPE_CHECKING:
+    from tensorkeep._lazy_tensor import LazyTensor
+
 
 def save_sharded(
-    tensors: Mapping[str, torch.Tensor],
+    tensors: Mapping[str, torch.Tensor | LazyTensor],
     folder: Path,
     max_shard_size: int | str = "5GB",
     metadata: Metadata = None,
@@ -25,12 +31,12 @@ def save_sharded(
     """Replace the model in `folder` with shards and their index, atomically.
 
     If one shard holds everything, it is `model.safetensors` and there is no index. A tied weight
-    is stored under its first name, and the metadata maps its other names to that one.
+    is stored under its first name, and the metadata maps its other names to that one. Lazy
+    tensors are read as they are written, and each of their names is stored.
     """
-    check_all_savable(tensors)
     first_names: dict[object, str] = {}
     aliases = {}
-    for name, tensor in tensors.items():
+    for name, tensor in check_all_savable(tensors).items():
         first = first_names.setdefault(view_identity(tensor), name)
         if first != name and tensor.numel():
             aliases[name] = first

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
-from tensorkeep._checkpoint import open_options
 from tensorkeep._native import Catalog
-from tensorkeep._typing import Source
+from tensorkeep._options import open_options
+from tensorkeep._typing import Adapters, Source
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._load_model import load_error
 from tensorkeep.torch._ranks import page_cache
@@ -63,6 +63,7 @@ def load_distributed(
     group: ProcessGroup | None = None,
     verify: bool = False,
     variant: str | None = None,
+    adapters: Adapters = None,
 ) -> tuple[set[str], list[str]]:
     """Fill an FSDP2, tensor-parallel or replicated model in place, reading each byte once.
 
@@ -70,11 +71,10 @@ def load_distributed(
     misses, and the stored names that no rank has; with `strict`, any is an error.
     """
     distributed = torch.distributed
+    options = open_options(verify=verify, variant=variant, adapters=adapters)
     team = Team(distributed.distributed_c10d._get_default_group() if group is None else group)
     shares_cache = page_cache.is_shared(path, team)
-    stored = team.attempt(
-        lambda: open_for_ranks(path, open_options(verify=verify, variant=variant), shares_cache)
-    )
+    stored = team.attempt(lambda: open_for_ranks(path, options, shares_cache))
     team.require_same_file(stored)
     wants, missing, names = team.attempt(lambda: _match(model, stored))
     unexpected = sorted(set(stored.keys()).difference(*team.gather(names)))

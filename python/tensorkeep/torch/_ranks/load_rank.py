@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from tensorkeep._checkpoint import open_options
 from tensorkeep._dtypes import cast_target
 from tensorkeep._frameworks import materialize, parse_device
 from tensorkeep._native import Catalog, is_url, resolved
+from tensorkeep._options import open_options
 from tensorkeep._plans import Plan, plan_text
-from tensorkeep._typing import Cut, Source
+from tensorkeep._typing import Adapters, Cut, Source
 from tensorkeep.torch._fill import fill, stored_shape
 from tensorkeep.torch._loading import allocate, freed_on_failure
 from tensorkeep.torch._ranks import page_cache
@@ -181,6 +181,7 @@ def load_rank(
     mesh: DeviceMesh | None = None,
     verify: bool = False,
     variant: str | None = None,
+    adapters: Adapters = None,
 ) -> dict[str, torch.Tensor]:
     """Return one rank's share of anything that `tensorkeep.open` takes.
 
@@ -189,7 +190,7 @@ def load_rank(
     must call this: they read each byte once, and `rank`, `world_size` and `stage` default to their
     places in it. A one-dimensional `mesh` stands for its group, and makes the results DTensors.
     """
-    options = open_options(verify=verify, variant=variant)
+    options = open_options(verify=verify, variant=variant, adapters=adapters)
     if mesh is not None and group is None:
         group = mesh.get_group()
     if group is None:

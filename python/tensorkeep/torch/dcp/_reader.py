@@ -19,9 +19,9 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPla
 from torch.futures import Future
 
 from tensorkeep import _arrays, _native
-from tensorkeep._checkpoint import open_options
 from tensorkeep._errors import SafetensorError
 from tensorkeep._native import Catalog
+from tensorkeep._options import open_options
 from tensorkeep.torch._fill import check_has_memory, stored_shape
 from tensorkeep.torch._ranks.boxes import Box
 from tensorkeep.torch._ranks.dtensors import require_one_box
