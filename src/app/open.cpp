@@ -2,6 +2,7 @@
 
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
+#include "app/open_adapters.hpp"
 #include "app/open_pipeline.hpp"
 #include "app/open_sets.hpp"
 #include "app/variant_config.hpp"
@@ -211,7 +212,7 @@ Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions&
   check_variant(source->name(), options);
   Model model = open_one(source, nullptr, options);
   if (model.format == "gguf") change_history(model).input.open_gguf = [source] { return source; };
-  return with_schemes(std::move(model), source->name(), options);
+  return with_adapters(with_schemes(std::move(model), source->name(), options), options);
 }
 
 Model open_model(const std::filesystem::path& location, const OpenOptions& options) {
@@ -219,7 +220,7 @@ Model open_model(const std::filesystem::path& location, const OpenOptions& optio
 }
 
 Model open_model_at(const Location& location, const OpenOptions& options) {
-  return open_resolved(resolved(location), options, true);
+  return with_adapters(open_resolved(resolved(location), options, true), options);
 }
 
 Model open_component(const Location& folder, const OpenOptions& options) {

@@ -1,6 +1,7 @@
 #include "app/open_selection.hpp"
 
 #include "app/model_folder.hpp"
+#include "app/open_adapters.hpp"
 #include "core/base/fail.hpp"
 #include "models/derive/history.hpp"
 #include "models/gguf/repack.hpp"
@@ -12,6 +13,7 @@ Model open_selection(const Location& location, const ConvertOptions& options, Wa
   OpenOptions lenient = options.input;
   lenient.skip_unsupported = true;
   lenient.dequantize = false;
+  lenient.adapters.clear();
   Model model = open_model_at(location, lenient);
 
   const auto is_fp8 = [](const NamedTensor& entry) { return is_float8(entry.tensor.dtype()); };
@@ -24,6 +26,7 @@ Model open_selection(const Location& location, const ConvertOptions& options, Wa
                           (wants == Wants::gguf && !mxfp4_experts_in(model.checkpoint).empty());
   if (options.input.dequantize || (wants != Wants::as_stored && !has_blocks))
     model = dequantize(model);
+  model = with_adapters(std::move(model), options.input);
 
   model = select(model, {options.root, options.include, options.exclude});
   for (const Skipped& entry : model.checkpoint.skipped) {

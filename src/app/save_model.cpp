@@ -1,7 +1,10 @@
 #include "tensorkeep/save_model.hpp"
 
 #include "app/destination.hpp"
+#include "app/weight_names.hpp"
 #include "core/base/fail.hpp"
+#include "models/config/model_config.hpp"
+#include "models/config/model_files.hpp"
 #include "models/derive/derive.hpp"
 #include "stores/locations/location.hpp"
 #include "tensorkeep/steps.hpp"
@@ -15,6 +18,28 @@ bool is_to_folder(const Model& model, const Location& to, const SaveModelOptions
       history.input.is_folder || history.is_quantized || options.max_shard_bytes;
   return !to.empty() &&
          (is_folder(to) || to.leaf().empty() || (needs_folder && to.extension() != ".safetensors"));
+}
+
+/// An adapter may be the only copy of a training run. A model beside its config would also get it
+/// applied again by Transformers.
+void protect_adapters(const Model& model, const Location& output, bool is_folder) {
+  const History& history = history_of(model);
+  const Location folder = is_folder ? output : output.parent();
+  const bool is_main = is_folder || !stem_of(output.leaf()).empty();
+  for (const ModelFile& file : history.adapter_files) {
+    const bool is_beside_config = is_main && is_same_place(Location(file.name).parent(), folder) &&
+                                  is_file(folder / adapter_config_name);
+    if (!is_beside_config && !is_same_place(file.name, output)) continue;
+    fail(ErrorCode::invalid_argument,
+         "the output would replace, or lie beside, an adapter that is being merged. Choose another "
+         "folder");
+  }
+  if (is_main && !history.adapter_files.empty() && model.folder &&
+      is_same_place(history.input.folder, folder) && !notes_on(*model.folder).left_out.empty()) {
+    fail(ErrorCode::invalid_argument,
+         "the output's folder holds the base, some of whose files must not stay beside the merged "
+         "model. Choose another folder");
+  }
 }
 
 /// Safetensors has no blocks, so GGUF's are written as their floats.
@@ -62,6 +87,9 @@ Report save_model(const Model& model, const Location& to, const SaveModelOptions
   with_file(to.text(), [&] { check_writable(to); });
   const Location output = resolved(to);
   const bool is_gguf = is_gguf_name(output);
+  with_file(output.text(), [&] {
+    protect_adapters(model, output, !is_gguf && is_to_folder(model, output, options));
+  });
   if (is_gguf) with_file(output.text(), [&] { check_gguf_output(model, output, options); });
   Model stored = is_gguf ? to_gguf(model) : without_blocks(model);
   if (history_of(stored).projector && !takes_projector(output)) leave_out_projector(stored);

@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
+from adapter_support import train_adapter
+from diffusion_examples import make_diffusion_files
 from family_support import tiny_family
 from gguf_mix_support import write_importance
 from quantized_support import tiny_model, train_bpe
@@ -29,6 +31,8 @@ def make_files(folder):
     columns = weights["model.layers.0.mlp.up_proj.weight"].shape[1]
     write_importance(folder / "imatrix.gguf", {"blk.0.ffn_up.weight": [1] * columns})
     shutil.copytree(folder / "llama", folder / "openai-community" / "gpt2")
+    for name in ("step-100", "step-200", "step-300", "chat", "code"):
+        shutil.copytree(folder / "llama", folder / name)
     shutil.copy(folder / "llama" / "model.safetensors", folder)
     torch.save(weights, folder / "pytorch_model.bin")
     lightning = {"state_dict": {f"model.{name}": each for name, each in weights.items()}}
@@ -37,6 +41,9 @@ def make_files(folder):
         (folder / name).mkdir()
     shutil.copy(folder / "last.ckpt", folder / "downloads")
     save_file({"weight": torch.arange(6.0).reshape(2, 3)}, folder / "model" / "model.safetensors")
+    for name in ("lora", "lora-2"):
+        train_adapter(folder / "llama", folder / name, target_modules=["q_proj", "v_proj"])
+    make_diffusion_files(folder)
     for component in ("unet", "vae"):
         (inner := folder / "pipeline" / component).mkdir(parents=True)
         (inner / "config.json").write_text('{"_diffusers_version": "0.43.0"}')

@@ -37,6 +37,9 @@ struct Difference {
 /// Takes the weight's place, or is a weight that the base lacks.
 struct Replacement {
   Tensor values;
+  /// It is the base's own parameter, and so also takes the place of the names that are tied to it.
+  /// Otherwise it is a copy that was trained by itself.
+  bool is_shared = false;
 };
 
 /// Takes the place of some rows of an embedding or a head.

@@ -101,6 +101,14 @@ class EditedFolder final : public FolderView {
       if (found != done().files().end()) entry.size = found->second->size();
       listing.push_back(std::move(entry));
     }
+    const std::string start = path_in(inner, "");
+    for (const auto& [path, text] : done().files()) {
+      if (!text || !path.starts_with(start)) continue;
+      const std::size_t slash = path.find('/', start.size());
+      const std::string name = path.substr(start.size(), slash - start.size());
+      if (std::ranges::count(listing, name, &FolderEntry::name) == 0)
+        listing.push_back({name, text->size(), slash != std::string::npos});
+    }
     return listing;
   }
 
@@ -169,6 +177,13 @@ void FolderEdit::change_json(const std::string& name, const std::string& reason,
   std::string after = json_file_text(json);
   if (after == before) return;
   files_[name] = std::move(after);
+  notes_.changed.push_back({name, reason});
+}
+
+void FolderEdit::write(const std::string& name, std::string text, const std::string& reason) {
+  const SourcePtr old = before_.open_if_there(name);
+  if (old && old->size() == text.size() && read_text(*old) == text) return;
+  files_[name] = std::move(text);
   notes_.changed.push_back({name, reason});
 }
 

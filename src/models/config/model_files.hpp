@@ -30,6 +30,8 @@ class FolderEdit {
   /// `change` leaves as it was keeps its text.
   void change_json(const std::string& name, const std::string& reason,
                    const std::function<void(EditableJson&)>& change);
+  /// Adds a file, or replaces one that has another text. It may lie in a subfolder.
+  void write(const std::string& name, std::string text, const std::string& reason);
   /// A file or a subfolder, if it is there.
   void remove(const std::string& name, std::string reason);
   void leave_alone(std::string name, std::string reason);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,7 @@ namespace tensorkeep {
 namespace gguf {
 struct Header;
 }
+struct Merging;
 
 /// Where one tensor of a model came from, and what counts the values that steps change in it.
 struct Origin {
@@ -66,10 +68,18 @@ struct History {
   std::optional<DType> dtype;
   /// The config is that of a `quantize` step.
   bool is_quantized = false;
+  /// For the weights of a GGUF model that an adapter has made floats: the blocks that they had.
+  std::map<std::string, std::string> block_types;
+  /// The weights that adapters have changed, as they were before the first of them.
+  std::map<std::string, Tensor> before_adapters;
+  /// The files of those adapters, which no output may replace.
+  std::vector<ModelFile> adapter_files;
   /// The keys that `to_gguf` made, with no tensors.
   std::shared_ptr<const gguf::Header> gguf;
   /// What `to_gguf` made of a vision tower, which llama.cpp keeps in a file of its own.
   std::shared_ptr<const Model> projector;
+  /// Null unless it comes from `merge_models`.
+  std::shared_ptr<const Merging> merging;
 };
 
 /// An empty one for a model that a program made by itself.

@@ -3,23 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <regex>
 
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
+#include "models/config/name_regex.hpp"
 
 namespace tensorkeep {
 namespace {
 
-// The library compiles and matches regular expressions by recursion.
-constexpr std::size_t longest_pattern = 1000;
 constexpr std::uint64_t most_work = 2'000'000'000;
-
-#ifdef __GLIBCXX__
-constexpr auto regex_flags = std::regex::ECMAScript | std::regex_constants::__polynomial;
-#else
-constexpr auto regex_flags = std::regex::ECMAScript;
-#endif
 
 std::string escaped(std::string_view text) {
   std::string out;
@@ -96,10 +88,8 @@ ModuleMoves::Place ModuleMoves::place_of(const std::string& entry) const {
 std::optional<ModuleMoves::Matcher> ModuleMoves::matcher(const std::string& entry, Naming naming,
                                                          Place place) {
   InterruptionScope::poll();
-  // A counted repeat multiplies the states of a pattern.
-  const bool is_costly = entry.size() > longest_pattern || entry.find('{') != std::string::npos;
   const std::uint64_t work = name_bytes_ * (naming == Naming::plain ? 1 : entry.size() + 1);
-  if (work > work_left_ || (naming != Naming::plain && is_costly)) return std::nullopt;
+  if (work > work_left_) return std::nullopt;
   work_left_ -= work;
 
   if (naming == Naming::plain) {
@@ -112,13 +102,7 @@ std::optional<ModuleMoves::Matcher> ModuleMoves::matcher(const std::string& entr
   const std::string whole = naming == Naming::regex_start ? "(?:" + entry + ").*"
                             : naming == Naming::regex_end ? R"((?:.*\.)?(?:)" + entry + ")"
                                                           : entry;
-  try {
-    return [regex = std::regex(whole, regex_flags)](const std::string& name) {
-      return name.size() <= longest_pattern && std::regex_match(name, regex);
-    };
-  } catch (const std::regex_error&) {
-    return std::nullopt;
-  }
+  return name_regex(whole);
 }
 
 std::set<std::string> ModuleMoves::matches_after(const Matcher& matches) const {

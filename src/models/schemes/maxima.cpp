@@ -9,6 +9,7 @@
 #include "core/kernels/cast.hpp"
 #include "core/kernels/codes_float.hpp"
 #include "core/tensor/first_pass.hpp"
+#include "transforms/views/weighted_sum.hpp"
 
 namespace tensorkeep::quant {
 namespace {
@@ -70,10 +71,11 @@ class BlockMaxima final : public Reducer {
 
 Tensor scales_from_maxima(const NamedTensor& matrix, const TensorType& grid,
                           float (*scale_of)(float largest)) {
-  const auto start = [of = matrix.tensor.type(), grid, scale_of] {
+  const Tensor values = exact_values(matrix.tensor);
+  const auto start = [of = values.type(), grid, scale_of] {
     return std::make_unique<BlockMaxima>(of, grid, scale_of);
   };
-  return reduced_tensor(grid, {matrix.name, matrix.tensor, matrix.tensor.shape()[1], start});
+  return reduced_tensor(grid, {matrix.name, values, values.shape()[1], start});
 }
 
 }  // namespace tensorkeep::quant

@@ -136,6 +136,8 @@ Loss LossTally::total() const {
 
 Tensor encoded_tensor(TensorType type, Tensor floats, Encoding encoding,
                       std::shared_ptr<LossTally> tally) {
+  // A sum or a decoded weight is not rounded to its own dtype first.
+  if (const auto decode = floats.decoder()) floats = decode(DType::f32);
   return Tensor(std::make_shared<EncodedTensor>(std::move(type), std::move(floats),
                                                 std::move(encoding), std::move(tally)));
 }
