@@ -55,7 +55,7 @@ def views_of(tensors: Mapping[str, Any], view_of: Callable[[str, Any], View]) ->
     """Describe every tensor of a mapping."""
     if not hasattr(tensors, "items"):
         raise TypeError(f"expected a dict of tensors by name, not {type(tensors).__name__}")
-    lazy = lazy_class()
+    lazy: Any = lazy_class()
     return {
         name: tensor._values() if type(tensor) is lazy else view_of(name, tensor)
         for name, tensor in tensors.items()

@@ -1,6 +1,7 @@
 """A config follows the layers and the vocabulary, so that Transformers loads an edited model."""
 
 import re
+import warnings
 
 import pytest
 import torch
@@ -131,8 +132,8 @@ def doubts_after(edit, names, config, tmp_path):
     """Return the new config, and the reasons of the warnings."""
     tensors = {name: torch.ones(4, 2) for name in names}
     model = edit(tensorkeep.open(write_folder(tmp_path / "in", tensors, config)))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("warnings.warn", lambda *_, **__: None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         report = model.save(tmp_path / "out", durable=False)
     return config_of(tmp_path / "out"), [note.reason for note in report.left_alone]
 
@@ -147,6 +148,7 @@ def layers_of(stack, count):
         ({"first_k_dense_replace": 2}, [1, 3], {"first_k_dense_replace": 1}, None),
         ({"first_k_dense_replace": 2}, [3, 1], {}, "'first_k_dense_replace' may depend"),
         ({"hybrid_override_pattern": "M*-M"}, [3, 1], {"hybrid_override_pattern": "M*"}, None),
+        ({"per_layer_config": {"0": 5, "03": 7}}, [1, 3], {"per_layer_config": {"1": 7}}, None),
         ({"decoder_sparse_step": 2}, [2, 3], {}, None),
         ({"decoder_sparse_step": 2}, [0, 2], {}, "'decoder_sparse_step' may depend"),
         ({"num_kv_shared_layers": 1}, [0, 1], {}, "'num_kv_shared_layers' may depend"),
@@ -223,6 +225,10 @@ VOCABULARY = ["embed_tokens.weight", "lm_head.weight"]
     ("edit", "doubt"),
     [
         (lambda model: model.rename(keeping([1])), "do not all have the same tensors"),
+        (
+            lambda model: model.select(exclude="*.0.*").rename({"{}": "{#}"}),
+            "do not all have the same tensors",
+        ),
         (lambda model: model.with_tensors({"layers.0.w": torch.ones(3)}), "is now [3]"),
         (lambda model: model.with_tensors({"extra": torch.ones(3)}), "'extra', which is new"),
         (lambda model: model.with_tensors({"layers.3.w": torch.ones(4, 2)}), "find layer 2"),

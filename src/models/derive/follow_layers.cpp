@@ -14,6 +14,8 @@ namespace {
 constexpr Words layer_counts = "num_hidden_layers n_layer n_layers num_layers depth";
 /// DeepSeek and GLM number the layers that predict further tokens after the others.
 constexpr const char* predictors_key = "num_nextn_predict_layers";
+// Names come from a file, and each stack is compared with every other.
+constexpr std::size_t most_stacks = 256;
 
 /// Where a config counts the layers of one stack.
 struct LayerCount {
@@ -110,9 +112,11 @@ void follow_stack(FolderEdit& edit, const std::string& config, const LayerStack&
                                          "have changed. Check it",
                                          quote(key)));
   }
-  const bool is_renumbered = std::ranges::any_of(
-      stack.origins, [](const auto& pair) { return pair.second != pair.first; });
-  if (stack.has_kinds && is_renumbered && !settings.tells_layers_apart &&
+  // The step that closes a gap no longer sees the layers that were there.
+  const auto has_new_number = [](const auto& pair) { return pair.second != pair.first; };
+  const bool changes_places = stack.origins.size() < sources.numbers.size() ||
+                              std::ranges::any_of(stack.origins, has_new_number);
+  if (stack.has_kinds && changes_places && !settings.tells_layers_apart &&
       found.count == stack.count) {
     edit.leave_alone(config, fmt::format("the layers of {} do not all have the same tensors, and "
                                          "no known setting says which has which. Check that a "
@@ -127,7 +131,8 @@ void follow_stack(FolderEdit& edit, const std::string& config, const LayerStack&
 std::vector<const LayerStack*> follow_layers(FolderEdit& edit, const std::string& config,
                                              const std::vector<LayerStack>& stacks) {
   std::vector<const LayerStack*> followed;
-  if (std::ranges::none_of(stacks, &LayerStack::is_changed)) return followed;
+  if (stacks.size() > most_stacks || std::ranges::none_of(stacks, &LayerStack::is_changed))
+    return followed;
   const auto follow_all = [&](EditableJson& json) {
     for (const LayerStack& stack : stacks) {
       // Each is looked up afresh, as a new key moves the sections of the config.

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
+#include "core/base/text.hpp"
 #include "models/config/words.hpp"
 
 namespace tensorkeep {
@@ -109,6 +111,7 @@ class LayerFollower {
       return (key == "no_rope_layer_interval" && has_list("no_rope_layers")) ||
              (key == "interleave_moe_layer_step" && has_list("moe_layers")) || follow_period(value);
     }
+    if (value.is_object() && key == "per_layer_config") return follow_overrides(value);
     if (value.is_array() && layer_selections.contains(key)) return follow_selection(value);
     if (value.is_array() && settings_per_layer.contains(key)) return follow_entries(value);
     if (value.is_string() && settings_per_layer.contains(key)) {
@@ -149,6 +152,24 @@ class LayerFollower {
     for (std::size_t number = 0; number < sources_.numbers.size(); ++number) {
       if (chosen.contains(sources_.numbers[number])) numbers.push_back(number);
     }
+    result_.tells_layers_apart = true;
+    return !sources_.has_guess;
+  }
+
+  /// An object whose keys are some layers' numbers.
+  bool follow_overrides(EditableJson& overrides) {
+    std::map<std::size_t, const EditableJson*> by_number;
+    for (const auto& [key, value] : overrides.items()) {
+      const auto number = parse_count(key);
+      if (!number) return false;
+      by_number[*number] = &value;
+    }
+    EditableJson followed = EditableJson::object();
+    for (std::size_t number = 0; number < sources_.numbers.size(); ++number) {
+      if (const auto found = by_number.find(sources_.numbers[number]); found != by_number.end())
+        append_member(followed, std::to_string(number), *found->second);
+    }
+    overrides = std::move(followed);
     result_.tells_layers_apart = true;
     return !sources_.has_guess;
   }

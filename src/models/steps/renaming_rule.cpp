@@ -95,10 +95,10 @@ std::optional<RenamingRule::Match> RenamingRule::match_at(std::string_view name,
   std::size_t at = start;
   for (const std::string& text : is_literal ? std::span(&from_, 1) : std::span(texts_)) {
     if (!is_literal && &text != &texts_.front()) {
+      if (at > 0 && has_digit_at(name, at - 1)) return std::nullopt;
       const std::size_t size =
           std::min(name.find_first_not_of(decimal_digits, at), name.size()) - at;
-      if (size == 0 || size > longest_number || (at > 0 && has_digit_at(name, at - 1)))
-        return std::nullopt;
+      if (size == 0 || size > longest_number) return std::nullopt;
       match.numbers.push_back(name.substr(at, size));
       at += size;
     }
