@@ -14,7 +14,7 @@ from pathlib import Path
 import gpu_limits
 import plain_model
 import slow_s3
-from case import touch_pages
+from case import CLI, touch_pages
 from meter import Meter, files_in
 
 REQUEST = 4 << 20
@@ -184,6 +184,10 @@ def copy(meter: Meter) -> None:
     meter.run(["sh", "-c", 'cp "$0" "$1" && sync "$1"', _largest_file(meter)[0], meter.output])
 
 
+def convert_plainly(meter: Meter) -> None:
+    meter.run([CLI, "convert", meter.source, meter.output])
+
+
 def clear_pages(size: int, meter: Meter) -> None:
     """What the kernel takes to hand out the result's memory."""
     zeros = os.open("/dev/zero", os.O_RDONLY)
@@ -258,6 +262,7 @@ _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ("save save-state dcp-save checksum convert gpu-save", "direct writes", write_direct),
     (" ".join(f"from-{each}" for each in _CONVERSIONS.split()), "direct writes", write_direct),
     ("convert convert-10x", "`cp` and `sync`", copy),
+    ("adapter average drop-layers", "a plain `convert`", convert_plainly),
     ("csv q4_k_m q6_k q8_0 q4_0 perplexity", "reading the input", read_through),
     ("diff", "reading the inputs", partial(read_through, passes=2)),
     ("from-q4_k", "clearing the pages", partial(clear_pages, 512 << 20)),

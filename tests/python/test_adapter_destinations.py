@@ -134,7 +134,7 @@ def test_memory_depends_on_neither_the_base_nor_the_adapter(tmp_path):
         import sys, tensorkeep
         model = tensorkeep.open(sys.argv[1], adapters=sys.argv[2])
         assert all((tensor[5:11] == 16).all() for tensor in model.values())
-        tensorkeep.convert(sys.argv[1], "/dev/null", adapters=sys.argv[2], include="?.weight", force=True)
+        model.select("?.weight").save("/dev/null", force=True)
         print(peak_memory())
     """
     assert count * size > GIB - 8 * MIB

@@ -56,7 +56,7 @@ def merged(base, *adapters, **options):
             "alpha_pattern": {r"layers\.\d+\.self_attn\.[qk]_proj": 0.5, "1.mlp.down_proj": 40},
         },
     ],
-    ids=lambda settings: "-".join(settings),
+    ids="-".join,
 )
 def test_values_equal_pefts(base, tmp_path, settings):
     exact = merged_by_peft(train_adapter(base, tmp_path / "lora", **settings))

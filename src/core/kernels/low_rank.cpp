@@ -58,9 +58,10 @@ HWY_INLINE void add_scaled(Vector product, Vector scale, std::size_t count, floa
   hn::StoreU(sum, Floats(), sums);
 }
 
-/// Two vectors of each of `Rows` rows, which stay in registers for the whole rank.
+/// Two vectors of each of `Rows` rows, which stay in registers for the whole rank. If it were
+/// inlined, the compiler would keep constants in registers too, and AVX2 has none to spare.
 template <std::size_t Rows>
-HWY_INLINE void add_tile(const ProductBlock& block, std::size_t row, std::size_t column) {
+HWY_NOINLINE void add_tile(const ProductBlock& block, std::size_t row, std::size_t column) {
   const std::size_t lanes = hn::Lanes(Floats());
   const std::size_t rank = block.rank;
   const float* up = block.up + row * rank;
@@ -80,9 +81,10 @@ HWY_INLINE void add_tile(const ProductBlock& block, std::size_t row, std::size_t
   }
   const Vector scale = hn::Set(Floats(), block.scale);
   const std::size_t count = block.columns - column;
+  const std::size_t stride = block.sums_stride;
+  float* sums = block.sums + row * stride + column;
 #pragma GCC unroll 6
-  for (std::size_t at = 0; at < Rows; ++at) {
-    float* sums = block.sums + (row + at) * block.sums_stride + column;
+  for (std::size_t at = 0; at < Rows; ++at, sums += stride) {
     add_scaled(products[2 * at], scale, count, sums);
     if (count > lanes) add_scaled(products[2 * at + 1], scale, count - lanes, sums + lanes);
   }
@@ -90,9 +92,7 @@ HWY_INLINE void add_tile(const ProductBlock& block, std::size_t row, std::size_t
 
 }  // namespace
 
-void add_product_on_target(const ProductBlock& given) {
-  // A copy, which no store to the sums can change.
-  const ProductBlock block = given;
+void add_product_on_target(const ProductBlock& block) {
   // The rows are the inner loop, so that each panel of `down` is fetched into L1 once.
   for (std::size_t column = 0; column < block.columns; column += 2 * hn::Lanes(Floats())) {
     std::size_t row = 0;

@@ -118,11 +118,9 @@ std::pair<Tensor, Tensor> stacked_factors(const AdaptedTensor& tensor, std::uint
 /// What the keys of a LoRA say.
 struct LoraKeys {
   double alpha = 0;
-  bool is_rank_stabilized = false;
 
   double scale(std::uint64_t rank) const {
-    const auto size = static_cast<double>(rank);
-    return alpha == 0 ? 1 : alpha / (is_rank_stabilized ? std::sqrt(size) : size);
+    return alpha == 0 ? 1 : alpha / static_cast<double>(rank);
   }
 };
 
@@ -146,8 +144,6 @@ LoraKeys read_lora_keys(const gguf::Header& header, std::string_view architectur
       const EditableJson alpha = json_of(value);
       if (!alpha.is_number()) fail_damaged("the key {} is not a finite number", quote(key));
       keys.alpha = alpha.get<double>();
-    } else if (key.ends_with("rslora")) {
-      keys.is_rank_stabilized = value.as_text() == "true";
     } else if (key.starts_with("adapter.alora.")) {
       fail(ErrorCode::unsupported,
            "this adapter is an aLoRA, which acts only after its invocation tokens, so it cannot be "
