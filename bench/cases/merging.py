@@ -52,7 +52,7 @@ with open(paths[0], "rb") as first, open(output, "wb", buffering=0) as out:
 def _write_adapter(layers: int, folder: Path) -> None:
     from safetensors.torch import save_file
 
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for name, shape in inputs.llama_shapes(layers).items():
         if name.endswith("_proj.weight"):
             module = f"base_model.model.{name.removesuffix('.weight')}"

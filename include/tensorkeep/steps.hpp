@@ -26,7 +26,8 @@ struct SelectOptions {
 Model select(const Model& model, const SelectOptions& options);
 
 /// Replaces each `from` in a name. A leading `^` or a trailing `$` ties it to that end. `{}` in
-/// `from` matches a number, which the next `{}` in `to` stands for.
+/// `from` matches a number, which the next `{}` in `to` stands for. docs/editing.md has the
+/// other forms.
 struct Renaming {
   std::string from;
   std::string to;

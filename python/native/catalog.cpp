@@ -27,15 +27,6 @@ std::vector<ListedFile> listed_files_of(nb::handle targets) {
   return files;
 }
 
-/// An adapter is for the whole model, and not for each of its shards.
-NamedModel open_adapted(const std::vector<ListedFile>& files, const OpenOptions& options) {
-  OpenOptions plain = options;
-  plain.adapters.clear();
-  NamedModel opened = open_as_one(files, plain);
-  opened.model = with_adapters(std::move(opened.model), options);
-  return opened;
-}
-
 SafetensorsFile parsed(const std::shared_ptr<const Source>& source, const char* stage) {
   return in_stage(stage, [&] { return without_gil([&] { return SafetensorsFile(source); }); });
 }
@@ -54,12 +45,17 @@ Catalog::Catalog(Model model, std::string name)
 
 Catalog Catalog::open(nb::handle target, const nb::dict& options) {
   const OpenOptions wanted = open_options_of(options);
-  return in_stage("open", [&] {
+  // An adapter is for the whole model, and not for each of its shards.
+  OpenOptions plain = wanted;
+  plain.adapters.clear();
+  NamedModel opened = in_stage("open", [&] {
     const bool is_list = nb::isinstance<nb::list>(target) || nb::isinstance<nb::tuple>(target);
     const auto files = is_list ? listed_files_of(target) : std::vector{listed_file_of(target)};
-    NamedModel opened = without_gil([&] { return open_adapted(files, wanted); });
-    return Catalog(std::move(opened.model), std::move(opened.name));
+    return without_gil([&] { return open_as_one(files, plain); });
   });
+  if (!wanted.adapters.empty())
+    opened.model = without_gil([&] { return with_adapters(std::move(opened.model), wanted); });
+  return {std::move(opened.model), std::move(opened.name)};
 }
 
 std::vector<Catalog> Catalog::open_each(const nb::list& targets, const nb::dict& options) {

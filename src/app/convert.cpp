@@ -93,8 +93,8 @@ void report_unwidened(Model& model) {
   change_history(model).left_alone.push_back(
       {first->name,
        fmt::format("FP8 with no scale stays FP8 unless a dtype is given, and the model "
-                   "has {} such tensors",
-                   with_commas(std::ranges::count_if(tensors, is_fp8)))});
+                   "has {}",
+                   count_of(std::ranges::count_if(tensors, is_fp8), "such tensor"))});
 }
 
 }  // namespace

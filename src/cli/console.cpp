@@ -82,8 +82,4 @@ int for_each_file(const std::vector<std::string>& files,
   return status;
 }
 
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return with_commas(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
-}
-
 }  // namespace tensorkeep::cli

@@ -31,7 +31,4 @@ int report_errors(const std::function<int()>& command);
 int for_each_file(const std::vector<std::string>& files,
                   const std::function<int(const std::string&)>& command);
 
-/// "1 tensor", "1,024 tensors"
-std::string count_of(std::uint64_t count, std::string_view noun);
-
 }  // namespace tensorkeep::cli

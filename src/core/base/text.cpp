@@ -122,6 +122,10 @@ std::string with_commas(std::uint64_t number) {
   return fmt::format("{}", fmt::group_digits(number));
 }
 
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return with_commas(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
 std::string format_bytes(std::uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   constexpr std::string_view prefixes = "kMGTPE";

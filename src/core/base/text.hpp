@@ -42,6 +42,8 @@ std::pair<std::string_view, std::string_view> split_module(std::string_view name
 
 /// "548,105,200"
 std::string with_commas(std::uint64_t number);
+/// "1 tensor", "1,024 tensors"
+std::string count_of(std::uint64_t count, std::string_view noun);
 /// "548.1 MB"
 std::string format_bytes(std::uint64_t bytes);
 /// "[768, 2304]"; very long shapes are cut.

@@ -9,6 +9,7 @@
 #include "models/architectures/architecture.hpp"
 #include "models/architectures/linear_layers.hpp"
 #include "models/config/model_config.hpp"
+#include "models/config/token_weights.hpp"
 #include "models/weights/weight.hpp"
 
 namespace tensorkeep::adapters {
@@ -45,8 +46,6 @@ constexpr auto vit_rewrites = std::to_array<Rewrite>({
     {".output.dense.", ".mlp.fc2."},
 });
 
-constexpr Words embedding_modules =
-    "embed_tokens wte word_embeddings embed_in tok_embeddings shared embeddings";
 constexpr Words generating_classes = "ForCausalLM LMHeadModel ForConditionalGeneration";
 
 void rewrite(std::string& name, std::span<const Rewrite> rewrites) {
@@ -117,7 +116,7 @@ void BaseWeights::find_head(const Model& base) {
   for (const auto& [name, tensor] : weights_) {
     const auto [module, ending] = split_module(name);
     if (ending != "weight" || tensor.shape().size() != 2) continue;
-    if (embedding_modules.has_end_of(module)) embeddings.push_back(name);
+    if (token_embeddings.has_end_of(name)) embeddings.push_back(name);
     if (Words("lm_head embed_out proj_out").contains(plain_name(module))) head_ = name;
   }
   if (embeddings.size() == 1) embedding_ = embeddings.front();

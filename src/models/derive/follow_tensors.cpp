@@ -6,17 +6,12 @@
 
 #include "core/base/text.hpp"
 #include "models/config/config_edits.hpp"
-#include "models/config/words.hpp"
+#include "models/config/token_weights.hpp"
 #include "models/derive/follow_layers.hpp"
 
 namespace tensorkeep {
 namespace {
 
-constexpr Words token_embeddings =
-    "embed_tokens.weight wte.weight word_embeddings.weight tok_embeddings.weight embed_in.weight "
-    "shared.weight token_embedding.weight backbone.embeddings.weight";
-constexpr Words token_heads =
-    "lm_head.weight embed_out.weight predictions.decoder.weight lm_head.decoder.weight";
 constexpr Words token_biases =
     "lm_head.bias predictions.bias predictions.decoder.bias lm_head.decoder.bias final_logits_bias";
 

@@ -24,8 +24,8 @@ Model floats_for_adapter(const Model& model) {
   Model floats = as_transformers_floats(model);
   change_history(floats).changed.push_back(
       {checkpoint.quantized.front().name,
-       fmt::format("{} quantized weights, such as this one, are decoded to merge the adapter",
-                   with_commas(checkpoint.quantized.size()))});
+       fmt::format("to merge the adapter, this is decoded, with the rest of the model's {}",
+                   count_of(checkpoint.quantized.size(), "quantized weight"))});
   return floats;
 }
 
@@ -70,9 +70,8 @@ Model apply_adapter(const Model& base, const Model& adapter, double scale) {
       merger.change(draft);
       std::ranges::copy(read.left_alone, std::back_inserter(draft.left_alone));
       std::ranges::copy(adapter.checkpoint.skipped, std::back_inserter(draft.skipped));
-      draft.changed.push_back(
-          {file, fmt::format("this adapter is merged into {} weights, at scale {}",
-                             with_commas(merger.count()), scale)});
+      draft.changed.push_back({file, fmt::format("this adapter is merged into {}, at scale {}",
+                                                 count_of(merger.count(), "weight"), scale)});
     });
     remember_block_types(base, merged);
     History& history = change_history(merged);

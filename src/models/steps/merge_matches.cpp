@@ -9,18 +9,12 @@
 #include "core/base/nearest.hpp"
 #include "core/base/text.hpp"
 #include "models/config/model_config.hpp"
+#include "models/config/token_weights.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/measure.hpp"
 
 namespace tensorkeep {
 namespace {
-
-constexpr Words output_layer_ends =
-    "lm_head.weight embed_out.weight predictions.decoder.weight lm_head.decoder.weight "
-    "proj_out.weight output.weight";
-constexpr Words token_table_ends =
-    "embed_tokens.weight wte.weight word_embeddings.weight shared.weight embed_in.weight "
-    "tok_embeddings.weight token_embd.weight";
 
 /// The names of one model, and which of them lead to the same bytes.
 class NameIndex {
@@ -63,7 +57,7 @@ class NameIndex {
       if (const auto ours = find(at->second)) return ours;
     }
     // Transformers stores only the embedding of a tied model, and leaves the rest to the config.
-    if (!is_output_layer(name) && !token_table_ends.has_end_of(name)) return std::nullopt;
+    if (!is_output_layer(name) && !token_embeddings.has_end_of(name)) return std::nullopt;
     std::set<std::size_t> tables;
     for (const std::string_view table : token_tables_) {
       const std::size_t position = positions_.at(table);
@@ -81,7 +75,7 @@ class NameIndex {
     names_.push_back(name);
     positions_.emplace(name, position);
     names_at_.emplace(position, name);
-    if (token_table_ends.has_end_of(name)) token_tables_.push_back(name);
+    if (token_embeddings.has_end_of(name)) token_tables_.push_back(name);
   }
 
   const Model& model_;
@@ -201,7 +195,9 @@ std::vector<MergeMatch> match_models(const std::vector<Model>& models) {
   return Matcher(models).run();
 }
 
-bool is_output_layer(std::string_view name) { return output_layer_ends.has_end_of(name); }
+bool is_output_layer(std::string_view name) {
+  return token_heads.has_end_of(name) || Words("proj_out.weight output.weight").has_end_of(name);
+}
 
 bool has_own_output_layer(const Model& model) {
   const auto config = ModelConfig::in(model.folder.get());
