@@ -184,6 +184,7 @@ Update update_in_transformers(const Link& link, std::size_t position, const Upda
   whole[is_down ? 0 : 1] = factors.up.shape()[1];
   Tensors parts{as_changes_see(link, families::zeros({factor.dtype(), whole}))};
   std::vector<families::Undo> undos;
+  undos.reserve(link.module->weight_changes.size());
   for (const families::Change& change : link.module->weight_changes) undos.push_back(change(parts));
   parts.at(position) = as_changes_see(link, factor);
   for (auto undo = undos.rbegin(); undo != undos.rend(); ++undo) (*undo)(parts);
