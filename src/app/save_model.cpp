@@ -24,18 +24,18 @@ bool is_to_folder(const Model& model, const Location& to, const SaveModelOptions
 /// applied again by Transformers.
 void protect_adapters(const Model& model, const Location& output, bool is_folder) {
   const History& history = history_of(model);
+  if (history.adapter_files.empty()) return;
   const Location folder = is_folder ? output : output.parent();
   const bool is_main = is_folder || !stem_of(output.leaf()).empty();
-  for (const ModelFile& file : history.adapter_files) {
-    const bool is_beside_config = is_main && is_same_place(Location(file.name).parent(), folder) &&
-                                  is_file(folder / adapter_config_name);
-    if (!is_beside_config && !is_same_place(file.name, output)) continue;
+  const auto is_output = [&](const ModelFile& file) { return is_same_place(file.name, output); };
+  if (std::ranges::any_of(history.adapter_files, is_output) ||
+      (is_main && is_file(folder / adapter_config_name))) {
     fail(ErrorCode::invalid_argument,
-         "the output would replace, or lie beside, an adapter that is being merged. Choose another "
-         "folder");
+         "the merged model would replace an adapter, or lie beside one that Transformers would "
+         "then apply again. Choose another folder");
   }
-  if (is_main && !history.adapter_files.empty() && model.folder &&
-      is_same_place(history.input.folder, folder) && !notes_on(*model.folder).left_out.empty()) {
+  if (is_main && model.folder && is_same_place(history.input.folder, folder) &&
+      !notes_on(*model.folder).left_out.empty()) {
     fail(ErrorCode::invalid_argument,
          "the output's folder holds the base, some of whose files must not stay beside the merged "
          "model. Choose another folder");

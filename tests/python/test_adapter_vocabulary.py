@@ -79,11 +79,112 @@ def test_a_wrapped_text_model_is_untied_and_grown(tmp_path, family):
     assert distance(outputs_of(load_whole(tmp_path / "out")), outputs_of(adapted)) < 1e-5
 
 
+SMALL = {"vocab_size": 640, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+BART = {
+    "decoder_layers": 1,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 8,
+    "decoder_ffn_dim": 8,
+}
+FIXED_TIES = {
+    "t5": ("AutoModelForSeq2SeqLM", SMALL | {"d_kv": 8, "d_ff": 48}, "q"),
+    "bart": ("AutoModelForSeq2SeqLM", SMALL | BART, "q_proj"),
+    "bert": ("AutoModelForMaskedLM", SMALL, "query"),
+    "roberta": ("AutoModelForMaskedLM", SMALL, "query"),
+    "distilbert": ("AutoModelForMaskedLM", SMALL, "q_lin"),
+}
+
+
+def small_base(folder, model_type, auto, settings):
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    model = getattr(transformers, auto).from_config(config)
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) * 0.1
+    model.save_pretrained(folder)
+    return load_whole(folder)
+
+
+@pytest.mark.parametrize("stores_copies", [False, True])
+@pytest.mark.parametrize("change", ["tokens", "grown", "biases"])
+@pytest.mark.parametrize("model_type", FIXED_TIES)
+def test_weights_that_cannot_be_untied_change_together(tmp_path, model_type, change, stores_copies):
+    auto, sizes, target = FIXED_TIES[model_type]
+    model = small_base(tmp_path / "base", model_type, auto, sizes)
+    if stores_copies:
+        (tmp_path / "base/model.safetensors").unlink()
+        torch.save(model.state_dict(), tmp_path / "base/pytorch_model.bin")
+    if change == "grown":
+        model.resize_token_embeddings(650)
+    settings = {"tokens": {"trainable_token_indices": IDS[:3]}, "biases": {"bias": "all"}}.get(
+        change, {}
+    )
+    adapted = adapt(model, tmp_path / "lora", target_modules=[target], **settings)
+    report = convert(tmp_path / "base", tmp_path / "out", adapters=tmp_path / "lora")
+    assert left_alone(report) == ({"tokenizer"} if change == "grown" else set())
+    assert distance(outputs_of(load_whole(tmp_path / "out")), outputs_of(adapted)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("model_type", "target"),
+    [
+        ("biogpt", "embed_tokens"),
+        ("openai-gpt", "tokens_embed"),
+        ("gpt_neox", "lm_head"),
+        ("opt", "embed_tokens"),
+    ],
+)
+def test_embeddings_and_heads_under_other_names(tmp_path, model_type, target):
+    sizes = SMALL | ({"word_embed_proj_dim": 32} if model_type == "opt" else {})
+    model = small_base(tmp_path / "base", model_type, "AutoModelForCausalLM", sizes)
+    adapted = adapt(model, tmp_path / "lora", target_modules=[target])
+    assert not convert(tmp_path / "base", tmp_path / "out", adapters=tmp_path / "lora").left_alone
+    assert distance(outputs_of(load_whole(tmp_path / "out")), outputs_of(adapted)) < 1e-5
+
+
+def test_a_guess_at_the_heads_name_gets_a_warning(tmp_path):
+    adapt(tied_base(tmp_path / "base"), tmp_path / "lora", target_modules=["embed_tokens"])
+    edit_json(tmp_path / "base/config.json", lambda config: config.update(model_type="new"))
+    report = convert(tmp_path / "base", tmp_path / "out", adapters=tmp_path / "lora")
+    assert left_alone(report) == {"lm_head.weight"}
+
+
+def test_a_reward_model_with_a_new_token_needs_no_language_head(tmp_path):
+    from transformers import AutoModelForSequenceClassification
+
+    tiny_model(tmp_path / "base")
+    model = AutoModelForSequenceClassification.from_pretrained(tmp_path / "base", num_labels=1)
+    model.resize_token_embeddings(641)
+    adapted = adapt(model, tmp_path / "lora", task_type="SEQ_CLS", target_modules=["v_proj"])
+    report = convert(tmp_path / "base", tmp_path / "out", adapters=tmp_path / "lora")
+    assert left_alone(report) == {"lm_head.weight", "tokenizer"}
+    ids = [*IDS, 640]
+    assert distance(outputs_of(load_whole(tmp_path / "out"), ids), outputs_of(adapted, ids)) < 1e-5
+
+
+def test_a_tokenizer_that_outgrows_the_embedding_gets_a_warning(tmp_path):
+    tiny_model(tmp_path / "base", vocab_size=600)
+    tokenizer = train_bpe(tmp_path / "base")
+    train_adapter(tmp_path / "base", tmp_path / "lora", target_modules=["v_proj"])
+    tokenizer.add_special_tokens(["<|end|>"])
+    tokenizer.save(str(tmp_path / "lora/tokenizer.json"))
+    report = convert(tmp_path / "base", tmp_path / "out", adapters=tmp_path / "lora")
+    assert left_alone(report) == {"tokenizer.json"}
+
+
 def test_an_architecture_that_cannot_be_untied_says_so(tmp_path):
     tiny_family(tmp_path / "t5", "t5")
     train_adapter(tmp_path / "t5", tmp_path / "lora", target_modules=["lm_head"])
     with pytest.raises(tensorkeep.SafetensorError, match="cannot untie"):
         tensorkeep.open(tmp_path / "t5", adapters=tmp_path / "lora")
+    train_adapter(
+        tmp_path / "t5", tmp_path / "copy", target_modules=["q"], modules_to_save=["shared"]
+    )
+    assert left_alone(convert(tmp_path / "t5", tmp_path / "out", adapters=tmp_path / "copy")) == {
+        "shared.weight"
+    }
 
 
 def test_a_later_adapter_keeps_what_an_earlier_did_to_the_embedding(tmp_path):

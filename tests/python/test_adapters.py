@@ -189,20 +189,27 @@ def test_a_classifier_gets_its_head_and_its_labels(tmp_path, model_type, task, a
     tiny_model(tmp_path / "base", model_type, tie_word_embeddings=True)
     model = getattr(transformers, auto).from_pretrained(tmp_path / "base", num_labels=5)
     exact = merged_by_peft(
-        adapt(model, tmp_path / "lora", task_type=task, target_modules=".*(c_attn|q_proj)")
+        adapt(
+            model, tmp_path / "lora", task_type=task, bias="all", target_modules=".*(c_attn|q_proj)"
+        )
     )
     found = merged(tmp_path / "base", tmp_path / "lora")
     assert type(found) is type(model)
     assert_within_one_unit(found.state_dict(), exact)
 
 
-def test_a_vision_transformer_with_other_labels(tmp_path):
+@pytest.mark.parametrize("model_type", ["vit", "beit", "dinov2"])
+def test_a_vision_transformer_with_other_labels(tmp_path, model_type):
     import transformers
 
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
-    config = transformers.ViTConfig(**sizes, num_attention_heads=2, image_size=32, num_labels=9)
-    transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "base")
-    model = transformers.ViTForImageClassification.from_pretrained(
+    config = transformers.AutoConfig.for_model(
+        model_type, **sizes, num_attention_heads=2, image_size=32, num_labels=9
+    )
+    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(
+        tmp_path / "base"
+    )
+    model = transformers.AutoModelForImageClassification.from_pretrained(
         tmp_path / "base", num_labels=3, ignore_mismatched_sizes=True
     )
     adapted = adapt(model, tmp_path / "lora", modules_to_save=["classifier"], **LINEAR)
@@ -282,6 +289,68 @@ def test_an_adapter_without_its_config_gets_a_warning(base, tmp_path):
     report = convert(base, tmp_path / "out", adapters=[(alone, 6 / 4)])
     assert left_alone(report) == {"adapter_config.json"}
     assert_within_one_unit(load_file(tmp_path / "out/model.safetensors"), exact)
+
+
+@pytest.mark.parametrize("name", ["adapter_model", "lora"])
+def test_a_config_that_is_missing_or_not_taken_gets_a_warning_without_pefts_prefix(
+    base, tmp_path, name
+):
+    lora = tmp_path / "lora"
+    train_adapter(base, lora, **LINEAR)
+    convert(lora, tmp_path / "short.safetensors", root="base_model.model")
+    file = (tmp_path / "short.safetensors").rename(
+        (lora if name == "lora" else tmp_path) / f"{name}.safetensors"
+    )
+    assert left_alone(convert(base, tmp_path / "out", adapters=file)) == {"adapter_config.json"}
+
+
+@pytest.mark.parametrize("prefixes", [["unet"], ["unet", "text_encoder"]])
+def test_diffusers_settings_under_a_prefix_that_the_tensors_have_lost(tmp_path, prefixes):
+    write_folder(tmp_path / "base", {"to_q.weight": torch.zeros(3, 5)})
+    settings = {
+        f"{prefix}.{key}": value
+        for prefix in prefixes
+        for key, value in [("r", 1), ("lora_alpha", 4)]
+    }
+    tensors = {"to_q.lora_A.weight": torch.ones(1, 5), "to_q.lora_B.weight": torch.ones(3, 1)}
+    save_file(
+        tensors, tmp_path / "lora.safetensors", {"lora_adapter_metadata": json.dumps(settings)}
+    )
+    report = convert(tmp_path / "base", tmp_path / "out", adapters=tmp_path / "lora.safetensors")
+    is_certain = len(prefixes) == 1
+    assert bool(report.left_alone) != is_certain
+    assert (
+        load_file(tmp_path / "out/model.safetensors")["to_q.weight"] == (4 if is_certain else 1)
+    ).all()
+
+
+def test_what_the_config_trains_and_the_file_lacks_is_reported(base, tmp_path):
+    train_adapter(base, tmp_path / "lora", **LINEAR)
+    promised = {"use_dora": True, "modules_to_save": ["norm"], "trainable_token_indices": [4]}
+    edit_json(tmp_path / "lora/adapter_config.json", lambda config: config.update(promised))
+    assert left_alone(convert(base, tmp_path / "out", adapters=tmp_path / "lora")) == set(promised)
+
+
+def test_gpt2s_weights_are_not_transposed_as_target_parameters(tmp_path):
+    model = tiny_model(tmp_path / "base", "gpt2")
+    targets = {"target_modules": [], "target_parameters": ["attn.c_proj.weight", "c_attn.weight"]}
+    exact = merged_by_peft(adapt(model, tmp_path / "lora", **targets))
+    assert_within_one_unit(merged(tmp_path / "base", tmp_path / "lora").state_dict(), exact)
+
+
+def test_sentence_transformers_settings_come_with_the_adapter(tmp_path):
+    import peft
+    from sentence_transformers import SentenceTransformer
+
+    base = hub_folder("sentence-transformers/all-MiniLM-L6-v2", "1_Pooling/config.json")
+    model = SentenceTransformer(str(base))
+    model.add_adapter(peft.LoraConfig(r=2, init_lora_weights=False))
+    model.prompts, model.default_prompt_name, model.max_seq_length = {"q": "query: "}, "q", 6
+    model.save(str(tmp_path / "lora"))
+    convert(base, tmp_path / "out", adapters=tmp_path / "lora")
+    text = "a sentence that is longer than the limit"
+    found = SentenceTransformer(str(tmp_path / "out")).encode(text)
+    assert distance(found, torch.tensor(model.encode(text))) < 1e-4
 
 
 def test_unknown_settings_and_other_files_are_reported(base, tmp_path):

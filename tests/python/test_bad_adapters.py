@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 import tensorkeep
 from adapter_support import adapt, train_adapter
 from family_support import load_whole
+from model_support import convert
 from quantized_support import edit_json, tiny_model
 from remote_support import Web
 from support import run_cli
@@ -124,6 +125,7 @@ def test_tensors_that_do_not_fit(base, lora, damage):
     ("settings", "phrase"),
     [
         ({"r": 8}, "has rank 4, and the adapter's config gives it rank 8"),
+        ({"lora_alpha": 1e300}, "too large"),
         ({"lora_alpha": "many"}, "'lora_alpha' must be a number"),
         ({"rank_pattern": {"(?P<name>q)_proj": 4}}, "cannot be evaluated"),
         ({"trainable_token_indices": [-1]}, "tokens' numbers"),
@@ -176,9 +178,18 @@ def test_a_scale_must_be_finite(base, lora):
         tensorkeep.open(base, adapters=[(lora, float("nan"))])
 
 
+def test_sums_that_overflow_the_bases_dtype(base, lora):
+    convert(base, base, dtype="float16", force=True)
+    edit_json(lora / "adapter_config.json", lambda config: config.update(lora_alpha=1e9))
+    assert "too large for F16" in refusal(base, lora)
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
 @pytest.mark.parametrize("output", ["", "adapter_model.safetensors", "model.safetensors"])
-def test_no_output_takes_the_adapters_place(base, lora, output):
+def test_no_output_takes_an_adapters_place(base, lora, output, is_inside):
+    """Trainer's folder has the last adapter at its top, and the earlier ones inside."""
+    given = shutil.copytree(lora, base / "checkpoint-2") if is_inside else lora
     before = {file.name: file.read_bytes() for file in lora.iterdir()}
-    done = run_cli("convert", base, lora / output, "--adapter", lora, "--force")
-    assert "an adapter that is being merged" in done.stderr
+    done = run_cli("convert", base, lora / output, "--adapter", given, "--force")
+    assert "would replace an adapter, or lie beside one" in done.stderr
     assert {file.name: file.read_bytes() for file in lora.iterdir()} == before

@@ -107,11 +107,13 @@ void AdapterMerger::report_on(const std::string& name, const Updates& updates) {
                            "the adapter's scale applies only to what it adds. The weights, biases "
                            "and tokens that it replaces, such as this one, are taken whole"});
   }
-  if (name == weights_.embedding() && weights_.is_tied() && weights_.head().empty() &&
+  const std::vector<std::string> group = weights_.tied_with(name);
+  if (weights_.has_fixed_ties() && std::ranges::count(group, weights_.embedding()) > 0 &&
       !std::ranges::all_of(updates, reaches_ties)) {
-    left_alone_.push_back({name,
-                           "the adapter changes this embedding alone, and the architecture cannot "
-                           "untie it, so any head or decoder that shares it changes too"});
+    left_alone_.push_back(
+        {name,
+         "the adapter changes this weight alone, and no config unties it from the "
+         "model's other token weights, so a loader may give them all one value"});
   }
 }
 
@@ -146,6 +148,12 @@ void AdapterMerger::change(Draft& draft) const {
   }
   if (is_head_untied() && !has_head)
     untied.push_back(new_weight(weights_.head(), results_.at(weights_.head())));
+  if (is_head_untied() && weights_.is_head_name_guessed() && !own_.contains(weights_.head())) {
+    draft.left_alone.push_back(
+        {weights_.head(),
+         "the architecture is not known, so the untied head gets this usual name. "
+         "Check that the model loads with no missing weight"});
+  }
   for (Weight& weight : untied) {
     draft.changed.push_back(
         {weight.name(), "this weight is stored by itself, as the adapter unties it"});

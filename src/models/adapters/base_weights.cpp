@@ -8,7 +8,6 @@
 #include "core/base/text.hpp"
 #include "models/architectures/architecture.hpp"
 #include "models/architectures/linear_layers.hpp"
-#include "models/config/model_config.hpp"
 #include "models/config/token_weights.hpp"
 #include "models/weights/weight.hpp"
 
@@ -46,6 +45,22 @@ constexpr auto vit_rewrites = std::to_array<Rewrite>({
     {".output.dense.", ".mlp.fc2."},
 });
 
+/// Without their wrappers.
+constexpr Words head_modules =
+    "lm_head embed_out proj_out output_projection head output decoder lm_head.decoder "
+    "cls.predictions.decoder predictions.decoder vocab_projector generator_lm_head lm_loss "
+    "pred_layer.proj";
+/// Those that have another name than "lm_head", by `model_type`.
+constexpr auto other_heads = std::to_array<std::pair<Words, const char*>>({
+    {"whisper", "proj_out"},
+    {"biogpt trocr", "output_projection"},
+    {"gpt_neox gpt_neox_japanese", "embed_out"},
+    {"rwkv", "head"},
+    {"git", "output"},
+});
+constexpr Words types_with_lm_head =
+    "bloom cohere cohere2 falcon falcon_mamba gpt_bigcode gpt_neo gptj mamba mamba2 mpt openai-gpt "
+    "opt phi starcoder2 xglm";
 constexpr Words generating_classes = "ForCausalLM LMHeadModel ForConditionalGeneration";
 
 void rewrite(std::string& name, std::span<const Rewrite> rewrites) {
@@ -98,7 +113,13 @@ BaseWeights::BaseWeights(const Model& base) {
     has_conv1d_ |=
         part.name().ends_with("c_attn.weight") && shape.size() == 2 && shape[0] < shape[1];
   }
-  if (base.components.empty() && base.format != "gguf") find_head(base);
+  if (base.components.empty() && base.format != "gguf") {
+    const auto config = ModelConfig::in(base.folder.get());
+    if (config) model_type_ = config->model_type();
+    find_embedding(config.get());
+    const bool has_bias = !embedding_.empty() && find_head();
+    if (config && !embedding_.empty()) tie_head(*config, has_bias);
+  }
   for (const auto& [name, tensor] : weights_) by_plain_name_.emplace(plain_name(name), name);
 }
 
@@ -111,29 +132,87 @@ void BaseWeights::tie(const std::string& name, const std::string& to) {
   }
 }
 
-void BaseWeights::find_head(const Model& base) {
-  std::vector<std::string> embeddings;
+void BaseWeights::find_embedding(const ModelConfig* config) {
+  const auto size =
+      config != nullptr ? ModelConfig::find(config->root(), "vocab_size") : std::nullopt;
+  std::vector<std::string> named;
+  std::vector<std::string> sized;
   for (const auto& [name, tensor] : weights_) {
     const auto [module, ending] = split_module(name);
     if (ending != "weight" || tensor.shape().size() != 2) continue;
-    if (token_embeddings.has_end_of(name)) embeddings.push_back(name);
-    if (Words("lm_head embed_out proj_out").contains(plain_name(module))) head_ = name;
+    if (token_embeddings.has_end_of(name)) named.push_back(name);
+    if (Words("shared").has_end_of(module)) embedding_ = name;
+    if (size && size->is_uint64() && size->get_uint64().value_unsafe() == tensor.shape()[0] &&
+        !head_modules.contains(plain_name(module)))
+      sized.push_back(name);
   }
-  if (embeddings.size() == 1) embedding_ = embeddings.front();
-  const auto config = ModelConfig::in(base.folder.get());
-  if (!config) return;
-  model_type_ = config->model_type();
-  const Sharer sharer = sharer_in(*config);
-  is_tied_ = !embeddings.empty() && sharer != Sharer::nothing && ties_head(*config, !head_.empty());
+  // An encoder and a decoder both use the one that is called "shared".
+  has_fixed_ties_ = !embedding_.empty();
+  const std::vector<std::string>& found = named.empty() ? sized : named;
+  if (embedding_.empty() && found.size() != 1) return;
+  if (embedding_.empty()) embedding_ = found.front();
+  for (const std::string& name : found) {
+    if (weights_.at(name).shape() != weights_.at(embedding_).shape()) continue;
+    token_weights_.insert(name);
+    if (name != embedding_) tie(name, embedding_);
+  }
+}
+
+bool BaseWeights::find_head() {
+  const std::uint64_t tokens = weights_.at(embedding_).shape()[0];
+  std::vector<std::string> biases;
+  for (const auto& [name, tensor] : weights_) {
+    if (tensor.shape().empty() || tensor.shape()[0] != tokens) continue;
+    const auto [whole_module, ending] = split_module(name);
+    const std::string module = plain_name(whole_module);
+    if (ending == "weight" && tensor.shape().size() == 2 && head_modules.contains(module))
+      head_ = name;
+    if (ending == "bias" &&
+        (head_modules.contains(module) || head_modules.contains(module + ".decoder")))
+      biases.push_back(name);
+  }
+  if (!head_.empty()) token_weights_.insert(head_);
+  for (const std::string& bias : biases) {
+    token_weights_.insert(bias);
+    if (bias != biases.front()) tie(bias, biases.front());
+  }
+  return !biases.empty();
+}
+
+void BaseWeights::tie_head(const ModelConfig& config, bool has_bias) {
+  const Sharer sharer = sharer_in(config);
+  is_tied_ = sharer != Sharer::nothing && ties_head(config, !head_.empty());
   if (!is_tied_) return;
-  if (embedding_.empty() || sharer == Sharer::others) return head_.clear();
-  if (head_.empty()) {
-    head_ = model_type_ == "whisper"                          ? "proj_out.weight"
-            : embedding_.starts_with("language_model.model.") ? "language_model.lm_head.weight"
-                                                              : "lm_head.weight";
+  // The same setting ties such a head's bias.
+  has_fixed_ties_ |= sharer == Sharer::others || has_bias;
+  if (head_.empty() && !has_fixed_ties_) {
+    const auto other = std::ranges::find_if(
+        other_heads, [&](const auto& row) { return row.first.contains(model_type_); });
+    const bool is_wrapped = embedding_.starts_with("language_model.model.");
+    head_ = fmt::format("{}{}.weight", is_wrapped ? "language_model." : "",
+                        other != other_heads.end() ? other->second : "lm_head");
+    is_head_name_guessed_ = other == other_heads.end() &&
+                            !types_with_lm_head.contains(model_type_) &&
+                            families::find_family(model_type_) == nullptr;
     weights_.emplace(head_, weights_.at(embedding_));
+    token_weights_.insert(head_);
   }
-  if (weights_.at(head_).shape() == weights_.at(embedding_).shape()) tie(head_, embedding_);
+  if (!head_.empty() && weights_.at(head_).shape() == weights_.at(embedding_).shape())
+    tie(head_, embedding_);
+  if (has_fixed_ties_) head_.clear();
+}
+
+std::optional<std::string> BaseWeights::twin_of(std::string_view name) const {
+  if (!has_fixed_ties_ || resolve(name)) return std::nullopt;
+  const auto [module, ending] = split_module(name);
+  const std::string plain = plain_name(module);
+  const bool is_head =
+      is_tied_ && (head_modules.contains(plain) || head_modules.contains(plain + ".decoder"));
+  if (token_embeddings.has_end_of(name) || (is_head && ending == "weight")) return embedding_;
+  const auto is_bias = [](const std::string& each) { return each.ends_with(".bias"); };
+  const auto bias = std::ranges::find_if(token_weights_, is_bias);
+  return is_head && ending == "bias" && bias != token_weights_.end() ? std::optional(*bias)
+                                                                     : std::nullopt;
 }
 
 std::string BaseWeights::plain_name(std::string_view name) const {
@@ -147,7 +226,8 @@ std::string BaseWeights::plain_name(std::string_view name) const {
   }
   rewrite(plain, usual_rewrites);
   if (plain.find(".experts.") != std::string::npos) rewrite(plain, expert_rewrites);
-  if (model_type_ == "vit" || model_type_ == "deit") rewrite(plain, vit_rewrites);
+  if (Words("vit deit beit dinov2").contains(model_type_)) rewrite(plain, vit_rewrites);
+  if (model_type_ == "gpt_neox" && plain == "embed_out.weight") return "lm_head.weight";
   return plain;
 }
 

@@ -22,11 +22,11 @@ constexpr const char* diffusers_settings_key = "lora_adapter_metadata";
 constexpr Words applied_keys =
     "peft_type peft_version task_type r lora_alpha use_rslora rank_pattern alpha_pattern "
     "fan_in_fan_out modules_to_save target_parameters trainable_token_indices token_indices "
-    "init_lora_weights";
+    "init_lora_weights use_dora";
 /// They are for training or for finding the base, or the tensors show their effect.
 constexpr Words harmless_keys =
     "auto_mapping base_model_name_or_path revision inference_mode target_modules exclude_modules "
-    "layers_to_transform layers_pattern bias lora_bias use_dora lora_dropout ensure_weight_tying "
+    "layers_to_transform layers_pattern bias lora_bias lora_dropout ensure_weight_tying "
     "modules_to_tie target_modules_to_tie megatron_core qalora_group_size runtime_config "
     "init_weights loftq_config eva_config corda_config astra_config lora_ga_config velora_config "
     "enable_lora merge_weights";
@@ -163,6 +163,7 @@ LoraSettings::LoraSettings(const EditableJson& config, std::vector<Note>& left_a
     if (key == "lora_alpha") alpha_ = number_in(value, key);
     if (key == "use_rslora") is_rank_stabilized_ = flag_in(value, key);
     if (key == "fan_in_fan_out") fan_in_fan_out = flag_in(value, key);
+    if (key == "use_dora") has_dora = flag_in(value, key);
     if (key == "rank_pattern") ranks_ = patterns_in(value, key);
     if (key == "alpha_pattern") alphas_ = patterns_in(value, key);
     if (key == "modules_to_save") whole_modules_ = texts_in(value, key);
@@ -178,6 +179,9 @@ LoraSettings::LoraSettings(const EditableJson& config, std::vector<Note>& left_a
     left_alone.push_back(
         {key, "this setting of the adapter is not known, and the adapter is merged without it"});
   }
+  // PEFT saves the heads of these tasks whole, whatever the config lists.
+  if (Words("SEQ_CLS TOKEN_CLS QUESTION_ANS").contains(task))
+    whole_modules_.insert(whole_modules_.end(), {"classifier", "score", "qa_outputs"});
 }
 
 double LoraSettings::scale_of(const std::string& module, std::uint64_t rank) const {

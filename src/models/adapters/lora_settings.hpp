@@ -41,8 +41,11 @@ class LoraSettings {
   bool saves_whole(std::string_view tensor) const;
   /// The rows that are trained in this module; null if the config gives none.
   const std::vector<std::uint64_t>* tokens_of(std::string_view module) const;
+  bool has_whole_modules() const { return !whole_modules_.empty(); }
+  bool has_tokens() const { return !tokens_.empty(); }
 
   bool fan_in_fan_out = false;
+  bool has_dora = false;
   std::string task;
   /// Such as "0.19.1"; empty for a release before 0.18.
   std::string version;

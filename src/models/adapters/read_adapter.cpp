@@ -1,36 +1,24 @@
 #include "models/adapters/read_adapter.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "models/adapters/diffusion_names.hpp"
 #include "models/adapters/fused_experts.hpp"
+#include "models/adapters/placement.hpp"
 #include "models/architectures/family.hpp"
+#include "models/config/model_config.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep::adapters {
 namespace {
 
-constexpr const char* check_base = "Check that the adapter was trained on this base";
-
-bool holds_floats(const Tensor& tensor) {
-  return is_wide_float(tensor.dtype()) || is_float8(tensor.dtype());
-}
-
 /// A convolution's later dimensions become columns.
 Tensor as_matrix(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   return reshape(tensor, {shape.front(), element_count(std::span(shape).subspan(1))});
-}
-
-/// A linear layer and a convolution with a kernel of one value are the same.
-Shape without_ones(Shape shape) {
-  std::erase(shape, std::uint64_t{1});
-  return shape;
 }
 
 Tensor outputs_in(const Tensor& tensor, const Landing& landing) {
@@ -64,80 +52,21 @@ void check_apart(const std::vector<Update>& updates) {
   }
 }
 
-/// Turns the tensors of one adapter into updates of one base.
-class Placer {
+/// Places the LoRAs and the differences.
+class ModulePlacer {
  public:
-  Placer(const Model& adapter, const Model& base)
-      : settings_(settings_of(adapter, result_.left_alone)),
-        tensors_(sort_tensors(adapter.checkpoint)),
-        base_(base),
-        base_model_(base),
-        experts_(base_, tensors_.modules),
-        base_name_(base_named_by(adapter)) {}
+  explicit ModulePlacer(Placement& placement)
+      : placement_(placement),
+        base_(placement.base),
+        result_(placement.result),
+        experts_(base_, placement.tensors.modules) {}
 
-  Adapter run() {
-    // These come first, as they may grow a weight that a LoRA then adds to.
-    for (const NamedTensor& entry : tensors_.whole)
-      with_tensor(entry.name, [&] { add_whole(entry); });
-    for (const AdaptedModule& module : tensors_.modules) {
-      if (module.token_rows) with_tensor(module.source, [&] { add_tokens(module); });
-    }
-    for (const AdaptedModule& module : tensors_.modules)
+  void run() {
+    for (const AdaptedModule& module : placement_.tensors.modules)
       with_tensor(module.source, [&] { add_module(module); });
-    check_apart(result_.updates);
-    return std::move(result_);
   }
 
  private:
-  /// Most adapters have the base's own names, and never need this index.
-  const DiffusionNames& diffusion() const {
-    return diffusion_ ? *diffusion_ : diffusion_.emplace(base_model_);
-  }
-
-  /// The settings for a name, and the name as they have it.
-  std::pair<const LoraSettings*, std::string> settings_for(const std::string& name) const {
-    auto found = settings_.find(name.substr(0, name.find('.') + 1));
-    if (found == settings_.end()) found = settings_.find("");
-    if (found == settings_.end()) return {nullptr, unwrapped(name)};
-    std::string inner = unwrapped(name.substr(found->first.size()));
-    // Transformers 5 dropped this level of CLIP, and patterns may have been written before that.
-    if (found->first.starts_with("text_encoder") && inner.starts_with("encoder.layers."))
-      inner.insert(0, "text_model.");
-    return {&found->second, std::move(inner)};
-  }
-
-  /// With the rows that the adapter has added.
-  Shape shape_of(const std::string& weight) const {
-    if (const auto found = shapes_.find(weight); found != shapes_.end()) return found->second;
-    const Tensor& tensor = *base_.find(weight);
-    if (holds_floats(tensor)) return tensor.shape();
-    fail(ErrorCode::unsupported, "the base's {} is {}, and an adapter is merged only into floats",
-         quote(weight), dtype_name(tensor.dtype()));
-  }
-
-  void set_shape(const std::string& weight, const Shape& shape, bool is_shared) {
-    for (const std::string& name : is_shared ? base_.tied_with(weight) : std::vector{weight})
-      shapes_[name] = shape;
-  }
-
-  [[noreturn]] void fail_unplaced(const std::string& module, const std::string& wanted) const {
-    std::string hint = diffusion().hint_for(module);
-    if (base_.is_tied() && Words("lm_head embed_tokens decoder").has_end_of(module))
-      hint = "The base ties this weight to its embedding, and its architecture cannot untie them";
-    if (hint.empty()) hint = check_base;
-    fail(ErrorCode::not_found,
-         "the base has no weight for this tensor. The nearest names are {}. {}{}",
-         base_.nearest_to(wanted), hint,
-         base_name_.empty() ? "" : "; the adapter's config names " + quote(base_name_));
-  }
-
-  [[noreturn]] void fail_misshapen(const Shape& given, const std::string& weight) const {
-    fail(ErrorCode::invalid_argument,
-         "this tensor is for a weight of {}, and the base's {} is {}. The nearest names are {}. {}",
-         format_shape(given), quote(weight), format_shape(shape_of(weight)),
-         base_.nearest_to(weight), check_base);
-  }
-
   /// Empty if the base has no such module.
   std::vector<Landing> landings_of(const std::string& name, std::uint64_t outputs) const {
     const std::string module = unwrapped(name);
@@ -145,7 +74,8 @@ class Placer {
       return std::vector{Landing{weight, weight.substr(0, weight.size() - 6) + "bias"}};
     };
     if (base_.find(module + ".weight") != nullptr) return landing_in(module + ".weight");
-    if (auto landings = diffusion().find(module, outputs); !landings.empty()) return landings;
+    if (auto landings = placement_.diffusion().find(module, outputs); !landings.empty())
+      return landings;
     for (const char* ending : {".weight", ".in_proj_weight"}) {
       const auto weight = base_.resolve(module + ending);
       if (weight && weight->ends_with("weight")) return landing_in(*weight);
@@ -153,84 +83,9 @@ class Placer {
     return {};
   }
 
-  void add_whole(const NamedTensor& entry) {
-    const auto [settings, name] = settings_for(entry.name);
-    const bool is_copy = entry.name.find(".original_module.") == std::string::npos &&
-                         settings != nullptr && settings->saves_whole(name);
-    const Shape& shape = entry.tensor.shape();
-    const auto weight = whole_weight(unwrapped(entry.name), shape);
-    if (!weight) {
-      if (!is_copy || !is_task_head(name))
-        fail_unplaced(std::string(split_module(unwrapped(entry.name)).first), name);
-      result_.updates.push_back({entry.name, name, Replacement{entry.tensor}});
-      return;
-    }
-    const Tensor& old = *base_.find(*weight);
-    Tensor values = entry.tensor;
-    if (without_ones(shape) == without_ones(old.shape())) {
-      values = reshape(values, old.shape());
-    } else if (!may_resize(*weight, shape, is_copy)) {
-      fail_misshapen(shape, *weight);
-    }
-    if (holds_floats(values) != holds_floats(old)) {
-      fail(ErrorCode::invalid_argument, "this tensor is {}, and the base's {} is {}. {}",
-           dtype_name(values.dtype()), quote(*weight), dtype_name(old.dtype()), check_base);
-    }
-    set_shape(*weight, values.shape(), !is_copy);
-    result_.updates.push_back({entry.name, *weight, Replacement{values, !is_copy}});
-  }
-
-  std::optional<std::string> whole_weight(const std::string& name, const Shape& shape) const {
-    if (auto weight = base_.resolve(name)) return weight;
-    const auto [module, ending] = split_module(name);
-    const auto landings = diffusion().find(module, shape.empty() ? 1 : shape.front());
-    if (landings.size() != 1 || landings[0].outputs || landings[0].first_output ||
-        landings[0].has_inputs_first || (ending != "weight" && ending != "bias"))
-      return std::nullopt;
-    const std::string& weight = ending == "bias" ? landings[0].bias : landings[0].weight;
-    return base_.find(weight) != nullptr ? std::optional(weight) : std::nullopt;
-  }
-
-  /// Only a vocabulary, and the labels of a classifier, can have another size.
-  bool may_resize(const std::string& weight, const Shape& shape, bool is_copy) const {
-    const Shape& old = base_.find(weight)->shape();
-    const bool is_head_bias = !base_.head().empty() && weight.ends_with(".bias") &&
-                              split_module(weight).first == split_module(base_.head()).first;
-    const bool has_rows_for_tokens =
-        weight == base_.embedding() || weight == base_.head() || is_head_bias;
-    return (has_rows_for_tokens || (is_copy && is_task_head(weight))) && !old.empty() &&
-           shape.size() == old.size() &&
-           std::equal(shape.begin() + 1, shape.end(), old.begin() + 1);
-  }
-
-  void add_tokens(const AdaptedModule& module) {
-    const auto [settings, name] = settings_for(module.name);
-    const auto* tokens = settings != nullptr ? settings->tokens_of(name) : nullptr;
-    const Shape& given = module.token_rows->shape();
-    if (tokens == nullptr || given.size() != 2 || given[0] != tokens->size()) {
-      fail(ErrorCode::corrupt,
-           "the adapter's config does not list a token for each row of this tensor. Keep "
-           "adapter_config.json beside the adapter");
-    }
-    const auto weight = base_.resolve(name + ".weight");
-    if (!weight) fail_unplaced(name, name + ".weight");
-    Shape shape = shape_of(*weight);
-    if (shape.size() != 2 || shape[1] != given[1]) fail_misshapen(given, *weight);
-    for (const std::uint64_t token : std::set(tokens->begin(), tokens->end())) {
-      if (token == shape[0]) ++shape[0];
-      if (token < shape[0]) continue;
-      fail(ErrorCode::invalid_argument,
-           "the adapter trains token {}, and neither it nor the base has a row for token {}. Save "
-           "the adapter with `save_embedding_layers=True`",
-           token, shape[0]);
-    }
-    set_shape(*weight, shape, true);
-    result_.updates.push_back({module.source, *weight, TokenRows{*tokens, *module.token_rows}});
-  }
-
   void add_module(const AdaptedModule& module) {
     if (experts_.has(module)) {
-      std::ranges::move(experts_.updates_of(module, settings_for(module.name).first),
+      std::ranges::move(experts_.updates_of(module, placement_.settings_for(module.name).first),
                         std::back_inserter(result_.updates));
     } else if (module.up) {
       add_factors(module);
@@ -239,23 +94,20 @@ class Placer {
     if (module.bias_difference) add_difference(module, *module.bias_difference, true, 1);
   }
 
-  double scale_of(const AdaptedModule& module, std::uint64_t rank, std::string_view parameter) {
+  /// PEFT takes such a weight as it is stored, and its patterns match the weight's whole name.
+  bool is_target_parameter(const AdaptedModule& module) const {
+    const auto [settings, name] = placement_.settings_for(module.name);
+    const auto ends = [whole = fmt::format(".{}.weight", name)](const std::string& end) {
+      return whole.ends_with("." + end);
+    };
+    return settings != nullptr && std::ranges::any_of(settings->target_parameters, ends);
+  }
+
+  double scale_of(const AdaptedModule& module, std::uint64_t rank) {
     if (module.alpha) return *module.alpha / static_cast<double>(rank);
-    const auto [settings, name] = settings_for(module.name);
-    if (settings != nullptr) {
-      const std::string whole = fmt::format(".{}.{}", name, parameter);
-      const bool is_parameter =
-          std::ranges::any_of(settings->target_parameters,
-                              [&](const std::string& end) { return whole.ends_with("." + end); });
-      return settings->scale_of(is_parameter ? whole.substr(1) : name, rank);
-    }
-    if (module.name.starts_with(peft_prefix) && !std::exchange(has_missed_config_, true)) {
-      result_.left_alone.push_back(
-          {"adapter_config.json",
-           "the adapter has no such file beside it, so its alpha is taken to be its rank. If they "
-           "differ, give alpha / rank as the adapter's scale"});
-    }
-    return 1;
+    const auto [settings, name] = placement_.settings_for(module.name);
+    if (settings == nullptr) return 1;
+    return settings->scale_of(is_target_parameter(module) ? name + ".weight" : name, rank);
   }
 
   void add_factors(const AdaptedModule& module) {
@@ -270,7 +122,7 @@ class Placer {
     }
     const Tensor up = as_matrix(*module.up);
     const Tensor down = as_matrix(*module.down);
-    const double scale = scale_of(module, down_shape[0], "weight");
+    const double scale = scale_of(module, down_shape[0]);
     const auto landings = landings_of(module.name, up_shape[0]);
     for (const Landing& landing : landings)
       add_product(module, site_for(module, landing, outputs_in(up, landing).shape()[0]), landing,
@@ -278,7 +130,7 @@ class Placer {
     if (landings.empty()) {
       const std::string name = unwrapped(module.name);
       const auto site = site_of_expert(base_, name);
-      if (!site) fail_unplaced(name, name + ".weight");
+      if (!site) placement_.fail_unplaced(name, name + ".weight");
       add_product(module, *site, {}, up, down, scale);
     }
     if (module.up_bias) add_difference(module, *module.up_bias, true, scale);
@@ -286,9 +138,10 @@ class Placer {
 
   /// PEFT corrects `fan_in_fan_out` for each layer by its class, and saves the last value.
   bool is_stored_transposed(const AdaptedModule& module, const std::string& weight) {
+    if (is_target_parameter(module)) return false;
     if (module.is_embedding || base_.is_conv1d(weight)) return true;
-    const LoraSettings* settings = settings_for(module.name).first;
-    const Shape shape = shape_of(weight);
+    const LoraSettings* settings = placement_.settings_for(module.name).first;
+    const Shape shape = placement_.shape_of(weight);
     if (settings == nullptr || !settings->fan_in_fan_out || shape.size() != 2 ||
         families::find_family(base_.model_type()) != nullptr)
       return false;
@@ -304,7 +157,7 @@ class Placer {
   }
 
   Site site_for(const AdaptedModule& module, const Landing& landing, std::uint64_t outputs) {
-    const Shape shape = shape_of(landing.weight);
+    const Shape shape = placement_.shape_of(landing.weight);
     Site site{.weight = landing.weight,
               .has_inputs_first =
                   landing.has_inputs_first || is_stored_transposed(module, landing.weight)};
@@ -324,15 +177,16 @@ class Placer {
     const Tensor up = outputs_in(all_up, landing);
     Shape given = module.down->shape();
     given[0] = up.shape()[0];
-    const bool has_other_kernel = given.size() > 2 && !landing.first_output &&
-                                  without_ones(given) != without_ones(shape_of(site.weight));
+    const bool has_other_kernel =
+        given.size() > 2 && !landing.first_output &&
+        without_ones(given) != without_ones(placement_.shape_of(site.weight));
     if (up.shape()[0] != site.outputs || down.shape()[1] != site.inputs || has_other_kernel) {
       if (site.has_inputs_first) std::swap(given[0], given[1]);
-      fail_misshapen(given, site.weight);
+      placement_.fail_misshapen(given, site.weight);
     }
     LowRank product = product_at(site, up, down, scale);
     if (module.magnitude) product.magnitude = outputs_in(magnitudes_of(module), landing);
-    if (module.magnitude && site.has_inputs_first && shape_of(site.weight).size() > 2)
+    if (module.magnitude && site.has_inputs_first && placement_.shape_of(site.weight).size() > 2)
       refuse_kind("a DoRA on experts that the base stores fused and transposed");
     result_.updates.push_back({module.source, site.weight, std::move(product)});
   }
@@ -355,21 +209,21 @@ class Placer {
     const std::string wanted = name + (is_bias ? ".bias" : ".weight");
     const Tensor all = given.shape().empty() ? reshape(given, {1}) : given;
     const auto landings = landings_of(module.name, all.shape()[0]);
-    if (landings.empty()) fail_unplaced(name, wanted);
+    if (landings.empty()) placement_.fail_unplaced(name, wanted);
     for (const Landing& landing : landings) {
       const std::string& weight = is_bias ? landing.bias : landing.weight;
       if (base_.find(weight) == nullptr) {
         fail(ErrorCode::not_found, "the adapter adds to a bias, and the base's {} has none. {}",
              quote(landing.weight), check_base);
       }
-      const Shape shape = shape_of(weight);
+      const Shape shape = placement_.shape_of(weight);
       Tensor values = outputs_in(all, landing);
       if (landing.first_output && !shape.empty() &&
           fits(*landing.first_output, values.shape()[0], shape[0]))
         values = among_zeros(values, *landing.first_output, shape[0]);
       if (landing.has_inputs_first && values.shape().size() == 2) values = transpose(values);
       if (without_ones(values.shape()) != without_ones(shape))
-        fail_misshapen(values.shape(), weight);
+        placement_.fail_misshapen(values.shape(), weight);
       result_.updates.push_back({module.source, weight, Difference{values, scale}});
     }
   }
@@ -383,20 +237,67 @@ class Placer {
     return concatenate({zeros(first), values, zeros(rows - first - values.shape()[0])});
   }
 
-  Adapter result_;
-  std::map<std::string, LoraSettings> settings_;
-  AdapterTensors tensors_;
-  BaseWeights base_;
-  const Model& base_model_;
-  mutable std::optional<DiffusionNames> diffusion_;
+  Placement& placement_;
+  const BaseWeights& base_;
+  Adapter& result_;
   FusedExperts experts_;
-  std::string base_name_;
-  std::map<std::string, Shape> shapes_;
-  bool has_missed_config_ = false;
   /// What has been met under `fan_in_fan_out`.
   bool has_linear_layer_ = false;
   std::string square_layer_;
 };
+
+/// A file with neither alphas nor a config means a scale of 1. PEFT's own files do not.
+void report_missing_settings(Placement& placement) {
+  const Model& adapter = placement.adapter;
+  const auto lacks_alpha = [&](const AdaptedModule& module) {
+    return module.up && !module.alpha && placement.settings_for(module.name).first == nullptr;
+  };
+  const auto module = std::ranges::find_if(placement.tensors.modules, lacks_alpha);
+  if (module == placement.tensors.modules.end()) return;
+  const char* cause = nullptr;
+  if (!placement.settings.empty()) {
+    cause = "the adapter's metadata has no settings under the prefix of some tensors";
+  } else if (!owns_folder(adapter) && adapter.folder &&
+             adapter.folder->open_if_there(adapter_config_name)) {
+    cause = "this file is not taken to be the adapter's unless its weights are named adapter_model";
+  } else if (module->name.starts_with(peft_prefix) ||
+             history_of(adapter).input.stem == "adapter_model") {
+    cause = "the adapter has no such file beside it";
+  }
+  if (cause == nullptr) return;
+  placement.result.left_alone.push_back(
+      {placement.settings.empty() ? adapter_config_name : module->source,
+       fmt::format("{}, so alpha is taken to be the rank. If they differ, give alpha / rank as the "
+                   "adapter's scale",
+                   cause)});
+}
+
+/// Some ways of saving leave out what the config says was trained.
+void report_missing_tensors(Placement& placement) {
+  const std::vector<NamedTensor>& whole = placement.tensors.whole;
+  const auto has = [&](std::optional<Tensor> AdaptedModule::* slot) {
+    return std::ranges::any_of(placement.tensors.modules, [&](const AdaptedModule& module) {
+      return (module.*slot).has_value();
+    });
+  };
+  for (const auto& [prefix, settings] : placement.settings) {
+    const auto is_saved = [&own = settings](const NamedTensor& entry) {
+      return own.saves_whole(entry.name);
+    };
+    for (const auto& [key, is_missing] :
+         {std::pair("use_dora", settings.has_dora && !has(&AdaptedModule::magnitude)),
+          std::pair("trainable_token_indices",
+                    settings.has_tokens() && !has(&AdaptedModule::token_rows)),
+          std::pair("modules_to_save",
+                    settings.has_whole_modules() && std::ranges::none_of(whole, is_saved))}) {
+      if (!is_missing) continue;
+      placement.result.left_alone.push_back(
+          {key,
+           "the adapter's config has this setting, and the adapter has no tensor for it. If any "
+           "was trained, it was not saved"});
+    }
+  }
+}
 
 }  // namespace
 
@@ -407,7 +308,14 @@ Adapter read_adapter(const Model& adapter, const Model& base) {
            "this is no adapter: its tensors have no names such as 'lora_A' or 'lora_down'. To mix "
            "whole models, use `tensorkeep merge`");
     }
-    return Placer(adapter, base).run();
+    Placement placement(adapter, base);
+    // These come first, as they may grow a weight that a LoRA then adds to.
+    place_whole_weights(placement);
+    ModulePlacer(placement).run();
+    check_apart(placement.result.updates);
+    report_missing_settings(placement);
+    report_missing_tensors(placement);
+    return std::move(placement.result);
   });
 }
 

@@ -1,7 +1,9 @@
 #include "models/adapters/updated_tensor.hpp"
 
+#include <cmath>
 #include <map>
 
+#include "core/base/fail.hpp"
 #include "core/kernels/cast.hpp"
 #include "models/adapters/dora.hpp"
 #include "tensorkeep/transform.hpp"
@@ -48,6 +50,13 @@ Tensor with_products(const Tensor& weight, std::span<const Update* const> update
   std::vector<const LowRank*> normalized;
   for (const Update* update : updates) {
     const auto& own = std::get<LowRank>(update->change);
+    if (!std::isfinite(static_cast<float>(own.scale * scale))) {
+      throw make_error(
+          ErrorCode::invalid_argument,
+          "alpha and the adapter's scale multiply this module by {}, which is too large",
+          own.scale * scale)
+          .in_tensor(update->source);
+    }
     products.push_back({std::make_shared<Factors>(own.up, own.down, update->source, file),
                         static_cast<float>(own.scale * scale), own.first_row, own.first_column});
     if (own.magnitude) normalized.push_back(&own);

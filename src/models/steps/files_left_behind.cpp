@@ -6,6 +6,7 @@
 
 #include "core/base/text.hpp"
 #include "models/config/model_config.hpp"
+#include "models/config/module_folder.hpp"
 #include "models/derive/history.hpp"
 
 namespace tensorkeep {
@@ -23,11 +24,6 @@ constexpr Words harmless_file_starts = ". README LICENSE NOTICE";
 constexpr Words harmless_file_endings = "md pdf png jpg jpeg gif svg index.json pieces.json";
 
 constexpr std::size_t listed_files = 6;
-
-/// Such as "1_Pooling", which `modules.json` lists and the export answers for.
-bool is_module_folder(const FolderEntry& entry) {
-  return entry.is_folder && parse_count(entry.name.substr(0, entry.name.find('_')));
-}
 
 void report_unread_files(const Model& model, Words read, Draft& draft) {
   if (!history_of(model).input.is_folder || !model.folder) return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/fail.hpp"
 #include "core/base/memory.hpp"
 #include "core/base/runs.hpp"
 #include "core/kernels/cast.hpp"
@@ -63,6 +64,8 @@ class ProductAdder {
           cast_elements(from_, in + (first + row * stride) * in_size, DType::f32, line(row),
                         columns);
         add_to_block({{area.rows.offset + top, rows}, {area.columns.offset + left, columns}});
+        for (std::uint64_t row = 0; row < rows && has_narrow_range(to_); ++row)
+          check_range(line(row), columns);
         for (std::uint64_t row = 0; row < rows; ++row)
           cast_elements(DType::f32, line(row), to_, out + (first + row * stride) * out_size,
                         columns);
@@ -71,6 +74,18 @@ class ProductAdder {
   }
 
  private:
+  static bool has_narrow_range(DType dtype) { return dtype == DType::f16 || is_float8(dtype); }
+
+  void check_range(const std::byte* sums, std::uint64_t count) const {
+    CastLosses losses;
+    count_losses(DType::f32, sums, to_, count, losses);
+    if (losses.overflowed == 0) return;
+    fail(ErrorCode::unsupported,
+         "with the adapter, this weight has values that are too large for {}. Check the adapter's "
+         "scale, or choose a dtype such as BF16",
+         dtype_name(to_));
+  }
+
   void choose(const Area& area) {
     decltype(chosen_) chosen;
     for (const Product& product : products_) {
