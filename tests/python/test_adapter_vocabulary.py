@@ -174,17 +174,21 @@ def test_a_tokenizer_that_outgrows_the_embedding_gets_a_warning(tmp_path):
     assert left_alone(report) == {"tokenizer.json"}
 
 
-def test_an_architecture_that_cannot_be_untied_says_so(tmp_path):
-    tiny_family(tmp_path / "t5", "t5")
-    train_adapter(tmp_path / "t5", tmp_path / "lora", target_modules=["lm_head"])
+@pytest.mark.parametrize(
+    "settings", [{"target_modules": ["lm_head"]}, {"modules_to_save": ["shared"]}]
+)
+def test_an_encoder_decoder_cannot_be_untied(tmp_path, settings):
+    model = small_base(tmp_path / "t5", "t5", *FIXED_TIES["t5"][:2])
+    adapt(model, tmp_path / "lora", **{"target_modules": ["q"]} | settings)
     with pytest.raises(tensorkeep.SafetensorError, match="cannot untie"):
         tensorkeep.open(tmp_path / "t5", adapters=tmp_path / "lora")
-    train_adapter(
-        tmp_path / "t5", tmp_path / "copy", target_modules=["q"], modules_to_save=["shared"]
-    )
-    assert left_alone(convert(tmp_path / "t5", tmp_path / "out", adapters=tmp_path / "copy")) == {
-        "shared.weight"
-    }
+
+
+def test_a_lora_on_a_masked_language_models_embedding_gets_a_warning(tmp_path):
+    model = small_base(tmp_path / "bert", "bert", *FIXED_TIES["bert"][:2])
+    adapt(model, tmp_path / "lora", target_modules=["word_embeddings"])
+    report = convert(tmp_path / "bert", tmp_path / "out", adapters=tmp_path / "lora")
+    assert left_alone(report) == {"bert.embeddings.word_embeddings.weight"}
 
 
 def test_a_later_adapter_keeps_what_an_earlier_did_to_the_embedding(tmp_path):

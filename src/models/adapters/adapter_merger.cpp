@@ -110,6 +110,13 @@ void AdapterMerger::report_on(const std::string& name, const Updates& updates) {
   const std::vector<std::string> group = weights_.tied_with(name);
   if (weights_.has_fixed_ties() && std::ranges::count(group, weights_.embedding()) > 0 &&
       !std::ranges::all_of(updates, reaches_ties)) {
+    if (name.ends_with("shared.weight")) {
+      fail(
+          ErrorCode::unsupported,
+          "the adapter changes this embedding alone. The encoder and the decoder were trained with "
+          "the old one, and the architecture cannot untie them. Load the adapter with PEFT instead "
+          "of merging it");
+    }
     left_alone_.push_back(
         {name,
          "the adapter changes this weight alone, and no config unties it from the "
