@@ -20,7 +20,44 @@ Bytes memory_at(Range addresses, std::shared_ptr<const void> owner) {
   return {{reinterpret_cast<const std::byte*>(addresses.offset), addresses.size}, std::move(owner)};
 }
 
-Tensor tensor_over(nb::handle view, std::shared_ptr<const void> owner) {
+/// A stretch of a storage of torch's, whose `share_memory_` moves the bytes and frees the old ones.
+class MovableMemory final : public Source {
+ public:
+  /// `owner` keeps `storage` alive. Needs the GIL.
+  MovableMemory(Range addresses, nb::handle storage, std::shared_ptr<const void> owner)
+      : storage_(storage),
+        owner_(std::move(owner)),
+        within_{addresses.offset - ask("data_ptr"), addresses.size} {}
+
+  std::string name() const override { return {}; }
+  std::uint64_t size() const override { return within_.size; }
+  void read(std::span<const ReadRequest> requests) const override { now()->read(requests); }
+  std::optional<Bytes> view(Range range) const override { return now()->view(range); }
+
+ private:
+  std::uint64_t ask(const char* method) const {
+    return nb::cast<std::uint64_t>(call(nb::getattr(storage_, method)));
+  }
+
+  std::shared_ptr<const Source> now() const {
+    const HeldGil held;
+    if (ask("nbytes") < within_.offset + within_.size) {
+      fail(ErrorCode::invalid_argument,
+           "the storage of a torch tensor that it is made of was freed or shrunk. Give a clone");
+    }
+    return memory_source(memory_at({ask("data_ptr") + within_.offset, within_.size}, owner_));
+  }
+
+  nb::handle storage_;
+  std::shared_ptr<const void> owner_;
+  Range within_;
+};
+
+Tensor tensor_over(nb::handle view, std::shared_ptr<const void> owner, bool can_move = false) {
+  const auto source_at = [&](Range addresses) -> std::shared_ptr<const Source> {
+    if (!can_move) return memory_source(memory_at(addresses, std::move(owner)));
+    return std::make_shared<MovableMemory>(addresses, nb::getattr(view, "owner"), std::move(owner));
+  };
   TensorType type{dtype_named(view.attr("dtype")), nb::cast<Shape>(view.attr("shape"))};
   const auto address = nb::cast<std::uint64_t>(view.attr("address"));
   if (const auto stream = device_stream_of(view.attr("device")))
@@ -28,6 +65,7 @@ Tensor tensor_over(nb::handle view, std::shared_ptr<const void> owner) {
   auto strides = nb::cast<std::optional<std::vector<std::int64_t>>>(view.attr("strides"));
   if (!strides || type.elements() == 0) {
     const auto size = nb::cast<std::uint64_t>(view.attr("nbytes"));
+    if (can_move && size > 0) return stored_tensor(std::move(type), source_at({address, size}), 0);
     return memory_tensor(std::move(type), memory_at({address, size}, std::move(owner)));
   }
   // A pair of F4 values is one element to the framework's strides.
@@ -41,8 +79,8 @@ Tensor tensor_over(nb::handle view, std::shared_ptr<const void> owner) {
   const auto order =
       nb::cast<bool>(view.attr("big_endian")) ? std::endian::big : std::endian::little;
   return reinterpret(
-      strided_tensor(std::move(unit), {memory_source(memory_at(addresses, std::move(owner))),
-                                       address - addresses.offset, std::move(*strides), order}),
+      strided_tensor(std::move(unit), {source_at(addresses), address - addresses.offset,
+                                       std::move(*strides), order}),
       std::move(type));
 }
 
@@ -53,12 +91,12 @@ Tensor borrowed_tensor(nb::handle view) {
   return nb::try_cast(view, lazy, false) ? *lazy : tensor_over(view, nullptr);
 }
 
-Tensor held_tensor(nb::handle view) {
+Tensor held_tensor(nb::handle view, bool can_move) {
   const auto release = [](PyObject* object) {
     const HeldGil held;
     Py_DECREF(object);
   };
-  return tensor_over(view, std::shared_ptr<PyObject>(view.inc_ref().ptr(), release));
+  return tensor_over(view, std::shared_ptr<PyObject>(view.inc_ref().ptr(), release), can_move);
 }
 
 Checkpoint borrowed_checkpoint(const nb::dict& views, nb::handle metadata) {

@@ -5,17 +5,22 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "app/destination.hpp"
 #include "app/other_files.hpp"
 #include "convert.hpp"
 #include "core/base/text.hpp"
 #include "interpreter.hpp"
+#include "losses.hpp"
 #include "models/derive/history.hpp"
 #include "models/gguf/file_types.hpp"
+#include "models/schemes/scales.hpp"
 #include "models/schemes/writers.hpp"
 #include "tensorkeep/edit.hpp"
 #include "tensorkeep/save_model.hpp"
@@ -75,11 +80,74 @@ Catalog with_weights_encoded(Catalog& catalog, const std::string& scheme, Globs 
   });
 }
 
-Catalog with_given_tensors(Catalog& catalog,
-                           const std::vector<std::pair<std::string, Tensor>>& given) {
+using GivenTensor = std::tuple<std::string, Tensor, std::vector<Losses>>;
+
+/// Makes a report of the model tell what the casts and sums within the given tensors lose.
+void add_losses(Model& model, const std::vector<GivenTensor>& given) {
+  // By handle, as tied names follow a tensor.
+  std::map<const TensorType*, const std::vector<Losses>*> losses;
+  for (const auto& [name, tensor, own] : given) {
+    if (!own.empty()) losses.emplace(&tensor.type(), &own);
+  }
+  if (losses.empty()) return;
+  const auto origins = std::make_shared<std::vector<Origin>>();
+  for (const NamedTensor& entry : model.checkpoint.tensors) {
+    Origin& origin = origins->emplace_back(origin_of(model, origins->size()));
+    const auto found = losses.find(&entry.tensor.type());
+    if (found == losses.end()) continue;
+    origin.losses.clear();
+    for (const Losses& each : *found->second) origin.losses.push_back(each.counts);
+  }
+  change_history(model).origins = origins;
+}
+
+std::vector<Losses> losses_of(Catalog& catalog, std::size_t index) {
+  std::vector<Losses> losses;
+  for (auto& counts : origin_of(catalog.model(), index).losses)
+    losses.push_back({std::move(counts)});
+  return losses;
+}
+
+/// Earlier loads and saves have counted too.
+void clear_losses(const Model& model) {
+  const auto& origins = history_of(model).origins;
+  if (!origins) return;
+  for (const Origin& origin : *origins) {
+    for (const auto& counts : origin.losses) counts->overflowed = counts->underflowed = 0;
+  }
+}
+
+Catalog with_given_tensors(Catalog& catalog, const std::vector<GivenTensor>& given) {
   TensorMap tensors;
-  for (const auto& [name, tensor] : given) tensors.add(name, tensor);
-  return after_step(catalog, [&](const Model& model) { return with_tensors(model, tensors); });
+  for (const auto& [name, tensor, losses] : given) tensors.add(name, tensor);
+  return after_step(catalog, [&](const Model& model) {
+    Model result = with_tensors(model, tensors);
+    add_losses(result, given);
+    return result;
+  });
+}
+
+nb::dict tied_names_of(Catalog& catalog) {
+  const Checkpoint& checkpoint = catalog.model().checkpoint;
+  nb::dict ties;
+  if (!checkpoint.metadata) return ties;
+  for (const auto& [key, value] : *checkpoint.metadata) {
+    if (is_tie(checkpoint.tensors, key, value)) ties[to_str(key)] = to_str(value);
+  }
+  return ties;
+}
+
+std::vector<std::vector<std::string>> packed_weights_of(Catalog& catalog) {
+  const Checkpoint& checkpoint = catalog.model().checkpoint;
+  std::vector<std::vector<std::string>> weights;
+  for (const QuantizedWeight& weight : checkpoint.quantized) {
+    if (weight.packing || weight.parts.size() > 1) weights.push_back(weight.parts);
+  }
+  std::map<std::string, std::vector<std::string>> by_codes;
+  for (const auto& [scale, codes] : quant::loose_scales(checkpoint))
+    by_codes.try_emplace(codes, 1, codes).first->second.push_back(scale);
+  for (auto& [codes, parts] : by_codes) weights.push_back(std::move(parts));
+  return weights;
 }
 
 Catalog with_given_settings(Catalog& catalog, const std::string& settings,
@@ -105,6 +173,7 @@ nb::dict save_whole(Catalog& catalog, nb::handle output, const nb::dict& given) 
   // `convert` never replaces a GGUF input, but an edit is saved onto its source when it is forced.
   if (options.force && history_of(model).input.format == "gguf" && model.files.size() == 1)
     model.files.clear();
+  clear_losses(model);
   return to_python(without_gil([&] { return save_model(model, to, options); }));
 }
 
@@ -120,6 +189,9 @@ void bind_steps(nb::class_<Catalog>& catalog) {
       .def("quantize", with_weights_encoded, "scheme"_a, "keep_float"_a, "dtype_for"_a,
            "quantize_only"_a, "imatrix"_a.none())
       .def("with_tensors", with_given_tensors)
+      .def("losses", losses_of)
+      .def("tied_names", tied_names_of)
+      .def("packed_weights", packed_weights_of)
       .def("with_config", with_given_settings)
       .def("save_model", save_whole, "output"_a.none(), "options"_a);
 }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
 from tensorkeep._frameworks import adapter_for, materialize, parse_device
-from tensorkeep._lazy_tensor import LazyTensor, values_of
+from tensorkeep._lazy_tensor import LazyTensor, PackedPart, values_of
 from tensorkeep._native import Catalog, Tensor, without_secrets
 from tensorkeep._options import dtype_rules, globs, open_options, save_options
 from tensorkeep._typing import Adapters, Metadata, Path, Source
@@ -53,6 +54,9 @@ class Checkpoint(Mapping[str, LazyTensor]):
         self.unsafe_imports = catalog.unsafe_imports()
         #: By their names in the float model. Empty after `dequantize`.
         self.quantized = {name: QuantizedWeight(*row) for name, row in catalog.quantized().items()}
+        #: The sums that `with_tensors` put in, by the identity of their values, so that a further
+        #: sum can multiply them out.
+        self._sums: dict[int, LazyTensor] = {}
 
     @property
     def _catalog(self) -> Catalog:
@@ -60,6 +64,16 @@ class Checkpoint(Mapping[str, LazyTensor]):
         if catalog is None:
             raise SafetensorError("File is closed")
         return catalog
+
+    @cached_property
+    def _packed_parts(self) -> dict[str, PackedPart]:
+        found: dict[str, PackedPart] = {}
+        for parts in self._catalog.packed_weights():
+            for name in parts:
+                # A scale that several weights share needs none of them.
+                is_shared = name in found and name != parts[0]
+                found[name] = PackedPart(name, (name,) if is_shared else tuple(parts))
+        return found
 
     def metadata(self) -> dict[str, str] | None:
         """Return the metadata. Where shards differ, the first has the say."""
@@ -156,10 +170,40 @@ class Checkpoint(Mapping[str, LazyTensor]):
         """Replace or add tensors: lazy ones, or those of any framework, which are not copied."""
         if not isinstance(tensors, Mapping):
             raise TypeError(f"expected a dict of tensors by name, not {type(tensors).__name__}")
+        given = dict(tensors.items())
+        if isinstance(tensors, Checkpoint):
+            given |= {name: given[stored] for name, stored in tensors._catalog.tied_names().items()}
+        lazy = {name: each for name, each in given.items() if isinstance(each, LazyTensor)}
+        self._check_whole_weights(lazy)
         # So that the names of a tied weight stay tied.
         seen: dict[object, Tensor] = {}
-        named = [(name, values_of(name, tensor, seen)) for name, tensor in tensors.items()]
-        return self._derive(self._catalog.with_tensors(named))
+        named = [
+            (name, values_of(name, tensor, seen), tensor._all_losses() if name in lazy else [])
+            for name, tensor in given.items()
+        ]
+        result = self._derive(self._catalog.with_tensors(named))
+        sums = self._sums | {
+            each._values().identity(): each for each in lazy.values() if each._terms
+        }
+        held = {result._catalog.lazy(index).identity() for index in range(len(result))}
+        result._sums = {key: each for key, each in sums.items() if key in held}
+        return result
+
+    def _check_whole_weights(self, given: dict[str, LazyTensor]) -> None:
+        """Raise if codes or scales come without the other parts of their weight."""
+        present = {part.name for tensor in given.values() for part in tensor._packed}
+        for name, tensor in given.items():
+            missing = [
+                each for part in tensor._packed for each in part.parts if each not in present
+            ]
+            if not missing or (
+                name in self and self[name]._values().identity() == tensor._values().identity()
+            ):
+                continue
+            raise SafetensorError(
+                f"tensor {name!r} is given a part of a quantized weight without {missing[0]!r}, so "
+                "it would not hold the weight's values. Dequantize the model that it is from first"
+            )
 
     def with_config(self, settings: Mapping[str, Any], file: str = "config.json") -> Checkpoint:
         """Set keys of the config. One such as "text_config.vocab_size" is within an object."""
@@ -189,11 +233,13 @@ class Checkpoint(Mapping[str, LazyTensor]):
         return report_from(self._catalog.save_model(output, options), source)
 
     def _derive(self, catalog: Catalog) -> Checkpoint:
-        return Checkpoint(catalog, self._framework, self._device)
+        result = Checkpoint(catalog, self._framework, self._device)
+        result._sums = self._sums
+        return result
 
     def close(self) -> None:
         """Let go of the files. Each closes once no `LazyTensor` needs it."""
-        self._open_catalog = None
+        self._open_catalog, self._sums = None, {}
 
     def __enter__(self) -> Checkpoint:
         return self
@@ -204,7 +250,12 @@ class Checkpoint(Mapping[str, LazyTensor]):
     def __getitem__(self, name: str) -> LazyTensor:
         if name not in self:
             raise KeyError(name)
-        return LazyTensor(self._catalog, name, self._framework, self._device)
+        tensor = LazyTensor(self._catalog, name, self._framework, self._device)
+        if part := self._packed_parts.get(name):
+            tensor._packed = (part,)
+        if self._sums and (given := self._sums.get(tensor._values().identity())):
+            tensor._terms, tensor._is_crosswise = given._terms, given._is_crosswise
+        return tensor
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._catalog

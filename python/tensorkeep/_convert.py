@@ -5,7 +5,15 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from tensorkeep import _dtypes, _native
-from tensorkeep._options import dtype_rules, globs, is_path, open_options, save_options
+from tensorkeep._options import (
+    check_ordered,
+    dtype_rules,
+    globs,
+    is_path,
+    open_options,
+    save_options,
+    weights_from,
+)
 from tensorkeep._report import ConvertedTensor, ConvertReport, Note, QuantizedTensor, report_from
 from tensorkeep._typing import Adapters, Metadata, Path
 
@@ -111,13 +119,14 @@ def merge(
     """
     if is_path(inputs):
         raise TypeError(f"inputs must be a list of paths, not the one path {inputs!r}")
+    check_ordered(inputs, "inputs")
     if method not in ("sum", "slerp"):
         raise ValueError(f"method must be 'sum' or 'slerp', not {method!r}")
     defaults = convert.__kwdefaults__ or {}
     if unknown := [name for name in options if name not in defaults]:
         raise TypeError(f"merge() got an unexpected keyword argument {unknown[0]!r}")
     paths = list(inputs)
-    factors = [] if weights is None else [float(each) for each in weights]
+    factors = [] if weights is None else weights_from(weights)
     if weights is not None and not factors:
         raise ValueError("weights is empty. Give one for each input, or None for the mean")
     given = _native_options(SimpleNamespace(**defaults | options))

@@ -6,16 +6,29 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
 from tensorkeep._frameworks import adapter_for, view_of_any
-from tensorkeep._native import Catalog, Tensor
+from tensorkeep._native import Catalog, Losses, Tensor
+from tensorkeep._options import check_ordered, weights_from
 from tensorkeep._safe_open import apply_advanced_index
+from tensorkeep._sums import Sum
 
-#: Values, each with its weight.
-_Terms: TypeAlias = list[tuple[Tensor, float]]
+# Each level of a read takes stack, and a cast or a sum takes a buffer too.
+_DEEPEST_NESTING = 256
+# The operators of other libraries, such as NumPy, read a lazy tensor and give an array. Programs
+# rely on that, so only tensors of these, which refuse a lazy one, make a lazy sum.
+_OPERAND_PACKAGES = ("torch", "jax", "jaxlib", "mlx")
+
+
+class PackedPart(NamedTuple):
+    """The codes or scales of a quantized weight, which mean nothing by themselves."""
+
+    name: str
+    #: The names of all the parts that it needs.
+    parts: tuple[str, ...]
 
 
 class LazyTensor:
@@ -32,6 +45,8 @@ class LazyTensor:
         "_framework",
         "_index",
         "_is_crosswise",
+        "_losses",
+        "_packed",
         "_terms",
         "dtype",
         "name",
@@ -42,7 +57,12 @@ class LazyTensor:
     def __init__(self, catalog: Catalog, name: str, framework: str, device: object) -> None:
         self._catalog, self._framework, self._device = catalog, framework, device
         self._index = catalog.index_of(name)
-        self._terms: _Terms | None = None
+        #: Set if it is a sum.
+        self._terms: Sum | None = None
+        #: Of the casts and sums within it. None if the catalog has them.
+        self._losses: list[Losses] | None = None
+        #: The parts of quantized weights that it is, or is a view of.
+        self._packed: tuple[PackedPart, ...] = ()
         #: Whether its rows cross those of a tensor that it is made of.
         self._is_crosswise = False
         dtype, shape, nbytes = catalog.describe(name)
@@ -75,6 +95,17 @@ class LazyTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        # It takes whatever has a `transpose` for an array.
+        if function is numpy.moveaxis:
+            return function(
+                *(self.numpy() if each is self else each for each in args),
+                **{key: self.numpy() if each is self else each for key, each in kwargs.items()},
+            )
+        others = tuple(each for each in types if not issubclass(each, LazyTensor))
+        return numpy.empty(0).__array_function__(function, others, args, kwargs)
+
     @property
     def slice(self) -> _Slicer:
         """`tensor.slice[...]` is what `tensor[...]` would read, as a lazy tensor."""
@@ -85,7 +116,13 @@ class LazyTensor:
         code = _dtypes.cast_target(dtype)
         if code is None:
             raise TypeError("cast needs a dtype, such as 'bfloat16'")
-        return self._derive(lambda values: values.cast(code), self._is_crosswise)
+        if self._packed and code == self.dtype:
+            return self
+        self._check_not_packed("cast")
+        own = Losses()
+        result = self._derive(lambda values: values.cast(code, own), self._is_crosswise)
+        result._losses = [*self._all_losses(), own]
+        return result
 
     def permute(self, *order: int | Iterable[int]) -> LazyTensor:
         """Make dimension `d` of the result dimension `order[d]` of this tensor."""
@@ -122,29 +159,27 @@ class LazyTensor:
         return self._derive(lambda values: values.reshape(whole), False)
 
     def __add__(self, other: Any) -> LazyTensor:
-        return self._sum(self._plus(other, 1), other) if _is_tensor(other) else NotImplemented
+        return self._mix([self, other], [1, 1]) if _is_operand(other) else NotImplemented
 
     def __radd__(self, other: Any) -> LazyTensor:
         # `sum` starts from 0.
         if type(other) is int and other == 0:
             return self
-        if not _is_tensor(other):
-            return NotImplemented
-        return self._sum(_as_lazy(other, self.name)._plus(self, 1))
+        return self._mix([other, self], [1, 1]) if _is_operand(other) else NotImplemented
 
     def __sub__(self, other: Any) -> LazyTensor:
-        return self._sum(self._plus(other, -1), other) if _is_tensor(other) else NotImplemented
+        return self._mix([self, other], [1, -1]) if _is_operand(other) else NotImplemented
 
     def __rsub__(self, other: Any) -> LazyTensor:
-        if not _is_tensor(other):
-            return NotImplemented
-        return self._sum(_as_lazy(other, self.name)._plus(self, -1))
+        return self._mix([other, self], [1, -1]) if _is_operand(other) else NotImplemented
 
     def __neg__(self) -> LazyTensor:
         return self * -1
 
     def __mul__(self, factor: float) -> LazyTensor:
-        return self._sum(self._scaled(float(factor))) if _is_number(factor) else NotImplemented
+        if not _is_number(factor):
+            return NotImplemented
+        return self._sum(self._as_sum().times(float(factor)), self._is_crosswise)
 
     __rmul__ = __mul__
 
@@ -156,6 +191,16 @@ class LazyTensor:
 
     def _values(self) -> Tensor:
         return self._catalog.lazy(self._index)
+
+    def _all_losses(self) -> list[Losses]:
+        return self._catalog.losses(self._index) if self._losses is None else self._losses
+
+    def _check_not_packed(self, verb: str) -> None:
+        if self._packed:
+            raise SafetensorError(
+                f"tensor {self._packed[0].name!r} holds the codes or scales of a quantized weight "
+                f"and not its values, so it cannot be {verb}. Dequantize its model first"
+            )
 
     def _axis(self, axis: int) -> int:
         if not -len(self.shape) <= operator.index(axis) < len(self.shape):
@@ -169,34 +214,32 @@ class LazyTensor:
         except SafetensorError as error:
             error.args = (f"tensor {self.name!r}: {error.args[0]}",)
             raise
-        catalog = Catalog.of_one(
-            self._catalog, self.name, values.crosswise() if is_crosswise else values
-        )
+        values = values.crosswise() if is_crosswise else values
+        if values.nesting() > _DEEPEST_NESTING:
+            raise SafetensorError(
+                f"tensor {self.name!r}: its lazy edits would be nested more than "
+                f"{_DEEPEST_NESTING} deep. Join many tensors with one call of `concatenate` or "
+                "`weighted_sum`, or load or save the result so far and go on from that"
+            )
+        catalog = Catalog.of_one(self._catalog, self.name, values)
         result = LazyTensor(catalog, self.name, self._framework, self._device)
-        result._is_crosswise = is_crosswise
+        result._is_crosswise, result._packed = is_crosswise, self._packed
+        result._losses = self._all_losses()
         return result
 
-    def _sum(self, terms: _Terms, *others: object) -> LazyTensor:
-        """`others` are the tensors besides this one that `terms` come from."""
-        result = self._derive(lambda _: Tensor.weighted_sum(terms), _any_crosswise(self, *others))
-        result._terms = terms
+    def _as_sum(self) -> Sum:
+        self._check_not_packed("summed or scaled")
+        return self._terms or Sum.of_one(self._values(), self._all_losses())
+
+    def _sum(self, terms: Sum, is_crosswise: bool) -> LazyTensor:
+        own = Losses()
+        result = self._derive(lambda _: terms.tensor(own), is_crosswise)
+        result._terms, result._losses = terms, _distinct([*terms.losses(), own])
         return result
 
-    def _scaled(self, factor: float) -> _Terms:
-        """A sum is multiplied out, so that a long average stays one flat sum.
-
-        A difference is not: rounding its terms first would swamp it.
-        """
-        terms = self._terms
-        if terms and (abs(factor) == 1 or len({weight < 0 for _, weight in terms}) == 1):
-            return [(values, weight * factor) for values, weight in terms]
-        return [(self._values(), factor)]
-
-    def _plus(self, other: Any, sign: int) -> _Terms:
-        # A sum that is added keeps its brackets.
-        is_one_term = isinstance(other, LazyTensor) and len(other._terms or ()) == 1
-        terms = other._scaled(sign) if is_one_term else [(values_of(self.name, other), sign)]
-        return self._scaled(1) + terms
+    def _mix(self, tensors: list[Any], weights: list[float]) -> LazyTensor:
+        sums = [_as_lazy(each, self.name)._as_sum() for each in tensors]
+        return self._sum(Sum.of(zip(sums, weights, strict=True)), _any_crosswise(*tensors))
 
 
 class _Slicer:
@@ -219,12 +262,21 @@ def _any_crosswise(*tensors: object) -> bool:
     return any(isinstance(each, LazyTensor) and each._is_crosswise for each in tensors)
 
 
-def _is_tensor(value: object) -> bool:
-    return hasattr(value, "shape")
+def _distinct(losses: Iterable[Losses]) -> list[Losses]:
+    return list({each.identity(): each for each in losses}.values())
 
 
-def _is_number(value: object) -> bool:
-    return hasattr(value, "__float__") and len(getattr(value, "shape", ())) == 0
+def _is_operand(value: object) -> bool:
+    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return isinstance(value, LazyTensor) or (
+        hasattr(value, "shape") and any(each in _OPERAND_PACKAGES for each in packages)
+    )
+
+
+def _is_number(value: Any) -> bool:
+    if hasattr(value, "shape") and not (_is_operand(value) and len(value.shape) == 0):
+        return False
+    return hasattr(value, "__float__")
 
 
 def values_of(name: str, tensor: Any, seen: dict[object, Tensor] | None = None) -> Tensor:
@@ -238,10 +290,11 @@ def values_of(name: str, tensor: Any, seen: dict[object, Tensor] | None = None) 
     is_torch = torch is not None and isinstance(tensor, torch.Tensor)
     view = view_of_any(name, tensor.cpu() if is_torch and not tensor.is_meta else tensor)
     if torch is not None and is_torch:
-        # After this, as after any `.numpy()`, torch refuses to move or free the memory.
+        # After this, as after any `.numpy()`, torch refuses to resize the storage. It may still
+        # move it, as `share_memory_` does.
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(view.owner).numpy()
     identity = view.address, view.dtype, tuple(view.shape), str(view.strides), view.big_endian
-    return ({} if seen is None else seen).setdefault(identity, Tensor.holding(view))
+    return ({} if seen is None else seen).setdefault(identity, Tensor.holding(view, is_torch))
 
 
 def _first_lazy(tensors: list[Any], verb: str) -> LazyTensor:
@@ -273,9 +326,13 @@ def concatenate(tensors: Iterable[Any], axis: int = 0) -> LazyTensor:
     dtype, position = parts[0].dtype, parts[0]._axis(axis)
     for index, part in enumerate(parts):
         if part.dtype != dtype and {part.dtype, dtype} <= _dtypes.FLOATS:
+            parts[0]._check_not_packed("joined to other floats")
             parts[index] = part.cast(dtype)
     values = [part._values() for part in parts]
-    return first._derive(lambda _: Tensor.concatenate(values, position), _any_crosswise(*parts))
+    result = first._derive(lambda _: Tensor.concatenate(values, position), _any_crosswise(*parts))
+    result._losses = _distinct(each for part in parts for each in part._all_losses())
+    result._packed = tuple(dict.fromkeys(each for part in parts for each in part._packed))
+    return result
 
 
 def weighted_sum(tensors: Iterable[Any], weights: Iterable[float] | None = None) -> LazyTensor:
@@ -283,10 +340,10 @@ def weighted_sum(tensors: Iterable[Any], weights: Iterable[float] | None = None)
 
     The sum is in F32, or F64 if a tensor is, and is rounded once, to the first one's dtype.
     """
+    check_ordered(tensors, "tensors")
     given = list(tensors)
     first = _first_lazy(given, "sum")
-    factors = [1 / len(given)] * len(given) if weights is None else list(map(float, weights))
+    factors = [1 / len(given)] * len(given) if weights is None else weights_from(weights)
     if len(factors) != len(given):
         raise ValueError(f"{len(given)} tensors need as many weights, and there are {len(factors)}")
-    values = [values_of(first.name, each) for each in given]
-    return first._sum(list(zip(values, factors, strict=True)), *given)
+    return first._mix(given, factors)

@@ -49,20 +49,32 @@ class Partition:
     def cuts(self, rank: int, stage: int, /) -> dict[str, Cut]:
         """Leave out the parts of quantized weights that are not boxes of stored tensors."""
 
+class Losses:
+    """What one cast or sum counts as it is read: the values that overflow, or become zero."""
+
+    def identity(self) -> int: ...
+
 class Tensor:
     """Lazy values. Every method reads nothing."""
 
     @staticmethod
-    def holding(view: View, /) -> Tensor:
-        """Keep a view of the host's memory alive, with no copy."""
+    def holding(view: View, can_move: bool) -> Tensor:
+        """Keep a view of the host's memory alive, with no copy.
+
+        With `can_move`, its owner is a storage of torch's, and each read asks for its address.
+        """
     @staticmethod
     def concatenate(parts: list[Tensor], axis: int, /) -> Tensor: ...
     @staticmethod
-    def weighted_sum(terms: list[tuple[Tensor, float]], /) -> Tensor: ...
+    def weighted_sum(terms: list[tuple[Tensor, float]], losses: Losses, /) -> Tensor: ...
+    def identity(self) -> int:
+        """Return a number that is equal for copies of one handle, while any of them lives."""
+    def nesting(self) -> int:
+        """Return through how many views, at most, a read passes."""
     def crosswise(self) -> Tensor:
         """Return the same values, to be read in the way that suits a transposed tensor."""
     def slice(self, key: object) -> Tensor: ...
-    def cast(self, dtype: str, /) -> Tensor: ...
+    def cast(self, dtype: str, losses: Losses, /) -> Tensor: ...
     def permute(self, order: list[int], /) -> Tensor: ...
     def reshape(self, shape: list[int], /) -> Tensor: ...
 
@@ -152,7 +164,12 @@ class Catalog:
         quantize_only: list[str],
         imatrix: Path | None,
     ) -> Catalog: ...
-    def with_tensors(self, tensors: list[tuple[str, Tensor]], /) -> Catalog: ...
+    def with_tensors(self, tensors: list[tuple[str, Tensor, list[Losses]]], /) -> Catalog: ...
+    def losses(self, index: int, /) -> list[Losses]: ...
+    def tied_names(self) -> dict[str, str]:
+        """Return the stored name of each name that the metadata ties to one."""
+    def packed_weights(self) -> list[list[str]]:
+        """Return the parts of each weight that is stored as codes and scales, the codes first."""
     def with_config(self, settings: str, file: str, /) -> Catalog:
         """`settings` is JSON."""
     def save_model(self, output: Path, options: dict[str, Any]) -> dict[str, Any]:

@@ -83,6 +83,23 @@ def save_options(
     }
 
 
+def weights_from(given: Iterable[float]) -> list[float]:
+    """Iterating over text, a mapping or a set would give numbers that the caller did not mean."""
+    if isinstance(given, str | bytes | Mapping | set | frozenset) or not isinstance(
+        given, Iterable
+    ):
+        raise TypeError(f"weights must be a list of numbers, one for each input, not {given!r}")
+    return [float(each) for each in given]
+
+
+def check_ordered(given: object, what: str) -> None:
+    """Refuse a mapping, whose values would be dropped, and a set, which has no first item."""
+    if isinstance(given, Mapping | set | frozenset):
+        raise TypeError(
+            f"{what} must be a list, not a {type(given).__name__}. Give any weights as `weights=`"
+        )
+
+
 def globs(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 

@@ -200,6 +200,13 @@ def test_a_setting_follows_or_is_reported(before, kept, after, doubt, tmp_path):
             {},
             "may no longer fit",
         ),
+        (
+            layers_of("encoder.block", 3) + layers_of("decoder.block", 3),
+            {"num_layers": 3},
+            "*.2.*",
+            {"num_layers": 2},
+            None,
+        ),
         (layers_of("layers", 3), {"num_hidden_layers": 7}, "*.2.*", {}, "may no longer fit"),
         (
             [*layers_of("layers", 3), "layers.0.b"],

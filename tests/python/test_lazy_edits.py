@@ -175,6 +175,135 @@ def test_a_quantized_weight_is_replaced_only_as_floats(name, tmp_path):
     assert model.with_tensors(model).quantized == model.quantized
 
 
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+TIED_FORMS = ["embedding alone", "shared storage", "head is an alias", "embedding is an alias"]
+
+
+def tied_model(form, value, folder, is_tied=True):
+    values = torch.full((4, 2), value)
+    stored, alias = (HEAD, EMBEDDING) if form == "embedding is an alias" else (EMBEDDING, HEAD)
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"tie_word_embeddings": is_tied}))
+    if form == "shared storage":
+        torch.save({HEAD: values, EMBEDDING: values}, folder / "pytorch_model.bin")
+    else:
+        ties = {} if form == "embedding alone" else {alias: stored}
+        save_file({stored: values}, folder / "model.safetensors", ties)
+    return tensorkeep.open(folder)
+
+
+def tie_and_values(model, folder):
+    """Return the saved config's tie, and the values that a loader gives the embedding and head."""
+    model.save(folder, durable=False)
+    saved = tensorkeep.open(folder)
+    ties = {HEAD: EMBEDDING} | (saved.metadata() or {})
+    values = [saved[name if name in saved else ties[name]][0, 0] for name in (EMBEDDING, HEAD)]
+    return config_of(folder)["tie_word_embeddings"], *values
+
+
+@pytest.mark.parametrize("form", TIED_FORMS)
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({EMBEDDING: 5.0}, (True, 5, 5)),
+        ({HEAD: 5.0}, (False, 1, 5)),
+        ({EMBEDDING: 5.0, HEAD: 6.0}, (False, 5, 6)),
+    ],
+)
+def test_a_tie_goes_by_role_however_it_is_stored(form, given, expected, tmp_path):
+    model = tied_model(form, 1.0, tmp_path / "in")
+    edited = model.with_tensors({name: torch.full((4, 2), each) for name, each in given.items()})
+    assert tie_and_values(edited, tmp_path / "out") == expected
+
+
+@pytest.mark.parametrize("form", TIED_FORMS)
+@pytest.mark.parametrize("donors_form", TIED_FORMS)
+def test_a_tied_donor_keeps_a_model_tied(form, donors_form, tmp_path):
+    model = tied_model(form, 1.0, tmp_path / "in")
+    donor = tied_model(donors_form, 5.0, tmp_path / "donor")
+    assert tie_and_values(model.with_tensors(donor), tmp_path / "out") == (True, 5, 5)
+
+
+def test_a_head_that_the_config_unties_does_not_follow(tmp_path):
+    model = tied_model("shared storage", 1.0, tmp_path / "in", is_tied=False)
+    edited = model.with_tensors({EMBEDDING: torch.zeros(4, 2)})
+    assert tie_and_values(edited, tmp_path / "out") == (False, 0, 1)
+
+
+def test_a_donors_tied_names_count_as_given(path, tmp_path):
+    save_file({"a": torch.zeros(2), "b": torch.zeros(2)}, path)
+    save_file({"a": torch.ones(2)}, donor := tmp_path / "donor.safetensors", {"b": "a"})
+    edited = tensorkeep.open(path, "pt").with_tensors(tensorkeep.open(donor))
+    assert_same(edited.load(), {"a": torch.ones(2), "b": torch.ones(2)})
+
+
+UP = "model.layers.0.mlp.up_proj.weight"
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda model, codes: codes.cast("float32"),
+        lambda model, codes: codes.T.slice[1:].cast("float32"),
+        lambda model, codes: 2 * codes,
+        lambda model, codes: model[UP] - codes,
+        lambda model, codes: tensorkeep.weighted_sum([model[UP], codes]),
+        lambda model, codes: tensorkeep.concatenate([model[UP], codes]),
+        lambda model, codes: tensorkeep.concatenate([codes, model[UP]]),
+        lambda model, codes: model.with_tensors({UP: codes}),
+        lambda model, codes: model.with_tensors({UP: tensorkeep.concatenate([codes, codes])}),
+    ],
+)
+def test_codes_are_never_taken_for_values(edit, has_config, llama, tmp_path):
+    model = tensorkeep.open(llama)
+    quantized = model.quantize("fp8")
+    if not has_config:
+        save_file(quantized.load("pt"), file := tmp_path / "bare.safetensors")
+        quantized = tensorkeep.open(file)
+    with pytest.raises(SafetensorError, match=r"up_proj\.weight.*Dequantize"):
+        edit(model, quantized[UP])
+
+
+def test_a_quantized_weight_is_given_whole_or_as_floats(llama):
+    model = tensorkeep.open(llama, "pt")
+    quantized = model.quantize("fp8")
+    whole = quantized.select(UP)
+    assert_same(model.with_tensors(whole).load(names=whole), whole.load())
+    assert quantized.with_tensors({UP: quantized[UP]}).quantized == quantized.quantized
+    mean = tensorkeep.weighted_sum([model[UP], quantized.dequantize()[UP]])
+    torch.testing.assert_close(mean.load(), model[UP].load(), rtol=0.04, atol=1e-4)
+
+
+def test_a_save_counts_what_lazy_tensors_push_out_of_range(path, tmp_path):
+    save_file({"a": torch.full((10,), 6e4).half(), "b": torch.full((7,), 1e6)}, path)
+    model = tensorkeep.open(path)
+    a, b = model["a"], model["b"]
+    edits = {
+        "doubled": a * 2,
+        "cast": b.cast("float16").slice[2:],
+        "joined": tensorkeep.concatenate([a, b]),
+        "summed": b + b.cast("float16"),
+        "from a model": model.cast("float16")["b"],
+        "widened": (a * 2).cast("float32"),
+        "halved": (a + a) / 4,
+    }
+    edits["doubled"].load()
+    edited = model.with_tensors(edits).select(exclude=["a", "b"])
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="36 values out of range, in 5 tensors"):
+            report = edited.save(tmp_path / "out.safetensors", force=True)
+    counts = {each.name: each.overflowed for each in report.tensors}
+    assert [counts[name] for name in edits] == [10, 5, 7, 7, 7, 0, 0]
+
+
+@pytest.mark.parametrize("rule", [{"layers.": "layers.{+1}"}, {"layers.{}.": "layers.{0}{}."}])
+def test_braces_that_stand_for_no_number_are_reported(rule, path, tmp_path):
+    save_file({"layers.0.w": torch.ones(1)}, path)
+    with pytest.warns(UserWarning, match="braces of .* are written into the names"):
+        tensorkeep.open(path).rename(rule).save(tmp_path / "out.safetensors")
+
+
 def test_settings_are_changed_by_their_paths(tmp_path):
     config = {"a": 1, "text_config": {"b": 2, "c": 3}, "x.y": 4, "limit": float("inf")}
     model = tensorkeep.open(write_folder(tmp_path / "in", {"w": torch.ones(1)}, config))
@@ -226,6 +355,11 @@ def test_merge_takes_the_options_of_convert(tmp_path):
         tensorkeep.merge(folders, out, quantise="fp8")
     with pytest.raises(TypeError, match="list of paths"):
         tensorkeep.merge(str(folders[0]), out)
+    with pytest.raises(TypeError, match=r"not a dict.*`weights=`"):
+        tensorkeep.merge(dict(zip(folders, [0.9, 0.1], strict=True)), out)
+    for weights in ("12", b"12", {1: 0.9, 2: 0.1}, {0.9, 0.1}, 0.5):
+        with pytest.raises(TypeError, match="list of numbers"):
+            tensorkeep.merge(folders, out, weights=weights)
     with pytest.raises(ValueError, match="'sum' or 'slerp'"):
         tensorkeep.merge(folders, out, method="ties")
 

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import operator
 import random
 
 import numpy as np
@@ -110,6 +111,8 @@ def test_chains_of_edits_give_what_torch_gives(seed, stored):
     [
         lambda x, join: x.reshape(-1, 2500).T,
         lambda x, join: x.transpose(1, 2),
+        lambda x, join: x.transpose(1, 2).reshape(-1, 60).T,
+        lambda x, join: (x + x).reshape(-1, 5, 4, 3).permute(3, 2, 1, 0),
         lambda x, join: x.permute(2, 0, 1),
         lambda x, join: join([x.transpose(1, 2), x.transpose(1, 2)], 2),
         lambda x, join: (0.5 * x.transpose(1, 2) + x.reshape(3, 2500, 600)).reshape(-1, 750).T,
@@ -134,7 +137,7 @@ def test_a_sum_is_rounded_once(stored):
     check(weighted_sum([x, b], [0.375, 0.625]).cast(torch.float32), exact)
     check(weighted_sum([x, y]), ((a.float() + b.float()) / 2).bfloat16())
     check(sum([x, y, z]) / 4, ((a.float() + b.float() + c.float()) / 4).bfloat16())
-    check(c - (x - y), (c.float() - (a.float() - b.float())).bfloat16())
+    check(c - (x - y), (c.float() - a.float() + b.float()).bfloat16())
     check(-x, -a)
 
 
@@ -152,6 +155,113 @@ def test_a_long_moving_average(stored):
     for lazy, real in zip(rest, steps[1:], strict=True):
         average, expected = 0.9 * average + 0.1 * lazy, 0.9 * expected + 0.1 * real.double()
     torch.testing.assert_close(average.load(), expected.float())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda e, x: e + 0.1 * (x - e),
+        lambda e, x: e - (e - x) / 10,
+        lambda e, x: 0.1 * x + 0.9 * e,
+        lambda e, x: weighted_sum([e, x], [0.9, 0.1]),
+    ],
+)
+def test_a_chain_of_sums_is_one_sum(step, stored, path):
+    steps = [torch.randn(16) for _ in range(7)]
+    lazy = stored(*steps)
+    safetensors.torch.save_file({"w": steps[0]}, path)
+    average, model, expected = lazy[0], tensorkeep.open(path, "pt"), steps[0].double()
+    for at in range(1000):
+        average = step(average, lazy[at % 7])
+        model = model.with_tensors({"w": step(model["w"], lazy[at % 7])})
+        expected = 0.9 * expected + 0.1 * steps[at % 7].double()
+    torch.testing.assert_close(average.load(), expected.float())
+    torch.testing.assert_close(model["w"].load(), expected.float())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda e, x: concatenate([e, x.slice[:1]]),
+        lambda e, x: (e + x).cast("float32"),
+        lambda e, x: (e + x).T,
+    ],
+)
+def test_other_chains_end_in_an_error_and_not_a_crash(step, stored):
+    (one,) = stored(torch.ones(2, 2))
+    chain = [concatenate([one])]
+    with pytest.raises(SafetensorError, match=r"tensor '0'.*nested more than 256 deep"):
+        chain.extend(step(chain[-1], one) for _ in range(300))
+    assert len(chain) > 50
+    assert chain[-1].load().sum() == 4 * len(chain) or chain[-1].shape == (len(chain) + 1, 2)
+
+
+def test_ctrl_c_ends_a_read_that_would_take_for_ever():
+    printed = run_python(
+        """
+        import numpy as np, signal, tensorkeep
+        e = tensorkeep.concatenate([np.ones(4, "f4")])
+        for _ in range(60):
+            e = (e + e.slice[::-1]).cast("float32")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            e.load()
+        except KeyboardInterrupt:
+            print("interrupted")
+        """
+    )
+    assert printed.strip() == "interrupted"
+
+
+@pytest.mark.parametrize("apply", [operator.add, operator.sub, operator.mul, operator.truediv])
+@pytest.mark.parametrize(
+    "other", [np.full((2, 3), 1e-10), np.ones(3, "f4"), np.array(2), np.float64(2), np.int64(2)]
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_numpy_operands_read_the_tensor_and_give_an_array(apply, other, dtype, stored):
+    values = torch.arange(1, 7, dtype=dtype).reshape(2, 3)
+    (lazy,) = stored(values)
+    for result, expected in [
+        (apply(lazy, other), apply(values.numpy(), other)),
+        (apply(other, lazy), apply(other, values.numpy())),
+    ]:
+        assert type(result) is np.ndarray
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.moveaxis(x, 0, 1),
+        lambda x: np.moveaxis(a=x, source=0, destination=1),
+        np.transpose,
+        lambda x: np.transpose(x, (1, 0)),
+        lambda x: np.reshape(x, (3, 2)),
+        lambda x: np.concatenate([np.ones((1, 3)), x]),
+        lambda x: np.mean(x, 0),
+    ],
+)
+def test_numpy_functions_read_the_tensor_and_give_an_array(call, stored):
+    values = torch.arange(6.0).reshape(2, 3)
+    result = call(*stored(values, framework="np"))
+    assert type(result) is np.ndarray
+    np.testing.assert_array_equal(result, call(values.numpy()), strict=True)
+
+
+@pytest.mark.parametrize("module", ["torch", "jax.numpy", "mlx.core"])
+def test_operands_of_other_frameworks_give_a_lazy_tensor(module, stored):
+    ones = pytest.importorskip(module).ones
+    (lazy,) = stored(torch.arange(3.0))
+    check((lazy - ones(3)) * (ones(()) + 1), torch.tensor([-2.0, 0, 2]))
+
+
+@pytest.mark.parametrize("view", [lambda x: x[1:], lambda x: x.T[:, 1:]])
+def test_a_torch_tensor_may_move_to_shared_memory(view):
+    real = torch.rand(2049, 2048)
+    lazy, expected = concatenate([view(real)]) * 2, 2 * view(real).contiguous()
+    real.share_memory_()
+    check(lazy, expected)
 
 
 def test_a_derived_tensor_keeps_its_name_and_framework_and_indexing_reads(stored):
@@ -197,6 +307,8 @@ def test_real_tensors_are_kept_alive_and_cannot_be_moved(stored):
         (lambda x, n: concatenate([x, torch.empty(3, device="meta")]), ValueError, "meta"),
         (lambda x, n: concatenate([]), ValueError, "no tensors"),
         (lambda x, n: weighted_sum([x, x], [1]), ValueError, "2 tensors need as many weights"),
+        (lambda x, n: weighted_sum([x, x], "12"), TypeError, "list of numbers"),
+        (lambda x, n: weighted_sum({x: 0.9, x.T.T: 0.1}), TypeError, "not a dict"),
     ],
 )
 def test_a_bad_edit_fails_at_once(edit, error, message, stored):

@@ -98,11 +98,52 @@ void report_gap(FolderEdit& edit, const std::string& config, const LayerStack& s
                           gap_in(stack.new_name), missing, split_module(stack.new_name).second));
 }
 
-void follow_stack(FolderEdit& edit, const std::string& config, const LayerStack& stack,
-                  const LayerCount& found, const LayerSources& sources) {
+/// The stacks that one count is for, as `num_layers` is for both of T5's.
+struct CountedStacks {
+  std::vector<const LayerStack*> stacks;
+  LayerCount found;
+  LayerSources sources;
+};
+
+/// Empty if there is no count, or if the stacks that share it end with different numbers of layers.
+std::optional<CountedStacks> counted_with(const LayerStack& stack, EditableJson& config,
+                                          const std::vector<LayerStack>& all) {
+  const LayerCount found = find_count(config, stack);
+  if (found.section == nullptr) return std::nullopt;
+  CountedStacks group{{&stack}, found, sources_of(stack, found.count)};
+  for (const LayerStack& other : all) {
+    if (&other == &stack || other.origins.empty()) continue;
+    const LayerCount theirs = find_count(config, other);
+    if (!found.shares_key_with(theirs)) continue;
+    const LayerSources sources = sources_of(other, theirs.count);
+    if (sources.numbers.size() != group.sources.numbers.size()) return std::nullopt;
+    group.sources.has_guess |= sources.has_guess || sources.numbers != group.sources.numbers;
+    group.found.keys.insert(group.found.keys.end(), theirs.keys.begin(), theirs.keys.end());
+    group.stacks.push_back(&other);
+  }
+  return group.sources.numbers.empty() ? std::nullopt : std::optional(std::move(group));
+}
+
+void report_kinds(FolderEdit& edit, const std::string& config, const LayerStack& stack,
+                  std::size_t count) {
+  // The step that closes a gap no longer sees the layers that were there.
+  const auto has_new_number = [](const auto& pair) { return pair.second != pair.first; };
+  const bool changes_places =
+      stack.origins.size() < count || std::ranges::any_of(stack.origins, has_new_number);
+  if (!stack.has_kinds || !changes_places) return;
+  edit.leave_alone(config, fmt::format("the layers of {} do not all have the same tensors, and "
+                                       "no known setting says which has which. Check that a "
+                                       "loader expects them under their new numbers",
+                                       quote(stack.new_name)));
+}
+
+void follow_count(FolderEdit& edit, const std::string& config, const CountedStacks& group) {
+  const LayerStack& stack = *group.stacks.front();
+  const LayerCount& found = group.found;
+  const std::size_t count = group.sources.numbers.size();
   EditableJson& section = *found.section;
-  const LayerSettings settings = follow_layer_settings(section, sources);
-  for (const std::string& key : found.keys) section[key] = sources.numbers.size();
+  const LayerSettings settings = follow_layer_settings(section, group.sources);
+  for (const std::string& key : found.keys) section[key] = count;
   if (found.count < stack.count) {
     section[predictors_key] = std::ranges::count_if(
         stack.origins, [&](const auto& pair) { return pair.second >= found.count; });
@@ -112,18 +153,11 @@ void follow_stack(FolderEdit& edit, const std::string& config, const LayerStack&
                                          "have changed. Check it",
                                          quote(key)));
   }
-  // The step that closes a gap no longer sees the layers that were there.
-  const auto has_new_number = [](const auto& pair) { return pair.second != pair.first; };
-  const bool changes_places = stack.origins.size() < sources.numbers.size() ||
-                              std::ranges::any_of(stack.origins, has_new_number);
-  if (stack.has_kinds && changes_places && !settings.tells_layers_apart &&
-      found.count == stack.count) {
-    edit.leave_alone(config, fmt::format("the layers of {} do not all have the same tensors, and "
-                                         "no known setting says which has which. Check that a "
-                                         "loader expects them under their new numbers",
-                                         quote(stack.new_name)));
+  for (const LayerStack* each : group.stacks) {
+    if (!settings.tells_layers_apart && found.count == each->count)
+      report_kinds(edit, config, *each, count);
+    report_gap(edit, config, *each);
   }
-  report_gap(edit, config, stack);
 }
 
 }  // namespace
@@ -135,17 +169,12 @@ std::vector<const LayerStack*> follow_layers(FolderEdit& edit, const std::string
     return followed;
   const auto follow_all = [&](EditableJson& json) {
     for (const LayerStack& stack : stacks) {
+      if (!stack.is_changed || std::ranges::count(followed, &stack) > 0) continue;
       // Each is looked up afresh, as a new key moves the sections of the config.
-      const LayerCount found = stack.is_changed ? find_count(json, stack) : LayerCount();
-      const auto is_rival = [&](const LayerStack& other) {
-        return &other != &stack && !other.origins.empty() &&
-               found.shares_key_with(find_count(json, other));
-      };
-      if (found.section == nullptr || std::ranges::any_of(stacks, is_rival)) continue;
-      const LayerSources sources = sources_of(stack, found.count);
-      if (sources.numbers.empty()) continue;
-      follow_stack(edit, config, stack, found, sources);
-      followed.push_back(&stack);
+      const auto group = counted_with(stack, json, stacks);
+      if (!group) continue;
+      follow_count(edit, config, *group);
+      followed.insert(followed.end(), group->stacks.begin(), group->stacks.end());
     }
   };
   edit.change_json(config, "its number of layers and their settings follow the tensors",

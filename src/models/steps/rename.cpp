@@ -88,9 +88,17 @@ Model rename(const Model& model, const std::vector<Renaming>& rules) {
           [&](const Part&, const Name& name) { return renamer->apply(name.text, &used); });
     draft.rename = [renamer](const std::string& name) { return renamer->try_apply(name); };
     for (std::size_t index = 0; index < rules.size(); ++index) {
-      if (!used[index])
+      const Renaming& rule = rules[index];
+      if (!used[index]) {
+        draft.left_alone.push_back({rule.from, "no name has this text, so it renames nothing"});
+      } else if (RenamingRule(rule).writes_braces()) {
         draft.left_alone.push_back(
-            {rules[index].from, "no name has this text, so it renames nothing"});
+            {rule.from,
+             fmt::format("the braces of {} are written into the names as they are. To "
+                         "change a number, match it with '{{}}' in the old text, and put "
+                         "'{{}}', '{{+1}}' or '{{#}}' in the new",
+                         quote(rule.to))});
+      }
     }
   });
 }

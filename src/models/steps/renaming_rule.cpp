@@ -68,6 +68,15 @@ void RenamingRule::find_holes() {
 
 bool RenamingRule::renumbers() const { return std::ranges::any_of(holes_, &Hole::renumbers); }
 
+bool RenamingRule::writes_braces() const {
+  const auto has_braces = [](std::string_view text) {
+    return text.find('}', text.find('{')) != std::string_view::npos;
+  };
+  if (std::ranges::any_of(texts_, has_braces)) return false;
+  if (texts_.size() == 1) return has_braces(to_);
+  return has_braces(ending_) || std::ranges::any_of(holes_, has_braces, &Hole::text_before);
+}
+
 void RenamingRule::count_numbers(std::string_view name) {
   for (const Match& match : matches_in(name)) {
     for (const std::string_view number : match.numbers)

@@ -25,6 +25,10 @@ class RenamingRule {
   void count_numbers(std::string_view name);
   void finish_counting();
 
+  /// Whether its new text has braces that stand for no number, and its old text gives no sign that
+  /// names have braces.
+  bool writes_braces() const;
+
   /// Adds a text that every name that it changes has.
   void add_to(TextIndex& index, std::size_t number) const;
   /// Empty if it finds nothing to replace. Throws if a number would be negative.

@@ -5,6 +5,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/long_reads.hpp"
 #include "transforms/views/overlap.hpp"
 
 namespace tensorkeep {
@@ -19,6 +20,7 @@ class AssembledTensor final : public Tensor::Impl {
   }
 
   void read(const Box& box, std::span<std::byte> out) const override {
+    poll_in_long_read();
     for (const Piece& piece : pieces_) read_overlap(piece, box, out);
   }
   TensorInputs inputs() const override {

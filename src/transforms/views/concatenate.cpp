@@ -43,6 +43,7 @@ Tensor concatenate(const std::vector<Tensor>& tensors, std::size_t axis) {
          format_shape(first.shape()), axis);
   }
   for (const Tensor& tensor : tensors) check_joinable(first, tensor, axis);
+  if (tensors.size() == 1) return first;
   const auto is_unrounded = [](const Tensor& tensor) { return tensor.decoder() != nullptr; };
   if (std::ranges::none_of(tensors, is_unrounded)) return end_to_end(tensors, axis);
   return unrounded(first.dtype(), [tensors, axis](DType dtype) {

@@ -1,5 +1,7 @@
 #include "transforms/views/decoded_tensor.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <list>
@@ -20,6 +22,7 @@ class DecodeCache {
     /// Held while decoding, so that other readers wait instead of decoding too.
     std::mutex mutex;
     std::optional<Tensor> values;
+    std::atomic<bool> is_decoding{false};
   };
 
   std::shared_ptr<Item> acquire(const void* owner, std::uint64_t bytes) {
@@ -27,7 +30,7 @@ class DecodeCache {
     // Other threads are likely to be reading the last tiles of the item before.
     if (bytes > budget / 4)
       freed_.wait_for(lock, std::chrono::milliseconds(200), [&] { return can_take(owner, bytes); });
-    while (!can_take(owner, bytes)) erase(items_.front()->owner);
+    while (!can_take(owner, bytes)) erase(next_to_go().owner);
     return take(owner, bytes);
   }
 
@@ -54,6 +57,13 @@ class DecodeCache {
 
   bool can_take(const void* owner, std::uint64_t bytes) const {
     return places_.contains(owner) || items_.empty() || bytes_ + bytes <= budget;
+  }
+
+  /// Decoding an item may read others, and would be in vain if those pushed it out.
+  const Item& next_to_go() const {
+    const auto idle =
+        std::ranges::find_if(items_, [](const auto& item) { return !item->is_decoding; });
+    return idle != items_.end() ? **idle : *items_.front();
   }
 
   std::shared_ptr<Item> take(const void* owner, std::uint64_t bytes) {
@@ -97,7 +107,7 @@ class DecodedTensor final : public Tensor::Impl {
     const auto item = cache_->acquire(this, bytes());
     {
       const std::scoped_lock lock(item->mutex);
-      if (!item->values) item->values = decode_();
+      fill(*item);
     }
     item->values->read(box, out);
     cache_->count_served(*item, out.size());
@@ -107,11 +117,19 @@ class DecodedTensor final : public Tensor::Impl {
     const auto item = cache_->try_acquire(this, bytes());
     if (!item) return true;
     const std::unique_lock lock(item->mutex, std::try_to_lock);
-    if (lock && !item->values) item->values = decode_();
+    if (lock) fill(*item);
     return lock.owns_lock();
   }
 
  private:
+  /// Needs the item's mutex.
+  void fill(DecodeCache::Item& item) const {
+    if (item.values) return;
+    item.is_decoding = true;
+    const std::shared_ptr<void> done(nullptr, [&](void*) { item.is_decoding = false; });
+    item.values = decode_();
+  }
+
   std::shared_ptr<DecodeCache> cache_;
   std::function<Tensor()> decode_;
 };

@@ -15,6 +15,7 @@
 #include "core/tensor/held_bytes.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
+#include "transforms/views/long_reads.hpp"
 #include "transforms/views/unrounded.hpp"
 
 namespace tensorkeep {
@@ -109,6 +110,7 @@ class SumTensor final : public Tensor::Impl {
     const Scratch scratch(step * bytes_per_sum_);
     std::vector<Summand> summands(terms_.size());
     for (std::uint64_t done = 0; done < count; done += step) {
+      poll_in_long_read();
       const std::uint64_t size = std::min(step, count - done);
       std::span<std::byte> rest = scratch.span();
       for (std::size_t index = 0; index < terms_.size(); ++index) {
@@ -175,7 +177,9 @@ Tensor mixed_tensor(Mixture mixture) {
       });
 }
 
-Tensor weighted_sum(const std::vector<Term>& terms) {
+Tensor weighted_sum(const std::vector<Term>& terms) { return counting_sum(terms, nullptr); }
+
+Tensor counting_sum(const std::vector<Term>& terms, std::shared_ptr<CastLosses> losses) {
   if (terms.empty()) fail(ErrorCode::invalid_argument, "a weighted sum needs at least one term");
   std::vector<Tensor> tensors;
   std::vector<double> factors;
@@ -184,8 +188,10 @@ Tensor weighted_sum(const std::vector<Term>& terms) {
     tensors.push_back(term.tensor);
     factors.push_back(term.factor);
   }
-  return mixed_tensor(
-      {std::move(tensors), fixed_factors(std::move(factors)), terms.front().tensor.dtype()});
+  return mixed_tensor({.terms = std::move(tensors),
+                       .factors = fixed_factors(std::move(factors)),
+                       .dtype = terms.front().tensor.dtype(),
+                       .losses = std::move(losses)});
 }
 
 }  // namespace tensorkeep

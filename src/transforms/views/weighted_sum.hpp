@@ -9,6 +9,7 @@
 namespace tensorkeep {
 
 struct CastLosses;
+struct Term;
 
 /// A `weighted_sum` whose factors may not be known yet.
 struct Mixture {
@@ -27,6 +28,9 @@ struct Mixture {
 };
 
 Tensor mixed_tensor(Mixture mixture);
+
+/// As `weighted_sum`, with `Mixture::losses`.
+Tensor counting_sum(const std::vector<Term>& terms, std::shared_ptr<CastLosses> losses);
 
 /// For `Mixture::factors`.
 Tensor fixed_factors(std::vector<double> factors);

@@ -56,5 +56,21 @@ TEST(DecodedTransfer, PreparingTakesNoRoomFromATensorThatIsBeingRead) {
   EXPECT_EQ(decodes, 1);
 }
 
+TEST(DecodedTransfer, WhatADecodingReadsDoesNotPushItOut) {
+  const auto cache = make_decode_cache();
+  const TensorType band{DType::u8, {32 * mib}};
+  std::vector<Tensor> inner;
+  while (inner.size() < 8) inner.push_back(filled_tensor(band, cache, [](std::span<std::byte>) {}));
+  int decodes = 0;
+  const Tensor outer = filled_tensor(band, cache, [&](std::span<std::byte> out) {
+    for (const Tensor& each : inner) each.read_bytes(0, out.first(1));
+    ++decodes;
+  });
+  std::byte value{};
+  outer.read_bytes(0, {&value, 1});
+  outer.read_bytes(1, {&value, 1});
+  EXPECT_EQ(decodes, 1);
+}
+
 }  // namespace
 }  // namespace tensorkeep::test
