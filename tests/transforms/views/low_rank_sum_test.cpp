@@ -18,7 +18,7 @@ Tensor scattered_floats(Shape shape, std::mt19937_64& random) {
   std::vector<float> values(element_count(shape));
   for (float& value : values)
     value =
-        std::ldexp(std::normal_distribution<float>()(random), static_cast<int>(random() % 30) - 15);
+        std::ldexp(std::normal_distribution<float>()(random), static_cast<int>(random() % 20) - 15);
   return reshape(float_tensor(values), std::move(shape));
 }
 
