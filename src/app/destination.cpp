@@ -1,13 +1,10 @@
 #include "app/destination.hpp"
 
-#include <set>
-
-#include "app/config_fit.hpp"
 #include "app/model_folder.hpp"
 #include "app/other_files.hpp"
 #include "core/base/fail.hpp"
+#include "models/config/model_config.hpp"
 #include "models/config/model_files.hpp"
-#include "models/derive/components.hpp"
 #include "models/derive/history.hpp"
 
 namespace tensorkeep {
@@ -29,30 +26,12 @@ void refuse_breaking(const Model& model, const Location& file, const Location& f
   }
 }
 
-std::vector<std::string> configs_to_update(const Model& model) {
-  const Input& input = history_of(model).input;
-  if (input.is_variant) {
-    fail(ErrorCode::invalid_argument,
-         "it holds the input, and the variant would replace the main weights. Choose another "
-         "folder");
-  }
-  if (history_of(model).merging && !modules_of(model).empty()) {
-    fail(ErrorCode::invalid_argument,
-         "it holds the first input, whose modules in subfolders cannot be merged in place. Choose "
-         "another folder");
-  }
-  if (!owns_config(model)) return {};
-  std::set<std::string> names;
-  for (Note& note : notes_on(*model.folder).changed) names.insert(std::move(note.name));
-  for (const Component& component : components_of(model)) {
-    if (settings_text(subfolder(model.folder, component.name).get()) ==
-        settings_text(subfolder(input.files, component.name).get()))
-      continue;
-    fail(ErrorCode::invalid_argument,
-         "it holds the input, whose weights and config cannot be replaced at once. Choose another "
-         "folder");
-  }
-  return {names.begin(), names.end()};
+void warn_of_adapter_config(const Location& folder, Report& report) {
+  if (!is_file(folder / adapter_config_name)) return;
+  report.left_alone.push_back(
+      {adapter_config_name,
+       "it stays in the output's folder, so Transformers would apply its adapter when it loads the "
+       "folder. Remove it, or choose another folder"});
 }
 
 void report_uncast_modules(const Model& model, Report& report) {

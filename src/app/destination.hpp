@@ -26,10 +26,10 @@ void refuse_existing(const Location& path);
 void refuse_breaking(const Model& model, const Location& file, const Location& folder,
                      bool is_main);
 
-/// For a save into the model's own folder: the configs that steps have changed. Throws if they
-/// would have to change at the same moment as the weights.
-std::vector<std::string> configs_to_update(const Model& model);
-/// For the same: a cast reaches the modules in subfolders only as they are copied.
+/// For a model that is no adapter, and goes into another folder than its own.
+void warn_of_adapter_config(const Location& folder, Report& report);
+/// For a save into the model's own folder: a cast reaches the modules in subfolders only as they
+/// are copied.
 void report_uncast_modules(const Model& model, Report& report);
 /// Adds `names`, which are being written, and what steps have said of the model's files.
 void report_on_files(const Model& model, const std::vector<std::string>& names, Report& report);

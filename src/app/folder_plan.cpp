@@ -2,23 +2,23 @@
 
 #include "app/config_fit.hpp"
 #include "app/destination.hpp"
-#include "app/edited_settings.hpp"
+#include "app/in_place.hpp"
 #include "app/model_folder.hpp"
 #include "app/other_files.hpp"
 #include "app/variant_config.hpp"
 #include "app/weight_names.hpp"
-#include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/io/read_text.hpp"
 #include "models/config/model_files.hpp"
 #include "models/schemes/settings.hpp"
 
 namespace tensorkeep {
 namespace {
 
-/// A larger file counts as changed.
-constexpr std::uint64_t largest_compared = 64 * mib;
+bool is_replaced_by(const WeightSet& set, const std::string& name) {
+  return name == single_file_name_for(set.stem) || name == index_file_name_for(set.stem) ||
+         (shard_stem(name) && name.starts_with(set.stem + "-") && name.ends_with(".safetensors"));
+}
 
 bool has_other_names(const Model& model) {
   const auto& origins = history_of(model).origins;
@@ -53,7 +53,10 @@ FolderPlan::FolderPlan(const Model& model, Location folder, const SaveModelOptio
     check_config(set);
     check_adapter(set);
   }
-  if (is_in_place_) report_uncast_modules(model, report);
+  if (is_in_place_) {
+    report_uncast_modules(model, report);
+    prepare_update(model, names_, replaced_weights(), report);
+  }
   for (const std::string& name : names_) {
     if (is_in_place_ && describes_other_weights(model, name)) set_aside_.push_back(name);
   }
@@ -61,7 +64,7 @@ FolderPlan::FolderPlan(const Model& model, Location folder, const SaveModelOptio
   std::ranges::move(module_sets(model, others.modules, options, report), std::back_inserter(sets_));
   // What the folder has already is not in the way of one file.
   if (!input_.is_folder && !is_in_place_)
-    std::erase_if(names_, [&](const std::string& name) { return has_same_bytes(name); });
+    std::erase_if(names_, [&](const std::string& name) { return is_unchanged(name); });
   if (options.force && !is_in_place_) plan_replacement();
   report_on_files(model, names_, report);
   check_free();
@@ -72,12 +75,18 @@ bool FolderPlan::is_written(const std::string& name) const {
 }
 bool FolderPlan::is_there(const std::string& name) const { return is_file(location_ / name); }
 
-bool FolderPlan::has_same_bytes(const std::string& name) const {
-  if (!is_there(name)) return false;
-  const auto old = there_->open(name);
-  const auto ours = model_.folder->open(name);
-  return old->size() == ours->size() && old->size() <= largest_compared &&
-         read_text(*old) == read_text(*ours);
+bool FolderPlan::is_unchanged(const std::string& name) const {
+  return is_there(name) && has_same_bytes(*model_.folder, *there_, name);
+}
+
+std::vector<std::string> FolderPlan::replaced_weights() const {
+  std::vector<std::string> names;
+  for (const WeightSet& set : sets_) {
+    for (const FolderEntry& entry : there_->list(set.subfolder)) {
+      if (is_replaced_by(set, entry.name)) names.push_back(path_in(set.subfolder, entry.name));
+    }
+  }
+  return names;
 }
 
 /// The weights must end up beside a config that is their own.
@@ -127,6 +136,8 @@ void FolderPlan::check_top() {
         {pipeline_index_name,
          "the output's folder holds a pipeline, and will now open as this model instead"});
   }
+  if (is_at_top && !is_adapter_stem(stem) && !is_written(adapter_config_name))
+    warn_of_adapter_config(location_, report_);
   if ((is_at_top && (stem == usual_stem || is_adapter_stem(stem))) || !is_folder(location_)) return;
   for (const std::string& name : main_weight_names()) {
     if ((is_at_top && stem_of(name) == stem) || !is_there(name)) continue;
@@ -181,7 +192,7 @@ void FolderPlan::check_adapter(const WeightSet& set) {
 /// If the folder holds a model with other files, a mix of the two must not load.
 void FolderPlan::plan_replacement() {
   const auto is_changed = [&](const std::string& name) {
-    return is_there(name) && !has_same_bytes(name);
+    return is_there(name) && !is_unchanged(name);
   };
   if (!has_old_weights() || std::ranges::none_of(names_, is_changed)) return;
   for (const char* name : {config_name, adapter_config_name}) {
@@ -191,10 +202,7 @@ void FolderPlan::plan_replacement() {
   for (const WeightSet& set : sets_) {
     for (const FolderEntry& entry : there_->list(set.subfolder)) {
       const std::string path = path_in(set.subfolder, entry.name);
-      const bool is_replaced = entry.name == single_file_name_for(set.stem) ||
-                               entry.name == index_file_name_for(set.stem) ||
-                               (shard_stem(entry.name) && entry.name.starts_with(set.stem + "-") &&
-                                entry.name.ends_with(".safetensors"));
+      const bool is_replaced = is_replaced_by(set, entry.name);
       if (entry.is_folder || entry.name.starts_with('.') || is_replaced || is_written(path) ||
           path.ends_with(set_aside_ending) || std::ranges::count(set_aside_, path) > 0)
         continue;

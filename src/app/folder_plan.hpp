@@ -34,7 +34,9 @@ class FolderPlan {
 
  private:
   bool is_written(const std::string& name) const;
-  bool has_same_bytes(const std::string& name) const;
+  bool is_unchanged(const std::string& name) const;
+  /// The files of weights that are there now, and will not stay.
+  std::vector<std::string> replaced_weights() const;
   void check_config(const WeightSet& set);
   void check_top();
   void check_adapter(const WeightSet& set);

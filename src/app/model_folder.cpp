@@ -21,34 +21,17 @@ bool is_safetensors(std::string_view name) {
   return name.find(".safetensors") != std::string_view::npos;
 }
 
-std::string listed(const std::vector<std::string>& names) {
-  constexpr std::size_t shown = 8;
-  std::string text;
-  for (std::size_t at = 0; at < std::min(names.size(), shown); ++at) {
-    text += (at > 0 ? ", " : "") + quote(names[at]);
-  }
-  return text + (names.size() > shown ? ", ..." : "");
-}
-
-/// What Transformers' Trainer saves beside a model.
-bool is_training_state(std::string_view name) {
-  constexpr auto starts = std::to_array<std::string_view>(
-      {"training_args", "optimizer", "scheduler", "rng_state", "scaler"});
-  return std::ranges::any_of(starts,
-                             [&](std::string_view start) { return name.starts_with(start); });
-}
-
 std::string choose(const std::vector<std::string>& names) {
   for (const std::string& standard : main_weight_names()) {
     if (!std::ranges::binary_search(names, standard)) continue;
     if (!std::ranges::binary_search(names, manifest_name)) return standard;
     fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
-         listed({standard, manifest_name}));
+         listed_names({standard, manifest_name}));
   }
   if (std::ranges::binary_search(names, manifest_name)) {
     if (!std::ranges::binary_search(names, distributed_index_name)) return manifest_name;
     fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
-         listed({distributed_index_name, manifest_name}));
+         listed_names({distributed_index_name, manifest_name}));
   }
   const auto has = [&](std::string_view start, std::string_view end) {
     return std::ranges::any_of(names, [&](const std::string& name) {
@@ -108,12 +91,28 @@ std::string choose(const std::vector<std::string>& names) {
   }
   if (candidates.size() > 1) {
     fail(ErrorCode::invalid_argument, "the folder holds several models: {}. Name one of them",
-         listed(candidates));
+         listed_names(candidates));
   }
   return candidates.front();
 }
 
 }  // namespace
+
+std::string listed_names(const std::vector<std::string>& names) {
+  constexpr std::size_t shown = 8;
+  std::string text;
+  for (std::size_t at = 0; at < std::min(names.size(), shown); ++at) {
+    text += (at > 0 ? ", " : "") + quote(names[at]);
+  }
+  return text + (names.size() > shown ? ", ..." : "");
+}
+
+bool is_training_state(std::string_view name) {
+  constexpr auto starts = std::to_array<std::string_view>(
+      {"training_args", "optimizer", "scheduler", "rng_state", "scaler"});
+  return std::ranges::any_of(starts,
+                             [&](std::string_view start) { return name.starts_with(start); });
+}
 
 bool is_weights_name(std::string_view name) {
   if (name.starts_with('.')) return false;  // such as the "._" files of macOS

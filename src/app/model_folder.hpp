@@ -38,6 +38,11 @@ inline std::shared_ptr<const Folder> folder_around(const Location& input) {
 /// The files of torch's `HuggingFaceStorageWriter`, if the folder holds no other model.
 std::vector<std::string> placed_pieces_in(const Listing& listing);
 
+/// Whether Transformers' Trainer saves a file of this name beside a model.
+bool is_training_state(std::string_view name);
+/// The first few of them, quoted, for a message.
+std::string listed_names(const std::vector<std::string>& names);
+
 /// Whether a file is named as weights of safetensors, torch, NumPy or GGUF, or as an index of them.
 bool is_weights_name(std::string_view name);
 /// The same for the formats that are chosen only if none of those is there. Text is not among them.

@@ -14,6 +14,7 @@
 #include "models/config/model_config.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/history.hpp"
+#include "models/derive/keep_configs.hpp"
 #include "models/plans/manifest.hpp"
 #include "models/schemes/marks.hpp"
 #include "models/schemes/recognise.hpp"
@@ -43,6 +44,9 @@ std::optional<Model> open_with_others(const SourcePtr& file, const Location& pat
   const auto named = [&](Model model) {
     Input& input = change_history(model).input;
     input.stem = stem_of(path.leaf());
+    // So that the keys are its own even once the file is replaced.
+    if (model.format == "gguf" && path.is_local() && model.files.front().name == file->name())
+      input.open_gguf = [file] { return file; };
     return model;
   };
   if (open_set == nullptr) return named(open_one(file, folder, options));
@@ -134,7 +138,15 @@ std::optional<Model> open_named(const Location& path, const OpenOptions& options
     if (!file) throw;
     return open_one(file, folder, options);
   }
-  return open_with_others(file, path, options);
+  std::optional<Model> model = open_with_others(file, path, options);
+  if (model && path.is_local()) {
+    const auto is_replaced = [path, weights = std::weak_ptr(file)] {
+      const SourcePtr held = weights.lock();
+      return held && !is_still_at(*held, path);
+    };
+    model->folder = with_configs_kept(folder_at(path.parent()), is_replaced);
+  }
+  return model;
 }
 
 Model open_stored(const Location& path, const OpenOptions& options, bool may_be_pipeline) {
@@ -178,6 +190,8 @@ Model with_schemes(Model model, const std::string& name, const OpenOptions& opti
   input.name = name;
   input.format = model.format;
   input.files = model.folder;
+  input.is_unverified = options.verify == Verify::never &&
+                        std::ranges::any_of(model.files, &ModelFile::has_checksums);
   input.has_codes = needs_schemes &&
                     (checkpoint.quantization_fault || !checkpoint.quantized.empty()) &&
                     !has_marks(checkpoint);
@@ -195,8 +209,8 @@ Model open_resolved(const Location& path, const OpenOptions& options, bool may_b
   input.folder = names_folder ? path : path.parent();
   input.is_folder = names_folder || is_index_name(path.leaf());
   input.is_variant = !options.variant.empty();
-  model.folder = with_configs_kept(folder_at(input.folder));
-  if (model.format == "gguf" && model.components.empty()) {
+  if (!model.folder) model.folder = with_configs_kept(folder_at(input.folder));
+  if (model.format == "gguf" && model.components.empty() && !input.open_gguf) {
     // A URL may need its query.
     const std::string first = Location(model.files.front().name).leaf();
     input.open_gguf = [file = first == path.leaf() ? path : input.folder / first] {
@@ -220,7 +234,10 @@ Model open_model(const std::filesystem::path& location, const OpenOptions& optio
 }
 
 Model open_model_at(const Location& location, const OpenOptions& options) {
-  return with_adapters(open_resolved(resolved(location), options, true), options);
+  Model model = open_resolved(resolved(location), options, true);
+  // One file opens with no further read, and keeps its config at its first step.
+  if (history_of(model).input.is_folder) keep_configs(model);
+  return with_adapters(std::move(model), options);
 }
 
 Model open_component(const Location& folder, const OpenOptions& options) {

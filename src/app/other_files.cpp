@@ -6,8 +6,10 @@
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/weight_names.hpp"
+#include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/history.hpp"
@@ -151,6 +153,14 @@ bool owns_config(const Model& model) {
   if (!model.folder) return false;
   if (has_whole_folder(model) || !input.stem.empty()) return true;
   return input.has_codes && !settings_text(input.files.get()).empty();
+}
+
+bool has_same_bytes(const Folder& own, const Folder& there, const std::string& name) {
+  constexpr std::uint64_t largest_compared = 64 * mib;
+  const auto old = there.open_if_there(name);
+  const auto ours = own.open(name);
+  return old && old->size() == ours->size() && old->size() <= largest_compared &&
+         read_text(*old) == read_text(*ours);
 }
 
 OtherFiles other_files_of(const Model& model) {

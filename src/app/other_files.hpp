@@ -21,6 +21,9 @@ struct OtherFiles {
 /// name of its own may be another's.
 bool owns_config(const Model& model);
 
+/// Whether `there` has the same file as `own`. One of more than 64 MiB counts as different.
+bool has_same_bytes(const Folder& own, const Folder& there, const std::string& name);
+
 /// All of them if the model was opened as a folder or was quantized, and otherwise only its
 /// configs.
 OtherFiles other_files_of(const Model& model);

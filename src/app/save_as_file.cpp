@@ -1,5 +1,6 @@
 #include "app/config_fit.hpp"
 #include "app/destination.hpp"
+#include "app/in_place.hpp"
 #include "app/model_folder.hpp"
 #include "app/other_files.hpp"
 #include "app/weight_names.hpp"
@@ -54,6 +55,7 @@ Stats save_as_file(const Model& model, const Location& file, const SaveModelOpti
         report.left_alone.push_back(
             {name, "it is changed to match the new file only with --force"});
     }
+    prepare_update(model, configs, {file.leaf()}, report);
     report_on_files(model, configs, report);
     report_uncast_modules(model, report);
     if (const auto unread = check_reading(set.checkpoint, model.folder.get()))
@@ -61,6 +63,7 @@ Stats save_as_file(const Model& model, const Location& file, const SaveModelOpti
   } else {
     check_foreign_config(set.checkpoint, owns_config(model) ? model.folder.get() : nullptr,
                          *folder_at(folder), is_main, report);
+    if (is_main) warn_of_adapter_config(folder, report);
     if (input.has_config) {
       report.skipped.push_back(
           {"(other files)", "one file cannot hold the config or the tokenizer. A folder would"});

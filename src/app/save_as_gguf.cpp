@@ -2,8 +2,8 @@
 #include <optional>
 
 #include "app/destination.hpp"
-#include "app/edited_settings.hpp"
 #include "app/gguf_files.hpp"
+#include "app/gguf_fit.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
@@ -113,7 +113,7 @@ Stats save_as_gguf(const Model& exported, const Location& file, const SaveModelO
   gguf::Header keys = *history.gguf;
   for (const auto& [key, value] : options.metadata)
     set_typed_key(keys, key, value, report.left_alone);
-  check_block_count(exported, options.metadata, report);
+  check_gguf_keys(exported, keys, options.metadata, report);
 
   const GgufFiles parts(exported, std::move(keys), options.max_shard_bytes);
   const bool is_split = parts.count() > 1;

@@ -173,8 +173,10 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
   for (const std::string& name : extras.copies)
     outputs.push_back(stage_copy(extras.folder->open(name), folder, name));
   for (const WeightSet& set : extras.modules) {
-    outputs.push_back(stage_shards(set.checkpoint, folder->subfolder(set.subfolder),
-                                   {.durable = options.durable, .stem = set.stem}));
+    ShardOptions sharding;
+    sharding.durable = options.durable;
+    sharding.stem = set.stem;
+    outputs.push_back(stage_shards(set.checkpoint, folder->subfolder(set.subfolder), sharding));
   }
   const auto list = folder->stage(manifest_name, manifest_json(manifest));
 

@@ -22,6 +22,15 @@ bool is_in_written_order(const TensorMap& tensors) {
   });
 }
 
+/// New checksums over bytes that nobody has checked would make a damaged input pass as whole.
+void drop_checksums(std::optional<Metadata>& metadata, Report& report) {
+  if (!has_checksums(metadata)) return;
+  std::erase_if(*metadata, [](const auto& pair) { return has_checksums(Metadata{pair}); });
+  report.left_alone.push_back({checksums_key,
+                               "the input's checksums were not verified, so the output has none. "
+                               "To get new ones, open the input with verify=True"});
+}
+
 WeightSet set_of(const Model& model, const Component& component, Checkpoint checkpoint,
                  bool is_for_folder, const SaveModelOptions& options, Report& report) {
   WeightSet set{component.name, component.stem};
@@ -39,6 +48,9 @@ WeightSet set_of(const Model& model, const Component& component, Checkpoint chec
   set.checkpoint.quantization_fault = std::move(checkpoint.quantization_fault);
 
   std::optional<Metadata>& metadata = set.checkpoint.metadata = std::move(checkpoint.metadata);
+  if (history_of(model).input.is_unverified && !options.checksum &&
+      !has_checksums(options.metadata))
+    drop_checksums(metadata, report);
   // Transformers wants to be told the framework.
   const bool is_for_torch = is_for_folder || model.format == "torch";
   if (!metadata && (is_for_torch || !options.metadata.empty())) metadata.emplace();

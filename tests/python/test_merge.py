@@ -104,6 +104,16 @@ def test_doubles_and_complex_numbers_keep_their_precision(tmp_path, out):
     }
 
 
+def test_doubles_are_narrowed_only_to_the_dtype_of_the_result(tmp_path, out):
+    doubles = torch.tensor([1 + 2.0**-40, 1e300], dtype=torch.float64)
+    inputs = write_each(tmp_path, [{"w": torch.ones(2)}, {"w": doubles}])
+    report = merge(inputs, out)
+    assert "Choose a dtype" in notes(report)["w"]
+    assert report["tensors"][0]["overflowed"] == 1
+    assert not merge(inputs, out, "--force", "--dtype", "f64")["left_alone"]
+    assert load_file(out)["w"].tolist() == [1 + 2.0**-41, 5e299]
+
+
 def test_formats_dtypes_and_urls_can_be_mixed(tmp_path, out, monkeypatch):
     isolate(monkeypatch, tmp_path)
     dtypes = (torch.bfloat16, torch.float32, torch.float16)
@@ -222,6 +232,8 @@ def test_each_input_is_selected_from_and_renamed(tmp_path, out):
         (2, ("--weights", "1,nan"), "'nan' is not a finite number"),
         (2, ("--weights", "1,,2"), "'' is not a finite number"),
         (2, ("--weights", "0,0"), "not all 0"),
+        (2, ("--weights", "1e300,-1e300"), "none beyond 1e+09"),
+        (2, ("--weights", "1e38,-1e38"), "none beyond 1e+09"),
         (3, ("--method", "slerp"), "exactly 2 models"),
         (2, ("--method", "slerp", "--weights", "1,1"), "add up to 1"),
         (2, ("--method", "ties"), "ties"),
@@ -293,6 +305,38 @@ def test_an_untied_model_without_its_head_is_refused(tmp_path, out):
         tmp_path / "b", {EMBED: torch.ones(4, 2)}, {"tie_word_embeddings": False}
     )
     assert HEAD in refusal([write_tied(tmp_path / "a", "untied", 1.0), headless], out)
+
+
+@pytest.mark.parametrize("name", [HEAD, "decoder.embed_tokens.weight"])
+def test_without_a_config_a_tie_needs_equal_tensors(name, tmp_path, out):
+    table = torch.ones(4, 2)
+    # It is not the config of these files.
+    (tmp_path / "config.json").write_text('{"tie_word_embeddings": true}')
+    tied, untied, lacking = write_each(
+        tmp_path,
+        [{EMBED: table, name: table.clone()}, {EMBED: table, name: 2 * table}, {EMBED: 3 * table}],
+    )
+    for inputs in ([untied, lacking], [lacking, untied], [tied, untied, lacking]):
+        assert f"has this tensor and {lacking} does not" in refusal(inputs, out)
+    merge([tied, lacking], out)
+    assert load_file(out)[name].unique().item() == 2
+
+
+def test_a_text_config_says_whether_a_head_is_tied(tmp_path, out):
+    config = {"text_config": {"tie_word_embeddings": False}}
+    headless = write_folder(tmp_path / "b", {EMBED: torch.ones(4, 2)}, config)
+    assert HEAD in refusal([write_tied(tmp_path / "a", "views", 1.0), headless], out)
+
+
+def test_an_encoder_decoder_keeps_the_tie_that_scales_its_output(tmp_path):
+    config = {"is_encoder_decoder": True, "tie_word_embeddings": True}
+    table = torch.ones(4, 2)
+    a = write_folder(tmp_path / "a", {"shared.weight": table}, config)
+    b = write_folder(tmp_path / "b", {"shared.weight": table, HEAD: 3 * table}, config)
+    report = merge([a, b], tmp_path / "out")
+    assert config_of(tmp_path / "out") == config
+    assert "still ties" in notes(report)["config.json"]
+    assert load_file(tmp_path / "out/model.safetensors")[HEAD].unique().item() == 2
 
 
 def test_files_and_metadata_that_differ_are_reported(tmp_path):

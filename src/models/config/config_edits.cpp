@@ -15,6 +15,13 @@ void set_vocabulary_size(EditableJson& config, std::uint64_t size) {
   text_settings_in(config)["vocab_size"] = size;
 }
 
+bool may_set_untied(const EditableJson& config) {
+  const auto has = [&](const char* key, bool value) {
+    return config.contains(key) && config[key] == value;
+  };
+  return !has("is_encoder_decoder", true) || has("tie_word_embeddings", false);
+}
+
 void set_untied(EditableJson& config) {
   config["tie_word_embeddings"] = false;
   text_settings_in(config)["tie_word_embeddings"] = false;

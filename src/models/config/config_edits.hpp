@@ -13,4 +13,8 @@ void set_vocabulary_size(EditableJson& config, std::uint64_t size);
 /// Says that the head is not the embedding.
 void set_untied(EditableJson& config);
 
+/// False if `set_untied` would also change what the model computes: to T5 and other
+/// encoder-decoders, a tie means that the decoder's output is scaled too.
+bool may_set_untied(const EditableJson& config);
+
 }  // namespace tensorkeep

@@ -25,6 +25,8 @@ class FolderView : public Folder {
   std::string name() const override { return base_->name(); }
   bool lists_everything() const override { return base_->lists_everything(); }
   virtual FileNotes notes() const { return notes_on(*base_); }
+  virtual void keep(std::string_view name) const { keep_file(*base_, name); }
+  virtual std::vector<std::string> kept() const { return kept_files(*base_); }
 
  protected:
   const Folder& base() const { return *base_; }
@@ -41,25 +43,72 @@ class FolderView : public Folder {
 
 class KeptConfigs final : public FolderView {
  public:
-  using FolderView::FolderView;
+  KeptConfigs(FolderPtr base, std::function<bool()> are_weights_replaced)
+      : FolderView(std::move(base)), are_weights_replaced_(std::move(are_weights_replaced)) {}
 
- private:
-  SourcePtr open_checked(std::string_view name) const override {
-    if (!name.ends_with("config.json")) return base().open(name);
+  FileNotes notes() const override {
+    FileNotes all = notes_on(base());
     const std::scoped_lock lock(mutex_);
-    auto found = kept_.find(name);
-    if (found == kept_.end()) {
-      SourcePtr file = base().open_if_there(name);
-      if (file && file->size() > largest_config) return file;
-      if (file) file = memory_source(Bytes::of(read_text(*file)), file->name());
-      found = kept_.emplace(name, std::move(file)).first;
+    for (const std::string& name : read_late_) {
+      all.left_alone.push_back(
+          {name,
+           "the model's file was replaced before this was read, so it may describe the new "
+           "weights. To keep the old one, open the folder and not the file"});
     }
-    if (!found->second) fail_missing(name);
-    return found->second;
+    return all;
   }
 
+  void keep(std::string_view name) const override { open_kept(name, true); }
+  std::vector<std::string> kept() const override {
+    const std::scoped_lock lock(mutex_);
+    std::vector<std::string> names;
+    names.reserve(kept_.size());
+    for (const auto& pair : kept_) names.push_back(pair.first);
+    return names;
+  }
+
+ private:
+  /// Null if there is no such file.
+  SourcePtr open_kept(std::string_view name, bool may_add) const {
+    std::unique_lock lock(mutex_);
+    if (const auto found = kept_.find(name); found != kept_.end()) return found->second;
+    if (!may_add) {
+      lock.unlock();
+      return base().open(name);
+    }
+    SourcePtr file = base().open_if_there(name);
+    if (file && file->size() > largest_config) return file;
+    if (file) file = memory_source(Bytes::of(read_text(*file)), file->name());
+    if (file && are_weights_replaced_ && are_weights_replaced_()) read_late_.emplace_back(name);
+    return kept_.emplace(name, std::move(file)).first->second;
+  }
+
+  SourcePtr open_checked(std::string_view name) const override {
+    SourcePtr file = open_kept(name, name.ends_with("config.json"));
+    if (!file) fail_missing(name);
+    return file;
+  }
+
+  Listing list_checked(std::string_view inner) const override {
+    Listing listing = base().list(inner);
+    const std::string start = path_in(inner, "");
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [path, file] : kept_) {
+      if (!path.starts_with(start) || path.find('/', start.size()) != std::string::npos) continue;
+      const std::string name = path.substr(start.size());
+      // A broken link stays listed, so that it is reported.
+      std::erase_if(listing, [&, is_there = file != nullptr](const FolderEntry& entry) {
+        return entry.name == name && (is_there || !(entry.is_special || entry.is_folder));
+      });
+      if (file) listing.push_back({name, file->size()});
+    }
+    return listing;
+  }
+
+  std::function<bool()> are_weights_replaced_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, SourcePtr, std::less<>> kept_;
+  mutable std::vector<std::string> read_late_;
 };
 
 class EditedFolder final : public FolderView {
@@ -143,6 +192,15 @@ class Subfolder final : public FolderView {
     return all;
   }
 
+  void keep(std::string_view name) const override { keep_file(base(), path_in(name_, name)); }
+  std::vector<std::string> kept() const override {
+    std::vector<std::string> names;
+    for (const std::string& path : kept_files(base())) {
+      if (path.starts_with(name_ + "/")) names.push_back(path.substr(name_.size() + 1));
+    }
+    return names;
+  }
+
  private:
   Listing list_checked(std::string_view inner) const override {
     return base().list(inner.empty() ? name_ : path_in(name_, inner));
@@ -207,8 +265,17 @@ bool FolderEdit::withdraws(const Note& earlier) const {
   });
 }
 
-FolderPtr with_configs_kept(FolderPtr folder) {
-  return std::make_shared<KeptConfigs>(std::move(folder));
+FolderPtr with_configs_kept(FolderPtr folder, std::function<bool()> are_weights_replaced) {
+  return std::make_shared<KeptConfigs>(std::move(folder), std::move(are_weights_replaced));
+}
+
+void keep_file(const Folder& folder, std::string_view name) {
+  if (const auto* view = dynamic_cast<const FolderView*>(&folder)) view->keep(name);
+}
+
+std::vector<std::string> kept_files(const Folder& folder) {
+  const auto* view = dynamic_cast<const FolderView*>(&folder);
+  return view != nullptr ? view->kept() : std::vector<std::string>();
 }
 
 FolderPtr edited(FolderPtr folder, std::function<void(FolderEdit&)> edit) {

@@ -52,8 +52,15 @@ class FolderEdit {
   std::vector<Note> withdrawn_;
 };
 
-/// Reads each config of `folder` once, so that all steps see one version of it.
-std::shared_ptr<const Folder> with_configs_kept(std::shared_ptr<const Folder> folder);
+/// Reads each config of `folder` once, so that all steps see one version of it. One that is first
+/// read once `are_weights_replaced` gets a note.
+std::shared_ptr<const Folder> with_configs_kept(
+    std::shared_ptr<const Folder> folder, std::function<bool()> are_weights_replaced = nullptr);
+
+/// Makes such a folder, or a view of one, keep any file as it is now, or its absence.
+void keep_file(const Folder& folder, std::string_view name);
+/// The files that it has kept so far.
+std::vector<std::string> kept_files(const Folder& folder);
 
 /// `edit` runs when the result is first used. A null folder stays null.
 std::shared_ptr<const Folder> edited(std::shared_ptr<const Folder> folder,

@@ -4,6 +4,7 @@
 #include "models/config/model_config.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/follow_names.hpp"
+#include "models/derive/keep_configs.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -111,6 +112,9 @@ Model derive(const Model& model, const std::function<void(Draft&)>& step) {
                model.history};
   History& history = change_history(result);
   if (!model.history) history.input.format = model.format;
+  if (!history.origins) keep_configs(model);
+  if (model.format == "gguf" && !history.gguf_tensors)
+    history.gguf_tensors = std::make_shared<TensorMap>(model.checkpoint.tensors);
   history.origins = std::make_shared<std::vector<Origin>>(origins_after(model, mapped));
   std::ranges::move(mapped.draft.left_alone, std::back_inserter(history.left_alone));
   std::ranges::move(mapped.draft.changed, std::back_inserter(history.changed));

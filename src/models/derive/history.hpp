@@ -53,8 +53,16 @@ struct Input {
   bool may_be_split_pipeline = false;
   /// Its tensors may need the settings of a config to be decoded.
   bool has_codes = false;
+  /// It has checksums, and was opened without verifying them.
+  bool is_unverified = false;
   /// Opens the first file of a GGUF model.
   std::function<std::shared_ptr<const Source>()> open_gguf;
+};
+
+/// A tensor that a cast made, and what it was before any cast.
+struct UndoableCast {
+  Tensor after;
+  Tensor before;
 };
 
 struct History {
@@ -76,6 +84,11 @@ struct History {
   std::vector<ModelFile> adapter_files;
   /// The keys that `to_gguf` made, with no tensors.
   std::shared_ptr<const gguf::Header> gguf;
+  /// The tensors that a GGUF model's keys were written for.
+  std::shared_ptr<const TensorMap> gguf_tensors;
+  /// For a GGUF model, by the address of `after`'s type, which all copies of a handle share. Which
+  /// casts a file may keep is known only when it is saved, as safetensors or as GGUF.
+  std::map<const TensorType*, UndoableCast> casts;
   /// What `to_gguf` made of a vision tower, which llama.cpp keeps in a file of its own.
   std::shared_ptr<const Model> projector;
   /// Null unless it comes from `merge_models`.

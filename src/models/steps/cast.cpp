@@ -9,6 +9,7 @@
 #include "models/derive/derive.hpp"
 #include "models/schemes/scales.hpp"
 #include "models/steps/dtype_rules.hpp"
+#include "models/steps/merge.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
 
@@ -33,6 +34,13 @@ void cast_weight(Weight& weight, DType dtype, bool counts_losses) {
   part.tensor =
       with_tensor(part.name(), [&] { return counting_cast(part.tensor, dtype, part.losses); });
   weight.encoding.reset();
+}
+
+void remember_cast(const Tensor& before, const Tensor& after,
+                   std::map<const TensorType*, UndoableCast>& casts) {
+  const auto earlier = casts.find(&before.type());
+  casts.emplace(&after.type(),
+                UndoableCast{after, earlier != casts.end() ? earlier->second.before : before});
 }
 
 /// Transformers loads a model in the dtype that its config names.
@@ -132,12 +140,18 @@ Model cast_model(const Model& model, const CastOptions& options) {
   }
   const quant::ScaleFinder scales(model.checkpoint);
   std::map<std::string, DType> config_dtypes;
+  auto casts = history_of(model).casts;
   Model result = derive(model, [&](Draft& draft) {
     DTypeRules rules(options.dtype_for);
     for (Weight& weight : draft.weights) {
       if (!is_float_weight(weight, scales)) continue;
       const auto own = options.dtype_for.empty() ? std::nullopt : rules.find(weight.names());
-      if (own || options.dtype) cast_weight(weight, own ? *own : *options.dtype, true);
+      if (!own && !options.dtype) continue;
+      const Tensor before = weight.parts.front().tensor;
+      cast_weight(weight, own ? *own : *options.dtype, true);
+      // A rule may set the type of any matrix of a GGUF file.
+      if (model.format == "gguf" && (!own || before.shape().size() < 2))
+        remember_cast(before, weight.parts.front().tensor, casts);
     }
     rules.report_unused(draft);
     if (options.dtype) report_uncast(draft, scales, *options.dtype);
@@ -148,7 +162,10 @@ Model cast_model(const Model& model, const CastOptions& options) {
     }
   });
 
-  if (options.dtype && is_wide_float(*options.dtype)) change_history(result).dtype = options.dtype;
+  if (options.dtype) withdraw_narrowing(result);
+  History& history = change_history(result);
+  history.casts = std::move(casts);
+  if (options.dtype && is_wide_float(*options.dtype)) history.dtype = options.dtype;
   result.folder = edited(result.folder, [config_dtypes](FolderEdit& edit) {
     for (const auto& pair : config_dtypes) {
       edit.change_json(pair.first, fmt::format("its dtype is now {}", framework_name(pair.second)),

@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
@@ -22,6 +23,7 @@
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
 #include "transforms/views/slerp.hpp"
+#include "transforms/views/unrounded.hpp"
 #include "transforms/views/weighted_sum.hpp"
 
 namespace tensorkeep {
@@ -29,6 +31,11 @@ namespace {
 
 /// How far typed weights, such as 0.3333333, may be from their intended total.
 constexpr double weights_tolerance = 1e-6;
+
+/// Weights multiply in F32, where far larger ones make infinities of ordinary values.
+constexpr double largest_weight = 1e9;
+
+constexpr std::string_view narrowing_reason = "the result has the first model's dtypes";
 
 constexpr Words low_rank_marks =
     "lora_A lora_down lora.down lora_embedding_A .lora_a hada_w1 lokr_w1";
@@ -80,9 +87,9 @@ class Merger {
     if (narrowed_count_ == 0) return;
     draft.left_alone.push_back(
         {narrowed_,
-         fmt::format("the result has the first model's dtypes, and another model has a "
-                     "wider one for {} of the tensors. Choose a dtype to keep more precision",
-                     with_commas(narrowed_count_))});
+         fmt::format("{}, and another model has a wider one for {} of the tensors. Choose a dtype "
+                     "to keep more precision",
+                     narrowing_reason, with_commas(narrowed_count_))});
   }
 
  private:
@@ -132,9 +139,20 @@ class Merger {
     };
     if (std::ranges::any_of(match.tensors, is_wider) && narrowed_count_++ == 0)
       narrowed_ = match.name;
+    const bool has_doubles = std::ranges::count(match.tensors, DType::f64, &Tensor::dtype) > 0;
+    if (has_doubles && first.dtype() != DType::f64) return narrow_doubles(match, part);
     if (may_leave_range(match)) part.losses = std::make_shared<CastLosses>();
     part.tensor = mixed_tensor(mixture_of(match, part.losses));
     if (first.dtype() == DType::c64) part.tensor = reinterpret(part.tensor, first.type());
+  }
+
+  /// What F64 holds may be out of range for any other dtype, so losses are counted from F64.
+  void narrow_doubles(const MergeMatch& match, Part& part) const {
+    Mixture mixture = mixture_of(match, nullptr);
+    const DType own = std::exchange(mixture.dtype, DType::f64);
+    part.losses = std::make_shared<CastLosses>();
+    part.tensor = unrounded(own, [sum = mixed_tensor(std::move(mixture)), losses = part.losses](
+                                     DType dtype) { return counting_cast(sum, dtype, losses); });
   }
 
   /// Counting takes time, and a mean of values of one dtype fits that dtype.
@@ -272,7 +290,14 @@ bool needs_own_output_layer(const std::vector<Model>& models,
 }
 
 void untie_in_config(FolderEdit& edit) {
-  edit.change_json(config_name, "its output layer is no longer tied to its embedding", set_untied);
+  const auto untie = [&](EditableJson& config) {
+    if (may_set_untied(config)) return set_untied(config);
+    edit.leave_alone(config_name,
+                     "it still ties the output layer to the embedding, whose values now differ. In "
+                     "an encoder-decoder, that setting may also scale the decoder's output. Check "
+                     "that your loader keeps the stored output layer");
+  };
+  edit.change_json(config_name, "its output layer is no longer tied to its embedding", untie);
 }
 
 }  // namespace
@@ -290,10 +315,12 @@ std::vector<double> merge_weights(const MergeOptions& options, std::size_t count
          "the merge has {} models, and weights for {}. Give one weight for each model", count,
          weights.size());
   }
-  if (!std::isfinite(total_of(weights)) ||
+  const auto is_in_range = [](double weight) { return std::abs(weight) <= largest_weight; };
+  if (!std::ranges::all_of(weights, is_in_range) ||
       std::ranges::count(weights, 0.0) == std::ssize(weights)) {
-    fail(ErrorCode::invalid_argument, "the weights must be finite and not all 0, and they are {}",
-         fmt::join(weights, ", "));
+    fail(ErrorCode::invalid_argument,
+         "the weights must be finite and not all 0, with none beyond {:g} in size, and they are {}",
+         largest_weight, fmt::join(weights, ", "));
   }
   if (is_slerp && std::abs(total_of(weights) - 1) > weights_tolerance) {
     fail(ErrorCode::invalid_argument,
@@ -301,6 +328,12 @@ std::vector<double> merge_weights(const MergeOptions& options, std::size_t count
          fmt::join(weights, " and "));
   }
   return weights;
+}
+
+void withdraw_narrowing(Model& model) {
+  if (!history_of(model).merging) return;
+  std::erase_if(change_history(model).left_alone,
+                [](const Note& note) { return note.reason.starts_with(narrowing_reason); });
 }
 
 Model merge_models(const std::vector<Model>& models, const MergeOptions& options) {
@@ -321,6 +354,7 @@ Model merge_models(const std::vector<Model>& models, const MergeOptions& options
   History& history = change_history(result);
   history.merging = std::make_shared<const Merging>(Merging{models, options});
   for (const Model& other : std::span(models).subspan(1)) {
+    history.input.is_unverified |= history_of(other).input.is_unverified;
     std::ranges::copy(history_of(other).adapter_files, std::back_inserter(history.adapter_files));
     for (const std::string& name : other.unsafe_imports) {
       if (std::ranges::count(result.unsafe_imports, name) == 0)

@@ -49,25 +49,24 @@ class NameIndex {
     return found != positions_.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  /// What stands for a name that this model lacks, and `other` has.
-  std::optional<std::size_t> find_tied(std::string_view name, const NameIndex& other) const {
+  /// A name of both models that may be tied to one which this model lacks, and `other` has.
+  std::optional<std::string_view> find_partner(std::string_view name,
+                                               const NameIndex& other) const {
     const auto theirs = other.find(name);
     if (!theirs) return std::nullopt;
     for (auto [at, end] = other.names_at_.equal_range(*theirs); at != end; ++at) {
-      if (const auto ours = find(at->second)) return ours;
+      if (find(at->second)) return at->second;
     }
     // Transformers stores only the embedding of a tied model, and leaves the rest to the config.
     if (!is_output_layer(name) && !token_embeddings.has_end_of(name)) return std::nullopt;
-    std::set<std::size_t> tables;
+    std::map<std::size_t, std::string_view> tables;
     for (const std::string_view table : token_tables_) {
       const std::size_t position = positions_.at(table);
       // An embedding under another prefix is no tie, but a name that differs.
       if (other.find(table) && (*this)[position].tensor.shape() == other[*theirs].tensor.shape())
-        tables.insert(position);
+        tables.emplace(position, table);
     }
-    if (tables.size() != 1 || (is_output_layer(name) && has_own_output_layer(model_)))
-      return std::nullopt;
-    return *tables.begin();
+    return tables.size() == 1 ? std::optional(tables.begin()->second) : std::nullopt;
   }
 
  private:
@@ -91,6 +90,23 @@ bool have_same_values(const Tensor& left, const Tensor& right) {
   sides[0].tensors.add("", left);
   sides[1].tensors.add("", right);
   return diff(sides[0], sides[1]).agrees();
+}
+
+/// Whether the output layer is the embedding; empty if the model has no config of its own.
+std::optional<bool> config_ties(const Model& model) {
+  const Input& input = history_of(model).input;
+  // A config beside a file with a name of its own may be another model's.
+  if (input.files && !input.is_folder && input.stem.empty() && !input.has_codes)
+    return std::nullopt;
+  const auto config = ModelConfig::in(model.folder.get());
+  if (!config) return std::nullopt;
+  constexpr const char* key = "tie_word_embeddings";
+  const Json root = config->root();
+  const auto inner = JsonDocument::find(root, "text_config");
+  const Json text = inner && inner->is_object() ? *inner : root;
+  // Transformers leaves the key out where it has its usual value, which is true.
+  if (!JsonDocument::find(root, key) && !JsonDocument::find(text, key)) return true;
+  return config->flag_or(root, key, false) || config->flag_or(text, key, false);
 }
 
 class Matcher {
@@ -123,10 +139,34 @@ class Matcher {
 
  private:
   std::optional<std::size_t> position_in(std::size_t model, std::string_view name) const {
-    auto position = indexes_[model].find(name);
-    for (std::size_t other = 0; !position && other < indexes_.size(); ++other)
-      position = indexes_[model].find_tied(name, indexes_[other]);
-    return position;
+    if (const auto position = indexes_[model].find(name)) return position;
+    const auto [found, is_new] = implied_.try_emplace({model, std::string(name)});
+    for (std::size_t other = 0; is_new && !found->second && other < indexes_.size(); ++other) {
+      const auto partner = indexes_[model].find_partner(name, indexes_[other]);
+      if (partner && is_tied_in(model, name, *partner))
+        found->second = indexes_[model].find(*partner);
+    }
+    return found->second;
+  }
+
+  /// A model may lack a name because it was left out, so a tie needs evidence.
+  bool is_tied_in(std::size_t model, std::string_view name, std::string_view partner) const {
+    if (is_output_layer(name) || is_output_layer(partner)) {
+      // Where a file has no output layer, llama.cpp takes its embedding.
+      if (models_[model].format == "gguf" && name == "output.weight") return true;
+      if (const auto ties = config_ties(models_[model])) return *ties;
+    }
+    for (std::size_t other = 0; other < indexes_.size(); ++other) {
+      const NameIndex& index = indexes_[other];
+      const auto one = index.find(name);
+      const auto two = index.find(partner);
+      if (!one || !two) continue;
+      const auto are_equal = [&] {
+        return have_same_values(index[*one].tensor, index[*two].tensor);
+      };
+      if (!with_file(input_label(models_, other), are_equal)) return false;
+    }
+    return true;
   }
 
   const Tensor& tensor_in(std::size_t model, std::string_view name) const {
@@ -187,6 +227,8 @@ class Matcher {
   const std::vector<Model>& models_;
   std::vector<NameIndex> indexes_;
   std::vector<std::string_view> names_;
+  /// For a model and a name that it lacks. Finding a tie may read two tensors.
+  mutable std::map<std::pair<std::size_t, std::string>, std::optional<std::size_t>> implied_;
 };
 
 }  // namespace
@@ -199,10 +241,7 @@ bool is_output_layer(std::string_view name) {
   return token_heads.has_end_of(name) || Words("proj_out.weight output.weight").has_end_of(name);
 }
 
-bool has_own_output_layer(const Model& model) {
-  const auto config = ModelConfig::in(model.folder.get());
-  return config && !config->flag_or(config->root(), "tie_word_embeddings", true);
-}
+bool has_own_output_layer(const Model& model) { return !config_ties(model).value_or(true); }
 
 std::string input_label(const std::vector<Model>& models, std::size_t index) {
   const std::string& name = history_of(models[index]).input.name;

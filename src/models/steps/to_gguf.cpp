@@ -10,6 +10,7 @@
 #include "models/gguf/lora_file.hpp"
 #include "models/gguf/type_mix.hpp"
 #include "models/steps/floats.hpp"
+#include "models/steps/merge.hpp"
 #include "models/steps/translate_draft.hpp"
 #include "models/steps/type_chooser.hpp"
 
@@ -64,6 +65,23 @@ void give_types(const Model& model, Draft& draft, const std::vector<const BlockT
   }
 }
 
+/// llama.cpp needs what it never quantizes, such as norms, in the type that it had.
+void undo_casts(const History& history, const std::vector<const BlockType*>& mix, Draft& draft) {
+  std::vector<std::string> names;
+  for (std::size_t index = 0; index < mix.size(); ++index) {
+    Part& part = draft.weights[index].parts.front();
+    const auto cast = history.casts.find(&part.tensor.type());
+    if (mix[index] != nullptr || cast == history.casts.end()) continue;
+    if (cast->second.before.dtype() != part.tensor.dtype()) names.push_back(part.name());
+    part.tensor = cast->second.before;
+  }
+  if (names.empty()) return;
+  draft.changed.push_back(
+      {names.front(), fmt::format("llama.cpp needs norms and the like in their own type, so the "
+                                  "cast does not reach {} such as this one",
+                                  count_of(names.size(), "tensor"))});
+}
+
 void report_lack_of_experts(Draft& draft) {
   const auto is_mxfp4 = [](const Weight& weight) {
     return weight.encoding && weight.encoding->scheme == block_type(BlockId::mxfp4).name;
@@ -77,6 +95,19 @@ void report_lack_of_experts(Draft& draft) {
 void set_file_type(gguf::Header& header, const FileType& type) {
   header.set("general.file_type", Value::count(type.number));
   header.set("general.quantization_version", Value::count(2));
+}
+
+/// For a GGUF model that is given no type, and whose blocks may have become floats.
+void follow_floats(const Model& model, gguf::Header& header) {
+  const History& history = history_of(model);
+  if (!model.checkpoint.quantized.empty()) return;
+  const auto was_encoded = [](const Origin& origin) { return origin.tally != nullptr; };
+  if (history.origins && std::ranges::any_of(*history.origins, was_encoded)) {
+    std::erase_if(header.fields, [](const auto& field) {
+      return Words("general.file_type quantize.").has_start_of(field.first);
+    });
+  }
+  if (history.dtype) set_file_type(header, float_file_type(*history.dtype));
 }
 
 /// The vision tower of `model`, in floats whatever the `file_type` of its text model is.
@@ -140,6 +171,7 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
     const auto mix = text_of_key(described.header, "general.type") == "adapter"
                          ? adapters::choose_factor_types(described, mixed)
                          : choose_types(described, mixed, matrix != nullptr);
+    if (is_from_gguf) undo_casts(history_of(floats), mix, draft);
     give_types(floats, draft, mix, chooser, encoder);
     if (described.projector)
       projector = std::make_shared<Model>(typed_projector(floats, described, mixed, chooser));
@@ -152,6 +184,7 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
 
   if (is_from_gguf && !history_of(model).gguf)
     follow_metadata(result, old_types.has_restored_all(), header);
+  if (file_type == nullptr) follow_floats(result, header);
   // Steps that changed the types may have removed these.
   if (file_type != nullptr) {
     set_file_type(header, *file_type);
@@ -167,10 +200,14 @@ Model to_gguf(const Model& model, std::string_view type, const QuantizeOptions& 
   if (matrix) result.files.push_back(matrix->file());
   result.format = "gguf";
   result.folder = nullptr;
+  if (!type.empty()) withdraw_narrowing(result);
   History& history = change_history(result);
   history.gguf = std::make_shared<gguf::Header>(std::move(header));
   history.projector = std::move(projector);
   history.block_types.clear();
+  history.casts.clear();
+  history.dtype.reset();
+  if (!is_from_gguf) history.gguf_tensors = std::make_shared<TensorMap>(result.checkpoint.tensors);
   return result;
 }
 

@@ -90,8 +90,9 @@ Tensor cast(const Tensor& tensor, DType dtype) { return counting_cast(tensor, dt
 
 Tensor counting_cast(const Tensor& tensor, DType dtype, std::shared_ptr<CastLosses> losses) {
   if (const auto decode = tensor.decoder()) {
-    // Losses are counted on the way from F32, in which weights are decoded.
-    return losses ? counting_cast(decode(DType::f32), dtype, std::move(losses)) : decode(dtype);
+    // Losses are counted on the way from F32, in which weights are decoded. F64 loses nothing.
+    if (!losses || dtype == DType::f64) return decode(dtype);
+    return counting_cast(decode(DType::f32), dtype, std::move(losses));
   }
   if (tensor.dtype() == dtype) return tensor;
   check_castable(tensor.dtype());
