@@ -188,7 +188,7 @@ CASES = [
     ),
     Case(
         "adapter-10x",
-        "The same at 20 GB, on a base of zeros",
+        "Merge rank 32 at 20 GB, cold, on a base of zeros",
         _first_of(tenfold_base, tenfold_lora),
         partial(merge_adapter, tenfold_lora, True),
         {},

@@ -15,7 +15,7 @@ struct SaveModelOptions {
   Metadata metadata;
   /// Makes the output a folder of shards, or a GGUF in several files.
   std::optional<std::uint64_t> max_shard_bytes;
-  /// Stores checksums, as is done anyway if the input had them.
+  /// Stores checksums, as is done anyway if the input had them and was opened to verify them.
   bool checksum = false;
   /// Checks and reports, but reads no values and writes nothing.
   bool dry_run = false;

@@ -94,7 +94,7 @@ void follow_tie(FolderEdit& edit, const std::string& config,
     };
     const bool is_stated = json.contains(key) || inner->contains(key);
     if (is_stated ? !ties(json) && !ties(*inner) : head->old_shape.has_value()) return;
-    if (json.contains("is_encoder_decoder") && json["is_encoder_decoder"] == true) {
+    if (!may_set_untied(json)) {
       // To T5, the same key also means that the decoder's output is scaled.
       return edit.leave_alone(config, fmt::format("it ties {} to {}, whose values may now differ",
                                                   quote(head->name), quote(embedding->name)));
