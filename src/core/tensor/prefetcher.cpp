@@ -228,7 +228,10 @@ class Prefetcher::Queue final : public Background::Errand {
   /// Makes a read of the item's next stretch. Ahead of the caller, small neighbours join it.
   Background::Task assign(const ItemPointer& first, bool is_ahead) {
     const Range range{first->assigned, std::min(read_bytes(), first->bytes() - first->assigned)};
-    const bool takes_neighbours = is_ahead && range.size == first->bytes();
+    // A caller that outruns the threads would make a network source read ahead by itself, and the
+    // threads would then fetch those bytes again.
+    const bool outruns = profile_.is_network && first->was_queued && next_ahead() != nullptr;
+    const bool takes_neighbours = (is_ahead || outruns) && range.size == first->bytes();
     auto next = takes_neighbours ? unassigned_.upper_bound(first->place) : unassigned_.end();
     prefetch::Parts parts{{first, {range}}};
     std::uint64_t used = range.size;
@@ -246,7 +249,7 @@ class Prefetcher::Queue final : public Background::Errand {
     decltype(Item::reads) links;
     for (const auto& [item, stretch] : parts) {
       links.emplace_back(stretch, read);
-      if (is_ahead && item->assigned == 0)
+      if ((is_ahead || item != first) && item->assigned == 0)
         started_.emplace_back(budget_.clock, item->entry.key.value());
     }
     for (const auto& [item, stretch] : parts) {
