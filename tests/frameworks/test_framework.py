@@ -197,3 +197,15 @@ def test_a_missing_framework_says_what_to_install(module, hidden, package):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "ModuleNotFoundError" in done.stderr
     assert f"`pip install {package}`" in done.stderr
+
+
+def test_lazy_tensors_mix_with_the_frameworks_own(kind, path):
+    values = np.arange(12, dtype="float32").reshape(3, 4)
+    own = kind.make(values)
+    ours.save_file({"old": own}, path)
+    lazy = tensorkeep.open(path, kind.names[0])["old"]
+    mixed = tensorkeep.weighted_sum([lazy, own], [2, 1])
+    edits = {"grown": tensorkeep.concatenate([lazy, own]), "sum": mixed.T, "own": own}
+    ours.save_file(edits, path)
+    expected = {"grown": np.concatenate([values, values]), "sum": 3 * values.T, "own": values}
+    assert_equal(kind, ours.load_file(path), {name: each.copy() for name, each in expected.items()})
