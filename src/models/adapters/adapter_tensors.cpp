@@ -7,6 +7,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/kernels/cast.hpp"
 #include "models/adapters/read_adapter.hpp"
 #include "models/config/words.hpp"
 #include "tensorkeep/transfer.hpp"
@@ -90,7 +91,7 @@ const char* refused_kind_of(std::string_view name) {
 }
 
 void check_floats(const Tensor& tensor) {
-  if (is_wide_float(tensor.dtype()) || is_float8(tensor.dtype())) return;
+  if (is_castable(tensor.dtype())) return;
   fail(ErrorCode::unsupported, "this tensor of the adapter is {}, and only floats can be merged",
        dtype_name(tensor.dtype()));
 }

@@ -76,6 +76,12 @@ Report report_on(const Model& model) {
   return report;
 }
 
+void add_unsafe_imports(const Model& other, Model& model) {
+  for (const std::string& name : other.unsafe_imports) {
+    if (std::ranges::count(model.unsafe_imports, name) == 0) model.unsafe_imports.push_back(name);
+  }
+}
+
 void remove_repeats(std::vector<Note>& notes) {
   std::set<std::pair<std::string, std::string>> seen;
   std::erase_if(notes,

@@ -101,6 +101,8 @@ const History& history_of(const Model& model);
 History& change_history(Model& model);
 /// The origin of the tensor at `position`.
 Origin origin_of(const Model& model, std::size_t position);
+/// For a model that has taken values from `other`.
+void add_unsafe_imports(const Model& other, Model& model);
 /// Two steps may have said the same.
 void remove_repeats(std::vector<Note>& notes);
 

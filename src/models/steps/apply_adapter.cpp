@@ -77,10 +77,7 @@ Model apply_adapter(const Model& base, const Model& adapter, double scale) {
     History& history = change_history(merged);
     merger.record_originals(history);
     std::ranges::copy(adapter.files, std::back_inserter(history.adapter_files));
-    for (const std::string& name : adapter.unsafe_imports) {
-      if (std::ranges::count(merged.unsafe_imports, name) == 0)
-        merged.unsafe_imports.push_back(name);
-    }
+    add_unsafe_imports(adapter, merged);
     report_coarse_weights(merged, read.updates);
     adapters::take_files(adapter, merged);
     adapters::follow_adapter(merger.weights(), adapter, merger.is_head_untied(), merged);

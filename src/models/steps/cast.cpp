@@ -16,15 +16,10 @@
 namespace tensorkeep {
 namespace {
 
-/// As GGUF's blocks are.
-bool gives_floats(const Weight& weight) {
-  return !weight.encoding || (weight.parts.size() == 1 && !weight.encoding->packing);
-}
-
 /// Whether a cast of the whole model changes it.
 bool is_float_weight(const Weight& weight, const quant::ScaleFinder& scales) {
   const Part& part = weight.parts.front();
-  return gives_floats(weight) && (is_wide_float(part.tensor.dtype()) || part.tensor.decoder()) &&
+  return weight.gives_values() && (is_wide_float(part.tensor.dtype()) || part.tensor.decoder()) &&
          !scales.is_scale({part.name(), part.tensor});
 }
 
@@ -101,7 +96,7 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selec
       for (Part& part : weight.parts) {
         with_tensor(part.name(), [&] {
           if (!selector(checkpoint.tensors[part.origin])) return;
-          if (part.tensor.dtype() != dtype && !gives_floats(weight)) {
+          if (part.tensor.dtype() != dtype && !weight.gives_values()) {
             draft.quantization_fault =
                 Error(ErrorCode::unsupported,
                       "a part of this quantized weight was cast. Dequantize before casting")

@@ -1,5 +1,4 @@
 #include <map>
-#include <tuple>
 
 #include "core/base/text.hpp"
 #include "models/config/model_config.hpp"
@@ -10,17 +9,13 @@
 namespace tensorkeep {
 namespace {
 
-using ViewIdentity =
-    std::tuple<const Source*, std::uint64_t, std::vector<std::int64_t>, DType, Shape>;
-
 /// Equal for weights whose parts are all the same views of the same bytes; empty if unknown.
 std::vector<ViewIdentity> identity_of(const Weight& weight) {
   std::vector<ViewIdentity> views;
   for (const Part& part : weight.parts) {
-    const auto layout = part.tensor.layout();
-    if (!layout || part.tensor.bytes() == 0) return {};
-    views.emplace_back(layout->source.get(), layout->offset, layout->strides, part.tensor.dtype(),
-                       part.tensor.shape());
+    auto view = view_identity(part.tensor);
+    if (!view) return {};
+    views.push_back(std::move(*view));
   }
   return views;
 }

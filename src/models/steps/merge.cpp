@@ -356,10 +356,7 @@ Model merge_models(const std::vector<Model>& models, const MergeOptions& options
   for (const Model& other : std::span(models).subspan(1)) {
     history.input.is_unverified |= history_of(other).input.is_unverified;
     std::ranges::copy(history_of(other).adapter_files, std::back_inserter(history.adapter_files));
-    for (const std::string& name : other.unsafe_imports) {
-      if (std::ranges::count(result.unsafe_imports, name) == 0)
-        result.unsafe_imports.push_back(name);
-    }
+    add_unsafe_imports(other, result);
   }
   return result;
 }

@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <tuple>
 
 #include "core/base/fail.hpp"
 #include "core/base/nearest.hpp"
@@ -20,15 +19,11 @@ namespace {
 class NameIndex {
  public:
   explicit NameIndex(const Model& model) : model_(model) {
-    using View = std::tuple<const Source*, std::uint64_t, std::vector<std::int64_t>, DType, Shape>;
-    std::map<View, std::size_t> views;
+    std::map<ViewIdentity, std::size_t> views;
     for (const auto& [name, tensor] : model.checkpoint.tensors) {
       std::size_t position = names_.size();
-      if (const auto layout = tensor.layout(); layout && tensor.bytes() > 0) {
-        View view(layout->source.get(), layout->offset, layout->strides, tensor.dtype(),
-                  tensor.shape());
-        position = views.emplace(std::move(view), position).first->second;
-      }
+      if (auto view = view_identity(tensor))
+        position = views.emplace(std::move(*view), position).first->second;
       add(name, position);
     }
     if (!model.checkpoint.metadata) return;

@@ -59,7 +59,7 @@ TensorMap with_sharers(const Model& model, const TensorMap& given) {
 
 /// GGUF's blocks are one tensor, which gives their floats.
 void check_not_packed(const Weight& weight, const TensorMap& given) {
-  if (!weight.encoding || (weight.parts.size() == 1 && !weight.encoding->packing)) return;
+  if (weight.gives_values()) return;
   std::vector<std::string> names = weight.names();
   for (const Part& part : weight.parts) {
     for (const Name& name : part.names) names.push_back(name.text);

@@ -38,6 +38,13 @@ bool is_tie(const TensorMap& tensors, const std::string& key, const std::string&
          std::ranges::none_of(descriptive_starts, starts);
 }
 
+std::optional<ViewIdentity> view_identity(const Tensor& tensor) {
+  const auto layout = tensor.layout();
+  if (!layout || tensor.bytes() == 0) return std::nullopt;
+  return ViewIdentity(layout->source.get(), layout->offset, layout->strides, tensor.dtype(),
+                      tensor.shape());
+}
+
 std::vector<std::string> Weight::names() const {
   std::vector<std::string> all;
   all.reserve(parts.front().names.size());

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "tensorkeep/checkpoint.hpp"
@@ -48,6 +49,8 @@ struct Weight {
   const std::string& name() const { return encoding ? encoding->name : parts.front().name(); }
   /// The same for each name of its codes, in their order.
   std::vector<std::string> names() const;
+  /// Whether its one tensor gives its values, as a plain one does, and as GGUF's blocks do.
+  bool gives_values() const { return !encoding || (parts.size() == 1 && !encoding->packing); }
 
   /// Gives it other parts, which take its place and its tied names.
   void replace(std::vector<NamedTensor> tensors, std::optional<QuantizedWeight> new_encoding = {});
@@ -61,6 +64,11 @@ std::optional<std::string> with_ending_changed(std::string_view name, std::strin
 
 /// Whether a pair of the metadata records that the key is tied to the tensor named by the value.
 bool is_tie(const TensorMap& tensors, const std::string& key, const std::string& value);
+
+using ViewIdentity =
+    std::tuple<const Source*, std::uint64_t, std::vector<std::int64_t>, DType, Shape>;
+/// Equal for tensors that are the same view of the same bytes; empty if that is not known.
+std::optional<ViewIdentity> view_identity(const Tensor& tensor);
 
 /// In the order of their codes.
 std::vector<Weight> weights_of(const Checkpoint& checkpoint);

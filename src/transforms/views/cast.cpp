@@ -5,10 +5,10 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/memory.hpp"
-#include "core/base/runs.hpp"
 #include "core/tensor/held_bytes.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
+#include "transforms/views/read_within.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -25,12 +25,7 @@ class CastTensor final : public Tensor::Impl {
 
   void read(const Box& box, std::span<std::byte> out) const override {
     const auto read_strip = [&](std::uint64_t first, std::span<std::byte> strip) {
-      for_each_box(box.size, first, strip.size() / in_size_, [&](Box part) {
-        for (std::size_t d = 0; d < part.start.size(); ++d) part.start[d] += box.start[d];
-        const std::uint64_t size = element_count(part.size) * in_size_;
-        input_.read(part, strip.first(size));
-        strip = strip.subspan(size);
-      });
+      read_within(input_, box, first, strip);
     };
     convert_in_strips(element_count(box.size), read_strip, out);
   }

@@ -11,6 +11,7 @@
 #include "tensorkeep/transfer.hpp"
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
+#include "transforms/views/read_within.hpp"
 #include "transforms/views/unrounded.hpp"
 #include "transforms/views/weighted_sum.hpp"
 
@@ -132,11 +133,7 @@ class LowRankSum final : public Tensor::Impl {
 
   void read(const Box& box, std::span<std::byte> out) const override {
     produce(box, 0, out, [&](std::uint64_t first, std::span<std::byte> values) {
-      each_box(box, first, values.size() / in_size(), [&](const Box& part) {
-        const std::uint64_t size = element_count(part.size) * in_size();
-        input_.read(part, values.first(size));
-        values = values.subspan(size);
-      });
+      read_within(input_, box, first, values);
     });
   }
 
@@ -155,15 +152,6 @@ class LowRankSum final : public Tensor::Impl {
   std::uint64_t in_size() const { return dtype_bits(input_.dtype()) / 8; }
   std::uint64_t out_size() const { return dtype_bits(type().dtype) / 8; }
 
-  /// Covers a run within `frame` with boxes of the tensor.
-  static void each_box(const Box& frame, std::uint64_t first, std::uint64_t count,
-                       const std::function<void(const Box&)>& visit) {
-    for_each_box(frame.size, first, count, [&](Box box) {
-      for (std::size_t d = 0; d < box.start.size(); ++d) box.start[d] += frame.start[d];
-      visit(box);
-    });
-  }
-
   /// Fills `out` with the run that starts at `first` within `frame`. The input is read a tile at a
   /// time, as a disk or a network wants it, and straight into `out` where its elements fit there.
   template <class ReadInput>
@@ -179,7 +167,7 @@ class LowRankSum final : public Tensor::Impl {
       std::byte* to = out.data() + done * out_size();
       std::byte* from = scratch ? scratch->data() : to;
       read_input(first + done, {from, taken * in_size()});
-      each_box(frame, first + done, taken, [&](const Box& box) {
+      for_each_box_within(frame, first + done, taken, [&](const Box& box) {
         add_to_box(adder, box, from, to);
         from += element_count(box.size) * in_size();
         to += element_count(box.size) * out_size();

@@ -8,7 +8,6 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/memory.hpp"
-#include "core/base/runs.hpp"
 #include "core/base/text.hpp"
 #include "core/kernels/cast.hpp"
 #include "core/kernels/sum.hpp"
@@ -16,6 +15,7 @@
 #include "tensorkeep/transform.hpp"
 #include "transforms/views/cast_losses.hpp"
 #include "transforms/views/long_reads.hpp"
+#include "transforms/views/read_within.hpp"
 #include "transforms/views/unrounded.hpp"
 
 namespace tensorkeep {
@@ -48,12 +48,7 @@ class SumTensor final : public Tensor::Impl {
   void read(const Box& box, std::span<std::byte> out) const override {
     const auto read_strip = [&](const Tensor& term, std::uint64_t done,
                                 std::span<std::byte> strip) {
-      for_each_box(box.size, done, strip.size() / element_bytes(term), [&](Box part) {
-        for (std::size_t d = 0; d < part.start.size(); ++d) part.start[d] += box.start[d];
-        const std::uint64_t size = element_count(part.size) * element_bytes(term);
-        term.read(part, strip.first(size));
-        strip = strip.subspan(size);
-      });
+      read_within(term, box, done, strip);
     };
     sum_in_strips(element_count(box.size), slow_terms_bytes, read_strip, out);
   }
