@@ -53,6 +53,12 @@ struct ConvertOptions {
   /// For an adapter that is written as GGUF: the path or URL of the model that it was trained on.
   /// Only its config is read.
   std::string base = {};
+  /// Writes a pickle's whole nested state as a saved state, and not only its tensors.
+  bool keep_structure = false;
+  /// Writes a pickle that `torch.load` reads with `weights_only=True`.
+  bool to_torch = false;
+  /// With `to_torch`: keeps objects whose classes torch loads only after `add_safe_globals`.
+  bool keep_classes = false;
 };
 
 using ConvertReport = Report;

@@ -228,7 +228,8 @@ void tensorkeep_conversion_free(tensorkeep_conversion* conversion);
 /// - "root", "tied", "dtype", "quantize", "imatrix", "layout", "base", "max-shard-size", "format",
 ///   "variant", "max-bytes", "separator" and "decimal";
 /// - "include", "exclude", "keep-float" and "quantize-only", to which each call adds a glob;
-/// - "force", "dry-run", "skip-unsupported", "header" and "index", which take "yes" or "no".
+/// - "force", "dry-run", "skip-unsupported", "header", "index", "keep-structure", "to-torch" and
+///   "keep-classes", which take "yes" or "no".
 tensorkeep_status tensorkeep_conversion_set(tensorkeep_conversion* conversion, const char* name,
                                             const char* value);
 /// As `--rename FROM=TO`.

@@ -38,7 +38,10 @@ ConvertOptions options_of(const nb::dict& given) {
                          .checksum = saving.checksum,
                          .dtype_for = dtype_rules_of(given["dtype_for"]),
                          .quantize_only = nb::cast<Texts>(given["quantize_only"]),
-                         .layout = nb::cast<std::string>(given["layout"])};
+                         .layout = nb::cast<std::string>(given["layout"]),
+                         .keep_structure = nb::cast<bool>(given["keep_structure"]),
+                         .to_torch = nb::cast<bool>(given["to_torch"]),
+                         .keep_classes = nb::cast<bool>(given["keep_classes"])};
   if (!given["imatrix"].is_none()) options.imatrix = path_of(given["imatrix"]).native();
   if (!given["base"].is_none()) options.base = path_of(given["base"]).native();
   if (!given["dtype"].is_none()) options.dtype = dtype_named(given["dtype"]);

@@ -59,6 +59,9 @@ def _native_options(given: SimpleNamespace) -> dict[str, Any]:
         "imatrix": given.imatrix,
         "layout": given.layout or "",
         "base": given.base,
+        "keep_structure": bool(given.keep_structure),
+        "to_torch": bool(given.to_torch),
+        "keep_classes": bool(given.keep_classes),
     }
 
 
@@ -95,6 +98,9 @@ def convert(
     layout: Literal["transformers"] | None = None,
     adapters: Adapters = None,
     base: Path | None = None,
+    keep_structure: bool = False,
+    to_torch: bool = False,
+    keep_classes: bool = False,
 ) -> ConvertReport:
     """Write anything that `open` takes as a safetensors file or folder, or GGUF, in fixed memory.
 

@@ -19,6 +19,8 @@ namespace {
 
 /// Before anything is read.
 void check_options(const ConvertOptions& options, bool is_to_gguf) {
+  if (options.keep_classes && !options.to_torch)
+    fail(ErrorCode::invalid_argument, "--keep-classes needs --to-torch");
   if (options.quantize.empty() && !options.keep_float.empty())
     fail(ErrorCode::invalid_argument, "--keep-float needs --quantize");
   if (!options.quantize_only.empty() && (options.quantize.empty() || is_to_gguf)) {

@@ -68,6 +68,10 @@ Report merge(const std::vector<std::filesystem::path>& from, const std::filesyst
     fail(ErrorCode::invalid_argument,
          "a merge takes no base. To write merged adapters as GGUF, convert the result");
   }
+  if (options.keep_structure || options.to_torch) {
+    fail(ErrorCode::invalid_argument,
+         "--keep-structure and --to-torch are options of `convert`. Convert the merged model");
+  }
   ConvertOptions checked = options;
   // A GGUF input needs the layout to be merged with others, whatever the output is.
   if (checked.layout == "transformers") checked.layout.clear();

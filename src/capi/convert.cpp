@@ -57,6 +57,10 @@ constexpr auto conversion_settings = std::to_array<Setting>({
      [](ConvertOptions& all, Text size) { all.max_shard_bytes = parse_size(size); }},
     {"dry-run", [](ConvertOptions& all, Text answer) { all.dry_run = is_yes(answer); }},
     {"force", [](ConvertOptions& all, Text answer) { all.force = is_yes(answer); }},
+    {"keep-structure",
+     [](ConvertOptions& all, Text answer) { all.keep_structure = is_yes(answer); }},
+    {"to-torch", [](ConvertOptions& all, Text answer) { all.to_torch = is_yes(answer); }},
+    {"keep-classes", [](ConvertOptions& all, Text answer) { all.keep_classes = is_yes(answer); }},
 });
 
 const Setting& setting_named(std::string_view name) {

@@ -127,6 +127,12 @@ class Program {
         .add_option("--base", convert_.options.base,
                     "For an adapter that is written as GGUF: the model that it was trained on")
         ->type_name("PATH");
+    parser.add_flag("--keep-structure", convert_.options.keep_structure,
+                    "Write a pickle's whole nested state, and not only its tensors");
+    parser.add_flag("--to-torch", convert_.options.to_torch,
+                    "Write a pickle that torch.load reads with weights_only=True");
+    parser.add_flag("--keep-classes", convert_.options.keep_classes,
+                    "With --to-torch: keep objects that torch loads only after add_safe_globals");
     add_conversion(parser, convert_.options, convert_.json);
   }
 
