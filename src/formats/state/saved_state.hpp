@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -23,50 +24,127 @@ inline constexpr std::size_t max_header_structure_bytes = 32'000'000;
 
 bool is_saved_state(const Checkpoint& checkpoint);
 
+enum class Kind : std::uint8_t {
+  none,
+  boolean,
+  integer,
+  real,
+  complex,
+  text,
+  bytes,
+  list,
+  tuple,
+  size,
+  dict,
+  ordered_dict,
+  counter,
+  ndarray,
+  numpy_scalar,
+  tensor,
+  global,
+  instance,
+};
+
+/// A tensor as torch sees it in memory. Numbers count elements, and for F4 pairs of them.
+struct View {
+  DType dtype = DType::u8;
+  Shape shape;
+  Shape strides;
+  std::uint64_t offset = 0;
+};
+
+/// The fields of a `tensor` node. A NumPy array, a NumPy scalar and bytes have the first two.
+struct TensorNode {
+  /// The stored tensor whose memory `view` is of.
+  std::string_view name;
+  View view;
+  /// Whether the value is not simply the stored tensor.
+  bool is_view = false;
+  std::optional<std::int64_t> object;
+  bool is_parameter = false;
+  bool requires_grad = false;
+  bool has_weak_type = false;
+  /// Each is empty if the node lacks it.
+  std::string_view device, storage, prng;
+};
+
 struct Parsed;
 
 /// A node of a `SavedState`, which must outlive it. A `same` node reads as its instance. What a
-/// node lacks reads as none, or as empty, and a malformed one throws `corrupt`.
+/// node lacks reads as none, or as empty. Through `same` nodes, a walk can go on without end.
 class Value {
  public:
   Value() = default;
 
-  bool is_none() const;
-  /// The value of an integer or a boolean.
+  Kind kind() const { return kind_; }
+  bool is_none() const { return kind_ == Kind::none; }
+  /// The value of a boolean, or of an integer that fits.
   std::optional<std::int64_t> integer() const;
+  /// Any integer, in hexadecimal, after a minus sign if it has one.
+  std::string hexadecimal() const;
+  std::optional<double> real() const;
+  std::optional<std::complex<double>> complex() const;
+  /// UTF-8, in which a surrogate takes three bytes.
   std::optional<std::string_view> text() const;
   /// For an instance or a global, such as "torch.distributed.tensor:DTensor".
   std::string_view name() const;
 
-  /// Of a list, a tuple or a size.
+  /// Of a list, a tuple, a size or an instance.
   std::vector<Value> items() const;
   /// Of any kind of dict, and of an instance.
   std::vector<std::pair<Value, Value>> pairs() const;
   /// The value under this text among `pairs`.
   Value operator[](std::string_view key) const;
 
+  /// A state dict's `_metadata`.
+  std::optional<Value> metadata() const;
+
+  std::optional<std::int64_t> id() const;
+  /// Whether an instance is made by `__new__` alone.
+  bool is_new() const;
   std::vector<Value> arguments() const;
+  std::vector<std::string_view> argument_names() const;
+  std::vector<std::pair<Value, Value>> keywords() const;
+  /// The tensor that an instance is.
+  Value data() const;
+  bool has_state() const;
   Value state() const;
   /// From an instance's dict of attributes, its slots or its named arguments.
   Value attribute(std::string_view name) const;
 
-  /// The values of a tensor, a view, a tensor with a class, or a NumPy array or scalar.
+  /// The values of a tensor, a view, a tensor with a class, a NumPy array or scalar, or bytes.
   std::optional<Tensor> tensor() const;
+  std::optional<TensorNode> tensor_node() const;
 
  private:
   friend class SavedState;
-  Value(const Parsed& parsed, Json node) : parsed_(&parsed), node_(node) {}
+  Value(const Parsed& parsed, Json node);
+
+  std::optional<Json> field(std::string_view name) const;
+  std::vector<Value> list_of(const std::optional<Json>& nodes) const;
+  std::vector<std::pair<Value, Value>> pairs_of(const std::optional<Json>& nodes) const;
 
   const Parsed* parsed_ = nullptr;
   Json node_;
+  /// The field that gives the node its kind, or the node itself if it is no object.
+  Json content_;
+  Kind kind_ = Kind::none;
 };
 
 class SavedState {
  public:
-  /// Throws unless `is_saved_state`, for a newer version, and for JSON that cannot be read.
+  /// Throws unless `is_saved_state`, for a newer version, and for a malformed structure. All of it
+  /// is checked here, so that nothing checks again.
   explicit SavedState(Checkpoint checkpoint);
 
   Value root() const;
+  const Checkpoint& checkpoint() const;
+  /// The bytes of a stored tensor that a node names, in the order that its strides give them.
+  Tensor memory_of(std::string_view name) const;
+  /// The stored tensors that no node names, other than one that holds the structure.
+  std::vector<std::string> unnamed_tensors() const;
+  /// The tensor that holds a long structure; empty if there is none.
+  std::string_view structure_tensor() const;
 
  private:
   std::shared_ptr<const Parsed> parsed_;
