@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from tensorkeep._limits import get_limit, limits, set_limit
     from tensorkeep._plans import plan_for
     from tensorkeep._state.background import PendingSave
+    from tensorkeep._state.classes import register_classes
+    from tensorkeep._state.record import Record, RecordWarning
     from tensorkeep._writer import Writer
 
 # Loaded at first use, which keeps the import quick.
@@ -30,6 +32,9 @@ _LAZY = {
     "concatenate": "_lazy_tensor",
     "weighted_sum": "_lazy_tensor",
     "PendingSave": "_state.background",
+    "Record": "_state.record",
+    "RecordWarning": "_state.record",
+    "register_classes": "_state.classes",
     "Writer": "_writer",
     "get_limit": "_limits",
     "install": "_install",
@@ -47,6 +52,8 @@ __all__ = [
     "PendingSave",
     "PrefetchLoader",
     "PySafeSlice",
+    "Record",
+    "RecordWarning",
     "SafetensorError",
     "TensorMeta",
     "TensorSpec",
@@ -61,6 +68,7 @@ __all__ = [
     "merge",
     "num_threads",
     "plan_for",
+    "register_classes",
     "safe_open",
     "serialize",
     "serialize_file",

@@ -50,6 +50,10 @@ def cast_target(dtype: npt.DTypeLike | None) -> str | None:
     return _dtypes.cast_target(resolved.name if resolved.isnative else resolved.str)
 
 
+def is_storable(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in _dtypes.CODES or dtype.name == _F4_NAME
+
+
 def _packed_f4(name: str, array: Array) -> View:
     if array.size % 2:
         raise SafetensorError(

@@ -13,6 +13,7 @@ from diffusion_examples import make_diffusion_files
 from family_support import tiny_family
 from gguf_mix_support import write_importance
 from quantized_support import tiny_model, train_bpe
+from tensorkeep.torch import save_state
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,6 +38,9 @@ def make_files(folder):
     torch.save(weights, folder / "pytorch_model.bin")
     lightning = {"state_dict": {f"model.{name}": each for name, each in weights.items()}}
     torch.save(lightning | {"epoch": 3}, folder / "last.ckpt")
+    optimizer = torch.optim.Adam([torch.ones(2)]).state_dict()
+    torch.save(optimizer, folder / "optimizer.pt")
+    save_state({"optimizer": optimizer}, folder / "checkpoint.safetensors")
     for name in ("downloads", "model", "package"):
         (folder / name).mkdir()
     shutil.copy(folder / "last.ckpt", folder / "downloads")

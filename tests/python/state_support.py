@@ -1,11 +1,22 @@
 """Strict comparison of nested state."""
 
+import collections
+import io
+import json
 import struct
 
 import numpy as np
 import torch
 
-from support import flat_bytes
+from support import file_bytes, flat_bytes, header_of
+
+
+def state_bytes(node, file=None):
+    """Return a file with this structure, and the tensors of another."""
+    header = header_of(file) if file else {}
+    header["__metadata__"] = {"tensorkeep.state": json.dumps(node), "tensorkeep.state.version": "2"}
+    data = file[8 + int.from_bytes(file[:8], "little") :] if file else b""
+    return io.BytesIO(file_bytes(header, data))
 
 
 def assert_identical(actual, expected):
@@ -14,7 +25,19 @@ def assert_identical(actual, expected):
     if isinstance(expected, dict):
         assert_identical(list(actual.items()), list(expected.items()))
         assert getattr(actual, "__dict__", None) == getattr(expected, "__dict__", None)
-    elif isinstance(expected, list | tuple):
+        assert getattr(actual, "default_factory", 0) == getattr(expected, "default_factory", 0)
+    elif isinstance(expected, type):
+        assert actual is expected
+    elif isinstance(expected, np.dtype):
+        assert repr(actual) == repr(expected)
+    elif (
+        isinstance(expected, np.ndarray | np.generic)
+        and expected.dtype.kind in "OUSMV"
+        and expected.dtype.isbuiltin < 2
+    ):
+        assert (actual.dtype, repr(actual.tolist())) == (expected.dtype, repr(expected.tolist()))
+    elif isinstance(expected, list | tuple | collections.deque):
+        assert getattr(actual, "maxlen", None) == getattr(expected, "maxlen", None)
         for got, wanted in zip(actual, expected, strict=True):
             assert_identical(got, wanted)
     elif hasattr(expected, "dtype"):

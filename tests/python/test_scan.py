@@ -2,11 +2,13 @@
 
 import argparse
 import collections
+import contextlib
 import io
 import json
 import pickle
 import struct
 import tarfile
+import warnings
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import torch
 import tensorkeep.torch
 from pickle_support import tensor_opcodes, text, torch_zip, zip_bytes
 from support import entry, run_cli
+from tensorkeep.torch import _redirect
 
 # Each calls `io.FileIO(marker, "w")`, which is a class, as some opcodes need.
 CALLS = {
@@ -50,6 +53,12 @@ def payload(marker):
     return CALLS["REDUCE"](text(str(marker)) + text("w"))
 
 
+def redirected_load(file, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tensorkeep.RecordWarning)
+        return _redirect.load(file, weights_only=False, **options)
+
+
 def unsafe_names(file):
     done = run_cli("scan", file, "--json")
     (report,) = json.loads(done.stdout)
@@ -80,6 +89,7 @@ def test_no_command_runs_a_payload_and_the_weights_still_convert(opcode, marker,
     with pytest.warns(UserWarning, match=name):
         tensorkeep.convert(file, out, force=True)
     assert tensorkeep.open(out)["w"].load().tolist() == [0, 1, 2, 3]
+    assert redirected_load(file)["w"].tolist() == [0, 1, 2, 3]
     assert not marker.exists()
 
     pickle.loads(call + b".")  # the payload is real
@@ -139,6 +149,8 @@ HIDING_PLACES = {
 def test_a_payload_is_found_wherever_a_loader_would_meet_it(place, payload, marker, tmp_path):
     (tmp_path / "file").write_bytes(HIDING_PLACES[place](b"\x80\x02" + payload + b"."))
     assert "io.FileIO" in unsafe_names(tmp_path / "file")
+    with contextlib.suppress(pickle.UnpicklingError):
+        redirected_load(tmp_path / "file")
     assert not marker.exists()
 
 
@@ -154,6 +166,7 @@ def test_a_payload_in_a_valid_safetensors_file_is_found(payload, marker, path):
         file.write(payload + b".")
     assert tensorkeep.open(path).format == "safetensors"
     assert unsafe_names(path) == ["io.FileIO"]
+    assert len(redirected_load(path, mmap=True)) == 1
     assert not marker.exists()
 
 

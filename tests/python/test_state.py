@@ -1,8 +1,6 @@
 """Nested training state in torch: what comes back, and what is refused."""
 
-import argparse
 import collections
-import enum
 import io
 import random
 import struct
@@ -17,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from state_support import assert_identical
-from support import DTYPES, mapped_file
+from support import DTYPES, header_of, mapped_file
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_state, save_state
 
@@ -184,12 +182,6 @@ def nested(depth):
     return [nested(depth - 1)] if depth else 0
 
 
-def with_attribute():
-    mapping = collections.OrderedDict()
-    mapping.epoch = 3
-    return mapping
-
-
 def freed():
     tensor = torch.ones(4)
     tensor.untyped_storage().resize_(0)
@@ -197,24 +189,17 @@ def freed():
 
 
 REFUSED = {
-    "namespace": (argparse.Namespace(), "argparse.Namespace"),
     "function": (lambda: 0, "function"),
-    "set": ({1}, "set"),
-    "dtype": (torch.float32, "torch.dtype"),
     "module": (torch.nn.ReLU(), "state_dict"),
-    "defaultdict": (collections.defaultdict(int), "plain dict"),
-    "namedtuple": (collections.namedtuple("Pair", "a b")(1, 2), "plain tuple"),
-    "enum": (enum.IntEnum("Mode", "A").A, "Mode"),
+    "optimizer": (torch.optim.SGD([torch.ones(1)]), "state_dict"),
+    "method": (random.Random(0).gauss, "not its method"),
+    "generator": ((each for each in ()), "pickle could not store it either"),
     "subclass": (torch.ones(1).as_subclass(Subclass), "Subclass"),
-    "masked": (np.ma.array([1]), "MaskedArray"),
-    "objects": (np.array([None]), "object"),
     "sparse": (torch.eye(2).to_sparse(), "to_dense"),
     "meta": (torch.empty(1, device="meta"), "meta"),
     "complex128": (torch.ones(1, dtype=torch.complex128), "complex128"),
     "freed": (freed, "freed"),
     "tensor key": ({(torch.ones(1),): 0}, "as a key"),
-    "other key": ({frozenset(): 0}, "frozenset"),
-    "attribute": (with_attribute(), "epoch"),
     "deep": (nested(62), "more than 64 deep"),
 }
 
@@ -247,9 +232,17 @@ def test_a_cycle_is_refused_and_a_shared_container_is_not():
         round_trip({"a": shared})
 
 
-def test_a_structure_too_large_to_load_is_not_saved():
-    with pytest.raises(SafetensorError, match="32,000,000 bytes"):
-        round_trip("x" * 32_000_000)
+def test_a_structure_too_long_for_a_header_is_stored_as_a_tensor(path):
+    state = ["x" * 32_000_000, [0.5] * 100, list(range(100))]
+    save_state(state, path)
+    assert header_of(path.read_bytes()).keys() == {"__metadata__", "__structure__"}
+    assert load_state(path) == state
+
+
+@pytest.mark.parametrize("shared", ["x" * 100_000, [1] * 100_000], ids=["text", "list"])
+def test_shared_values_that_would_unfold_without_end_are_refused(shared):
+    with pytest.raises(SafetensorError, match="more than 16,000,000 values"):
+        round_trip([[[shared] * 1000] * 1000] * 1000)
 
 
 def test_swapped_arguments_are_explained(path):

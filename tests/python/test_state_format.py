@@ -79,15 +79,14 @@ def test_version_1_is_written(path):
 
 
 def test_a_newer_version_asks_for_an_upgrade(path):
-    path.write_bytes(state_file("whatever version 2 holds", "2"))
-    with pytest.raises(SafetensorError, match=r"model\.safetensors.* version 2.* 1\. Upgrade"):
+    path.write_bytes(state_file("whatever version 3 holds", "3"))
+    with pytest.raises(SafetensorError, match=r"model\.safetensors.* version 3.* 2\. Upgrade"):
         load_state(path)
 
 
-def test_a_file_of_torch_save_points_to_what_reads_it(path):
-    torch.save({"a": torch.ones(1)}, path)
-    with pytest.raises(SafetensorError, match=r"format is torch.*tensorkeep\.open"):
-        load_state(path)
+def test_a_file_of_torch_save_is_read_whatever_its_name(path):
+    torch.save(version_1_state(), path)
+    assert_identical(load_state(path), version_1_state())
 
 
 def test_a_file_without_state_points_to_load_file(path):

@@ -1,6 +1,5 @@
 """Training state as JAX pytrees."""
 
-import collections
 import json
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 import tensorkeep.torch
 from state_support import assert_identical
 from support import entry, file_bytes, mapped_file
-from tensorkeep import SafetensorError
+from tensorkeep import RecordWarning, SafetensorError
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -73,8 +72,7 @@ def test_the_options_of_version_1_are_read(path):
 def test_what_cannot_be_stored_is_refused_with_its_path(path):
     deleted = jnp.ones(2)
     deleted.delete()
-    moments = collections.namedtuple("Moments", "mean")(jnp.ones(2))
-    for value, cause in ((deleted, "donated"), (moments, "Moments"), (torch.ones(1), "Tensor")):
+    for value, cause in ((deleted, "donated"), (lambda: 0, "function"), (torch.ones(1), "torch")):
         with pytest.raises(SafetensorError, match=rf"state\['a'\]\[0\] .*{cause}"):
             save_state({"a": [value]}, path)
     with pytest.raises(SafetensorError, match=r"state\[0\] is being traced"):
@@ -125,3 +123,29 @@ def test_a_resumed_run_matches_an_uninterrupted_one_bit_for_bit(path):
     expected, resumed = train(halfway, 4), train(load_state(path), 4)
     assert resumed.pop("key") == expected.pop("key")
     assert_identical(resumed, expected)
+
+
+def test_an_optax_run_resumes_bit_for_bit(path):
+    optax = pytest.importorskip("optax")
+    adam = optax.inject_hyperparams(optax.adamw)(optax.linear_schedule(0.1, 0.01, 8))
+    optimizer = optax.MultiSteps(optax.chain(optax.clip_by_global_norm(1), adam), 2)
+
+    def train(weights, state):
+        for _ in range(3):
+            updates, state = optimizer.update({"w": jnp.sin(weights["w"])}, state, weights)
+            weights = optax.apply_updates(weights, updates)
+        return weights, state
+
+    weights = {"w": jnp.arange(4.0)}
+    halfway = train(weights, optimizer.init(weights))
+    save_state(halfway, path)
+    assert_identical(train(*load_state(path, like=optimizer.init(weights))), train(*halfway))
+    with pytest.warns(RecordWarning, match="MultiStepsState"):
+        assert load_state(path)[1].mini_step == 1
+
+
+def test_a_configs_dtypes_come_back(path):
+    save_state([jnp.bfloat16, jnp.int32, jnp.ones(1, jnp.bfloat16).dtype], path)
+    scalar_types = load_state(path)
+    assert scalar_types == [jnp.bfloat16, jnp.int32, jnp.dtype("bfloat16")]
+    assert scalar_types[0] is jnp.bfloat16

@@ -1,14 +1,19 @@
 """Files that earlier releases wrote. Neither they nor what is expected of them may ever change."""
 
 import json
-from collections import OrderedDict
+from argparse import Namespace
+from collections import OrderedDict, defaultdict, deque
+from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint
 
 import tensorkeep
+from state_objects import Config, Mode, Moments
+from state_support import assert_identical
 from support import assert_same
 from tensorkeep.torch import dcp, load_file, load_state
 
@@ -24,6 +29,15 @@ PLAIN = {
     5: (None, True, "é", b"\0", 1j),
 }
 STATE = {"model": OrderedDict(grid=GRID, tied=GRID, view=GRID[1:3].T), "plain": PLAIN}
+CONFIG = Config("run", Mode.FAST, Path("/data"))
+OBJECTS = {
+    "arguments": Namespace(
+        dtype=torch.bfloat16, device=torch.device("cuda", 1), day=date(2027, 1, 2)
+    ),
+    "containers": [{1}, frozenset("a"), defaultdict(list, a=[1]), deque([1], 2), range(3)],
+    "numpy": [np.dtype(">f4"), np.array(["a", "bc"])],
+    "classes": [CONFIG, CONFIG, Moments(3, GRID)],
+}
 TRAINING = {"model": TENSORS, "step": 3}
 
 
@@ -34,6 +48,16 @@ def test_training_state_1():
     assert_same(state["model"], STATE["model"])
     assert state["model"]["tied"] is state["model"]["grid"]
     assert state["model"]["view"].data_ptr() == state["model"]["grid"][1].data_ptr()
+
+
+def test_training_state_2():
+    state = load_state(STORED / "state-2.safetensors", like=OBJECTS)
+    assert state.pop("generator").random() == np.random.Generator(np.random.PCG64(7)).random()
+    assert torch.equal(state.pop("sparse").to_dense(), GRID)
+    assert state.pop("quantized").dequantize().tolist() == GRID.tolist()
+    assert vars(state.pop("with attribute")) == {"note": 1}
+    assert_identical(state, OBJECTS)
+    assert state["classes"][0] is state["classes"][1]
 
 
 def test_checksums_1():

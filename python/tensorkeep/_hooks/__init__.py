@@ -29,6 +29,5 @@ def _hook(loader: str) -> None:
 
 def enable() -> None:
     """Hook each library now, or when the program imports it. This imports none of them."""
-    is_enabled = any(isinstance(finder, AfterImport) for finder in sys.meta_path)
-    if not is_enabled and os.environ.get("TENSORKEEP_HOOKS") != "0":
+    if os.environ.get("TENSORKEEP_HOOKS") != "0":
         AfterImport(_LOADERS, _hook).start()

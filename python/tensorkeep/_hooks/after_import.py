@@ -38,6 +38,11 @@ class AfterImport:
         self._action = action
 
     def start(self) -> None:
+        """Do nothing if a finder with the same action has started."""
+        if any(
+            isinstance(each, AfterImport) and each._action is self._action for each in sys.meta_path
+        ):
+            return
         # It is never removed, as another thread that walks the list would then skip a finder.
         sys.meta_path.insert(0, self)
         self._notify_imported()

@@ -2,17 +2,22 @@
 
 import functools
 import os
+from collections.abc import Callable, Collection
 from typing import Any
 
 from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
-from tensorkeep._options import open_options
 from tensorkeep._saving import with_checksums
 from tensorkeep._state.background import PendingSave, Turn, wait_for_saves
 from tensorkeep._state.decode import Structure
 from tensorkeep._state.encode import encode
 from tensorkeep._state.format import Framework, MalformedError, UnreadableError, UnsavableError
+from tensorkeep._state.objects import Objects
+from tensorkeep._state.record import RecordWarning
 from tensorkeep._typing import Target
+from tensorkeep._warnings import warn_caller
+
+_LISTED_CLASSES = 20
 
 
 def _absolute(target: Target) -> str | None:
@@ -61,35 +66,70 @@ def save(
     return None
 
 
-def _read(catalog: _native.Catalog, names: set[str], adapter: _native.Adapter) -> dict[str, Any]:
-    in_storage_order = [name for name in catalog.keys() if name in names]
-    if len(in_storage_order) < len(names):
-        missing = min(names.difference(in_storage_order))
-        raise MalformedError(f"it names tensor {missing!r:.200}, which the file lacks")
-    return catalog.tensors(adapter, None, in_storage_order)
-
-
-def load(source: Target, framework: Framework, adapter: _native.Adapter, verify: bool) -> Any:
-    path = _absolute(source)
-    if path:
+def open_state(source: Target, *, mapped: bool, verify: bool) -> _native.Catalog:
+    """Open a saved state or a pickle, once this process's saves of it have ended."""
+    if path := _absolute(source):
         wait_for_saves(path)
-    catalog = _native.Catalog.open(source, open_options(verify=verify))
-    name = _native.without_secrets(path) if path else "the file object"
-    if catalog.format() != "safetensors":
-        raise SafetensorError(
-            f"Cannot load {name}: its format is {catalog.format()}, and `save_state` did not write "
-            "it. `tensorkeep.open` gives its tensors. If you trust it, load it in the old way "
-            "once, and give the result to `save_state`"
-        )
+    return _native.Catalog.open_state(source, mapped, verify)
+
+
+def name_of_source(source: Target) -> str:
+    path = _absolute(source)
+    return _native.without_secrets(path) if path else "the file object"
+
+
+def _in_storage_order(catalog: _native.Catalog, names: Collection[str]) -> list[str]:
+    ordered = [name for name in catalog.keys() if name in names]
+    if len(ordered) < len(names):
+        missing = min(set(names).difference(ordered))
+        raise MalformedError(f"it names tensor {missing!r:.200}, which the file lacks")
+    return ordered
+
+
+def _read_arrays(catalog: _native.Catalog, names: Collection[str]) -> dict[str, Any]:
+    if not names:
+        return {}
+    return catalog.tensors(_arrays.ADAPTER, None, _in_storage_order(catalog, names))
+
+
+def read(
+    catalog: _native.Catalog,
+    source: Target,
+    framework: Framework,
+    read_tensors: Callable[[_native.Catalog, dict[str, str]], dict[str, Any]],
+    example: object = None,
+) -> tuple[Any, list[str]]:
+    """Return the state, and the names of the classes that stayed records.
+
+    `read_tensors` is given the names, each with the device that the tensor was on.
+    """
+    objects = Objects(framework, example)
     try:
-        structure = Structure(catalog.metadata())
-        tensors = _read(catalog, structure.tensor_names, adapter)
-        arrays = _read(catalog, structure.array_names, _arrays.ADAPTER)
-        return structure.build(framework, tensors, arrays)
+        structure = Structure(
+            catalog.metadata() or {}, lambda name: _read_arrays(catalog, [name])[name]
+        )
+        names = _in_storage_order(catalog, structure.devices)
+        tensors = read_tensors(catalog, {name: structure.devices[name] for name in names})
+        arrays = _read_arrays(catalog, structure.array_names)
+        return structure.build(framework, objects, tensors, arrays), list(objects.unregistered)
     except MalformedError as error:
         raise SafetensorError(
-            f"Cannot load {name}: its state's structure is malformed: {error}. "
-            "`load_file` gives the tensors without it"
+            f"Cannot load {name_of_source(source)}: its state's structure is malformed: {error}. "
+            "`tensorkeep.open` gives the tensors without it"
         ) from None
     except UnreadableError as error:
-        raise SafetensorError(f"Cannot load {name}: {error}") from None
+        raise SafetensorError(f"Cannot load {name_of_source(source)}: {error}") from error.__cause__
+
+
+def warn_of_records(source: Target, names: list[str]) -> None:
+    if not names:
+        return
+    listed = ", ".join(f"{name:.200}" for name in names[:_LISTED_CLASSES])
+    more = f" and {len(names) - _LISTED_CLASSES:,} more" if len(names) > _LISTED_CLASSES else ""
+    warn_caller(
+        f"{name_of_source(source)} refers to classes or functions that this program has not "
+        f"registered, so they were loaded as inert records: {listed}{more}. To rebuild those that "
+        "you trust, give them to `tensorkeep.register_classes`, or to `--allow` of "
+        "`python -m tensorkeep.run`",
+        RecordWarning,
+    )

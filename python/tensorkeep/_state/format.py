@@ -1,18 +1,21 @@
 """What the encoder, the decoder and each framework agree on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from tensorkeep._errors import SafetensorError
 from tensorkeep._memory import View
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY = "tensorkeep.state.version"
 STRUCTURE_KEY = "tensorkeep.state"
 
 MAX_DEPTH = 64
-MAX_STRUCTURE_BYTES = 32_000_000
+#: A longer structure is stored as a tensor.
+MAX_HEADER_STRUCTURE_BYTES = 32_000_000
+#: The values and characters that shared containers and texts may add by being repeated.
+MAX_REPEATED = 16_000_000
 
 # A JSON object, whose one field that is not an option says what it holds.
 Node: TypeAlias = dict[str, Any]
@@ -30,6 +33,37 @@ class MalformedError(SafetensorError):
     """A structure that no writer of its version produces."""
 
 
+class UnbuildableError(Exception):
+    """A value of a known type that cannot be made here, and so stays a record."""
+
+
+@dataclass(slots=True)
+class Recipe:
+    """How an object is made, as the fields of an `instance` node say."""
+
+    #: A class or a function, as "module:qualified.name".
+    maker: str
+    args: Sequence[Any] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    is_new: bool = False
+    names: Sequence[str] = ()
+    data: Any = None
+    items: Sequence[Any] = ()
+    pairs: Sequence[tuple[Any, Any]] = ()
+    state: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Builder:
+    """Makes one known type from a file's values, which it must not trust."""
+
+    make: Callable[..., Any]
+    #: The state is `make`'s first argument, as the type's own `__setstate__` checks too little.
+    takes_state: bool = False
+    #: It is then given its items, pairs and attributes, which may lead back to it.
+    is_container: bool = False
+
+
 @dataclass(slots=True)
 class Leaf:
     """A framework's tensor, found in the state."""
@@ -45,8 +79,25 @@ class Leaf:
 class Framework(Protocol):
     #: The framework's class for shapes, a subclass of `tuple` or `tuple` itself.
     size_type: type[tuple[int, ...]]
+    #: Whether a tensor may be a dict's key.
+    has_tensor_keys: bool
 
     def is_tensor(self, value: object) -> bool: ...
+
+    def recipe_for(self, value: object, place: Callable[[], str]) -> Recipe | None:
+        """Return None to leave it to its class. Raise for what the framework cannot store."""
+
+    def constants(self) -> Mapping[str, object]:
+        """Return the framework's harmless globals, by dotted name."""
+
+    def builders(self) -> Mapping[str, Builder]:
+        """Return those of the framework's own types, by dotted name."""
+
+    def registered(self) -> Mapping[str, object]:
+        """Return what the program has registered with the framework, by dotted name."""
+
+    def as_class(self, tensor: Any, kind: object) -> Any:
+        """Return a tensor as one of a subclass."""
 
     def store(self, leaves: Sequence[Leaf]) -> dict[str, View]:
         """Fill in each leaf's node, and return the tensors that the nodes name."""

@@ -1,19 +1,34 @@
-"""JAX pytrees of dicts, lists and tuples, without pickle."""
+"""JAX pytrees, without pickle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import jax
 
 from tensorkeep._frameworks import adapter_for, view_of_any
 from tensorkeep._memory import View
+from tensorkeep._native import Catalog
 from tensorkeep._state import files
 from tensorkeep._state.background import PendingSave
-from tensorkeep._state.format import Leaf, MalformedError, Node, UnreadableError, UnsavableError
+from tensorkeep._state.format import (
+    Builder,
+    Leaf,
+    MalformedError,
+    Node,
+    UnreadableError,
+    UnsavableError,
+)
+from tensorkeep._state.names import dotted, name_of
 from tensorkeep._typing import Path, Target
 
 # JAX also takes generators defined by a program, which a name cannot bring back.
 _GENERATORS = ("threefry2x32", "rbg", "unsafe_rbg")
+# Such as `jax.numpy.bfloat16`, which configs hold.
+_SCALAR_TYPES = {
+    dotted(name_of(each)): each
+    for each in vars(jax.numpy).values()
+    if isinstance(each, type(jax.numpy.float32))
+}
 
 
 def _data_of(leaf: Leaf) -> Any:
@@ -49,8 +64,27 @@ def _weakly_typed(array: Any) -> Any:
 class _Jax:
     size_type: type[tuple[int, ...]] = tuple
 
+    has_tensor_keys = False
+
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, jax.Array)
+
+    def recipe_for(self, value: object, place: Callable[[], str]) -> None:
+        # Its own recipe would hold a pickle.
+        if type(value).__module__.partition(".")[0] == "torch" and hasattr(value, "data_ptr"):
+            raise UnsavableError(f"{place()} is torch's. Use `tensorkeep.torch.save_state`")
+
+    def constants(self) -> Mapping[str, object]:
+        return _SCALAR_TYPES
+
+    def builders(self) -> Mapping[str, Builder]:
+        return {}
+
+    def registered(self) -> Mapping[str, object]:
+        return {}
+
+    def as_class(self, tensor: Any, kind: object) -> Any:
+        raise UnreadableError("JAX has no subclasses of arrays")
 
     def store(self, leaves: Sequence[Leaf]) -> dict[str, View]:
         for leaf in leaves:
@@ -107,7 +141,7 @@ def save_state(
     durable: bool = True,
     checksum: bool = False,
 ) -> PendingSave | None:
-    """Write nested dicts, lists, tuples, scalars and arrays as one safetensors file, atomically.
+    """Write a pytree as one safetensors file, atomically.
 
     With `blocking=False` the arrays are copied, and the returned handle follows the write.
     `durable=False` skips the flush to the device.
@@ -115,6 +149,17 @@ def save_state(
     return files.save(obj, path, _Jax(), blocking=blocking, durable=durable, checksum=checksum)
 
 
-def load_state(path: Target, *, verify: bool = False) -> Any:
-    """Return what `save_state` was given. Arrays are on the CPU, in memory of their own."""
-    return files.load(path, _Jax(), adapter_for("flax", "cpu"), verify)
+def _read_arrays(catalog: Catalog, devices: dict[str, str]) -> dict[str, Any]:
+    return catalog.tensors(adapter_for("flax", "cpu"), None, list(devices))
+
+
+def load_state(path: Target, *, verify: bool = False, like: object = None) -> Any:
+    """Return what `save_state` was given. Arrays are on the CPU, in memory of their own.
+
+    The named tuples, dataclasses and enums in `like`, such as a new optimizer's state, count as
+    registered for this call.
+    """
+    catalog = files.open_state(path, mapped=False, verify=verify)
+    state, unregistered = files.read(catalog, path, _Jax(), _read_arrays, like)
+    files.warn_of_records(path, unregistered)
+    return state

@@ -74,7 +74,7 @@ def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
     if layout.is_contiguous():
         return tensor.as_strided(tensor.shape, strides)
     integers = tensor.view(INTEGERS[tensor.element_size()])
-    result = torch.empty_strided(tensor.shape, strides, dtype=integers.dtype, device="cpu")
+    result = torch.empty_strided(tensor.shape, strides, dtype=integers.dtype, device=tensor.device)
     return result.copy_(integers).view(tensor.dtype)
 
 
@@ -88,7 +88,7 @@ def _view_of(base: torch.Tensor, view: Node) -> torch.Tensor:
     require(len(shape) == len(strides) and all(shape), "a view has a wrong shape")
     last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
     require((last + 1) * dtype.itemsize <= base.nbytes, "a view reaches past its end")
-    result = torch.empty(0, dtype=dtype, device="cpu")
+    result = torch.empty(0, dtype=dtype, device=base.device)
     return result.set_(base.untyped_storage(), offset, shape, strides)
 
 

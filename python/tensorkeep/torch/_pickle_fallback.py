@@ -1,0 +1,44 @@
+"""Letting torch write a pickle, without the risk that it has for the old file."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from tensorkeep._state.background import wait_for_saves
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> None:
+    """torch empties the file first, and only then finds that it cannot pickle a lambda either."""
+    if not isinstance(target, str | bytes | os.PathLike):
+        write(target)
+        return
+    path = os.path.realpath(os.fsdecode(target))
+    if os.path.exists(path) and not os.path.isfile(path):
+        write(target)
+        return
+    wait_for_saves(path)
+    folder = os.path.dirname(path)
+    temporary = os.path.join(folder, f".tensorkeep-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            write(file)
+        with contextlib.suppress(OSError):  # there is no old file, or the mount has no modes
+            shutil.copymode(path, temporary)
+        if durable:
+            _flush(temporary)
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)
+    if durable:
+        _flush(folder)

@@ -1,0 +1,167 @@
+"""The functions that take the places of `torch.save` and `torch.load`."""
+
+import functools
+import inspect
+import mmap as mmap_module
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from tensorkeep._errors import SafetensorError
+from tensorkeep._hooks.torch_settings import NO_SYNC, PICKLE_LOAD, PICKLE_SAVE, is_set
+from tensorkeep._state import files
+from tensorkeep._state.format import UnsavableError
+from tensorkeep._warnings import warn_caller
+from tensorkeep.torch import _save_load
+from tensorkeep.torch._pickle_fallback import save_pickle
+from tensorkeep.torch._state_placement import MapLocation, Placement
+
+_torch_save: Callable[..., None] = torch.serialization.save
+_torch_load: Callable[..., Any] = torch.serialization.load
+_SAVE_SIGNATURE = inspect.signature(_torch_save)
+
+# Here a tensor is a part of a pickle that the program itself is writing or already running.
+_INSIDE_PICKLES = "torch.storage"
+# These put what `torch.save` gives inside formats that other programs read.
+_OTHER_FORMATS = {
+    "torch.distributed.checkpoint.filesystem": "Use `tensorkeep.torch.dcp` to write none",
+    "torch.distributed.checkpoint.default_planner": "Use `tensorkeep.torch.dcp` to write none",
+    "torch.export.pt2_archive._package": "`torch.export` has no other form",
+    "torch._export.serde.serialize": "`torch.export` has no other form",
+}
+_TEXT_ENCODINGS = ("utf-8", "utf8", "ascii")
+
+
+class SaveError(UnsavableError, pickle.PicklingError):
+    """Programs catch pickle's error."""
+
+
+class LoadError(SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
+    """Programs that pass over a damaged checkpoint catch any of torch's three errors."""
+
+
+def _caller() -> str:
+    return str(sys._getframe(2).f_globals.get("__name__"))
+
+
+@functools.wraps(_torch_save)
+def save(obj: object, f: Any, *args: Any, **options: Any) -> None:
+    """The other arguments only choose among pickles."""
+    caller = _caller()
+    if caller in _OTHER_FORMATS:
+        warn_caller(
+            "This format of torch's holds pickles, and is written as it is without tensorkeep. "
+            + _OTHER_FORMATS[caller]
+        )
+    if caller == _INSIDE_PICKLES or caller in _OTHER_FORMATS:
+        return _torch_save(obj, f, *args, **options)
+    if args or options:
+        _SAVE_SIGNATURE.bind(obj, f, *args, **options)
+    durable = not is_set(NO_SYNC)
+    try:
+        _save_load.save(obj, f, durable=durable)
+    except UnsavableError as error:
+        if not is_set(PICKLE_SAVE):
+            raise SaveError(
+                f"{error}. To let torch write a pickle in such cases, add --pickle-save, or set "
+                f"{PICKLE_SAVE}=1"
+            ) from error.__cause__
+        warn_caller(f"{error}. As {PICKLE_SAVE} is set, torch writes a pickle", always=True)
+        save_pickle(lambda file: _torch_save(obj, file, *args, **options), f, durable)
+    return None
+
+
+def _maps_by_default() -> bool:
+    config = sys.modules.get("torch.utils.serialization.config")
+    return bool(config and config.load.mmap)
+
+
+def _warn_of_ignored(pickle_module: object, is_mapped: bool, options: dict[str, Any]) -> None:
+    ignored = [
+        name
+        for name, value in options.items()
+        if not (name == "encoding" and str(value).lower() in _TEXT_ENCODINGS)
+    ]
+    if pickle_module not in (None, pickle):
+        ignored.append("pickle_module")
+    if ignored:
+        warn_caller(f"torch.load ignores {', '.join(ignored)}, as tensorkeep runs no unpickler")
+    flags = getattr(torch.serialization, "get_default_mmap_options", None)
+    if is_mapped and flags and flags() == mmap_module.MAP_SHARED:
+        warn_caller("torch.load ignores MAP_SHARED: writing to a tensor will not change the file")
+
+
+def _start_of(f: Any) -> int | None:
+    is_path = isinstance(f, str | bytes | os.PathLike)
+    return None if is_path or not is_set(PICKLE_LOAD) else int(f.tell())
+
+
+@functools.wraps(_torch_load)
+def load(
+    f: Any,
+    map_location: MapLocation = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Nothing is run whatever `weights_only` says, so it matters only to the fallback."""
+    given = {"weights_only": weights_only, "mmap": mmap}
+    given = {name: value for name, value in given.items() if value is not None}
+    by_torch = functools.partial(_torch_load, f, map_location, pickle_module, **given, **options)
+    if _caller() == _INSIDE_PICKLES:
+        return by_torch()
+    placement = Placement(map_location)
+    is_mapped = _maps_by_default() if mmap is None else bool(mmap)
+    start = _start_of(f)
+    try:
+        catalog = files.open_state(f, mapped=is_mapped, verify=False)
+        state, unregistered = _save_load.read(catalog, f, placement)
+    except SafetensorError as error:
+        if isinstance(error, OSError):
+            raise
+        if not (is_set(PICKLE_LOAD) and _may_be_pickle(f, start)):
+            raise LoadError(*error.args) from error.__cause__
+        reason = str(error)
+    else:
+        if not (unregistered and is_set(PICKLE_LOAD) and catalog.is_pickle()):
+            _warn_of_ignored(pickle_module, is_mapped, options)
+            files.warn_of_records(f, unregistered)
+            return state
+        del state
+        reason = f"{files.name_of_source(f)} needs {unregistered[0]:.200}, which is not registered"
+    warn_caller(
+        f"{reason}. As {PICKLE_LOAD} is set, torch loads it, and may run its code", always=True
+    )
+    if start is not None:
+        f.seek(start)
+    return by_torch()
+
+
+def _may_be_pickle(f: Any, start: int | None) -> bool:
+    """A safetensors file has the length of its header, and then a brace."""
+    if start is not None:
+        f.seek(start)
+        return bool(f.read(9)[8:] != b"{")
+    if not os.path.isfile(f):
+        return False
+    with open(f, "rb") as file:
+        return file.read(9)[8:] != b"{"
+
+
+def apply() -> None:
+    """Replace the two functions in every module, since `from torch import save` copies a name."""
+    for module in list(sys.modules.values()):
+        # A lazy module would load itself at `vars`.
+        if not issubclass(type(module), ModuleType) or module is sys.modules[__name__]:
+            continue
+        names = object.__getattribute__(module, "__dict__")
+        for name, value in list(names.items()):
+            if value is _torch_save or value is _torch_load:
+                names[name] = save if value is _torch_save else load
