@@ -7,11 +7,13 @@
 #include <set>
 #include <string>
 
+#include "core/base/text.hpp"
 #include "core/io/folder.hpp"
 #include "formats/containers/pickle/graph.hpp"
 #include "formats/weight_layout.hpp"
 #include "tensorkeep/checkpoint.hpp"
 #include "tensorkeep/open_options.hpp"
+#include "tensorkeep/report.hpp"
 #include "transforms/views/decoded_tensor.hpp"
 
 namespace tensorkeep {
@@ -48,6 +50,11 @@ class Collector {
   void refuse(const std::string& path, std::string reason);
   void add_metadata(std::string_view key, std::string_view value);
   void skip(const std::string& path, std::string reason);
+  /// For what may make the model differ from the one that was saved.
+  void warn(const std::string& name, std::string reason) {
+    warnings_.push_back({as_utf8(name), std::move(reason)});
+  }
+  const std::vector<Note>& warnings() const { return warnings_; }
 
   Checkpoint& checkpoint() { return checkpoint_; }
   /// The imports of every pickle that was read.
@@ -69,6 +76,7 @@ class Collector {
   std::map<std::string, std::uint64_t> name_uses_{{"__metadata__", 1}};
   std::set<std::pair<std::string, std::string>> scales_;
   Checkpoint checkpoint_;
+  std::vector<Note> warnings_;
   pickle::Imports imports_;
 };
 
