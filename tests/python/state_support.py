@@ -40,7 +40,7 @@ def assert_identical(actual, expected):
         assert getattr(actual, "maxlen", None) == getattr(expected, "maxlen", None)
         for got, wanted in zip(actual, expected, strict=True):
             assert_identical(got, wanted)
-    elif hasattr(expected, "dtype"):
+    elif hasattr(expected, "shape"):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if isinstance(expected, torch.Tensor):
             assert actual.requires_grad == expected.requires_grad

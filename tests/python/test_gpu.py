@@ -13,7 +13,7 @@ import tensorkeep
 from quantized_support import FIXTURES
 from read_ahead_support import layers
 from support import MIB, assert_same, run_python
-from tensorkeep.torch import iterate_weights, load_file, load_model, load_rank, save_file
+from tensorkeep.torch import _redirect, iterate_weights, load_file, load_model, load_rank, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 INCLUDES = ["-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/include"]
@@ -292,6 +292,36 @@ def test_a_background_save_has_the_values_of_its_start(gpu, path):
     state["weight"].fill_(2)
     pending.wait()
     assert tensorkeep.torch.load_state(path)["weight"].unique().tolist() == [1]
+
+
+@pytest.mark.parametrize("write", [_redirect.save, torch.save])
+@pytest.mark.parametrize("mmap", [False, True])
+def test_the_redirected_torch_load_puts_tensors_where_torch_does(gpu, write, mmap, path):
+    weight = torch.randn(4, 3, 2, 2, device=gpu).to(memory_format=torch.channels_last)
+    state = {
+        "weight": torch.nn.Parameter(weight),
+        "row": weight[1],
+        "sparse": weight[0, 0].to_sparse(),
+        "step": torch.ones(()),
+    }
+    write(state, ours := path.with_suffix(".ours"))
+    torch.save(state, theirs := path.with_suffix(".theirs"))
+    places = [None, "cpu", "cuda", {gpu: "cpu", "cpu": gpu}, lambda storage, _: storage.cuda(0)]
+    for place in places:
+        loaded, expected = _redirect.load(ours, place, mmap=mmap), torch.load(theirs, place)
+        torch.testing.assert_close(loaded, expected, rtol=0, atol=0)
+        assert loaded["weight"].stride() == weight.stride()
+        assert loaded["row"].data_ptr() == loaded["weight"][1].data_ptr()
+
+
+def test_a_gpus_generator_goes_on_where_it_was(gpu, path):
+    generator = torch.Generator(gpu).manual_seed(7)
+    torch.rand(3, generator=generator, device=gpu)
+    _redirect.save(generator, path)
+    drawn = [
+        torch.rand(3, generator=each, device=gpu) for each in (_redirect.load(path), generator)
+    ]
+    assert torch.equal(*drawn)
 
 
 def test_a_group_of_nccl_loads_and_saves(gpu, path, tmp_path):

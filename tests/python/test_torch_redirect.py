@@ -140,8 +140,8 @@ UNUSUAL = {
     "parameter": lambda: with_note(torch.nn.Parameter(torch.ones(2))),
     "frozen": lambda: with_note(torch.nn.Parameter(torch.ones(2), requires_grad=False)),
     "subclass": lambda: with_note(torch.ones(2).as_subclass(Tagged)),
-    "sparse": lambda: torch.eye(3).to_sparse(),
-    "compressed": lambda: torch.eye(3).to_sparse_csr(),
+    "sparse": torch.eye(3).to_sparse,
+    "compressed": torch.eye(3).to_sparse_csr,
     "quantized": lambda: torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)[1:],
     "channels": lambda: torch.quantize_per_channel(
         torch.eye(2), torch.tensor([0.5, 0.25]), torch.tensor([0, 1]), 0, torch.quint8

@@ -51,6 +51,8 @@ _SCALARS = (str, int, float, complex, bytes, type(None), np.generic)
 
 
 def _shown(key: object) -> str:
+    if type(key) is str:
+        return repr(key)
     if isinstance(key, enum.Enum):
         return key.name or "?"
     if isinstance(key, tuple) and not all(isinstance(each, _SCALARS) for each in key):
