@@ -5,12 +5,14 @@
 
 #include "app/listed_files.hpp"
 #include "app/open_adapters.hpp"
+#include "app/open_state.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
 #include "errors.hpp"
 #include "file_objects.hpp"
 #include "interpreter.hpp"
 #include "snapshot.hpp"
+#include "stores/locations/location.hpp"
 #include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::python {
@@ -84,6 +86,51 @@ Catalog Catalog::open_file(nb::handle target, std::optional<bool> mapped, bool v
   if (local && !verify && (mapped ? *mapped : local->shares_pages()))
     catalog.mappings_.emplace(local, catalog.size());
   catalog.location_ = std::move(path);
+  catalog.local_ = std::move(local);
+  return catalog;
+}
+
+Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
+  std::filesystem::path path;
+  std::shared_ptr<const Source> source;
+  std::shared_ptr<const FileSource> local;
+  if (is_file_object(target)) {
+    source = file_object_source(target);
+  } else {
+    path = path_of(target);
+  }
+  std::optional<SafetensorsFile> file;
+  const auto read_header = [&] {
+    if (!source && is_url(path.native())) {
+      const Location location = resolved(path);
+      if (is_folder(location)) fail_state_in_folder(location.text());
+      source = source_at(location);
+    } else if (!source) {
+      source = local = std::make_shared<FileSource>(path);
+    }
+    if (!is_pickled_state(source)) file.emplace(source);
+  };
+  in_stage("open", [&] { without_gil(read_header); });
+  // A mapping could change after it was checked, so what is verified is read.
+  const bool is_mapped = local && mapped && !verify;
+
+  if (file) {
+    Catalog catalog(std::move(*file), verify);
+    if (is_mapped) catalog.mappings_.emplace(local, catalog.size());
+    catalog.location_ = std::move(path);
+    catalog.local_ = std::move(local);
+    return catalog;
+  }
+  OpenedPickle opened = without_gil([&] {
+    return open_pickled_state(source, {.verify = verify ? Verify::always : Verify::never});
+  });
+  Catalog catalog(std::move(opened.model), source->name());
+  Pickle& pickle = catalog.pickle_.emplace(Pickle{std::nullopt, nullptr});
+  if (is_mapped) pickle.mappings.emplace(local, catalog.size());
+  if (path.empty()) {
+    pickle.leave_position = [source, end = opened.pickle.end] { leave_position_at(*source, end); };
+    pickle.leave_position();
+  }
   catalog.local_ = std::move(local);
   return catalog;
 }

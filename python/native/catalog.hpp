@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -33,6 +34,7 @@ class Catalog {
   static Catalog open(nb::handle target, const nb::dict& options);
   static std::vector<Catalog> open_each(const nb::list& targets, const nb::dict& options);
   static Catalog open_file(nb::handle target, std::optional<bool> mapped, bool verify);
+  static Catalog open_state(nb::handle target, bool mapped, bool verify);
   static Catalog from_bytes(nb::handle data, bool verify);
   static Catalog snapshot(const nb::dict& views, nb::handle metadata);
 
@@ -40,6 +42,7 @@ class Catalog {
   /// What messages call it.
   const std::string& name() const { return name_; }
   nb::object metadata() const;
+  bool is_pickle() const { return pickle_.has_value(); }
   std::size_t size() const { return file_ ? file_->header().size() : listed().size(); }
   bool contains(std::string_view name) const;
   nb::list keys(bool by_name) const;
@@ -74,6 +77,13 @@ class Catalog {
   void fill(const std::vector<Destination>& destinations, nb::handle device) const;
 
  private:
+  /// What `open_state` keeps of a pickle.
+  struct Pickle {
+    std::optional<Mappings> mappings;
+    /// Puts a file object's position after the checkpoint. Empty for a path.
+    std::function<void()> leave_position;
+  };
+
   Catalog(SafetensorsFile file, bool verify);
   Catalog(std::shared_ptr<const Model> model, std::string name);
 
@@ -81,7 +91,8 @@ class Catalog {
   /// Made once for each dtype, as a caller may ask for one tensor at a time.
   const std::shared_ptr<const Model>& cast_model(DType dtype);
   std::optional<Buffer> try_view(std::size_t index, Range range, const Adapter& adapter);
-  /// The same for one of a series of requests, which may be read ahead of.
+  std::optional<Buffer> try_pickled_view(std::size_t index, const Adapter& adapter);
+  /// `try_view` for one of a series of requests, which may be read ahead of.
   std::optional<Buffer> try_watched_view(std::size_t index, Range range, const Adapter& adapter);
   /// For a catalog of one file.
   Lookahead& lookahead();
@@ -94,6 +105,7 @@ class Catalog {
   /// Null unless that is a path.
   std::shared_ptr<const FileSource> local_;
   std::optional<Mappings> mappings_;
+  std::optional<Pickle> pickle_;
   std::shared_ptr<Lookahead> lookahead_;
   /// Null only with a `file_`.
   std::shared_ptr<const Model> model_;

@@ -112,6 +112,7 @@ void bind_descriptions(nb::class_<Catalog>& catalog) {
       .def("describe", describe_tensor)
       .def("metadata", &Catalog::metadata)
       .def("format", [](Catalog& self) { return self.model().format; })
+      .def("is_pickle", &Catalog::is_pickle)
       .def("files", files_of)
       .def("other_files", other_files_in)
       .def("read_other_file", read_other_file)
@@ -132,6 +133,7 @@ void bind_catalog(nb::module_& module) {
       .def_static("open_each", &Catalog::open_each)
       .def_static("open_file", &Catalog::open_file, "target"_a.none(), "mapped"_a.none(),
                   "verify"_a)
+      .def_static("open_state", &Catalog::open_state, "target"_a.none(), "mapped"_a, "verify"_a)
       .def_static("from_bytes", &Catalog::from_bytes, "data"_a.none(), "verify"_a)
       .def_static("snapshot", &Catalog::snapshot, "views"_a, "metadata"_a.none())
       .def_static("of_one", catalog_of_one, "origin"_a.none(), "name"_a, "tensor"_a)

@@ -13,6 +13,8 @@ void set_python_error(const Error& error, const char* stage) {
             .attr("from_native")(stage, printable(error.message()), error.phrase(),
                                  error.system_error(),
                                  nb::bytes(error.file().data(), error.file().size()));
+    if (error.code() == ErrorCode::unsupported || error.code() == ErrorCode::limit_exceeded)
+      exception.attr("_is_unsupported") = true;
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   } catch (nb::python_error& failure) {
     failure.restore();

@@ -52,6 +52,8 @@ class FileObjectSource final : public Source {
     }
   }
 
+  void leave_at(std::uint64_t offset) const { call(wrapper_["leave_at"], nb::int_(offset)); }
+
  private:
   Wrapper wrapper_;
   std::string name_;
@@ -91,6 +93,10 @@ bool is_file_object(nb::handle object) {
 
 std::shared_ptr<const Source> file_object_source(nb::handle file) {
   return std::make_shared<FileObjectSource>(file);
+}
+
+void leave_position_at(const Source& source, std::uint64_t offset) {
+  dynamic_cast<const FileObjectSource&>(source).leave_at(offset);
 }
 
 std::unique_ptr<Output> file_object_output(nb::handle file) {

@@ -14,6 +14,8 @@ namespace tensorkeep::python {
 bool is_file_object(nb::handle object);
 
 std::shared_ptr<const Source> file_object_source(nb::handle file);
+/// `source` came from `file_object_source`. Moves the file's position to that offset of it.
+void leave_position_at(const Source& source, std::uint64_t offset);
 std::unique_ptr<Output> file_object_output(nb::handle file);
 
 }  // namespace tensorkeep::python

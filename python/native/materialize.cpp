@@ -5,6 +5,8 @@
 #include "catalog.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/memory.hpp"
+#include "core/base/runs.hpp"
+#include "formats/containers/window.hpp"
 #include "interpreter.hpp"
 #include "pending_upload.hpp"
 #include "selection.hpp"
@@ -15,6 +17,24 @@ namespace {
 /// Whether `part`, which was sliced from a stored tensor, is all of it as it is stored.
 bool is_all_of(const Tensor& part, const Header::Entry& stored) {
   return part.bytes() == stored.range.size && part.dtype() == stored.dtype && part.extent();
+}
+
+/// Where a tensor's bytes are in `file`, if they lie there just as they are read.
+std::optional<Range> plain_range_in(const Source& file, const Tensor& tensor) {
+  std::pair<const Source*, std::uint64_t> start;
+  if (const auto extent = tensor.extent()) {
+    start = in_outermost(*extent->source, extent->range.offset);
+  } else if (const auto layout = tensor.layout()) {
+    // A part of a zip member has no extent, as reading it checks the member.
+    const auto dense = dense_strides(tensor.shape(), dtype_bits(tensor.dtype()) / 8);
+    for (std::size_t d = 0; d < dense.size(); ++d) {
+      if (tensor.shape()[d] > 1 && layout->strides[d] != dense[d]) return std::nullopt;
+    }
+    if (layout->byte_order != std::endian::little) return std::nullopt;
+    start = in_outermost(*layout->source, layout->offset);
+  }
+  if (start.first != &file) return std::nullopt;
+  return Range{start.second, tensor.bytes()};
 }
 
 void fill_device(const Checkpoint& wanted, std::span<const std::span<std::byte>> memory,
@@ -40,6 +60,17 @@ std::optional<Buffer> Catalog::try_view(std::size_t index, Range range, const Ad
   return mappings_->view(index, range);
 }
 
+std::optional<Buffer> Catalog::try_pickled_view(std::size_t index, const Adapter& adapter) {
+  // Enough for a view of any dtype into the tensor.
+  constexpr std::uint64_t alignment = 16;
+  if (!pickle_ || !pickle_->mappings) return std::nullopt;
+  const Tensor& tensor = listed()[index].tensor;
+  const auto range = plain_range_in(*local_, tensor);
+  if (!range || range->offset % alignment != 0 || !adapter.can_map(tensor.dtype(), range->offset))
+    return std::nullopt;
+  return pickle_->mappings->view(index, *range);
+}
+
 std::optional<Buffer> Catalog::try_watched_view(std::size_t index, Range range,
                                                 const Adapter& adapter) {
   auto view = try_view(index, range, adapter);
@@ -62,7 +93,7 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
   const TensorMap* casted =
       cast_to.is_none() ? nullptr : &cast_model(dtype_named(cast_to))->checkpoint.tensors;
   nb::dict result;
-  if (!file_ && !names) {
+  if (!file_ && !pickle_ && !names) {
     with_file(name_, [&] { adapter.load_all(casted != nullptr ? *casted : listed(), result); });
     return result;
   }
@@ -77,9 +108,11 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
       if (changed != nullptr && changed->dtype() == stored.dtype) changed = nullptr;
       const auto try_map = [&]() -> std::optional<nb::object> {
         adapter.check(stored.dtype, stored.shape);
-        auto view = try_view(index, stored.range, adapter);
+        auto view =
+            file_ ? try_view(index, stored.range, adapter) : try_pickled_view(index, adapter);
         if (!view) return std::nullopt;
-        if (!local_->is_local()) view = lookahead().watch_with_all(stored.range, std::move(*view));
+        if (file_ && !local_->is_local())
+          view = lookahead().watch_with_all(stored.range, std::move(*view));
         return adapter.wrap(std::move(*view), stored.dtype, stored.shape);
       };
       std::optional<nb::object> mapped = changed == nullptr ? about(index, try_map) : std::nullopt;
@@ -91,6 +124,7 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
     }
   }
   with_file(name_, [&] { adapter.load_all(unmapped, result); });
+  if (pickle_ && pickle_->leave_position) pickle_->leave_position();
   return result;
 }
 

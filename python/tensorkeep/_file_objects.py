@@ -157,6 +157,11 @@ class _Seeking:
             self._own.start, self._own.left_at = self.start, position + len(data or b"")
         return data
 
+    def leave_at(self, position: int) -> None:
+        with self._cursor.lock:
+            self._file.seek(position)
+            self._own.left_at = -1  # the next reader starts here, and not where this one did
+
 
 class Input:
     """The rest of a file. One that cannot seek is read into memory."""
@@ -194,6 +199,14 @@ class Input:
                 f"{size} bytes at offset {offset}. Open it again once it is complete"
             )
         return b"".join(parts)
+
+    def leave_at(self, offset: int) -> None:
+        """Move the file's position, as reading it up to there would have."""
+        file = _unwrapped(self._wrapper)
+        if isinstance(self._reader, _Seeking):
+            self._reader.leave_at(self._start + offset)
+        elif _is_seekable(file):
+            file.seek(self._start + offset)
 
 
 class Output:

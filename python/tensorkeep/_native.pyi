@@ -91,6 +91,13 @@ class Catalog:
     def open_file(target: Target, mapped: bool | None, verify: bool) -> Catalog:
         """Read just the header. With no `mapped`, it is mapped if its pages can be shared."""
     @staticmethod
+    def open_state(target: Target, mapped: bool, verify: bool) -> Catalog:
+        """Open a safetensors file by its header, or a pickle as the saved state that it would be.
+
+        A file object is left after the pickle. An error has the attribute `_is_unsupported` if
+        the file may be sound, and holds what a saved state cannot or is past a limit.
+        """
+    @staticmethod
     def from_bytes(data: BytesLike, verify: bool) -> Catalog: ...
     @staticmethod
     def snapshot(views: dict[str, View], metadata: Metadata) -> Catalog:
@@ -111,6 +118,8 @@ class Catalog:
     def describe(self, name: str, /) -> tuple[str, list[int], int]:
         """Return the dtype, the shape and the size in bytes."""
     def metadata(self) -> dict[str, str] | None: ...
+    def is_pickle(self) -> bool:
+        """Return whether `open_state` found a pickle."""
     def format(self) -> str: ...
     def files(self) -> list[bytes]: ...
     def other_files(self) -> list[bytes]:

@@ -6,6 +6,7 @@
 
 #include "app/conversion.hpp"
 #include "app/convert_adapter.hpp"
+#include "app/convert_state.hpp"
 #include "app/destination.hpp"
 #include "app/model_folder.hpp"
 #include "core/base/fail.hpp"
@@ -134,6 +135,7 @@ Report save_converted(Model model, const std::filesystem::path& to, const Conver
 Report convert(const std::filesystem::path& from, const std::filesystem::path& to,
                const ConvertOptions& options) {
   check_conversion(to, options);
+  if (options.keep_structure) return convert_keeping_structure(from, to, options);
   Model model = open_verified(from, options,
                               is_gguf_name(to)           ? Wants::gguf
                               : options.quantize.empty() ? Wants::as_stored

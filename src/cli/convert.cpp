@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <functional>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "cli/table.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "stores/locations/location.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -70,6 +72,21 @@ std::string files_section(std::string_view title, const std::vector<std::string>
   return section(title, std::move(rows), "<");
 }
 
+/// For one pickle that has values beside its tensors. A module's own attributes are no such news.
+std::string structure_hint(const ConvertArguments& arguments, const ConvertReport& report) {
+  const auto is_value = [](const Skipped& each) {
+    return !each.is_tensor && (each.reason.starts_with("a ") || each.reason.starts_with("an ") ||
+                               each.reason.starts_with("the value "));
+  };
+  const bool is_one_pickle = (report.format == "torch" || report.format == "pickle") &&
+                             !arguments.input.empty() && !arguments.options.to_torch &&
+                             !arguments.input.ends_with(".json") && !is_folder(arguments.input);
+  if (!is_one_pickle || std::ranges::none_of(report.skipped, is_value) ||
+      std::ranges::count(report.skipped, "training", &Skipped::name) > 0)
+    return {};
+  return "\n--keep-structure keeps these values too, so that training can resume from the file\n";
+}
+
 std::string as_text_report(const ConvertArguments& arguments,
                            const std::vector<std::string>& inputs, const ConvertReport& report) {
   const bool dry_run = arguments.options.dry_run;
@@ -94,7 +111,7 @@ std::string as_text_report(const ConvertArguments& arguments,
   return text + section("tensors", std::move(tensors), "<<<") + quantized_section(report, dry_run) +
          files_section("files", report.written) + files_section("copied", report.copied) +
          section("changed", std::move(changed), "<<", shown_skips, "--json") +
-         skipped_section(report.skipped, shown_skips, "--json");
+         skipped_section(report.skipped, shown_skips, "--json") + structure_hint(arguments, report);
 }
 
 void warn_of_losses(const ConvertReport& report) {

@@ -31,6 +31,8 @@ class StoredMember final : public ZipMember {
     });
   }
 
+  std::shared_ptr<const Source> unchecked() const override { return data_; }
+
   void verify() const override {
     if (!expected_) return;
     for (const Range gap : crc_.missing()) scan(gap, [](auto) {});

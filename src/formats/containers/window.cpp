@@ -5,6 +5,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "formats/containers/zip_member.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -27,6 +28,9 @@ class Window final : public Source {
   std::optional<Bytes> view(Range range) const override { return whole_->view(in_whole(range)); }
   ReadHints hints() const override { return whole_->hints(); }
   unsigned depth(Range range) const override { return whole_->depth(in_whole(range)); }
+
+  const Source& whole() const { return *whole_; }
+  std::uint64_t start() const { return range_.offset; }
 
  private:
   Range in_whole(Range range) const {
@@ -51,6 +55,15 @@ std::shared_ptr<const Source> window(std::shared_ptr<const Source> whole, Range 
         .in_file(name);
   }
   return std::make_shared<Window>(std::move(whole), range, std::move(name));
+}
+
+std::pair<const Source*, std::uint64_t> in_outermost(const Source& source, std::uint64_t offset) {
+  if (const auto* part = dynamic_cast<const Window*>(&source))
+    return in_outermost(part->whole(), part->start() + offset);
+  const auto* member = dynamic_cast<const ZipMember*>(&source);
+  if (const auto data = member != nullptr ? member->unchecked() : nullptr)
+    return in_outermost(*data, offset);
+  return {&source, offset};
 }
 
 std::string member_name(const Source& archive, std::string_view member) {

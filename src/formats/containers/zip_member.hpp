@@ -14,6 +14,8 @@ class ZipMember : public Source {
  public:
   /// Reads whatever has not been read, so that the CRC is checked.
   virtual void verify() const = 0;
+  /// The same bytes with no check; null if they are compressed.
+  virtual std::shared_ptr<const Source> unchecked() const { return nullptr; }
 
  protected:
   [[noreturn]] void fail_crc() const;

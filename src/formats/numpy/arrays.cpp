@@ -43,6 +43,11 @@ bool holds_numbers(std::string_view descr) {
           code.find_first_not_of("0123456789", 1) == std::string_view::npos);
 }
 
+bool has_dtype(std::string_view descr) {
+  return std::ranges::any_of(codes,
+                             [&](const auto& row) { return row.first == without_order(descr); });
+}
+
 Element element_of(std::string_view descr) {
   for (const auto& [code, dtype] : codes) {
     if (code != without_order(descr)) continue;

@@ -17,6 +17,8 @@ struct Element {
 
 /// False for objects, strings, dates and records, which are not weights.
 bool holds_numbers(std::string_view descr);
+/// Whether `element_of` knows it.
+bool has_dtype(std::string_view descr);
 /// For a type such as "<f4". Throws `unsupported` for one that safetensors lacks.
 Element element_of(std::string_view descr);
 

@@ -51,6 +51,16 @@ Element element_from(Value dtype) {
   return {named, order == ">" ? std::endian::big : std::endian::little};
 }
 
+bool is_plain_dtype(Value dtype) {
+  // A ninth item of the state is the dtype's metadata.
+  const Value state = dtype.state();
+  if (maker_of(dtype) != "numpy.dtype" || state[3].is_sequence() || state.size() > 8) return false;
+  const std::string_view code = dtype.arguments()[0].text();
+  if (is_extension(dtype))
+    return from_framework_name(code.substr(extension_prefix.size())).has_value();
+  return !code.starts_with('V') && has_dtype(code);
+}
+
 std::vector<std::size_t> axes_from(Value value, std::size_t rank) {
   const Shape axes = sizes_from(value, "order of axes");
   Shape all(rank);
@@ -85,6 +95,23 @@ Tensor pickled_array(Value value, pickle::ByteStrings& strings) {
   }
   const bool fortran_order = parts->order.text() == "F" || parts->order.integer().value_or(0) != 0;
   return dense_array(element, shape, fortran_order, std::move(data), 0);
+}
+
+std::optional<Tensor> plain_array(Value value, pickle::ByteStrings& strings) {
+  const std::string maker = maker_of(value);
+  const bool is_ndarray = maker == "numpy._core.numeric._frombuffer" ||
+                          (maker == "numpy._core.multiarray._reconstruct" &&
+                           value.arguments()[0].global_name() == "numpy.ndarray");
+  const auto parts = is_ndarray ? parts_of(value) : std::nullopt;
+  if (!parts || !is_plain_dtype(parts->dtype)) return std::nullopt;
+  return pickled_array(value, strings);
+}
+
+std::optional<Tensor> plain_scalar(Value value, pickle::ByteStrings& strings) {
+  const Value given = value.arguments();
+  if (maker_of(value) != "numpy._core.multiarray.scalar" || !is_plain_dtype(given[0]))
+    return std::nullopt;
+  return dense_array(element_from(given[0]), {}, false, strings.of(given[1]), 0);
 }
 
 std::optional<ObjectArray> as_object_array(Value value) {

@@ -11,6 +11,11 @@ namespace tensorkeep::numpy {
 bool is_numeric_array(pickle::Value value);
 Tensor pickled_array(pickle::Value value, pickle::ByteStrings& strings);
 
+/// The values of an `ndarray` itself, or of a NumPy scalar, if a tensor holds all that there is to
+/// it. Empty for anything else: a subclass, or a dtype that safetensors lacks.
+std::optional<Tensor> plain_array(pickle::Value value, pickle::ByteStrings& strings);
+std::optional<Tensor> plain_scalar(pickle::Value value, pickle::ByteStrings& strings);
+
 struct ObjectArray {
   /// A list, in row-major order.
   pickle::Value items;

@@ -21,7 +21,8 @@ std::optional<std::string> scalar_text(Value key) {
   if (key.kind() == Kind::none) return "None";
   if (key.kind() == Kind::boolean) return key.integer() == 0 ? "False" : "True";
   if (const auto number = key.integer()) return std::to_string(*number);
-  if (!key.is_string() && key.kind() != Kind::number) return std::nullopt;
+  if (key.kind() == Kind::number) return key.number_text().substr(0, max_key_bytes);
+  if (!key.is_string()) return std::nullopt;
   if (!key.text().empty() && key.text().size() <= max_key_bytes) return std::string(key.text());
   std::string text = peek(*key.as_source(), 0, max_key_bytes + 1);
   return text.size() <= max_key_bytes ? text : abbreviate(text, max_key_bytes - 4);
@@ -221,7 +222,7 @@ std::string describe(Value value) {
     case Kind::integer:
       return "the value " + scalar_text(value).value_or("");
     case Kind::number:
-      return "the value " + abbreviate(value.text(), 40);
+      return "the value " + abbreviate(value.number_text(), 40);
     case Kind::text:
       return "a string";
     case Kind::bytes:

@@ -31,11 +31,6 @@ bool is_parameter_class(std::string_view name) {
   return name == "torch.nn.parameter.Parameter" || name == "torch.autograd.variable.Variable";
 }
 
-/// Such as `torch.FloatTensor`, which the first releases called and then gave a state.
-bool is_tensor_class(std::string_view name) {
-  return name.starts_with("torch.") && name.ends_with("Tensor") && name.rfind('.') == 5;
-}
-
 bool is_subclass_maker(std::string_view name) {
   return name.starts_with("torch._tensor._rebuild_from_type") ||
          name == "torch.tensor._rebuild_from_type";
@@ -47,6 +42,8 @@ std::string dtype_name_from(Value dtype) {
   return name.substr(name.find('.') + 1);
 }
 
+}  // namespace
+
 bool has_flag(Value flags, std::string_view name) {
   for (std::size_t index = 0; index < std::min<std::size_t>(flags.pair_count(), 16); ++index) {
     if (flags.key(index).text() == name) return flags.value(index).integer().value_or(0) != 0;
@@ -54,7 +51,9 @@ bool has_flag(Value flags, std::string_view name) {
   return false;
 }
 
-}  // namespace
+bool is_tensor_class(std::string_view name) {
+  return name.starts_with("torch.") && name.ends_with("Tensor") && name.rfind('.') == 5;
+}
 
 bool is_tensor(Value value) {
   if (value.kind() == Kind::persistent) {

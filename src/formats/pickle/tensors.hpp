@@ -9,6 +9,11 @@ namespace tensorkeep::pickle {
 /// Whether a value is a tensor, an array of numbers or a storage, be it readable or not.
 bool is_tensor(Value value);
 
+/// Whether a tensor's dict of flags has one set, such as "conj".
+bool has_flag(Value flags, std::string_view name);
+/// Such as `torch.FloatTensor`, which the first releases called and then gave a state.
+bool is_tensor_class(std::string_view name);
+
 /// Makes lazy tensors of the values of one graph, knowing their constructors by name.
 class TensorReader {
  public:
@@ -18,12 +23,14 @@ class TensorReader {
 
   /// Throws `unsupported` for a kind of tensor that safetensors cannot hold.
   Tensor read(Value value) { return read(value, 0); }
+  /// For a persistent id, or a storage that pickled itself.
+  torch::Storage storage(Value value);
+  ByteStrings& strings() { return strings_; }
 
  private:
   Tensor read(Value value, unsigned depth);
   Tensor call(const std::string& maker, Value arguments, unsigned depth);
   Tensor strided(Value arguments, std::size_t dtype_at, std::size_t flags_at);
-  torch::Storage storage(Value value);
   torch::Storage nested_storage(const std::shared_ptr<const Source>& bytes);
 
   const torch::FindStorage& find_storage_;

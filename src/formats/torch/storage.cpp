@@ -66,8 +66,14 @@ std::string key_from(pickle::Value key) {
   return std::string(key.text());
 }
 
+std::string device_from(pickle::Value location) {
+  return location.is_string() && location.length() <= 100 ? as_utf8(location.text()) : "";
+}
+
 Storage part_of(Storage storage, std::uint64_t first, std::uint64_t count) {
   const std::uint64_t size = storage.type.element_bytes;
+  if (!storage.whole) storage.whole = storage.source;
+  storage.start += first * size;
   storage.source = window(storage.source, {checked_mul(first, size), checked_mul(count, size)},
                           storage.source->name());
   return storage;

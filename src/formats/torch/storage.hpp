@@ -35,6 +35,11 @@ struct Storage {
   std::endian byte_order = std::endian::little;
   /// The tar layout keeps whole tensors outside its pickle.
   std::optional<View> view;
+  /// Where it was, such as "cpu" or "cuda:0".
+  std::string device = {};
+  /// For a part of another storage: that one's source, and how many bytes into it this starts.
+  std::shared_ptr<const Source> whole = {};
+  std::uint64_t start = 0;
 };
 
 /// Gives what a pickle's persistent id stands for.
@@ -42,6 +47,8 @@ using FindStorage = std::function<Storage(pickle::Value id)>;
 
 /// A storage's key, which is text or a number.
 std::string key_from(pickle::Value key);
+/// A storage's device; empty if the pickle gives no short text.
+std::string device_from(pickle::Value location);
 /// `count` elements from the `first`.
 Storage part_of(Storage storage, std::uint64_t first, std::uint64_t count);
 /// `dtype` is torch's name, and may differ from the storage's.

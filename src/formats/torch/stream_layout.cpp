@@ -61,7 +61,7 @@ bool is_torch_stream(std::string_view start) {
 torch::Saved torch::read_stream_layout(const SourcePtr& source, pickle::Imports& imports) {
   Cursor cursor(source);
   const auto root_of = [](const pickle::Graph& graph) { return Value(graph, graph.root); };
-  if (root_of(pickle::read(cursor, imports)).text() != magic_text ||
+  if (root_of(pickle::read(cursor, imports)).number_text() != magic_text ||
       root_of(pickle::read(cursor, imports)).integer() != layout_version) {
     fail(ErrorCode::corrupt, "it does not start as the files of `torch.save` do");
   }
@@ -76,12 +76,12 @@ torch::Saved torch::read_stream_layout(const SourcePtr& source, pickle::Imports&
     }
     Stored& stored = found->second;
     if (!stored.source) stored.source = window(source, stored.range, source->name());
-    Storage whole{stored.type, stored.source};
+    Storage whole{.type = stored.type, .source = stored.source, .device = device_from(id[3])};
     const Value part = id[5];
     if (!part.is_sequence()) return whole;
     return part_of(whole, size_from(part[1], "offset"), size_from(part[2], "size"));
   };
-  return {std::move(graph), std::move(find)};
+  return {std::move(graph), std::move(find), cursor.position()};
 }
 
 }  // namespace tensorkeep

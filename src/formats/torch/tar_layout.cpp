@@ -44,7 +44,9 @@ void read_storages(Records in, Storages& storages) {
     const StorageType type = storage_type(record[2]);
     const Range data =
         in.cursor().skip(checked_mul(in.cursor().read<std::uint64_t>(), type.element_bytes));
-    storages[key_from(record[0])] = {type, window(member, data, member->name())};
+    storages[key_from(record[0])] = {.type = type,
+                                     .source = window(member, data, member->name()),
+                                     .device = device_from(record[1])};
   }
   const Value parts = in.next();
   const Storages wholes = storages;
@@ -90,7 +92,8 @@ Saved read_tar_layout(const SourcePtr& source, pickle::Imports& imports) {
   read_tensors({member("tensors"), imports}, storages);
   Cursor cursor(member("pickle"));
   return {pickle::read(cursor, imports),
-          [storages = std::move(storages)](Value id) { return storage_at(storages, id); }};
+          [storages = std::move(storages)](Value id) { return storage_at(storages, id); },
+          source->size()};
 }
 
 }  // namespace tensorkeep::torch

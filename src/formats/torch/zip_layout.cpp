@@ -70,7 +70,8 @@ class Archive {
         throw Error(ErrorCode::corrupt, "the archive lacks this member. Download or save it again")
             .in_file(member_name(*zip_.source(), folder_ + name));
       }
-      return torch::Storage{torch::storage_type(id[1]), member, member, order};
+      return torch::Storage{torch::storage_type(id[1]), member, member, order, std::nullopt,
+                            torch::device_from(id[3])};
     };
   }
 
@@ -124,6 +125,22 @@ bool is_torch_zip(const SourcePtr& source) {
   return std::ranges::any_of(Zip(source).entries(), [](const ZipEntry& entry) {
     return folder_of_main_pickle(entry.name).has_value();
   });
+}
+
+torch::Saved torch::read_zip_layout(const SourcePtr& source, pickle::Imports& imports) {
+  const auto archive = std::make_shared<Archive>(source);
+  if (archive->open("constants.pkl")) {
+    fail(ErrorCode::unsupported,
+         "this is a TorchScript archive, which holds a program and not a state. `tensorkeep.open` "
+         "and `tensorkeep convert` give its tensors. `torch.jit.load` loads it, and runs its code");
+  }
+  const auto member = archive->open("data.pkl");
+  Cursor cursor(member);
+  pickle::Graph graph = pickle::read(cursor, imports);
+  member->verify();
+  return {std::move(graph),
+          [archive, find = archive->storages_in("data/")](Value id) { return find(id); },
+          source->size()};
 }
 
 void torch::import_zip_layout(const SourcePtr& source, Collector& out) {

@@ -75,6 +75,17 @@ Id Builder::add_global(std::string_view name) {
   return add_string(Kind::global, name);
 }
 
+Id Builder::add_global(std::string_view module, std::string_view name) {
+  const Id id = add_global(fmt::format("{}.{}", module, name));
+  if (name.find('.') != std::string_view::npos) graph_.module_lengths[id] = module.size();
+  return id;
+}
+
+Id Builder::with_form(Form form, Id id) {
+  graph_.nodes[id].form = form;
+  return id;
+}
+
 Id Builder::add_call(Id callable, Id arguments, Id keywords) {
   // torch's older layouts give a module's class with its source text, which is only compared.
   if (const Value outer = value(callable); outer.kind() == Kind::persistent) {
@@ -93,7 +104,18 @@ Graph::Content& Builder::change_top(Kind kind) {
   }
   if (target.kind() != Kind::global) fail_irregular("it adds to a value that cannot take it");
   import_named(target.text()).changed = true;
+  if (graph_.side_effect.empty()) note_side_effect("changes the imported " + quote(target.text()));
   return ignored_ = {};
+}
+
+void Builder::note_side_effect(std::string_view what) {
+  if (graph_.side_effect.empty()) graph_.side_effect = what;
+}
+
+Graph Builder::finish() {
+  graph_.root = pop();
+  graph_.steps = steps_;
+  return std::move(graph_);
 }
 
 void Builder::push(Id id) {
@@ -134,8 +156,10 @@ std::vector<Id> Builder::pop_to_mark() {
 void Builder::discard() {
   if (!marks_.empty() && stack_.size() == floor()) {
     marks_.pop_back();
-  } else {
-    pop();
+  } else if (const Value given = value(pop()).arguments();
+             given.size() == 2 && given[0].kind() == Kind::object) {
+    // What a pickler writes for a class that has a `state_setter`.
+    note_side_effect("sets an object's state by calling a function");
   }
 }
 

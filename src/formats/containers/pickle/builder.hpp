@@ -29,9 +29,16 @@ class Builder {
   Id add_string(Kind kind, std::string_view text);
   Id add_content(Kind kind, Graph::Content content = {});
   Id add_global(std::string_view name);
+  Id add_global(std::string_view module, std::string_view name);
+  /// Gives a node that was just added its form.
+  Id with_form(Form form, Id id);
   Id add_call(Id callable, Id arguments, Id keywords = none_id);
   /// The content of the top of the stack, which must be of `kind` or an object.
   Graph::Content& change_top(Kind kind);
+
+  void note_side_effect(std::string_view what);
+  /// Takes the top of the stack as the root.
+  Graph finish();
 
   void push(Id id);
   Id top() const;

@@ -1,8 +1,13 @@
 #include "formats/containers/pickle/graph.hpp"
 
+#include <fmt/format.h>
+
 #include <array>
+#include <bit>
+#include <charconv>
 #include <utility>
 
+#include "formats/containers/pickle/literals.hpp"
 #include "formats/containers/window.hpp"
 
 namespace tensorkeep::pickle {
@@ -19,9 +24,29 @@ std::optional<std::int64_t> Value::integer() const {
   return static_cast<std::int64_t>(node().value);
 }
 
+std::optional<double> Value::real() const {
+  if (form() == Form::float_bits) return std::bit_cast<double>(node().value);
+  if (form() != Form::float_text) return std::nullopt;
+  double value = 0;
+  const std::string_view digits = text();
+  const auto [end, fault] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (fault != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
+  return value;
+}
+
+std::string Value::number_text() const {
+  if (form() == Form::float_bits) return fmt::format("{:#}", real().value_or(0));
+  if (form() != Form::integer_bytes) return std::string(text());
+  return node().in_source ? "<large integer>" : decimal_of(text());
+}
+
+std::string Value::whole_text() const {
+  return node().in_source ? peek(*graph_->source, node().value, node().size) : std::string(text());
+}
+
 std::string_view Value::text() const {
   const bool has_text = is_string() || kind() == Kind::number || kind() == Kind::global;
-  if (!has_text || node().in_source) return {};
+  if (!has_text || node().in_source || form() == Form::float_bits) return {};
   return std::string_view(graph_->strings).substr(node().value, node().size);
 }
 
@@ -37,6 +62,15 @@ Value Value::operator[](std::size_t index) const {
 
 std::string Value::global_name() const {
   return kind() == Kind::global ? modern_name(text()) : std::string();
+}
+
+std::pair<std::string_view, std::string_view> Value::module_and_name() const {
+  const std::string_view whole = text();
+  const auto listed = graph_->module_lengths.find(id_);
+  const std::size_t dot =
+      listed != graph_->module_lengths.end() ? listed->second : whole.rfind('.');
+  if (dot == std::string_view::npos) return {{}, whole};
+  return {whole.substr(0, dot), whole.substr(dot + 1)};
 }
 
 std::string modern_name(std::string_view name) {

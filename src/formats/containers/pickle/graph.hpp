@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "formats/containers/cursor.hpp"
@@ -19,7 +20,7 @@ enum class Kind : std::uint8_t {
   none,
   boolean,
   integer,
-  /// A float, or an integer beyond 64 bits. It has only its `text`.
+  /// A float, or an integer beyond 64 bits. Its `Form` says which.
   number,
   text,
   /// Python 2's `str` too.
@@ -34,12 +35,28 @@ enum class Kind : std::uint8_t {
   persistent,
 };
 
+/// What tells apart values of one kind.
+enum class Form : std::uint8_t {
+  plain,
+  /// Numbers: a float's bits, a float's text, and little-endian two's complement. A plain one is an
+  /// integer's decimal text.
+  float_bits,
+  float_text,
+  integer_bytes,
+  python2_string,
+  bytearray,
+  frozenset,
+  /// An object that its class's `__new__` makes, with no call of `__init__`.
+  made_new,
+};
+
 using Id = std::uint32_t;
 inline constexpr Id none_id = 0;
 
 struct Graph {
   struct Node {
-    Kind kind : 8 = Kind::none;
+    Kind kind : 5 = Kind::none;
+    Form form : 3 = Form::plain;
     /// A long string stays in the source, and a short one is in `strings`.
     bool in_source : 1 = false;
     /// A string's length. It shares a word with the fields above, as a pickle can have millions of
@@ -71,6 +88,12 @@ struct Graph {
   std::deque<Content> contents;
   std::string strings;
   Id root = none_id;
+  /// For each global whose own name has a dot, the length of its module's.
+  std::map<Id, std::size_t> module_lengths;
+  /// How much the pickle did, in the units of `Limit::pickle_steps`.
+  std::uint64_t steps = 0;
+  /// The first thing that the pickle does and the graph does not show; empty if there is none.
+  std::string side_effect;
 };
 
 /// A node of a graph, which must outlive it. What a node lacks reads as none, or as empty.
@@ -80,14 +103,23 @@ class Value {
 
   Id id() const { return id_; }
   Kind kind() const { return node().kind; }
+  Form form() const { return node().form; }
   bool is_string() const { return kind() == Kind::text || kind() == Kind::bytes; }
   bool is_sequence() const { return kind() == Kind::tuple || kind() == Kind::list; }
   bool has_content() const;
 
   /// The value of an integer or a boolean.
   std::optional<std::int64_t> integer() const;
-  /// The text of a short string, a number or a global.
+  /// The value of a float.
+  std::optional<double> real() const;
+  /// A number as text, for people.
+  std::string number_text() const;
+  /// The text of a short string or a global.
   std::string_view text() const;
+  /// The length of a string, in bytes.
+  std::uint64_t length() const { return node().size; }
+  /// A string of any length, or what is stored of a number that is not in `float_bits`.
+  std::string whole_text() const;
   /// A string of any length.
   std::shared_ptr<const Source> as_source() const;
 
@@ -103,6 +135,9 @@ class Value {
   Value state() const { return at(content().state); }
   /// A global's name as today's Python and NumPy have it, such as "builtins.set".
   std::string global_name() const;
+  /// A global's module and its name there, as the pickle has them. The module is empty for a name
+  /// that the pickle computes.
+  std::pair<std::string_view, std::string_view> module_and_name() const;
 
  private:
   const Graph::Node& node() const { return graph_->nodes[id_]; }

@@ -33,10 +33,7 @@ class Machine {
       const std::uint64_t start = in_.position();
       out_.set_free_steps(free_steps_for_a_byte * start);
       const auto op = in_.read<Op>();
-      if (op == Op::stop) {
-        out_.graph().root = out_.pop();
-        return std::move(out_.graph());
-      }
+      if (op == Op::stop) return out_.finish();
       if (const auto id = make(op)) {
         out_.push(*id);
       } else if (!act(op)) {
@@ -81,9 +78,9 @@ class Machine {
       case Op::long_text:
         return decimal_or_boolean(word());
       case Op::float_text:
-        return out_.add_string(Kind::number, word());
+        return out_.with_form(Form::float_text, out_.add_string(Kind::number, word()));
       case Op::binfloat:
-        return real(in_.read<double>(std::endian::big));
+        return real(in_.read<std::uint64_t>(std::endian::big));
       default:
         return std::nullopt;
     }
@@ -98,16 +95,19 @@ class Machine {
       case Op::binunicode8:
         return string(Kind::text, in_.read<std::uint64_t>());
       case Op::short_binstring:
+        return python2(string(Kind::bytes, in_.read<std::uint8_t>()));
       case Op::short_binbytes:
         return string(Kind::bytes, in_.read<std::uint8_t>());
       case Op::binstring:
+        return python2(string(Kind::bytes, in_.read<std::uint32_t>()));
       case Op::binbytes:
         return string(Kind::bytes, in_.read<std::uint32_t>());
       case Op::binbytes8:
-      case Op::bytearray8:
         return string(Kind::bytes, in_.read<std::uint64_t>());
+      case Op::bytearray8:
+        return out_.with_form(Form::bytearray, string(Kind::bytes, in_.read<std::uint64_t>()));
       case Op::string:
-        return out_.add_string(Kind::bytes, unescape_bytes(in_.line(max_line_bytes)));
+        return python2(out_.add_string(Kind::bytes, unescape_bytes(in_.line(max_line_bytes))));
       case Op::unicode:
         return out_.add_string(Kind::text, unescape_text(in_.line(max_line_bytes)));
       default:
@@ -136,7 +136,8 @@ class Machine {
       case Op::list:
         return out_.add_content(Kind::list, {.items = out_.pop_to_mark()});
       case Op::frozenset:
-        return out_.add_content(Kind::set, {.items = out_.pop_to_mark()});
+        return out_.with_form(Form::frozenset,
+                              out_.add_content(Kind::set, {.items = out_.pop_to_mark()}));
       case Op::dict:
         return out_.add_content(Kind::dict, {.pairs = even(out_.pop_to_mark())});
       default:
@@ -165,10 +166,11 @@ class Machine {
       case Op::ext4:
         return extension(in_.read<std::uint32_t>());
       case Op::reduce:
-      case Op::newobj:
         return call(out_.pop(2));
+      case Op::newobj:
+        return out_.with_form(Form::made_new, call(out_.pop(2)));
       case Op::newobj_ex:
-        return call(out_.pop(3));
+        return out_.with_form(Form::made_new, call(out_.pop(3)));
       case Op::inst:
         return instance();
       case Op::obj:
@@ -261,7 +263,10 @@ class Machine {
   Id integer(std::int64_t value) {
     return out_.add({Kind::integer, false, static_cast<std::uint64_t>(value)});
   }
-  Id real(double value) { return out_.add_string(Kind::number, fmt::format("{:#}", value)); }
+  Id real(std::uint64_t bits) {
+    return out_.with_form(Form::float_bits, out_.add({Kind::number, false, bits}));
+  }
+  Id python2(Id string) { return out_.with_form(Form::python2_string, string); }
   Id tuple(std::vector<Id> items) { return out_.add_content(Kind::tuple, {std::move(items)}); }
   Id persistent(Id id) { return out_.add_content(Kind::persistent, {.items = {id}}); }
   Id extension(std::uint32_t code) { return out_.add_global(fmt::format("<extension {}>", code)); }
@@ -278,10 +283,11 @@ class Machine {
   }
 
   Id binary_integer(std::uint64_t size) {
-    const std::uint64_t read = std::min<std::uint64_t>(size, 32);
-    const std::string text = decimal_of(in_.take(read));
-    in_.skip(size - read);
-    return decimal(text);
+    if (size > sizeof(__int128_t))
+      return out_.with_form(Form::integer_bytes, string(Kind::number, size));
+    const std::string_view bytes = in_.take(size);
+    if (const auto value = parse_decimal(decimal_of(bytes))) return integer(*value);
+    return out_.with_form(Form::integer_bytes, out_.add_string(Kind::number, bytes));
   }
 
   Id string(Kind kind, std::uint64_t size) {
@@ -299,7 +305,7 @@ class Machine {
 
   Id text_global() {
     const std::string module = word();
-    return out_.add_global(module + "." + word());
+    return out_.add_global(module, word());
   }
 
   Id stack_global() {
@@ -307,7 +313,7 @@ class Machine {
     const Value module = out_.value(out_.pop());
     const auto is_plain = [](Value part) { return part.is_string() && !part.text().empty(); };
     if (!is_plain(module) || !is_plain(name)) return out_.add_global(computed_name);
-    return out_.add_global(fmt::format("{}.{}", module.text(), name.text()));
+    return out_.add_global(std::string(module.text()), std::string(name.text()));
   }
 
   Id call(const std::vector<Id>& parts) {
@@ -316,13 +322,19 @@ class Machine {
 
   Id instance() {
     const Id callable = text_global();
-    return out_.add_call(callable, tuple(out_.pop_to_mark()));
+    return old_instance(callable, out_.pop_to_mark());
   }
 
   Id marked_call() {
     const std::vector<Id> parts = out_.pop_to_mark();
     if (parts.empty()) fail_pickle("an object lacks its class");
-    return out_.add_call(parts.front(), tuple({parts.begin() + 1, parts.end()}));
+    return old_instance(parts.front(), {parts.begin() + 1, parts.end()});
+  }
+
+  /// Of one of Python 2's classic classes, which is called only if there are arguments.
+  Id old_instance(Id callable, std::vector<Id> arguments) {
+    const Form form = arguments.empty() ? Form::made_new : Form::plain;
+    return out_.with_form(form, out_.add_call(callable, tuple(std::move(arguments))));
   }
 
   static std::vector<Id> even(std::vector<Id> pairs) {
@@ -340,7 +352,8 @@ class Machine {
   void set_state(Id state) {
     const Kind kind = out_.value(out_.top()).kind();
     if (state == none_id && kind != Kind::global) return;
-    out_.change_top(Kind::object).state = state;
+    if (std::exchange(out_.change_top(Kind::object).state, state) != none_id)
+      out_.note_side_effect("sets an object's state twice");
   }
 
   void begin_frame() {
