@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -306,4 +307,7 @@ def open(
         adapters,
     )
     catalog = Catalog.open(path, options)
-    return Checkpoint(catalog, framework, device)
+    model = Checkpoint(catalog, framework, device)
+    if reason := model.skipped.get("(other ranks)"):
+        warnings.warn(f"{model.files[0]!r}: {reason}", stacklevel=2)
+    return model

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "app/rank_checkpoints.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/impostors.hpp"
@@ -32,6 +33,8 @@
   row(coreml) \
   row(caffe) \
   row(flax) \
+  row(deepspeed) \
+  row(dtensor) \
   row(text)
 // clang-format on
 
@@ -125,8 +128,8 @@ const Format& find_format(const SourcePtr& source, std::string_view name) {
 const Format* find_folder_format(const Folder& folder, const Listing& listing,
                                  std::string_view name) {
   for (const Format* format : formats) {
-    if (format->probe_folder != nullptr && (name.empty() || name == format->name) &&
-        format->probe_folder(folder, listing))
+    const bool is_asked = name.empty() ? !joins_ranks(format->name) : name == format->name;
+    if (is_asked && format->probe_folder != nullptr && format->probe_folder(folder, listing))
       return format;
   }
   return nullptr;

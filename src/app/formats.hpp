@@ -11,7 +11,8 @@ const Format& format_named(std::string_view name);
 /// By its name or, if that is empty, by the content. What nothing claims is left to the
 /// safetensors reader, which says best what a stray file is.
 const Format& find_format(const SourcePtr& source, std::string_view name);
-/// Null unless the folder as a whole is a model. Only `name` is asked, unless that is empty.
+/// Null unless the folder as a whole is a model. Only `name` is asked, unless that is empty:
+/// then all are, except those that `rank_format_of` asks.
 const Format* find_folder_format(const Folder& folder, const Listing& listing,
                                  std::string_view name);
 /// TensorFlow's shards are raw values, which can start like anything.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "app/formats.hpp"
+#include "app/rank_checkpoints.hpp"
 #include "app/weight_names.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
@@ -142,8 +143,10 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
            name.find("pytorch_model") != std::string_view::npos ||
            (is_weights_name(name) && is_safetensors(name));
   };
-  if (has(is_native)) return nullptr;
-  const Format* format = find_folder_format(folder, listing, wanted);
+  const Format* format = has(is_native) ? nullptr : find_folder_format(folder, listing, wanted);
+  if (wanted.empty() && (format == nullptr || format == &format_named("text"))) {
+    if (const Format* joined = rank_format_of(folder, listing)) return joined;
+  }
   // Beside weights, a table is a log or a list of labels.
   const bool is_aside =
       format == &format_named("text") && (has(is_weights_name) || has(is_foreign_weights_name));

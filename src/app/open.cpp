@@ -5,6 +5,7 @@
 #include "app/open_adapters.hpp"
 #include "app/open_pipeline.hpp"
 #include "app/open_sets.hpp"
+#include "app/rank_checkpoints.hpp"
 #include "app/variant_config.hpp"
 #include "app/weight_names.hpp"
 #include "core/base/arithmetic.hpp"
@@ -122,6 +123,7 @@ std::optional<Model> open_in_folder(const Location& path, const OpenOptions& opt
   input.may_have_modules = lists_subfolders(listing);
   input.may_be_split_pipeline = find_entry(listing, manifest_name) != nullptr &&
                                 find_entry(listing, pipeline_index_name) != nullptr;
+  take_config_subfolder(folder, listing, *model);
   return model;
 }
 
@@ -180,7 +182,8 @@ Model with_schemes(Model model, const std::string& name, const OpenOptions& opti
   Checkpoint& checkpoint = model.checkpoint;
   // The other formats say by themselves what is quantized, and components have been asked.
   const bool needs_schemes =
-      (model.format == "safetensors" || model.format == "torch") && model.components.empty();
+      (model.format == "safetensors" || model.format == "torch" || joins_ranks(model.format)) &&
+      model.components.empty();
   if (needs_schemes &&
       !(history_of(model).input.may_be_split_pipeline && restore_components(model)))
     recognise_quantized(checkpoint, model.folder.get());

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "app/formats.hpp"
+#include "app/rank_checkpoints.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/workers.hpp"
@@ -13,6 +14,7 @@
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/verifying_source.hpp"
 #include "formats/torch/import_torch.hpp"
+#include "models/derive/history.hpp"
 #include "models/plans/manifest.hpp"
 #include "tensorkeep/checksums.hpp"
 
@@ -78,6 +80,7 @@ Model model_of(Collector& found, std::string_view format, const OpenOptions& opt
   for (const auto& [name, use] : found.imports()) {
     if (!is_harmless(name, use)) model.unsafe_imports.push_back(name);
   }
+  if (!found.warnings().empty()) change_history(model).left_alone = found.warnings();
   return model;
 }
 
@@ -109,6 +112,7 @@ Model open_one(const SourcePtr& source, const FolderPtr& folder, const OpenOptio
     const Format& format = find_format(source, options.format);
     Collector found(source, folder, options);
     as_format(format, [&] { format.import(source, found); });
+    if (!joins_ranks(format.name)) report_lone_rank(*source, folder.get(), found);
     return model_of(found, format.name, options);
   });
 }

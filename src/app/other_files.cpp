@@ -5,6 +5,7 @@
 #include "app/config_fit.hpp"
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
+#include "app/rank_checkpoints.hpp"
 #include "app/weight_names.hpp"
 #include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
@@ -86,7 +87,8 @@ class Sorter {
         (subfolder.empty() && history_of(model_).input.may_be_split_pipeline);
     const bool is_own = holds_weights && weight_files_.contains(name);
     // An index only lists shards, which are written anew or reported.
-    if (is_own || harmless_starts.has_start_of(name) || name == manifest_name ||
+    if (is_own || (subfolder.empty() && is_part_of_ranks(model_, entry)) ||
+        harmless_starts.has_start_of(name) || name == manifest_name ||
         (is_index_name(name) && is_weights_name(name)))
       return;
     if (name.starts_with('.')) {

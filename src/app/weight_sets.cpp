@@ -1,6 +1,7 @@
 #include "app/weight_sets.hpp"
 
 #include "app/other_files.hpp"
+#include "app/rank_checkpoints.hpp"
 #include "app/read_from.hpp"
 #include "app/weight_names.hpp"
 #include "models/config/model_files.hpp"
@@ -52,7 +53,7 @@ WeightSet set_of(const Model& model, const Component& component, Checkpoint chec
       !has_checksums(options.metadata))
     drop_checksums(metadata, report);
   // Transformers wants to be told the framework.
-  const bool is_for_torch = is_for_folder || model.format == "torch";
+  const bool is_for_torch = is_for_folder || model.format == "torch" || joins_ranks(model.format);
   if (!metadata && (is_for_torch || !options.metadata.empty())) metadata.emplace();
   // A key that starts with a component is for that one alone.
   const bool is_component = is_for_folder && !model.components.empty();
