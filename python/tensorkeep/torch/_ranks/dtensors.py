@@ -1,15 +1,21 @@
 """Between a plan's cuts and DTensor's placements."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, placement_types
 
 from tensorkeep._errors import SafetensorError
 from tensorkeep._typing import Cut
 from tensorkeep.torch._ranks.boxes import Box
+
+if TYPE_CHECKING or torch.__version__ >= "2.5.0.dev":  # torch compares these as versions
+    from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, placement_types
+else:
+    from torch.distributed._tensor import DTensor, Replicate, Shard, placement_types
+    from torch.distributed._tensor.placement_types import Placement
 
 
 def _chunk(size: int, rank: int, world_size: int) -> tuple[int, int]:
@@ -32,6 +38,11 @@ def placement_of(
     if ranges == [(index * section + start, size) for index in range(len(ranges))]:
         if len(ranges) == 1:
             return Shard(dimension)
+        if not hasattr(placement_types, "_StridedShard"):
+            raise SafetensorError(
+                f"tensor {name!r}: a DTensor that is split by sections needs torch 2.5 or later, "
+                f"and this is {torch.__version__}. Load without a mesh, or upgrade torch"
+            )
         return placement_types._StridedShard(dimension, split_factor=len(ranges))
     if world_size == 1:
         return Replicate()
@@ -72,5 +83,5 @@ def local_part(name: str, tensor: Any) -> tuple[Box, torch.Tensor] | None:
     if tensor.device_mesh.get_coordinate() is None:
         return None
     require_one_box(name, tensor)
-    (chunk,) = tensor.__create_chunk_list__()  # type: ignore[no-untyped-call]
+    (chunk,) = _create_chunk_list(tensor)
     return Box(tuple(chunk.offsets), tuple(chunk.sizes)), tensor.detach().to_local()  # type: ignore[attr-defined]
