@@ -169,8 +169,9 @@ def write_small(count: int, meter: Meter, durable: bool = False) -> None:
                 os.fsync(folder)
 
 
-def write_direct(meter: Meter) -> None:
+def write_direct(meter: Meter, share: float = 1) -> None:
     file, size = _largest_file(meter)
+    size = int(size * share)
     _read_into(memory := _new_memory(size), file)
     with meter.timed():
         output = os.open(meter.output, os.O_WRONLY | os.O_CREAT | os.O_DIRECT, 0o644)
@@ -261,6 +262,8 @@ _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ("rank rank-rows", "direct reads of an eighth", partial(_direct, share=1 / 8)),
     ("save save-state dcp-save checksum convert gpu-save", "direct writes", write_direct),
     (" ".join(f"from-{each}" for each in _CONVERSIONS.split()), "direct writes", write_direct),
+    # The weights are a third of two ranks' files.
+    ("join-zero", "direct writes", partial(write_direct, share=2 / 3)),
     ("convert convert-10x", "`cp` and `sync`", copy),
     ("adapter average drop-layers", "a plain `convert`", convert_plainly),
     ("csv q4_k_m q6_k q8_0 q4_0 perplexity", "reading the input", read_through),

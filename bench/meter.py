@@ -51,7 +51,9 @@ def highest_rise(level: Callable[[], int]) -> Iterator[Callable[[], int]]:
 
 
 def files_in(path: Path) -> list[Path]:
-    return sorted(path.iterdir()) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    return sorted(each for each in path.rglob("*") if each.is_file())
 
 
 def evict(path: Path) -> None:
