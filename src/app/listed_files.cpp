@@ -11,6 +11,7 @@
 #include "core/base/text.hpp"
 #include "core/base/workers.hpp"
 #include "core/io/lazy_file.hpp"
+#include "formats/state/other_names.hpp"
 #include "models/schemes/recognise.hpp"
 #include "models/schemes/scales.hpp"
 #include "stores/locations/location.hpp"
@@ -180,6 +181,8 @@ NamedModel open_as_one(std::span<const ListedFile> files, const OpenOptions& opt
     }
     add_shard(whole, shard);
   }
+  for (const Member& member : std::span(members).subspan(1))
+    state::settle_structure(whole.checkpoint, member.opened.model.checkpoint);
   return finished(std::move(members.front()), config, options, fault);
 }
 

@@ -13,6 +13,7 @@
 #include "core/io/lazy_file.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/verifying_source.hpp"
+#include "formats/state/other_names.hpp"
 #include "formats/torch/import_torch.hpp"
 #include "models/derive/history.hpp"
 #include "models/plans/manifest.hpp"
@@ -121,8 +122,11 @@ Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOpt
   const ShardIndex listed = read_shard_index(*index);
   const std::vector<std::string> names = listed.shards();
   if (names.empty()) fail_damaged("the index lists no tensors");
-  return open_joined(names, *folder, options,
-                     [&](const auto& parts) { return join_shards(listed, parts); });
+  return open_joined(names, *folder, options, [&](const std::vector<Checkpoint>& parts) {
+    Checkpoint joined = join_shards(listed, parts);
+    for (const Checkpoint& part : parts) state::settle_structure(joined, part);
+    return joined;
+  });
 }
 
 Model open_pieces(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options) {

@@ -98,7 +98,7 @@ class Sorter {
     } else if (entry.is_special) {
       skip(path, "it is not a regular file, and is not copied");
     } else if (is_other_weights(name)) {
-      skip(path, "it is another file of weights, or a pickle, and is not copied");
+      skip(path, "it is another file of weights or of training state, and is not copied");
     } else if (name == adapter_config_name && has_adapter_beside(subfolder)) {
       skip(path, "it describes the adapter, which is not copied");
     } else {

@@ -3,6 +3,8 @@
 #include "app/destination.hpp"
 #include "app/weight_names.hpp"
 #include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "formats/state/other_names.hpp"
 #include "models/config/model_config.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/derive.hpp"
@@ -53,6 +55,17 @@ Model without_blocks(const Model& model) {
   });
 }
 
+/// A copy of a saved state stores its tied tensors and its views once, as the input does.
+void store_views_once(Model& model) {
+  const std::vector<std::string> names = state::remove_other_names(model.checkpoint);
+  if (names.empty()) return;
+  change_history(model).left_alone.push_back(
+      {names.front(),
+       fmt::format("the output is a saved state, where only tensorkeep finds the names of tied "
+                   "tensors and views ({} in all). To store each name, write a folder",
+                   with_commas(names.size()))});
+}
+
 /// The counts are of every read so far, and the save's own may have taken two passes.
 void add_measures(const Model& model, unsigned passes, Report& report) {
   Report after = report_on(model);
@@ -93,6 +106,7 @@ Report save_model(const Model& model, const Location& to, const SaveModelOptions
   if (is_gguf) with_file(output.text(), [&] { check_gguf_output(model, output, options); });
   Model stored = is_gguf ? to_gguf(model) : without_blocks(model);
   if (history_of(stored).projector && !takes_projector(output)) leave_out_projector(stored);
+  if (!is_gguf && !is_to_folder(stored, output, options)) store_views_once(stored);
 
   Report report = report_on(stored);
   const Stats stats = with_file(output.text(), [&] {

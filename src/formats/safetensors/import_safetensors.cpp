@@ -1,4 +1,6 @@
+#include "core/base/limits.hpp"
 #include "formats/format.hpp"
+#include "formats/state/other_names.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep {
@@ -19,6 +21,9 @@ bool probe(const Probe& file) {
 
 void import_file(const SourcePtr& source, Collector& out) {
   out.checkpoint() = SafetensorsFile(source).verifying(out.options().verify).checkpoint();
+  if (!state::is_saved_state(out.checkpoint())) return;
+  state::add_other_names(out.checkpoint(),
+                         out.options().max_bytes.value_or(expansion_allowance(source->size())));
 }
 
 }  // namespace

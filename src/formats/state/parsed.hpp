@@ -55,5 +55,7 @@ void check_tensor_node(Parsed& parsed, Kind kind, Json node, std::string_view na
 TensorNode read_tensor_node(const Parsed& parsed, Json node, std::string_view name);
 Tensor values_of(const Parsed& parsed, const TensorNode& node);
 Tensor in_memory_order(const Stored& stored);
+/// Whether two tensors are what `values_of` gives for one node, in this or another parse.
+bool is_same_view(const Tensor& left, const Tensor& right);
 
 }  // namespace tensorkeep::state

@@ -53,6 +53,8 @@ struct View {
   std::uint64_t offset = 0;
 };
 
+View row_major_view(const TensorType& type);
+
 /// The fields of a `tensor` node. A NumPy array, a NumPy scalar and bytes have the first two.
 struct TensorNode {
   /// The stored tensor whose memory `view` is of.

@@ -21,6 +21,7 @@ class TensorBytes final : public Source {
     for (const ReadRequest& request : requests) tensor_.read_bytes(request.offset, request.out);
   }
   unsigned depth(Range /*range*/) const override { return tensor_.depth(); }
+  const Tensor& tensor() const { return tensor_; }
 
  private:
   Tensor tensor_;
@@ -111,6 +112,26 @@ bool flag_in(Json node, std::string_view key) {
 
 }  // namespace
 
+View row_major_view(const TensorType& type) {
+  Shape shape = shape_in_units(type);
+  Shape strides = row_major_strides(shape);
+  return {type.dtype, std::move(shape), std::move(strides)};
+}
+
+bool is_same_view(const Tensor& left, const Tensor& right) {
+  if (left.is_same_as(right)) return true;
+  const auto one = left.layout();
+  const auto other = right.layout();
+  if (!one || !other || left.type() != right.type() || one->offset != other->offset ||
+      one->strides != other->strides)
+    return false;
+  if (one->source == other->source) return true;
+  const auto* memory = dynamic_cast<const TensorBytes*>(one->source.get());
+  const auto* other_memory = dynamic_cast<const TensorBytes*>(other->source.get());
+  return memory != nullptr && other_memory != nullptr &&
+         is_same_view(memory->tensor(), other_memory->tensor());
+}
+
 Tensor in_memory_order(const Stored& stored) {
   if (!stored.strides) return stored.tensor;
   const Shape shape = shape_in_units(stored.tensor.type());
@@ -128,6 +149,9 @@ void check_tensor_node(Parsed& parsed, Kind kind, Json node, std::string_view na
   const bool is_bytes = tensor->dtype() == DType::u8 && tensor->shape().size() == 1;
   if (!is_bytes && (kind == Kind::bytes || member(node, "storage")))
     fail_malformed("it is not bytes");
+  if (text_in(node, "device").find_first_not_of("abcdefghijklmnopqrstuvwxyz_:0123456789") !=
+      std::string_view::npos)
+    fail_malformed("its device is not such as cuda:0");
   if (kind == Kind::numpy_scalar && !tensor->shape().empty()) fail_malformed("it is not a scalar");
 
   const Shape shape = shape_in_units(tensor->type());
@@ -141,6 +165,7 @@ void check_tensor_node(Parsed& parsed, Kind kind, Json node, std::string_view na
 
   const auto view = member(node, "view");
   if (!view) return;
+  if (member(node, "storage")) fail_malformed("a storage cannot be a view");
   check_view(view_in(*view), tensor->bytes());
   if (stored.memory) return;
   const Tensor memory = in_memory_order(stored);
@@ -168,9 +193,8 @@ TensorNode read_tensor_node(const Parsed& parsed, Json node, std::string_view na
     return result;
   }
   const Stored& stored = parsed.stored.at(name);
-  Shape shape = shape_in_units(stored.tensor.type());
-  Shape strides = stored.strides ? *stored.strides : row_major_strides(shape);
-  result.view = {stored.tensor.dtype(), std::move(shape), std::move(strides)};
+  result.view = row_major_view(stored.tensor.type());
+  if (stored.strides) result.view.strides = *stored.strides;
   return result;
 }
 
