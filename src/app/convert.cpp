@@ -7,6 +7,7 @@
 #include "app/conversion.hpp"
 #include "app/convert_adapter.hpp"
 #include "app/convert_state.hpp"
+#include "app/convert_to_torch.hpp"
 #include "app/destination.hpp"
 #include "app/model_folder.hpp"
 #include "core/base/fail.hpp"
@@ -110,6 +111,7 @@ void check_conversion(const std::filesystem::path& to, const ConvertOptions& opt
          "fp8-comfy is one file, which only ComfyUI loads. End the output's name in .safetensors");
   }
   with_file(to.native(), [&] { check_writable(to); });
+  if (options.to_torch) check_to_torch(to, options);
 }
 
 Model open_verified(const Location& from, ConvertOptions options, Wants wants) {
@@ -127,6 +129,7 @@ Report save_converted(Model model, const std::filesystem::path& to, const Conver
       model = quantize(model, options.quantize, quantize_options(options));
     report_unwidened(model);
   }
+  if (options.to_torch) return save_as_torch(model, to, options);
   return save(model, to,
               {options.metadata, options.max_shard_bytes, options.checksum, options.dry_run,
                options.force, options.durable, options.transfer});
@@ -135,12 +138,16 @@ Report save_converted(Model model, const std::filesystem::path& to, const Conver
 Report convert(const std::filesystem::path& from, const std::filesystem::path& to,
                const ConvertOptions& options) {
   check_conversion(to, options);
+  if (options.to_torch) {
+    if (auto report = convert_state_to_torch(from, to, options)) return std::move(*report);
+  }
   if (options.keep_structure) return convert_keeping_structure(from, to, options);
   Model model = open_verified(from, options,
                               is_gguf_name(to)           ? Wants::gguf
                               : options.quantize.empty() ? Wants::as_stored
                                                          : Wants::floats);
   if (options.tied == Tied::drop) model = drop_tied(model);
+  if (options.to_torch) model = with_ties_recorded(model);
   if (is_gguf_name(to)) model = translated_if_adapter(std::move(model), options.base);
   return save_converted(std::move(model), to, options);
 }
