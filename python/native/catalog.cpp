@@ -91,46 +91,43 @@ Catalog Catalog::open_file(nb::handle target, std::optional<bool> mapped, bool v
 }
 
 Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
-  std::filesystem::path path;
-  std::shared_ptr<const Source> source;
+  const SourcePtr object = is_file_object(target) ? file_object_source(target) : nullptr;
+  std::filesystem::path path = object ? std::filesystem::path() : path_of(target);
+  SourcePtr source = object ? reopened_if_plain(object) : nullptr;
   std::shared_ptr<const FileSource> local;
-  if (is_file_object(target)) {
-    source = file_object_source(target);
-  } else {
-    path = path_of(target);
-  }
   std::optional<SafetensorsFile> file;
   const auto read_header = [&] {
-    if (!source && is_url(path.native())) {
+    if (!object && is_url(path.native())) {
       const Location location = resolved(path);
       if (is_folder(location)) fail_state_in_folder(location.text());
       source = source_at(location);
-    } else if (!source) {
+    } else if (!object) {
       source = local = std::make_shared<FileSource>(path);
     }
-    if (!is_pickled_state(source)) file.emplace(source);
+    if (!is_pickled_state(source))
+      file.emplace(object ? first_saved_state(source) : SafetensorsFile(source));
   };
   in_stage("open", [&] { without_gil(read_header); });
-  // A mapping could change after it was checked, so what is verified is read.
-  const bool is_mapped = local && mapped && !verify;
 
-  if (file) {
-    Catalog catalog(std::move(*file), verify);
-    if (is_mapped) catalog.mappings_.emplace(local, catalog.size());
-    catalog.location_ = std::move(path);
-    catalog.local_ = std::move(local);
-    return catalog;
+  std::uint64_t end = file ? file->source()->size() : 0;
+  const auto translate = [&] {
+    OpenedPickle opened =
+        open_pickled_state(source, {.verify = verify ? Verify::always : Verify::never});
+    end = opened.pickle.end;
+    return std::move(opened.model);
+  };
+  const bool is_pickle = !file;
+  Catalog catalog =
+      file ? Catalog(std::move(*file), verify) : Catalog(without_gil(translate), source->name());
+  catalog.is_pickle_ = is_pickle;
+  // A mapping could change after it was checked, so what is verified is read.
+  if (local && mapped && !verify)
+    (is_pickle ? catalog.pickle_mappings_ : catalog.mappings_).emplace(local, catalog.size());
+  if (object) {
+    catalog.leave_position_ = [object, end] { leave_position_at(*object, end); };
+    catalog.leave_position_();
   }
-  OpenedPickle opened = without_gil([&] {
-    return open_pickled_state(source, {.verify = verify ? Verify::always : Verify::never});
-  });
-  Catalog catalog(std::move(opened.model), source->name());
-  Pickle& pickle = catalog.pickle_.emplace(Pickle{std::nullopt, nullptr});
-  if (is_mapped) pickle.mappings.emplace(local, catalog.size());
-  if (path.empty()) {
-    pickle.leave_position = [source, end = opened.pickle.end] { leave_position_at(*source, end); };
-    pickle.leave_position();
-  }
+  if (!is_pickle) catalog.location_ = std::move(path);
   catalog.local_ = std::move(local);
   return catalog;
 }

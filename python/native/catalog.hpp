@@ -42,7 +42,7 @@ class Catalog {
   /// What messages call it.
   const std::string& name() const { return name_; }
   nb::object metadata() const;
-  bool is_pickle() const { return pickle_.has_value(); }
+  bool is_pickle() const { return is_pickle_; }
   std::size_t size() const { return file_ ? file_->header().size() : listed().size(); }
   bool contains(std::string_view name) const;
   nb::list keys(bool by_name) const;
@@ -77,13 +77,6 @@ class Catalog {
   void fill(const std::vector<Destination>& destinations, nb::handle device) const;
 
  private:
-  /// What `open_state` keeps of a pickle.
-  struct Pickle {
-    std::optional<Mappings> mappings;
-    /// Puts a file object's position after the checkpoint. Empty for a path.
-    std::function<void()> leave_position;
-  };
-
   Catalog(SafetensorsFile file, bool verify);
   Catalog(std::shared_ptr<const Model> model, std::string name);
 
@@ -105,7 +98,10 @@ class Catalog {
   /// Null unless that is a path.
   std::shared_ptr<const FileSource> local_;
   std::optional<Mappings> mappings_;
-  std::optional<Pickle> pickle_;
+  bool is_pickle_ = false;
+  std::optional<Mappings> pickle_mappings_;
+  /// From `open_state`, for a file object: puts its position after the checkpoint.
+  std::function<void()> leave_position_;
   std::shared_ptr<Lookahead> lookahead_;
   /// Null only with a `file_`.
   std::shared_ptr<const Model> model_;

@@ -4,8 +4,10 @@
 #include <string>
 #include <utility>
 
+#include "formats/containers/window.hpp"
 #include "gil.hpp"
 #include "interpreter.hpp"
+#include "tensorkeep/error.hpp"
 
 namespace tensorkeep::python {
 namespace {
@@ -52,6 +54,7 @@ class FileObjectSource final : public Source {
     }
   }
 
+  nb::object own_path() const { return call(wrapper_["own_path"]); }
   void leave_at(std::uint64_t offset) const { call(wrapper_["leave_at"], nb::int_(offset)); }
 
  private:
@@ -93,6 +96,18 @@ bool is_file_object(nb::handle object) {
 
 std::shared_ptr<const Source> file_object_source(nb::handle file) {
   return std::make_shared<FileObjectSource>(file);
+}
+
+std::shared_ptr<const Source> reopened_if_plain(std::shared_ptr<const Source> source) {
+  const nb::object found = dynamic_cast<const FileObjectSource&>(*source).own_path();
+  if (found.is_none()) return source;
+  const std::filesystem::path path = path_of(found[0]);
+  const Range range{nb::cast<std::uint64_t>(found[1]), source->size()};
+  try {
+    return without_gil([&] { return window(open_file(path), range, source->name()); });
+  } catch (const Error&) {
+    return source;  // the process may hold the file, and lack permission to open it
+  }
 }
 
 void leave_position_at(const Source& source, std::uint64_t offset) {

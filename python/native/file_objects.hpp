@@ -14,8 +14,12 @@ namespace tensorkeep::python {
 bool is_file_object(nb::handle object);
 
 std::shared_ptr<const Source> file_object_source(nb::handle file);
-/// `source` came from `file_object_source`. Moves the file's position to that offset of it.
-void leave_position_at(const Source& source, std::uint64_t offset);
 std::unique_ptr<Output> file_object_output(nb::handle file);
+
+// For a `source` that came from `file_object_source`:
+/// The same bytes, read in parallel and without the GIL if they are a regular file's.
+std::shared_ptr<const Source> reopened_if_plain(std::shared_ptr<const Source> source);
+/// Moves the file's position to that offset of the source.
+void leave_position_at(const Source& source, std::uint64_t offset);
 
 }  // namespace tensorkeep::python

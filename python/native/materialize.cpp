@@ -63,12 +63,12 @@ std::optional<Buffer> Catalog::try_view(std::size_t index, Range range, const Ad
 std::optional<Buffer> Catalog::try_pickled_view(std::size_t index, const Adapter& adapter) {
   // Enough for a view of any dtype into the tensor.
   constexpr std::uint64_t alignment = 16;
-  if (!pickle_ || !pickle_->mappings) return std::nullopt;
+  if (!pickle_mappings_) return std::nullopt;
   const Tensor& tensor = listed()[index].tensor;
   const auto range = plain_range_in(*local_, tensor);
   if (!range || range->offset % alignment != 0 || !adapter.can_map(tensor.dtype(), range->offset))
     return std::nullopt;
-  return pickle_->mappings->view(index, *range);
+  return pickle_mappings_->view(index, *range);
 }
 
 std::optional<Buffer> Catalog::try_watched_view(std::size_t index, Range range,
@@ -93,7 +93,7 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
   const TensorMap* casted =
       cast_to.is_none() ? nullptr : &cast_model(dtype_named(cast_to))->checkpoint.tensors;
   nb::dict result;
-  if (!file_ && !pickle_ && !names) {
+  if (!file_ && !is_pickle_ && !names) {
     with_file(name_, [&] { adapter.load_all(casted != nullptr ? *casted : listed(), result); });
     return result;
   }
@@ -124,7 +124,7 @@ nb::dict Catalog::tensors(Adapter& adapter, nb::handle cast_to,
     }
   }
   with_file(name_, [&] { adapter.load_all(unmapped, result); });
-  if (pickle_ && pickle_->leave_position) pickle_->leave_position();
+  if (leave_position_) leave_position_();
   return result;
 }
 

@@ -200,6 +200,12 @@ class Input:
             )
         return b"".join(parts)
 
+    def own_path(self) -> tuple[str, int] | None:
+        """Return a path to the very file, if it is a plain one, and where these bytes start."""
+        if not isinstance(self._reader, _Descriptor):
+            return None
+        return f"/proc/self/fd/{_unwrapped(self._wrapper).fileno()}", self._start
+
     def leave_at(self, offset: int) -> None:
         """Move the file's position, as reading it up to there would have."""
         file = _unwrapped(self._wrapper)

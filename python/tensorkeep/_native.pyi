@@ -94,7 +94,7 @@ class Catalog:
     def open_state(target: Target, mapped: bool, verify: bool) -> Catalog:
         """Open a safetensors file by its header, or a pickle as the saved state that it would be.
 
-        A file object is left after the pickle. An error has the attribute `_is_unsupported` if
+        A file object is left after the checkpoint. An error has the attribute `_is_unsupported` if
         the file may be sound, and holds what a saved state cannot or is past a limit.
         """
     @staticmethod

@@ -2,12 +2,17 @@
 
 #include "formats/state/from_pickle.hpp"
 #include "tensorkeep/open.hpp"
+#include "tensorkeep/safetensors.hpp"
 
 // Files of nested state: a saved state, or a pickle that is read as one.
 namespace tensorkeep {
 
 /// False for safetensors, and for what no format claims. Throws for any other format.
 bool is_pickled_state(const SourcePtr& source, std::string_view format = {});
+
+/// A safetensors file, or a saved state that more bytes follow, as when a program saves several
+/// times to one open file. The result's source ends where the state does.
+SafetensorsFile first_saved_state(const SourcePtr& source);
 
 /// For a path that is a folder.
 [[noreturn]] void fail_state_in_folder(std::string_view path);
