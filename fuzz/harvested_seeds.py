@@ -12,6 +12,7 @@ from seeds import FIXTURES, bundle, files_in, with_listing
 TESTS = {
     "safetensors": ["schemes", "shards", "checksums"],
     "torch": ["bad_pickles", "scan"],
+    "state": ["pickled_states"],
     "ggml": ["gguf_reading"],
 }
 MAX_BYTES = 40_000

@@ -104,6 +104,16 @@ def numpy_seeds(_folder: Path) -> Iterator[bytes]:
         yield pickle.dumps(value, protocol) + pickle.dumps(np.ones(300 * (protocol % 2)), protocol)
 
 
+def state_seeds(folder: Path) -> Iterator[bytes]:
+    yield from (each for each in torch_seeds(folder) if not each.startswith(b"@open"))
+    yield from (each for each in numpy_seeds(folder) if not each.startswith((b"PK", b"\x93")))
+    noted = torch.nn.Parameter(GRID)
+    noted.owner = parent = argparse.Namespace(size=GRID.shape, number=1j, text="\udc80")
+    parent.children = [argparse.Namespace(parent=parent), noted, noted, GRID.storage()]
+    for protocol in (1, 2, 4):
+        yield written(lambda file, given=protocol: torch.save(parent, file, pickle_protocol=given))
+
+
 def ggml_seeds(folder: Path) -> Iterator[bytes]:
     def write(kinds: list[Any], **options: Any) -> None:
         writer = gguf.GGUFWriter(folder / "a.gguf", "llama", **options)
@@ -257,6 +267,7 @@ def reference_seeds(folder: Path) -> Iterator[bytes]:
 MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
     "torch": torch_seeds,
     "numpy": numpy_seeds,
+    "state": state_seeds,
     "ggml": ggml_seeds,
     "safetensors": safetensors_seeds,
     "export": export_seeds,

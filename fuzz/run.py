@@ -28,6 +28,7 @@ TARGETS = {
     "reference": ["core/safetensors/header_json.cpp", "core/base/dtype.cpp"],
     "torch": ["formats/pickle", "formats/containers/pickle"],
     "numpy": ["formats/pickle", "formats/containers/pickle", "formats/containers/npy.cpp"],
+    "state": ["formats/torch", "formats/numpy", "formats/containers/pickle"],
     "ggml": ["formats/containers/gguf_header.cpp"],
     "keras": [],
     "tensorflow": [],

@@ -7,10 +7,12 @@
 #include <string>
 
 #include "app/formats.hpp"
+#include "app/open_state.hpp"
 #include "checks.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/state/saved_state.hpp"
 #include "reference.hpp"
 #include "stand_ins.hpp"
 #include "tensorkeep/tensorkeep.hpp"
@@ -64,6 +66,16 @@ void open_text(std::string_view input) {
   attempt([&] { read_all(open_model(source_of(input), options).checkpoint); });
 }
 
+/// Whatever a pickle translates to must be a state that our own reader accepts.
+void translate_pickle(std::string_view input) {
+  attempt([&] {
+    const Model model = open_pickled_state(source_of(input), {.max_bytes = max_bytes}).model;
+    require(attempt([&] { const state::SavedState checked(model.checkpoint); }),
+            "we wrote a structure that we cannot read");
+    read_all(model.checkpoint);
+  });
+}
+
 void export_gguf(std::string_view input) {
   const auto bundle = Bundle::parse(input);
   if (!bundle) return;
@@ -91,6 +103,7 @@ void open_remote(std::string_view input) {
 void run(std::string_view target, std::string_view input) {
   if (target == "reference") return compare_with_reference(input);
   if (target == "export") return export_gguf(input);
+  if (target == "state") return translate_pickle(input);
   if (target == "remote") return open_remote(input);
   if (target == "text") return open_text(input);
   if (target == "numpy") return open_as(input, {"npy", "npz", "pickle"}, true);

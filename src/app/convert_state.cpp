@@ -70,7 +70,6 @@ Model open_whole_state(const SourcePtr& source, OpenOptions options) {
            "this safetensors file has only flat tensors, and no structure to keep. Leave out "
            "--keep-structure");
     }
-    const state::SavedState checked(model.checkpoint);
     return model;
   }
   auto [model, pickle] = open_pickled_state(source, options);
@@ -102,6 +101,7 @@ Report convert_keeping_structure(const std::filesystem::path& from, const std::f
 
   Model model = with_file(input.text(), [&] {
     Model opened = open_whole_state(source_at(input, options.input.read_ahead), options.input);
+    const state::SavedState checked(opened.checkpoint);
     const bool leaves_bytes =
         std::ranges::count(history_of(opened).left_alone, rest_of_file, &Note::name) > 0;
     if (leaves_bytes && is_same_place(input, output)) {

@@ -117,6 +117,7 @@ std::string repr_within(Value key, unsigned depth) {
   if (key.kind() == Kind::number) return abbreviate(key.number_text(), max_key_bytes);
   if (key.is_string())
     return (is_text_key(key) ? "" : "b") + quote(with_surrogates_escaped(start_of(key)));
+  if (key.callable().text() == "_codecs.encode") return "b" + quote(key.arguments()[0].text());
   if (key.kind() != Kind::tuple || key.size() > max_key_items || depth == max_key_depth)
     return "...";
   for (std::size_t index = 0; index < key.size() && text.size() < max_key_bytes; ++index)

@@ -1,17 +1,19 @@
 #include "formats/state/from_pickle_structure.hpp"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 #include <utility>
-#include <variant>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "formats/containers/pickle/builder.hpp"
 #include "formats/numpy/pickled_arrays.hpp"
 #include "formats/state/from_pickle_calls.hpp"
 #include "formats/state/from_pickle_draft.hpp"
 #include "formats/state/from_pickle_names.hpp"
 #include "formats/state/from_pickle_scalars.hpp"
+#include "formats/state/from_pickle_trail.hpp"
 #include "formats/state/saved_state.hpp"
 
 namespace tensorkeep::state::unpickling {
@@ -20,38 +22,6 @@ namespace {
 // A value costs more time than its shortest text does, and a longer number is worth remembering.
 constexpr std::uint64_t bytes_for_a_value = 2;
 constexpr std::uint64_t short_number_bytes = 64;
-
-/// The way from the top to a value: keys, positions, and words such as "<key>".
-class Trail {
- public:
-  using Step = std::variant<Value, std::size_t, std::string_view>;
-
-  void push(Step step) { steps_.push_back(step); }
-  void pop() { steps_.pop_back(); }
-
-  /// Such as "model.bias".
-  std::string dotted() const {
-    std::string name;
-    for (const Step& step : steps_)
-      name.append(&step == steps_.data() ? "" : ".").append(text_of(step, name_part_of));
-    return name;
-  }
-  /// Such as "state['model']['bias']".
-  std::string place() const {
-    std::string text = "state";
-    for (const Step& step : steps_) text += fmt::format("[{}]", text_of(step, repr_of));
-    return abbreviate(text, 400);
-  }
-
- private:
-  static std::string text_of(const Step& step, std::string (*of_key)(Value)) {
-    if (const auto* key = std::get_if<Value>(&step)) return of_key(*key);
-    if (const auto* index = std::get_if<std::size_t>(&step)) return std::to_string(*index);
-    return std::string(std::get<std::string_view>(step));
-  }
-
-  std::vector<Step> steps_;
-};
 
 class Translator {
  public:
@@ -80,6 +50,7 @@ class Translator {
   struct Level {
     pickle::Id id;
     bool is_instance;
+    bool was_in_key;
   };
 
   void write(Value value) {
@@ -97,6 +68,7 @@ class Translator {
         if (value.text().size() == value.length()) return append_text_node(text_, value.text());
         return append_text_node(text_, value.whole_text());
       case Kind::list:
+        check_not_in_key();
         return write_sequence(value, value, "", "");
       case Kind::tuple:
         return write_sequence(value, value, R"({"tuple":)", "}");
@@ -108,6 +80,7 @@ class Translator {
   /// For a value that was written before, unless that is a container.
   bool write_again(Value value) {
     if (const auto node = nodes_.find(value.id()); node != nodes_.end()) {
+      if (node->second.starts_with(R"({"ndarray")")) check_not_in_key();
       text_ += node->second;
     } else if (const auto leaf = leaves_.find(value.id()); leaf != leaves_.end()) {
       write_leaf(leaf->second);
@@ -180,6 +153,7 @@ class Translator {
 
   bool write_numpy(Value value) {
     if (auto array = numpy::plain_array(value, reader_.strings())) {
+      check_not_in_key();
       remember(value, array_node("ndarray", std::move(*array)));
     } else if (auto scalar = numpy::plain_scalar(value, reader_.strings())) {
       remember(value, array_node("numpy_scalar", std::move(*scalar)));
@@ -234,7 +208,17 @@ class Translator {
     }
     if (levels_.size() == max_depth)
       refuse(fmt::format("containers and objects nest more than {} deep", max_depth));
-    levels_.push_back({value.id(), is_instance});
+    levels_.push_back({value.id(), is_instance, is_in_key_});
+    is_in_key_ = is_in_key_ && !is_instance;
+  }
+
+  void leave() {
+    is_in_key_ = levels_.back().was_in_key;
+    levels_.pop_back();
+  }
+
+  void check_not_in_key() const {
+    if (is_in_key_) pickle::fail_pickle("a key is a list, a dict or an array");
   }
 
   void write_at(Trail::Step step, Value value) {
@@ -257,9 +241,9 @@ class Translator {
     text_ += '[';
     for (const auto& pair : pairs) {
       text_ += &pair == pairs.data() ? "[" : ",[";
-      ++open_keys_;
+      const bool was_in_key = std::exchange(is_in_key_, true);
       write_at("<key>", pair.first);
-      --open_keys_;
+      is_in_key_ = was_in_key;
       text_ += ',';
       write_at(pair.first, pair.second);
       text_ += ']';
@@ -272,7 +256,7 @@ class Translator {
     text_ += before;
     write_items(items);
     text_ += after;
-    levels_.pop_back();
+    leave();
   }
 
   /// Keys that were set twice cost time and leave no text.
@@ -284,6 +268,7 @@ class Translator {
   }
 
   void write_mapping(Value value, const Mapping& mapping) {
+    check_not_in_key();
     spend_on_pairs(value);
     enter(value, false);
     text_.append("{\"").append(mapping.kind).append("\":");
@@ -293,13 +278,13 @@ class Translator {
       write_at("_metadata", *mapping.metadata);
     }
     text_ += '}';
-    levels_.pop_back();
+    leave();
   }
 
   // Tensors
 
   void write_leaf(std::size_t leaf) {
-    if (open_keys_ > 0) result_.version = 2;
+    if (is_in_key_) result_.version = 2;
     draft_.write_leaf(leaf);
   }
 
@@ -339,7 +324,7 @@ class Translator {
       write(*state);
     }
     text_ += '}';
-    levels_.pop_back();
+    leave();
   }
 
   void write_set(Value set) {
@@ -380,7 +365,8 @@ class Translator {
   Structure result_;
   Trail trail_;
   std::vector<Level> levels_;
-  unsigned open_keys_ = 0;
+  /// Whether the value is a key, or in a tuple that is one.
+  bool is_in_key_ = false;
   /// What has been written, by the pickle's values.
   std::map<pickle::Id, std::string> nodes_;
   std::map<pickle::Id, std::size_t> leaves_;

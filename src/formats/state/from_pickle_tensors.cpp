@@ -27,6 +27,8 @@ bool holds_nothing(Value value) {
 }
 
 std::string device_unless_cpu(std::string device) {
+  if (device.find_first_not_of("abcdefghijklmnopqrstuvwxyz_:0123456789") != std::string::npos)
+    pickle::fail_field("device");
   return device == "cpu" ? "" : std::move(device);
 }
 
