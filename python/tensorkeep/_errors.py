@@ -21,6 +21,10 @@ class SliceError(SafetensorError, IndexError, ValueError):
     """A bad index. The reference raises any of the three, depending on framework and back end."""
 
 
+class EndOfFileError(SafetensorError, EOFError):
+    """A file object has nothing left to read."""
+
+
 class FileError(SafetensorError, OSError):
     """A failed read or write. Each is also the `OSError` subclass of its `errno`."""
 

@@ -9,7 +9,7 @@ import threading
 import weakref
 from typing import Any
 
-from tensorkeep._errors import SafetensorError
+from tensorkeep._errors import EndOfFileError, SafetensorError
 
 # Wrappers that pass bytes on unchanged, by module and class: the attribute that has the file.
 _TRANSPARENT = {
@@ -174,7 +174,7 @@ class Input:
         self._reader, self._start = self._reader_of(_unwrapped(file))
         self.size = max(0, self._reader.end - self._start)
         if self._start and not self.size:
-            raise SafetensorError(f"{self.name!r} is at its end. Call `seek(0)` on it first")
+            raise EndOfFileError(f"{self.name!r} is at its end. Call `seek(0)` on it first")
 
     def _reader_of(self, file: Any) -> tuple[_Memory | _Descriptor | _Seeking, int]:
         if type(file) is mmap.mmap:

@@ -41,6 +41,7 @@ def make_files(folder):
     optimizer = torch.optim.Adam([torch.ones(2)]).state_dict()
     torch.save(optimizer, folder / "optimizer.pt")
     save_state({"optimizer": optimizer}, folder / "checkpoint.safetensors")
+    shutil.copytree(ROOT / "tests/fixtures/deepspeed/stage3-bf16", folder / "checkpoint-500")
     for name in ("downloads", "model", "package"):
         (folder / name).mkdir()
     shutil.copy(folder / "last.ckpt", folder / "downloads")

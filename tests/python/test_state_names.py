@@ -61,6 +61,7 @@ def test_convert_gives_what_it_gives_for_the_pickle(files, arguments):
         done = run_cli("convert", file, *arguments.split(), cwd=folder)
         assert done.returncode == 0, done.stderr
         output = folder / arguments.split()[0]
+        assert tensorkeep.open(output).metadata()["format"] == "pt"
         results.append(load_file(output) if output.is_file() else read(output))
     assert_same(*results)
 

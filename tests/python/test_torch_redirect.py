@@ -83,6 +83,16 @@ def test_file_objects_work(write, path):
         assert_identical(load(file), state)
 
 
+def test_a_loop_reads_the_states_of_one_file_until_its_end():
+    file = io.BytesIO()
+    for step in range(2):
+        save({"step": step}, file)
+    file.seek(0)
+    assert [load(file), load(file)] == [{"step": 0}, {"step": 1}]
+    with pytest.raises(EOFError):
+        load(file)
+
+
 def test_a_plain_safetensors_file_gives_its_tensors(path):
     safetensors.torch.save_file({"a": torch.ones(2)}, path)
     assert_identical(load(path), {"a": torch.ones(2)})
@@ -170,6 +180,11 @@ def test_a_tensor_with_attributes_is_a_plain_tensor_to_other_readers(path):
     assert header_of(path.read_bytes())["w"]["shape"] == [4]
     with pytest.warns(RecordWarning, match="Tagged"):
         assert load(path)["w"].data.tolist() == [1] * 4
+
+
+def test_a_parameter_with_attributes_keeps_its_name(path):
+    save({"w": with_note(torch.nn.Parameter(torch.ones(2)))}, path)
+    assert header_of(path.read_bytes()).keys() == {"__metadata__", "w", "w.note.scale"}
 
 
 def test_a_storage_comes_back(write, path):
@@ -261,6 +276,7 @@ def test_errors_are_those_that_programs_catch(write, path):
         with pytest.raises(RuntimeError, match=path.name) as caught:
             load(path)
         assert isinstance(caught.value, pickle.UnpicklingError)
+        assert isinstance(caught.value, EOFError) == (size == 0)
     with pytest.raises(TypeError, match="protocl"):
         save(1, path, pickle_protocl=2)
     with pytest.raises(TypeError, match="map_location"):

@@ -26,7 +26,7 @@ def register_classes(*classes: object) -> None:
     for each in classes:
         if isinstance(each, str):
             _names.append(check_name(each))
-        elif hasattr(each, "__qualname__"):
+        elif callable(each) and hasattr(each, "__name__"):
             _by_name[dotted(name_of(each))] = each
         else:
             raise TypeError(f"expected a class, a function or a name, not {type(each).__name__}")

@@ -20,8 +20,9 @@ def joined(module: str, qualified: str) -> str:
 def name_of(thing: object) -> str:
     """Return the stored name of a class or a function."""
     owner = getattr(thing, "__self__", None)
-    module = getattr(thing, "__module__", None) or getattr(owner, "__module__", "builtins")
-    return joined(str(module), thing.__qualname__)  # type: ignore[attr-defined]
+    module = getattr(thing, "__module__", None) or getattr(owner, "__module__", None)
+    module = module or type(thing).__module__
+    return joined(str(module), getattr(thing, "__qualname__", None) or thing.__name__)  # type: ignore[attr-defined]
 
 
 def dotted(name: str) -> str:

@@ -187,13 +187,19 @@ class Objects:
         require(not is_plain or base is object or type(value) is base, "its value has a wrong type")
         require(type(kind) is Record or isinstance(kind, type), "an object's class is no class")
         name = kind._name if type(kind) is Record else name_of(kind)
-        is_registered = self._classes.find(dotted(name)) is not None
-        if is_plain and is_registered and base in (dict, list, set):
-            with _explained(dotted(name), is_registered=True):
-                made = base.__new__(kind)
-                base.__init__(made, value)
-            return self._filled(made, recipe, read_rest)
+        require(name != recipe.maker, "an object's class is no class")
         recipe.maker, recipe.is_new = name, True
+        is_registered = self._classes.find(dotted(name)) is not None
+        if (
+            is_plain
+            and is_registered
+            and base is not object
+            and not _builder_for(recipe, self._framework)
+        ):
+            with _explained(dotted(name), is_registered=True):
+                made = base.__new__(kind, value)
+                if base in (dict, list, set):
+                    base.__init__(made, value)
+            return self._filled(made, recipe, read_rest)
         recipe.args = [] if base is object else [value]
-        require(name != "copyreg:_reconstructor", "an object's class is no class")
         return self.make(recipe, read_rest)

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import io
 import mmap as mmap_module
 import os
 import pickle
+import stat
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -41,8 +43,12 @@ class SaveError(UnsavableError, pickle.PicklingError):
     """Programs catch pickle's error."""
 
 
-class LoadError(SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
-    """Programs that pass over a damaged checkpoint catch any of torch's three errors."""
+class LoadError(SafetensorError, pickle.UnpicklingError, RuntimeError):
+    """Programs that pass over a damaged checkpoint catch either of torch's errors."""
+
+
+class EmptyError(LoadError, EOFError):
+    """Only for no bytes at all: a loop over one file's checkpoints takes it for their end."""
 
 
 def _caller() -> str:
@@ -126,6 +132,8 @@ def load(
     except SafetensorError as error:
         if isinstance(error, OSError):
             raise
+        if isinstance(error, EOFError) or _is_empty(f):
+            raise EmptyError(*error.args) from None
         if not (is_set(PICKLE_LOAD) and _may_be_pickle(f, start)):
             raise LoadError(*error.args) from error.__cause__
         reason = str(error)
@@ -142,6 +150,16 @@ def load(
     if start is not None:
         f.seek(start)
     return by_torch()
+
+
+def _is_empty(f: Any) -> bool:
+    if isinstance(f, io.BytesIO):
+        return not f.getvalue()
+    try:
+        status = os.stat(f if isinstance(f, str | bytes | os.PathLike) else f.fileno())
+    except (OSError, AttributeError):
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_size == 0
 
 
 def _may_be_pickle(f: Any, start: int | None) -> bool:

@@ -77,11 +77,16 @@ class Torch:
             raise refusal(value, place(), "Save its `.as_subclass(torch.Tensor)`")
         if torch.nn.parameter.is_lazy(value) or not _has_plain_values(value):
             return None
-        # Its own recipe would store all of its storage, as bytes.
-        reduced = value.__reduce_ex__(2)  # type: ignore[no-untyped-call]
-        if reduced[0].__name__ != "_rebuild_from_type_v2" or reduced[1][0].__name__ not in _BLOCKS:
+        # Its own recipe would store all of its storage, as bytes, or under another name.
+        make, args, *_ = value.__reduce_ex__(2)  # type: ignore[no-untyped-call]
+        if make.__name__.startswith("_rebuild_parameter") and type(args[0]) is torch.Tensor:
+            plain = torch.nn.Parameter(args[0], args[1])
+            return Recipe(
+                name_of(torch.nn.Parameter), data=plain, state=args[3] if args[3:] else None
+            )
+        if make.__name__ != "_rebuild_from_type_v2" or args[0].__name__ not in _BLOCKS:
             return None
-        make, kind, args, state = reduced[1]
+        make, kind, args, state = args
         return Recipe(name_of(kind), data=make(*args), state=state or None)
 
     def constants(self) -> Mapping[str, object]:

@@ -168,8 +168,21 @@ def _version(text: str) -> object:
 
 
 _FUNCTIONS = {name: vars(_utils).get(name.rpartition(".")[2]) for name in _tensor_makers(None)}
-_CLASSES = (torch.Tensor, torch.nn.Parameter, torch.Size, torch.device, torch.dtype)
+_CLASSES: tuple[type, ...] = (
+    torch.Tensor,
+    torch.nn.Parameter,
+    torch.Size,
+    torch.device,
+    torch.dtype,
+)
+_CLASSES += (torch.torch_version.TorchVersion,)
+# Up to torch 2.3, the state of `OneCycleLR` has one of these two formulas.
+_SCHEDULES = [
+    getattr(torch.optim.lr_scheduler.OneCycleLR, f"_annealing_{kind}", None)
+    for kind in ("cos", "linear")
+]
 CONSTANTS: dict[str, object] = {
+    **{dotted(name_of(function)): function for function in _SCHEDULES if function},
     **_BY_NAME,
     **{name: function for name, function in _FUNCTIONS.items() if function},
     **{dotted(name_of(kind)): kind for kind in (*_CLASSES, *torch._tensor_classes)},
