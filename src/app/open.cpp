@@ -123,7 +123,6 @@ std::optional<Model> open_in_folder(const Location& path, const OpenOptions& opt
   input.may_have_modules = lists_subfolders(listing);
   input.may_be_split_pipeline = find_entry(listing, manifest_name) != nullptr &&
                                 find_entry(listing, pipeline_index_name) != nullptr;
-  take_config_subfolder(folder, listing, *model);
   return model;
 }
 
@@ -212,6 +211,7 @@ Model open_resolved(const Location& path, const OpenOptions& options, bool may_b
   input.folder = names_folder ? path : path.parent();
   input.is_folder = names_folder || is_index_name(path.leaf());
   input.is_variant = !options.variant.empty();
+  if (names_folder) take_config_subfolder(path, model, input);
   if (!model.folder) model.folder = with_configs_kept(folder_at(input.folder));
   if (model.format == "gguf" && model.components.empty() && !input.open_gguf) {
     // A URL may need its query.

@@ -1,5 +1,7 @@
 #include "app/rank_checkpoints.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "app/formats.hpp"
@@ -10,9 +12,6 @@
 #include "formats/dtensor/file_sets.hpp"
 #include "formats/ranks/rank_files.hpp"
 #include "models/config/model_config.hpp"
-#include "models/config/model_files.hpp"
-#include "models/derive/history.hpp"
-#include "models/derive/keep_configs.hpp"
 #include "models/plans/manifest.hpp"
 
 namespace tensorkeep {
@@ -101,12 +100,16 @@ void report_lone_rank(const Source& file, const Folder* folder, Collector& found
   found.warn(ranks::other_ranks, reason);
 }
 
-void take_config_subfolder(const FolderPtr& folder, const Listing& listing, Model& model) {
-  if (model.format != "dtensor" || find_entry(listing, config_name) != nullptr ||
+void take_config_subfolder(const Location& path, Model& model, Input& input) {
+  if (model.format != "dtensor" || input.has_config) return;
+  const FolderPtr folder = folder_at(path);
+  const Listing listing = folder->list();
+  const FolderEntry* inner = find_entry(listing, verl_subfolder);
+  if (inner == nullptr || !inner->is_folder ||
       find_entry(folder->list(verl_subfolder), config_name) == nullptr)
     return;
-  model.folder = with_configs_kept(subfolder(folder, verl_subfolder));
-  change_history(model).input.has_config = true;
+  input.folder = (path / verl_subfolder).as_folder();
+  input.has_config = true;
   for (const FolderEntry& entry : listing) {
     if (entry.name == verl_subfolder || is_part_of_ranks(model, entry)) continue;
     model.checkpoint.skipped.push_back(

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "formats/format.hpp"
-#include "tensorkeep/model.hpp"
+#include "models/derive/history.hpp"
 
 // Checkpoints in which each rank has saved a file of its own.
 namespace tensorkeep {
@@ -18,7 +18,7 @@ const Format* rank_format_of(const Folder& folder, const Listing& listing);
 void report_lone_rank(const Source& file, const Folder* folder, Collector& found);
 
 /// verl keeps the config and the tokenizer in a subfolder, which then stands for the model's own.
-void take_config_subfolder(const FolderPtr& folder, const Listing& listing, Model& model);
+void take_config_subfolder(const Location& path, Model& model, Input& input);
 
 /// Whether an entry of a joined model's folder only served to store its weights.
 bool is_part_of_ranks(const Model& model, const FolderEntry& entry);

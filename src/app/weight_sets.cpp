@@ -1,9 +1,11 @@
 #include "app/weight_sets.hpp"
 
+#include "app/formats.hpp"
 #include "app/other_files.hpp"
 #include "app/rank_checkpoints.hpp"
 #include "app/read_from.hpp"
 #include "app/weight_names.hpp"
+#include "formats/state/saved_state.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/history.hpp"
@@ -32,6 +34,12 @@ void drop_checksums(std::optional<Metadata>& metadata, Report& report) {
                                "To get new ones, open the input with verify=True"});
 }
 
+/// Whether it is the flat tensors of a saved state that is named as torch's pickles are.
+bool was_state_of_torch(const Model& model) {
+  return format_by_ending(history_of(model).input.location.leaf()) == &format_named("torch") &&
+         std::ranges::count(model.checkpoint.skipped, state::structure_key, &Skipped::name) > 0;
+}
+
 WeightSet set_of(const Model& model, const Component& component, Checkpoint checkpoint,
                  bool is_for_folder, const SaveModelOptions& options, Report& report) {
   WeightSet set{component.name, component.stem};
@@ -53,7 +61,8 @@ WeightSet set_of(const Model& model, const Component& component, Checkpoint chec
       !has_checksums(options.metadata))
     drop_checksums(metadata, report);
   // Transformers wants to be told the framework.
-  const bool is_for_torch = is_for_folder || model.format == "torch" || joins_ranks(model.format);
+  const bool is_for_torch = is_for_folder || model.format == "torch" || joins_ranks(model.format) ||
+                            was_state_of_torch(model);
   if (!metadata && (is_for_torch || !options.metadata.empty())) metadata.emplace();
   // A key that starts with a component is for that one alone.
   const bool is_component = is_for_folder && !model.components.empty();

@@ -44,12 +44,18 @@ def test_a_run_resumes_bit_for_bit_under_the_redirect(first, tmp_path):
         assert {file.read_bytes()[8:9] for file in files} == {b"{"}  # safetensors
 
 
-def test_a_joined_llama_computes_what_the_engine_did(tmp_path):
+def test_a_trainers_checkpoint_computes_what_the_engine_did(tmp_path):
     import transformers
 
-    launch(3, *REDIRECTED, zero_training.__file__, "llama", tmp_path)
-    for stage in (2, 3):
-        tensorkeep.convert(tmp_path / f"stage{stage}", tmp_path / f"out{stage}", tied="drop")
-        model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / f"out{stage}")
-        logits = tensorkeep.open(tmp_path / f"logits{stage}.pt", "pt").load().popitem()[1]
-        torch.testing.assert_close(model(torch.arange(5)[None]).logits, logits)
+    launch(3, *REDIRECTED, zero_training.__file__, "trainer", tmp_path)
+    tensorkeep.convert(tmp_path / "checkpoint-2", tmp_path / "out", tied="drop")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    logits = model(torch.arange(5)[None]).logits
+    torch.testing.assert_close(logits, joined(tmp_path / "logits.pt")["logits"])
+
+
+def test_experts_and_pipelines_are_refused(tmp_path):
+    launch(2, zero_training.__file__, "other_parallelism", tmp_path)
+    for kind in ("expert", "pipeline"):
+        with pytest.raises(tensorkeep.SafetensorError, match=f"{kind} parallelism"):
+            tensorkeep.open(tmp_path / kind)

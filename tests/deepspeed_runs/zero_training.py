@@ -29,7 +29,10 @@ def resumed(out):
         engine.save_checkpoint(out / "resumed" / name)
 
 
-def llama(out):
+SETTINGS = {"train_micro_batch_size_per_gpu": 2, "zero_allow_untested_optimizer": True}
+
+
+def trainer(out):
     import transformers
 
     config = transformers.LlamaConfig(
@@ -40,19 +43,46 @@ def llama(out):
         num_attention_heads=2,
         tie_word_embeddings=True,
     )
-    for stage in (2, 3):
-        engine = engine_for({"stage": stage}, {}, lambda: transformers.LlamaForCausalLM(config))
-        tokens = torch.randint(33, (2, 5))
-        engine.backward(engine(tokens, labels=tokens).loss)
-        engine.step()
-        engine.save_checkpoint(out / f"stage{stage}")
-        with torch.no_grad():
-            logits = engine(torch.arange(5)[None]).logits
-        if engine.global_rank == 0:
-            config.save_pretrained(out / f"stage{stage}")
-            torch.save(logits, out / f"logits{stage}.pt")
+    arguments = transformers.TrainingArguments(
+        out,
+        max_steps=2,
+        save_steps=2,
+        learning_rate=0.01,
+        per_device_train_batch_size=2,
+        optim="adamw_torch",
+        report_to=[],
+        deepspeed=SETTINGS | {"zero_optimization": {"stage": 3, "reduce_bucket_size": 1000}},
+    )
+    data = [{"input_ids": torch.arange(5), "labels": torch.arange(5)}] * 16
+    run = transformers.Trainer(transformers.LlamaForCausalLM(config), arguments, train_dataset=data)
+    run.train()
+    with torch.no_grad():
+        logits = run.model_wrapped(torch.arange(5)[None]).logits
+    if torch.distributed.get_rank() == 0:
+        torch.save({"logits": logits}, out / "logits.pt")
+
+
+def other_parallelism(out):
+    import deepspeed
+    from deepspeed.moe.layer import MoE
+    from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer
+
+    def save(name, model, groups):
+        config = SETTINGS | {"zero_optimization": {"stage": 1, "reduce_bucket_size": 1000}}
+        engine = deepspeed.initialize(
+            model=model, optimizer=torch.optim.Adam(groups), config=config
+        )
+        engine[0].save_checkpoint(out / name)
+
+    layers = [torch.nn.Linear(4, 4) for _ in range(4)]
+    model = torch.nn.Sequential(layers[0], MoE(4, layers[1], num_experts=2, ep_size=2))
+    group = {"params": list(model.parameters()), "name": "all"}
+    save("expert", model, split_params_into_different_moe_groups_for_optimizer(group))
+    model = deepspeed.pipe.PipelineModule(layers[2:], num_stages=2, loss_fn=torch.nn.MSELoss())
+    save("pipeline", model, model.parameters())
 
 
 if __name__ == "__main__":
     join_world()
-    {"interrupted": interrupted, "resumed": resumed, "llama": llama}[sys.argv[1]](Path(sys.argv[2]))
+    modes = {each.__name__: each for each in (interrupted, resumed, trainer, other_parallelism)}
+    modes[sys.argv[1]](Path(sys.argv[2]))

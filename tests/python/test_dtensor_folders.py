@@ -96,6 +96,7 @@ def test_the_place_of_a_shard_comes_from_its_file(pattern, tmp_path):
     assert_same(joined(renamed(OLD, tmp_path / "ranks", names)), expected(OLD))
 
 
+@pytest.mark.filterwarnings("ignore:Unpickling")
 def test_verls_folder_becomes_a_model_folder(tmp_path):
     folder = shutil.copytree(OLD, tmp_path / "actor")
     for rank in range(4):
@@ -113,6 +114,10 @@ def test_verls_folder_becomes_a_model_folder(tmp_path):
         *report.skipped
     }
     assert_same(joined(tmp_path / "out"), expected(OLD))
+    for beside in (folder / "huggingface", folder):
+        tensorkeep.convert(folder, beside)
+        assert (beside / "config.json").exists()
+        assert_same(joined(beside), expected(OLD))
 
 
 def test_missing_ranks_are_refused(tmp_path):

@@ -180,6 +180,13 @@ def test_the_folders_of_lightning_and_accelerate(name, tag, tmp_path):
     assert_same(joined(folder), expected("stage3-bf16"))
 
 
+def test_joining_into_the_checkpoints_folder_keeps_the_ranks(tmp_path):
+    folder = copy_of("stage3-bf16", tmp_path) / TAG
+    assert run_cli("convert", folder, folder).returncode == 0
+    assert_same(load_file(folder / "model.safetensors"), expected("stage3-bf16"))
+    assert_same(joined(folder, format="deepspeed"), expected("stage3-bf16"))
+
+
 def test_weights_beside_the_checkpoints_stay_the_model(tmp_path):
     folder = copy_of("stage3-bf16", tmp_path)
     torch.save({"own": torch.ones(1)}, folder / "final.pt")
