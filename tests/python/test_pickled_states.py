@@ -19,6 +19,7 @@ import safetensors
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.testing._internal.two_tensor import TwoTensor
 
 import state_objects
 import tensorkeep
@@ -32,6 +33,7 @@ from pickled_state_support import (
     saved,
     stored_form,
 )
+from remote_support import Web, isolate
 from state_support import assert_identical
 from support import SHARED, mapped_file, run_cli, run_python
 from tensorkeep import SafetensorError, _native
@@ -169,6 +171,30 @@ def test_tensors_that_safetensors_cannot_hold_come_back(file, protocol, is_zip, 
         assert (meta.device.type, meta.shape) == ("meta", (2, 3))
         part[0] = 7
         assert (storage.dtype, storage.tolist()) == (torch.float32, [0, 7, 2, 3])
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_tensors_and_wrapper_subclasses_come_back(file, register):
+    register(TwoTensor)
+    nested = torch.nested.nested_tensor([torch.ones(1), torch.zeros(2)])
+    torch.save([nested, TwoTensor(torch.ones(2), torch.zeros(2))], file)
+    for parts, pair in both_ways(file):
+        assert_identical(parts.unbind(), nested.unbind())
+        assert (type(pair), pair.a.tolist(), pair.b.tolist()) == (TwoTensor, [1, 1], [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"), [("numpy", np.arange(3, dtype="f4")), ("cpu_tensor", torch.arange(3.0))]
+)
+def test_a_tensor_of_a_device_without_storages_matches_torch(file, kind, data):
+    class Carried:
+        def __reduce__(self):
+            make = getattr(torch._utils, f"_rebuild_device_tensor_from_{kind}")
+            return make, (data, torch.bfloat16, "xla:0", True)
+
+    torch.save(Carried(), file)
+    assert stored_form(file)[1] == {"tensor": "state", "requires_grad": True, "device": "xla:0"}
+    assert_loads_as_torch(file)
 
 
 @every_layout
@@ -444,6 +470,16 @@ def test_an_open_file_is_read_though_its_name_leads_to_another(file):
     file.write_bytes(file.read_bytes()[:-30])
     with file.open("rb") as stream, pytest.raises(SafetensorError, match=r"old\.pt.*cut off"):
         load_state(stream)
+
+
+def test_a_url_is_loaded_and_converted(path, tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path)
+    state = {"w": torch.ones(2), "param_groups": [{"lr": 0.1}]}
+    with Web() as server:
+        server.files["old.pt"] = saved(state)
+        assert_identical(load_state(f"{server.url}/old.pt"), state)
+        tensorkeep.convert(f"{server.url}/old.pt", path, keep_structure=True)
+    assert_identical(load_state(path), state)
 
 
 def test_other_formats_and_folders_are_named(file, tmp_path):
