@@ -5,6 +5,7 @@
 #include "app/rank_checkpoints.hpp"
 #include "app/read_from.hpp"
 #include "app/weight_names.hpp"
+#include "core/safetensors/shard_names.hpp"
 #include "formats/state/saved_state.hpp"
 #include "models/config/model_files.hpp"
 #include "models/derive/components.hpp"
