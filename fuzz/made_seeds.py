@@ -23,12 +23,13 @@ import torch.distributed.checkpoint as dcp
 
 import tensorkeep
 from seeds import FIXTURES, bundle, files_in, remote, rezipped
-from tensorkeep.torch import save, save_file, save_sharded
+from tensorkeep.torch import _save_load, save, save_file, save_sharded
 
 sys.path.insert(0, str(FIXTURES.parent / "python"))
 
 from quantized_support import tiny_model, train_bpe, train_sentencepiece
-from support import run_cli
+from state_objects import OBJECTS, VALUES
+from support import header_of, run_cli
 
 GRID = torch.arange(12.0).reshape(3, 4)
 SMALL = {"a.weight": GRID, "b": torch.ones(2, dtype=torch.bfloat16), "none": torch.ones(0, 2)}
@@ -112,6 +113,15 @@ def state_seeds(folder: Path) -> Iterator[bytes]:
     parent.children = [argparse.Namespace(parent=parent), noted, noted, GRID.storage()]
     for protocol in (1, 2, 4):
         yield written(lambda file, given=protocol: torch.save(parent, file, pickle_protocol=given))
+
+
+def structure_seeds(_folder: Path) -> Iterator[bytes]:
+    turned = GRID.T.clone()
+    views = [GRID, GRID, GRID[1:, ::2], turned, turned[1], torch.nn.Parameter(GRID)]
+    unusual = [GRID.to_sparse(), GRID.to(torch.complex128), np.int8(-1), 1 << 70, "\udc80"]
+    for value in (views, unusual, *OBJECTS.values(), *VALUES.values()):
+        file = written(lambda target, state=value: _save_load.save(state, target))
+        yield header_of(file)["__metadata__"]["tensorkeep.state"].encode() + b"\x1f" + file
 
 
 def ggml_seeds(folder: Path) -> Iterator[bytes]:
@@ -264,10 +274,21 @@ def reference_seeds(folder: Path) -> Iterator[bytes]:
     yield b'{"a":{"dtype":{"U8":null},"shape":[18446744073709551615,0],"data_offsets":[0,0]}}'
 
 
+def rank_seeds(kind: str) -> Iterator[bytes]:
+    for folder in sorted((FIXTURES / kind).iterdir()):
+        if folder.is_dir():
+            yield bundle(
+                "ranks", {f"ranks/{name}": data for name, data in files_in(folder).items()}
+            )
+
+
 MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
     "torch": torch_seeds,
     "numpy": numpy_seeds,
     "state": state_seeds,
+    "to_torch": structure_seeds,
+    "deepspeed": lambda _folder: rank_seeds("deepspeed"),
+    "dtensor": lambda _folder: rank_seeds("dtensors"),
     "ggml": ggml_seeds,
     "safetensors": safetensors_seeds,
     "export": export_seeds,

@@ -15,6 +15,7 @@
 #include "formats/state/saved_state.hpp"
 #include "reference.hpp"
 #include "stand_ins.hpp"
+#include "structures.hpp"
 #include "tensorkeep/tensorkeep.hpp"
 
 namespace tensorkeep::fuzz {
@@ -104,6 +105,7 @@ void run(std::string_view target, std::string_view input) {
   if (target == "reference") return compare_with_reference(input);
   if (target == "export") return export_gguf(input);
   if (target == "state") return translate_pickle(input);
+  if (target == "to_torch") return convert_structure(input);
   if (target == "remote") return open_remote(input);
   if (target == "text") return open_text(input);
   if (target == "numpy") return open_as(input, {"npy", "npz", "pickle"}, true);

@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import contextlib
+import copy
 import io
 import json
 import os
@@ -20,12 +22,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from torch._weights_only_unpickler import _get_allowed_globals
 
 import tensorkeep
 from remote_support import S3, isolate, use_s3
 from state_objects import GENERATORS, OBJECTS, VALUES, Tagged, Tree
 from state_support import assert_identical, state_bytes
-from support import CLI, DTYPES, GIB, MIB, assert_same, run_cli, run_python, write_sparse
+from support import CLI, DTYPES, GIB, MIB, assert_same, header_of, run_cli, run_python, write_sparse
 from tensorkeep import SafetensorError
 from tensorkeep.torch import _save_load, save, save_file, save_state
 
@@ -390,6 +393,32 @@ def test_a_malformed_structure_is_refused(node, cause, path, out):
     assert cause in done.stderr
     assert path.name in done.stderr
     assert not out.exists()
+
+
+def slots_in(node):
+    if isinstance(node, list | dict):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            yield from slots_in(node[key])
+
+
+def test_a_shuffled_structure_is_refused_or_imports_only_what_torch_allows(path, out):
+    grid = torch.rand(3, 4).T
+    _save_load.save([OBJECTS, VALUES, grid, grid[1:], grid.to_sparse()], path)
+    file, chance, written = path.read_bytes(), random.Random(0), 0
+    allowed = {" ".join(name.rsplit(".", 1)) for name in _get_allowed_globals()}
+    for _ in range(300):
+        root = json.loads(header_of(file)["__metadata__"]["tensorkeep.state"])
+        slots = list(slots_in(root))
+        for (node, key), (other, its_key) in (chance.sample(slots, 2) for _ in range(2)):
+            node[key] = copy.deepcopy(other[its_key])
+        path.write_bytes(state_bytes(root, file).getvalue())
+        with contextlib.suppress(SafetensorError):
+            tensorkeep.open(path)
+            convert(path, out)
+            assert imports_of(out) <= allowed
+            written += 1
+    assert 0 < written < 300
 
 
 def test_a_structure_in_a_tensor_is_read_and_stray_tensors_are_reported(path, out):
