@@ -9,7 +9,7 @@ OLDEST_TORCH_TESTS := $(filter-out %_jax.py,$(wildcard tests/python/test_state*.
     older_dtensors saving_values shards shared_tensors slices streaming)
 # These tests use dtypes and settings that torch gained later, or Transformers, which needs those.
 NEEDS_NEWER_TORCH := e8m0 or f4 or every_dtype_keeps_its_bits or saved_without_crcs or \
-  list_of_shards_has_the_built_in_plan
+  list_of_shards_has_the_built_in_plan or gguf_gets_a_weight
 
 .PHONY: test-oldest-torch
 test-all: test-oldest-torch

@@ -221,6 +221,19 @@ def test_a_programs_own_save_is_there_when_the_call_returns(disk, tmp_path):
     assert disk.saves == 0
 
 
+def test_a_save_from_inside_a_background_one_blocks(disk, tmp_path):
+    """As SLURM's signal handler may, just before it has the job killed."""
+
+    class Once(lightning.Callback):
+        def on_save_checkpoint(self, trainer, _model, _checkpoint):
+            self.on_save_checkpoint = lambda *_: None
+            trainer.save_checkpoint(tmp_path / "inner.ckpt")
+            assert (tmp_path / "inner.ckpt").exists()
+
+    fit(CheckpointIO(background=True), Once(), ModelCheckpoint(tmp_path, "outer"), epochs=1)
+    assert (sorted(os.listdir(tmp_path)), disk.saves) == (["inner.ckpt", "outer.ckpt"], 1)
+
+
 class Uploader(lightning.pytorch.loggers.logger.DummyLogger):
     def after_save_checkpoint(self, checkpoint_callback):
         assert os.path.exists(checkpoint_callback.best_model_path)
@@ -309,6 +322,25 @@ def test_load_from_checkpoint_takes_urls_file_objects_and_pickles(tmp_path):
             load(tmp_path / "missing.ckpt")
 
 
+def test_the_loader_of_the_fsdp_strategies_reads_saved_states_and_pickles(tmp_path):
+    """The strategies themselves need a GPU."""
+    state = {"state_dict": {"w": torch.rand(3)}, "epoch": 2}
+    CheckpointIO().save_checkpoint(state, tmp_path / "new.ckpt")
+    torch.save(state, tmp_path / "old.ckpt")
+    for fsdp in (lightning.pytorch.strategies.fsdp, lightning.fabric.strategies.fsdp):
+        for file in tmp_path.iterdir():
+            loaded = fsdp._materialize_tensors(fsdp._lazy_load(file))
+            torch.testing.assert_close(loaded, state, rtol=0, atol=0)
+
+
+def test_a_strategy_that_would_resume_through_torch_gets_a_warning(tmp_path):
+    strategy = lightning.pytorch.strategies.ModelParallelStrategy(save_distributed_checkpoint=False)
+    strategy.checkpoint_io = CheckpointIO()
+    with pytest.warns(UserWarning, match="To resume from this checkpoint, run under"):
+        strategy.save_checkpoint({"epoch": 1}, tmp_path / "a.ckpt")
+    assert epochs_in(tmp_path) == {"a.ckpt": 1}
+
+
 def test_storage_options_are_the_plugins_own_settings(tmp_path):
     path, state = tmp_path / "a.ckpt", {"w": torch.ones(4)}
     with pytest.raises(TypeError, match="background, durable, checksum"):
@@ -338,9 +370,10 @@ def test_a_pickled_plugin_has_finished_its_save(disk, tmp_path):
     assert (copy.checksum, os.listdir(tmp_path)) == (True, ["a.ckpt"])
 
 
+@pytest.mark.slow
 def test_spawned_ranks_all_find_the_last_background_save(tmp_path):
     done = subprocess.run(
-        [sys.executable, SCRIPTS / "spawned_lightning.py", tmp_path],
+        [sys.executable, SCRIPTS / "spawned_lightning.py", tmp_path, "ddp_spawn"],
         env=os.environ | ENVIRONMENT | {"MASTER_ADDR": "127.0.0.1"},
         capture_output=True,
         text=True,

@@ -128,6 +128,11 @@ def test_the_plugin_resumes_from_what_plain_torch_wrote(launchers, uninterrupted
     assert "UNPICKLED" not in output
 
 
+def test_forked_ranks_all_find_the_last_background_save(launchers, tmp_path):
+    launchers.plain.run("spawned_lightning.py", tmp_path, "ddp_fork", MASTER_ADDR="127.0.0.1")
+    assert sorted(os.listdir(tmp_path)) == ["epoch=2.ckpt", "last.ckpt"]
+
+
 def test_a_loaders_workers_and_load_from_checkpoint_work(launchers, uninterrupted, tmp_path):
     launchers.redirected.run("with_lightning.py", tmp_path, "--workers", 2)
     assert_same(weights_in(tmp_path, "loaded.npz"), uninterrupted("lightning").weights)

@@ -77,7 +77,7 @@ def _starts_as_safetensors(file: Any) -> bool:
 
 def is_saved_state(source: Any) -> bool:
     """Say no for what cannot be looked at, so that Lightning reports it in its own words."""
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(Exception):  # each file system has errors of its own
         if not isinstance(source, str | os.PathLike):
             return bool(source.seekable()) and _starts_as_safetensors(source)
         wait_for_saves(resolved(source))

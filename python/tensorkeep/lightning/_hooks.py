@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from tensorkeep._hooks import lightning as fsdp_loading
 from tensorkeep._hooks.after_import import AfterImport
 from tensorkeep.lightning import _files
 from tensorkeep.lightning._plugin import CheckpointIO
@@ -37,4 +38,5 @@ _HOOKS = {
 
 
 def enable() -> None:
+    fsdp_loading.enable()
     AfterImport(_HOOKS, lambda name: _HOOKS[name](sys.modules[name])).start()

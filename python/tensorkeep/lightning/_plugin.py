@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tensorkeep._hooks.lightning import is_torch_redirected
 from tensorkeep.lightning import _callers, _files
 from tensorkeep.lightning._landing import Landing
 
@@ -20,6 +21,15 @@ def _checked(storage_options: object) -> Mapping[str, object]:
         "tensorkeep's CheckpointIO takes `storage_options` as a dict whose keys are among "
         f"{', '.join(_SAVE_OPTIONS)}. Give a file system's settings in fsspec's configuration"
     )
+
+
+def _warn_if_torch_would_load() -> None:
+    if not is_torch_redirected() and _callers.arguments_of(".model_parallel", "save_checkpoint"):
+        warnings.warn(
+            "ModelParallelStrategy saves through the plugin, but resumes through torch.load. "
+            "To resume from this checkpoint, run under `python -m tensorkeep.run --torch`",
+            stacklevel=1,
+        )
 
 
 class CheckpointIO:
@@ -79,12 +89,13 @@ class CheckpointIO:
         landing = self._unfinished()
         return landing.will_exist.get(_files.resolved(path)) if landing else None
 
-    def _prepare_caller_for_background(self) -> bool:
+    def _prepare_caller_for_background(self, path: _files.Path) -> bool:
         """Return whether the caller can go on before the file is there."""
-        if _callers.arguments_of(".fabric", "save") is not None:
-            return True
+        # The paths differ if a hook or a signal handler saves in the middle of such a call.
+        if call := _callers.arguments_of(".fabric", "save"):
+            return call.get("path") is path
         call = _callers.arguments_of(".model_checkpoint", "_save_checkpoint")
-        if call is None:
+        if call is None or str(call.get("filepath")) != str(path):
             return False
         callback, trainer = call["self"], call["trainer"]
         if reason := _callers.reason_to_block(callback, trainer):
@@ -99,11 +110,12 @@ class CheckpointIO:
     ) -> None:
         """`storage_options` may set `background`, `durable` and `checksum` for this one save."""
         options = _checked(storage_options)
+        _warn_if_torch_would_load()
         self.wait()  # so there is never more than one copy of the state
         if "background" in options:
             background = bool(options["background"])
         else:
-            background = self.background and self._prepare_caller_for_background()
+            background = self.background and self._prepare_caller_for_background(path)
         path = _files.resolved(path)
         finish = _files.write(
             checkpoint,

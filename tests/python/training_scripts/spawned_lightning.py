@@ -1,4 +1,4 @@
-"""Two spawned ranks with the plugin. Saves are slow, and each rank loads the last after fit."""
+"""`FOLDER STRATEGY`: two ranks with the plugin and slow saves. Each loads the last after fit."""
 
 import sys
 import time
@@ -42,7 +42,7 @@ if __name__ == "__main__":
         max_epochs=3,
         accelerator="cpu",
         devices=2,
-        strategy="ddp_spawn",
+        strategy=sys.argv[2],
         callbacks=[ModelCheckpoint(sys.argv[1], "{epoch}", save_last="link")],
         plugins=[tensorkeep.lightning.CheckpointIO(background=True)],
         logger=False,
