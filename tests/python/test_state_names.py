@@ -1,6 +1,7 @@
 """A saved state as a model: it gives the names that the same state gives as a pickle."""
 
 import json
+import random
 import warnings
 
 import pytest
@@ -83,6 +84,19 @@ def test_a_plain_copy_is_the_same_saved_state(files, path):
         tensorkeep.open(files[0]).save(path, force=True)
     assert load_file(path).keys() == {"model.embed", "model.image"}
     assert_identical(load_state(path), load_state(files[0]))
+
+
+def test_any_view_of_a_tensor_with_strides_has_its_values(path):
+    chance = random.Random(0)
+    base = torch.rand(3, 1, 4, 5).permute(2, 0, 3, 1)
+    views = {"base": base, "bits": base.view(torch.int32)[1:]}
+    for index in range(300):
+        shape = [chance.randint(1, 3) for _ in range(chance.randint(0, 3))]
+        strides = [chance.choice([0, 1, 2, 3, 5, 6, 7]) for _ in shape]
+        views[str(index)] = base.as_strided(shape, strides, chance.randint(1, 17))
+    save_state(views, path)
+    assert list(load_file(path)) == ["base"]
+    assert_same(read(path), views)
 
 
 def test_load_model_fills_untied_weights_from_tied_ones(tmp_path):

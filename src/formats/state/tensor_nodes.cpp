@@ -5,6 +5,7 @@
 #include "core/base/limits.hpp"
 #include "formats/state/parsed.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/long_reads.hpp"
 
 namespace tensorkeep::state {
 namespace {
@@ -18,7 +19,10 @@ class TensorBytes final : public Source {
   std::string name() const override { return name_; }
   std::uint64_t size() const override { return tensor_.bytes(); }
   void read(std::span<const ReadRequest> requests) const override {
-    for (const ReadRequest& request : requests) tensor_.read_bytes(request.offset, request.out);
+    for (const ReadRequest& request : requests) {
+      poll_in_long_read();
+      tensor_.read_bytes(request.offset, request.out);
+    }
   }
   unsigned depth(Range /*range*/) const override { return tensor_.depth(); }
   const Tensor& tensor() const { return tensor_; }
@@ -98,6 +102,31 @@ void check_view(const View& view, std::uint64_t bytes) {
   for (std::size_t d = 0; d < view.shape.size(); ++d)
     last = checked_add(last, checked_mul(view.shape[d] - 1, view.strides[d]));
   if (last >= bytes / unit_bytes(view.dtype)) fail_malformed("a view reaches past its end");
+}
+
+/// Where a view of a tensor with strides lies in the file, which spares putting that tensor in
+/// order. Empty unless each step of the view is a fixed step along the tensor's own dimensions, as
+/// in slices and transpositions.
+std::optional<StridedLayout> layout_in_file(const Stored& stored, const View& view) {
+  const auto whole = stored.tensor.layout();
+  if (!stored.strides || !whole || view.dtype != stored.tensor.dtype()) return std::nullopt;
+  const Shape& shape = stored.tensor.shape();
+  const Shape& strides = *stored.strides;
+  Shape last(shape.size());
+  const auto distance = [&](std::uint64_t elements, std::uint64_t times) {
+    std::int64_t bytes = 0;
+    for (std::size_t d = 0; d < shape.size() && times > 0; ++d) {
+      const std::uint64_t steps = shape[d] > 1 ? elements / strides[d] % shape[d] : 0;
+      last[d] += steps * times;
+      bytes += static_cast<std::int64_t>(steps) * whole->strides[d];
+    }
+    return bytes;
+  };
+  StridedLayout layout{
+      whole->source, whole->offset + distance(view.offset, 1), {}, whole->byte_order};
+  for (std::size_t d = 0; d < view.shape.size(); ++d)
+    layout.strides.push_back(distance(view.strides[d], view.shape[d] - 1));
+  return std::ranges::equal(last, shape, std::less{}) ? std::optional(layout) : std::nullopt;
 }
 
 std::string_view text_in(Json node, std::string_view key) {
@@ -202,6 +231,8 @@ Tensor values_of(const Parsed& parsed, const TensorNode& node) {
   const Stored& stored = parsed.stored.at(node.name);
   if (!node.is_view) return stored.tensor;
   const View& view = node.view;
+  if (auto layout = layout_in_file(stored, view))
+    return strided_tensor({view.dtype, view.shape}, std::move(*layout));
   const std::uint64_t unit = unit_bytes(view.dtype);
   StridedLayout layout{stored.memory, stored.memory_offset + view.offset * unit, {}};
   for (std::size_t d = 0; d < view.shape.size(); ++d)
