@@ -14,7 +14,7 @@ _DEEPSPEED = _ROOT / "build" / "deepspeed"
 _WITH_DEEPSPEED = ["env", "DS_ACCELERATOR=cpu", f"PYTHONPATH={_DEEPSPEED}:{_ROOT}/tests/fixtures"]
 
 _TRAIN = """
-import sys, torch
+import sys, torch, local_ranks
 from make_deepspeed import engine_for, join_world
 
 def layers():
@@ -27,6 +27,7 @@ engine = engine_for({"stage": 3} | small, {}, layers)
 engine.backward(engine(torch.randint(16384, (4, 2))).square().mean())
 engine.step()
 engine.save_checkpoint(sys.argv[1])
+local_ranks.leave_ranks()
 """
 _LAUNCH = "import sys, local_ranks; local_ranks.launch(2, '-c', *sys.argv[1:])"
 # Runs the script as it is, and then makes its output as durable as ours.

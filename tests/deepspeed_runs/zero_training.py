@@ -7,6 +7,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
+from local_ranks import leave_ranks
 from make_deepspeed import CASES, engine_for, join_world, train
 
 RESUMED = ["stage1-bf16-optimizer", "stage2-f16", "stage3-bf16"]
@@ -86,3 +87,4 @@ if __name__ == "__main__":
     join_world()
     modes = {each.__name__: each for each in (interrupted, resumed, trainer, other_parallelism)}
     modes[sys.argv[1]](Path(sys.argv[2]))
+    leave_ranks()
