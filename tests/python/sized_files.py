@@ -36,6 +36,55 @@ def write_torch(path, count, size):
             archive.writestr(f"a/data/{n}", ones(size))
 
 
+def stored_vector(key, size):
+    storage = text("storage") + b"ctorch\nFloatStorage\n" + text(key) + text("cpu") + literal(size)
+    view = b"K\x00" + literal((size,)) + b"K\x01\x85\x89}"
+    return b"ctorch._utils\n_rebuild_tensor_v2\n((" + storage + b"tQ" + view + b"tR"
+
+
+def dict_of(entries):
+    return b"}(" + b"".join(text(key) + value for key, value in entries.items()) + b"u"
+
+
+def save_rank(path, opcodes, storages=()):
+    path.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("a/data.pkl", b"\x80\x02" + opcodes + b".")
+        for key, size in enumerate(storages):
+            archive.writestr(f"a/data/{key}", ones(size))
+
+
+def write_deepspeed(path, count, size):
+    flat = count * -(-size // 2)
+    zero = {"zero_stage": literal(3), "partition_count": literal(2)}
+    zero["fp32_flat_groups"] = b"]" + stored_vector("0", flat) + b"a"
+    shapes = dict_of({f"t{n}": literal((size,)) for n in range(count)})
+    model = {"module": b"}", "param_shapes": b"]" + shapes + b"a", "frozen_param_shapes": b"}"}
+    for start in ("zero_pp_rank_0_mp_rank_00", "zero_pp_rank_1_mp_rank_00"):
+        optimizer = dict_of({"optimizer_state_dict": dict_of(zero)})
+        save_rank(path / f"{start}_optim_states.pt", optimizer, [flat])
+        save_rank(path / f"{start}_model_states.pt", dict_of(model))
+
+
+def write_dtensor(path, count, size):
+    def instance(name, arguments=b")", **state):
+        return b"ctorch.distributed.tensor\n%s\n%s\x81%sb" % (name, arguments, dict_of(state))
+
+    for rank, own in enumerate((size - size // 2, size // 2)):
+        layout = instance(b"_MeshLayout", shape=literal((2,)))
+        spec = instance(
+            b"DTensorSpec",
+            mesh=instance(b"DeviceMesh", _layout=layout, _coordinate_on_dim=literal((rank,))),
+            placements=instance(b"Shard", dim=literal(0)) + b"\x85",
+            tensor_meta=instance(b"TensorMeta", literal((size,)) + b"\x85"),
+        )
+        tensors = {
+            f"t{n}": instance(b"DTensor", _local_tensor=stored_vector(str(n), own), _spec=b"h\xff")
+            for n in range(count)
+        }
+        save_rank(path / f"rank{rank}.pt", spec + b"q\xff0" + dict_of(tensors), [own] * count)
+
+
 def write_npy(path, count, size):
     with path.open("wb") as file:
         np.save(file, np.ones((count, size), "f4"))

@@ -23,9 +23,12 @@ bool has_dtensors(const Folder& folder, const FileSet& set) {
     const state::SavedState saved = ranks::read_state(folder.open(first), {}, imports);
     return std::ranges::any_of(leaves_of(saved.root()), is_dtensor, &Leaf::value);
   } catch (const Error& error) {
-    if (!is_fault_of_content(error) && error.code() != ErrorCode::invalid_argument) throw;
-    // The damaged file of a rank is best explained by reading it.
-    return set.names.size() > 1 && names_a_rank(first) && error.code() == ErrorCode::corrupt;
+    if (!is_fault_of_content(error)) throw;
+    const bool is_unreadable =
+        error.code() == ErrorCode::corrupt || error.code() == ErrorCode::limit_exceeded;
+    // That a rank's file cannot be read says more than that the folder holds several files.
+    if (set.names.size() > 1 && names_a_rank(first) && is_unreadable) throw;
+    return false;
   }
 }
 
