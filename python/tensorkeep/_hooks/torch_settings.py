@@ -5,6 +5,7 @@ The settings live in the environment, so that child processes have them too.
 
 import os
 
+from tensorkeep._hooks import lightning
 from tensorkeep._hooks.after_import import AfterImport
 
 ALLOW = "TENSORKEEP_ALLOW"
@@ -48,3 +49,4 @@ def _redirect(_name: str) -> None:
 def enable() -> None:
     """Redirect now, or when the program imports torch."""
     AfterImport(["torch"], _redirect).start()
+    lightning.enable()
