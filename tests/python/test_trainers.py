@@ -138,6 +138,12 @@ def test_a_loaders_workers_and_load_from_checkpoint_work(launchers, uninterrupte
     assert_same(weights_in(tmp_path, "loaded.npz"), uninterrupted("lightning").weights)
 
 
+def test_lightnings_own_unpickler_is_redirected_too(launchers, uninterrupted, tmp_path):
+    old = uninterrupted("lightning").folder / "epoch=1.ckpt"
+    assert "UNPICKLED" not in launchers.redirected.run("fsdp_loader.py", old, tmp_path / "new.ckpt")
+    assert assert_no_pickle(tmp_path) == 1
+
+
 def test_torchs_own_users_of_save_and_load_still_work(launchers, tmp_path):
     output = launchers.redirected.run("other_users_of_torch_save.py", tmp_path)
     usual = launchers.plain.run("other_users_of_torch_save.py", tmp_path / "plain")
