@@ -12,6 +12,7 @@ namespace tensorkeep::state {
 namespace {
 
 constexpr std::size_t longest_key = 4096;
+constexpr std::size_t most_key_parts = 8;
 
 struct Mention {
   std::string path;
@@ -44,42 +45,56 @@ class MentionFinder {
   }
 
   void enter(const Value& value) {
+    const auto id = value.id();
     if (const auto node = value.tensor_node()) {
+      std::string place = path();
       check_limit(Limit::tensors, mentions_.size());
-      check_limit(Limit::header_bytes, name_bytes_ += path_.size());
-      if (node->storage.empty()) mentions_.push_back({path_, value, node->name, node->is_view});
+      check_limit(Limit::header_bytes, name_bytes_ += place.size() + (id ? node->name.size() : 0));
+      if (node->storage.empty())
+        mentions_.push_back({std::move(place), value, node->name, node->is_view});
     }
-    if (const auto id = value.id(); id && !entered_.insert(*id).second) return;
-    visit_items(value.arguments(), value.argument_names());
-    visit_pairs(value.keywords());
-    visit_items(value.items(), {});
-    visit_pairs(value.pairs());
+    if (id && !entered_.insert(*id).second) return;
+    visit_items(value.each_argument(), value.each_argument_name());
+    visit_pairs(value.each_keyword());
+    visit_items(value.each_item(), {});
+    visit_pairs(value.each_pair());
     visit(value.state());
   }
 
-  void visit_at(std::string_view step, const Value& value) {
-    const std::size_t length = path_.size();
-    path_.append(length > 0 ? "." : "").append(step);
+  std::string path() const {
+    std::string text;
+    for (const auto& [key, position] : steps_) {
+      if (!text.empty()) text += '.';
+      text += key ? key_text(*key, position, longest_key) : std::to_string(position);
+    }
+    return text;
+  }
+
+  void visit_at(const std::optional<Value>& key, std::size_t position, const Value& value) {
+    if (!may_hold_tensors(value)) return;
+    steps_.emplace_back(key, position);
     visit(value);
-    path_.resize(length);
+    steps_.pop_back();
   }
 
-  void visit_items(const std::vector<Value>& items, const std::vector<std::string_view>& names) {
-    for (std::size_t index = 0; index < items.size(); ++index) {
-      if (!may_hold_tensors(items[index])) continue;
-      visit_at(names.empty() ? std::to_string(index) : std::string(names[index]), items[index]);
+  void visit_items(const Nodes<Value>& items, const Nodes<Value>& names) {
+    std::size_t position = 0;
+    auto name = names.begin();
+    for (const Value& item : items) {
+      const bool is_named = name != names.end();
+      visit_at(is_named ? std::optional(*name) : std::nullopt, position++, item);
+      if (is_named) ++name;
     }
   }
 
-  void visit_pairs(const std::vector<std::pair<Value, Value>>& pairs) {
-    for (std::size_t index = 0; index < pairs.size(); ++index) {
-      const auto& [key, value] = pairs[index];
-      if (may_hold_tensors(value)) visit_at(key_text(key, index, longest_key), value);
-    }
+  void visit_pairs(const Nodes<std::pair<Value, Value>>& pairs) {
+    std::size_t position = 0;
+    for (const auto& [key, value] : pairs) visit_at(key, position++, value);
   }
 
   std::vector<Mention> mentions_;
-  std::string path_;
+  /// Keys and positions, which become text only at a tensor.
+  std::vector<std::pair<std::optional<Value>, std::size_t>> steps_;
   std::size_t depth_ = 0;
   std::uint64_t name_bytes_ = 0;
   std::set<std::int64_t> entered_;
@@ -142,10 +157,10 @@ std::string key_text(const Value& key, std::size_t position, std::size_t limit) 
   if (key.kind() == Kind::boolean) return key.integer() == 0 ? "False" : "True";
   if (const auto number = key.integer()) return std::to_string(*number);
   // Such as an enum.
-  const std::vector<Value> parts = key.kind() == Kind::tuple ? key.items() : key.arguments();
+  const Nodes<Value> all = key.kind() == Kind::tuple ? key.each_item() : key.each_argument();
+  const std::vector<Value> parts = all.size() <= most_key_parts ? all.all() : std::vector<Value>();
   const auto is_scalar = [](const Value& part) { return part.kind() <= Kind::text; };
-  if (parts.empty() || parts.size() > 8 || !std::ranges::all_of(parts, is_scalar))
-    return std::to_string(position);
+  if (parts.empty() || !std::ranges::all_of(parts, is_scalar)) return std::to_string(position);
   std::string joined;
   for (const Value& part : parts)
     joined.append(&part == parts.data() ? "" : ".").append(key_text(part, position, limit));

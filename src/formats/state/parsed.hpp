@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <unordered_map>
 
 #include "core/base/fail.hpp"
@@ -28,6 +29,9 @@ struct Parsed {
   std::map<std::int64_t, Json> instances;
   /// The texts with surrogates, by the address of their digits.
   std::unordered_map<const char*, std::string> texts;
+  /// The values of the large dicts that have been searched, by their lists of keys.
+  mutable std::map<simdjson::dom::array::iterator, std::map<std::string_view, Value>> indexes;
+  mutable std::mutex indexes_mutex;
 };
 
 template <class... Args>

@@ -10,6 +10,9 @@
 namespace tensorkeep::state {
 namespace {
 
+constexpr std::size_t most_keys_without_index = 32;
+constexpr std::size_t most_digits_that_fit = 64;  // leading zeros are allowed
+
 void check_version(const Metadata& metadata) {
   const auto found = metadata.find(std::string(version_key));
   const auto version = found == metadata.end() ? std::nullopt : parse_count(found->second);
@@ -60,6 +63,44 @@ bool is_saved_state(const Checkpoint& checkpoint) {
                                  checkpoint.metadata->contains(std::string(version_key)));
 }
 
+template <class Item>
+Nodes<Item>::Nodes(const Parsed* parsed, const std::optional<Json>& list) {
+  if (!list) return;
+  const simdjson::dom::array nodes = *list;
+  begin_.parsed_ = end_.parsed_ = parsed;
+  begin_.at_ = nodes.begin();
+  end_.at_ = nodes.end();
+  size_ = nodes.size();
+}
+
+template <class Item>
+Item Nodes<Item>::Iterator::operator*() const {
+  if constexpr (std::is_same_v<Item, Value>) {
+    return Value(*parsed_, *at_);
+  } else {
+    return {Value(*parsed_, (*at_).at(0)), Value(*parsed_, (*at_).at(1))};
+  }
+}
+
+template <class Item>
+Item Nodes<Item>::operator[](std::size_t position) const {
+  for (Iterator at = begin_; at != end_; ++at) {
+    if (position-- == 0) return *at;
+  }
+  return {};
+}
+
+template <class Item>
+std::vector<Item> Nodes<Item>::all() const {
+  std::vector<Item> items;
+  items.reserve(size_);
+  for (const Item& item : *this) items.push_back(item);
+  return items;
+}
+
+template class Nodes<Value>;
+template class Nodes<std::pair<Value, Value>>;
+
 Value::Value(const Parsed& parsed, Json node) : parsed_(&parsed), node_(node), content_(node) {
   if (!node.is_object()) {
     kind_ = kind_of_plain(node);
@@ -75,29 +116,50 @@ std::optional<Json> Value::field(std::string_view name) const {
   return is_none() ? std::nullopt : member(node_, name);
 }
 
-std::vector<Value> Value::list_of(const std::optional<Json>& nodes) const {
-  std::vector<Value> values;
-  if (!nodes) return values;
-  const simdjson::dom::array list = *nodes;
-  values.reserve(list.size());
-  for (const Json node : list) values.push_back({*parsed_, node});
-  return values;
-}
-
-std::vector<std::pair<Value, Value>> Value::pairs_of(const std::optional<Json>& nodes) const {
-  std::vector<std::pair<Value, Value>> pairs;
-  if (!nodes) return pairs;
-  const simdjson::dom::array list = *nodes;
-  pairs.reserve(list.size());
-  for (const Json pair : list)
-    pairs.emplace_back(Value(*parsed_, pair.at(0)), Value(*parsed_, pair.at(1)));
-  return pairs;
+Value Value::find(std::string_view key, const std::optional<Json>& list,
+                  const std::optional<Json>& values) const {
+  const auto visit = [&](const auto& take) {
+    if (!values) {
+      for (const auto& [name, value] : Nodes<std::pair<Value, Value>>(parsed_, list))
+        take(name, value);
+      return;
+    }
+    const Nodes<Value> names(parsed_, list);
+    auto name = names.begin();
+    for (const Value& value : Nodes<Value>(parsed_, values)) {
+      if (!(name != names.end())) return;
+      take(*name, value);
+      ++name;
+    }
+  };
+  if (!list) return {};
+  if (list->get_array().size() <= most_keys_without_index) {
+    Value found;
+    visit([&](const Value& name, const Value& value) {
+      if (found.is_none() && name.text() == key) found = value;
+    });
+    return found;
+  }
+  const std::scoped_lock lock(parsed_->indexes_mutex);
+  const auto place = simdjson::dom::array(*list).begin();
+  auto index = parsed_->indexes.find(place);
+  if (index == parsed_->indexes.end()) {
+    std::map<std::string_view, Value> made;
+    visit([&](const Value& name, const Value& value) {
+      if (const auto text = name.text()) made.emplace(*text, value);
+    });
+    index = parsed_->indexes.emplace(place, std::move(made)).first;
+  }
+  const auto found = index->second.find(key);
+  return found != index->second.end() ? found->second : Value();
 }
 
 std::optional<std::int64_t> Value::integer() const {
   if (kind_ == Kind::boolean) return bool(content_) ? 1 : 0;
   if (kind_ != Kind::integer) return std::nullopt;
   if (content_.is_int64()) return std::int64_t(content_);
+  if (content_.is_string() && std::string_view(content_).size() > most_digits_that_fit)
+    return std::nullopt;
   const std::string digits = hexadecimal();
   std::int64_t number = 0;
   const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), number, 16);
@@ -119,7 +181,7 @@ std::optional<double> Value::real() const {
 
 std::optional<std::complex<double>> Value::complex() const {
   if (kind_ != Kind::complex) return std::nullopt;
-  const std::vector<Value> parts = list_of(content_);
+  const Nodes<Value> parts(parsed_, content_);
   return std::complex(parts[0].real().value_or(0), parts[1].real().value_or(0));
 }
 
@@ -133,25 +195,23 @@ std::string_view Value::name() const {
   return kind_ == Kind::global || kind_ == Kind::instance ? content_ : std::string_view();
 }
 
-std::vector<Value> Value::items() const {
+Nodes<Value> Value::each_item() const {
   const bool is_sequence = kind_ == Kind::list || kind_ == Kind::tuple || kind_ == Kind::size;
-  return list_of(is_sequence ? content_ : field("items"));
+  return {parsed_, is_sequence ? content_ : field("items")};
 }
 
-std::vector<std::pair<Value, Value>> Value::pairs() const {
+std::optional<Json> Value::pairs_node() const {
   const bool is_dict = kind_ == Kind::dict || kind_ == Kind::ordered_dict || kind_ == Kind::counter;
-  return pairs_of(is_dict ? content_ : field("pairs"));
+  return is_dict ? content_ : field("pairs");
 }
 
-Value Value::operator[](std::string_view key) const {
-  const bool is_dict = kind_ == Kind::dict || kind_ == Kind::ordered_dict || kind_ == Kind::counter;
-  const std::optional<Json> pairs = is_dict ? content_ : field("pairs");
-  if (!pairs) return {};
-  for (const Json pair : simdjson::dom::array(*pairs)) {
-    if (Value(*parsed_, pair.at(0)).text() == key) return {*parsed_, pair.at(1)};
-  }
-  return {};
-}
+Nodes<std::pair<Value, Value>> Value::each_pair() const { return {parsed_, pairs_node()}; }
+
+std::vector<Value> Value::items() const { return each_item().all(); }
+
+std::vector<std::pair<Value, Value>> Value::pairs() const { return each_pair().all(); }
+
+Value Value::operator[](std::string_view key) const { return find(key, pairs_node()); }
 
 std::optional<Value> Value::metadata() const {
   const auto node = field("metadata");
@@ -168,15 +228,15 @@ bool Value::is_new() const {
   return node && bool(*node);
 }
 
-std::vector<Value> Value::arguments() const { return list_of(field("args")); }
+std::vector<Value> Value::arguments() const { return each_argument().all(); }
 
 std::vector<std::string_view> Value::argument_names() const {
   std::vector<std::string_view> names;
-  for (const Value& each : list_of(field("names"))) names.push_back(each.text().value_or(""));
+  for (const Value& each : each_argument_name()) names.push_back(each.text().value_or(""));
   return names;
 }
 
-std::vector<std::pair<Value, Value>> Value::keywords() const { return pairs_of(field("keywords")); }
+std::vector<std::pair<Value, Value>> Value::keywords() const { return each_keyword().all(); }
 
 Value Value::data() const {
   const auto node = field("data");
@@ -192,16 +252,15 @@ Value Value::state() const {
 
 Value Value::attribute(std::string_view name) const {
   const Value own = state();
-  for (const Value& table : own.kind() == Kind::tuple ? own.items() : std::vector{own}) {
+  const bool has_slots = own.kind() == Kind::tuple;
+  for (const Value& table :
+       {has_slots ? own.each_item()[0] : own, has_slots ? own.each_item()[1] : Value()}) {
+    if (table.kind() == Kind::instance) continue;
     if (const Value found = table[name]; !found.is_none()) return found;
   }
-  const std::vector<std::string_view> names = argument_names();
-  const auto position = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
-  if (position < names.size()) return arguments().at(position);
-  for (const auto& [key, value] : keywords()) {
-    if (key.text() == name) return value;
-  }
-  return {};
+  const auto given = field("args");
+  const Value argument = given ? find(name, field("names"), given) : Value();
+  return argument.is_none() ? find(name, field("keywords")) : argument;
 }
 
 std::optional<TensorNode> Value::tensor_node() const {

@@ -71,9 +71,47 @@ struct TensorNode {
 };
 
 struct Parsed;
+class Value;
+
+/// A list of nodes, or of pairs of nodes, each of which is read only when it is asked for.
+template <class Item>
+class Nodes {
+ public:
+  class Iterator {
+   public:
+    Item operator*() const;
+    void operator++() { ++at_; }
+    bool operator!=(const Iterator& other) const { return parsed_ != nullptr && at_ != other.at_; }
+
+   private:
+    friend Nodes;
+    const Parsed* parsed_ = nullptr;
+    simdjson::dom::array::iterator at_;
+  };
+
+  Nodes() = default;
+  Nodes(const Parsed* parsed, const std::optional<Json>& list);
+
+  Iterator begin() const { return begin_; }
+  Iterator end() const { return end_; }
+  /// Takes constant time. It is `most_counted` for any longer list.
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  /// Takes time in proportion to `position`. Past the end, it gives none.
+  Item operator[](std::size_t position) const;
+  std::vector<Item> all() const;
+
+  static constexpr std::size_t most_counted = 0xFF'FFFF;
+
+ private:
+  Iterator begin_, end_;
+  std::size_t size_ = 0;
+};
 
 /// A node of a `SavedState`, which must outlive it. A `same` node reads as its instance. What a
-/// node lacks reads as none, or as empty. Through `same` nodes, a walk can go on without end.
+/// node lacks reads as none, or as empty. Through `same` nodes, a walk can go on without end,
+/// and can meet one large instance many times. So a mere look at a node uses the `each_` methods,
+/// as those that return a vector copy the whole list.
 class Value {
  public:
   Value() = default;
@@ -95,7 +133,9 @@ class Value {
   std::vector<Value> items() const;
   /// Of any kind of dict, and of an instance.
   std::vector<std::pair<Value, Value>> pairs() const;
-  /// The value under this text among `pairs`.
+  Nodes<Value> each_item() const;
+  Nodes<std::pair<Value, Value>> each_pair() const;
+  /// The value under this text among `pairs`. A large dict is indexed at the first search.
   Value operator[](std::string_view key) const;
 
   /// A state dict's `_metadata`.
@@ -107,6 +147,9 @@ class Value {
   std::vector<Value> arguments() const;
   std::vector<std::string_view> argument_names() const;
   std::vector<std::pair<Value, Value>> keywords() const;
+  Nodes<Value> each_argument() const { return {parsed_, field("args")}; }
+  Nodes<Value> each_argument_name() const { return {parsed_, field("names")}; }
+  Nodes<std::pair<Value, Value>> each_keyword() const { return {parsed_, field("keywords")}; }
   /// The tensor that an instance is.
   Value data() const;
   bool has_state() const;
@@ -120,11 +163,15 @@ class Value {
 
  private:
   friend class SavedState;
+  template <class Item>
+  friend class Nodes;
   Value(const Parsed& parsed, Json node);
 
   std::optional<Json> field(std::string_view name) const;
-  std::vector<Value> list_of(const std::optional<Json>& nodes) const;
-  std::vector<std::pair<Value, Value>> pairs_of(const std::optional<Json>& nodes) const;
+  std::optional<Json> pairs_node() const;
+  /// Searches a list of pairs, or a list of names that has `values` beside it.
+  Value find(std::string_view key, const std::optional<Json>& list,
+             const std::optional<Json>& values = {}) const;
 
   const Parsed* parsed_ = nullptr;
   Json node_;
