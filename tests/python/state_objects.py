@@ -140,6 +140,14 @@ VALUES = {
         np.array([([1, 2], b"ab", 3)], _FIELDS),
         np.array([[None, "a"], [1.5, {2: 3}]], object).T,
     ],
+    "array classes": [
+        np.ones((2, 2)).view(np.matrix),
+        np.rec.array([(1, 2.5)], names="a,b"),
+    ],
+    "results": [
+        torch.ones(2, 2).max(0),
+        torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(1)]),
+    ],
     "scalars": [np.str_("é"), np.str_(""), np.datetime64("2026"), np.complex128(1j)],
 }
 

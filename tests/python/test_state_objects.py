@@ -87,6 +87,24 @@ def test_a_date_keeps_its_named_zone(write):
     assert load_state(saved(moment, write)).tzinfo is moment.tzinfo
 
 
+def test_masked_and_mapped_arrays_and_lazy_parameters_come_back(write, tmp_path):
+    mapped = np.memmap(tmp_path / "values", np.int32, "w+", shape=4)[1:]
+    masked = np.ma.array([[1, 2], [3, 4]], mask=[[0, 1], [0, 0]], fill_value=7).T
+    state = load_state(saved([mapped, masked], write))
+    assert_identical(state[0], np.zeros(3, np.int32))
+    assert state[1].filled().tolist() == [[1, 3], [7, 4]]
+    lazy = load_state(saved(torch.nn.LazyLinear(1).weight, torch.save))
+    assert type(lazy) is torch.nn.UninitializedParameter
+
+
+def test_a_record_is_never_taken_to_differ_from_what_it_stands_for(write):
+    mode, kind = records_of(saved([Mode.FAST, Config], write))
+    for record, real in ((mode, Mode.FAST), (mode, Mode.SLOW), (mode, "fast"), (kind, Config)):
+        with pytest.raises(TypeError, match=r"cannot be compared.*--allow"):
+            _ = real == record
+    assert mode not in (None, "slow", kind)
+
+
 def test_version_2_is_written_only_for_what_needs_it():
     def version(state):
         return header_of(saved(state).read())["__metadata__"]["tensorkeep.state.version"]
@@ -242,6 +260,14 @@ def tupled(*items):
     return {"tuple": list(items)}
 
 
+def chain_of_tuples(length, width):
+    links = [made("builtins:tuple", [{"same": n}] * width, id=n + 1) for n in range(length)]
+    return [made("builtins:tuple", [], id=0), *links, {"dict": [[{"same": length}, 1]]}]
+
+
+ENDLESS = made(
+    "torch._utils:_rebuild_meta_tensor_no_storage", {"global": "torch:int64"}, [1 << 40], [1], False
+)
 OBJECT_DTYPE = made("numpy:dtype", "O8")
 TWISTER = {"dict": [["bit_generator", "MT19937"], ["state", {"dict": [["pos", 10**9]]}]]}
 MALFORMED = [
@@ -264,6 +290,23 @@ MALFORMED = [
     made("a:B", 1, names=["x", "y"]),
     made("a:B", data={"tuple": []}),
     {"dict": [[made("builtins:set", []), 1]]},
+    *(chain_of_tuples(60, 2), chain_of_tuples(500, 1)),
+    made("builtins:dict", [made("builtins:range", 1 << 40)]),
+    made("builtins:dict", [ENDLESS]),
+    made("torch._utils:_rebuild_tensor_v2", None, 0, ENDLESS, tupled(1), False, None),
+    made(
+        "numpy.random.bit_generator:__pyx_unpickle_SeedSequence",
+        state=tupled([ENDLESS], 0, None, 4, tupled()),
+    ),
+    [
+        made("builtins:bytes", "a" * 100_000, id=0),
+        *[made("builtins:bytearray", {"same": 0})] * 1000,
+    ],
+    made(
+        "numpy._core.multiarray:_reconstruct",
+        {"global": "numpy:ndarray"},
+        state=tupled(1, tupled(1), made("numpy:dtype", "S999"), False, ["a"]),
+    ),
     {"same": 3},
     [{"text": "a"}],
     {"text": "absent"},
@@ -274,6 +317,16 @@ MALFORMED = [
 def test_a_malformed_object_is_a_quick_error(node):
     with pytest.raises(SafetensorError, match="malformed"):
         load_state(state_bytes(node))
+
+
+def test_a_tensors_attributes_are_never_called_or_taken_for_its_own():
+    file, data = saved({"t": torch.ones(1)}).read(), {"tensor": "t", "object": 0}
+    attributes = {"dict": [["append", {"global": "builtins:int"}], ["requires_grad", True]]}
+    first = {"instance": "torch:Tensor", "data": data, "state": tupled(None, attributes)}
+    assert not load_state(state_bytes(first, file)).requires_grad
+    second = {"instance": "torch:Tensor", "data": data, "items": [1]}
+    with pytest.raises(SafetensorError, match="a tensor has items"):
+        load_state(state_bytes([first, second], file))
 
 
 def test_a_file_cannot_change_what_a_program_shares():

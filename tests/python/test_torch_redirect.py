@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import tempfile
 import warnings
 
 import pytest
@@ -152,6 +153,10 @@ UNUSUAL = {
     "subclass": lambda: with_note(torch.ones(2).as_subclass(Tagged)),
     "sparse": torch.eye(3).to_sparse,
     "compressed": torch.eye(3).to_sparse_csr,
+    "unsorted": lambda: torch.sparse_csr_tensor(
+        [0, 2, 3], [1, 0, 1], [1.0, 2, 3], (2, 2), check_invariants=False
+    ),
+    "blocks": lambda: torch.eye(4, 6).to_sparse_bsc((2, 3)),
     "quantized": lambda: torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)[1:],
     "channels": lambda: torch.quantize_per_channel(
         torch.eye(2), torch.tensor([0.5, 0.25]), torch.tensor([0, 1]), 0, torch.quint8
@@ -193,9 +198,46 @@ def test_a_storage_comes_back(write, path):
 
 
 def test_sparse_indices_outside_the_shape_are_refused(write, path):
-    write(torch.sparse_coo_tensor([[99]], [1.0], (3,), check_invariants=False), path)
-    with pytest.raises(SafetensorError, match="malformed"):
-        load(path)
+    for tensor in (
+        torch.sparse_coo_tensor([[99]], [1.0], (3,), check_invariants=False),
+        torch.sparse_csr_tensor([0, 2, 3], [1, 0, 2], [1.0, 2, 3], (2, 2), check_invariants=False),
+    ):
+        write(tensor, path)
+        with pytest.raises(SafetensorError, match="malformed"):
+            load(path)
+
+
+def test_a_sparse_tensor_loads_for_the_meta_device(write, path):
+    write(torch.eye(3).to_sparse(), path)
+    assert load(path, "meta").is_meta
+    with torch.device("meta"):
+        assert load(path).is_cpu
+
+
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="torch cannot pickle every layout")
+def test_nested_tensors_come_back(layout, write, path):
+    write(torch.nested.nested_tensor([torch.ones(2), torch.zeros(3)], layout=layout), path)
+    assert [each.tolist() for each in load(path).unbind()] == [[1, 1], [0, 0, 0]]
+
+
+def test_overlapping_views_are_stored_as_their_storage(path):
+    values = torch.arange(20_000.0)
+    windows = [values[start:][:5000] for start in range(1, 200)]
+    state = {"a": values.clone()[7:].unfold(0, 512, 1), "b": windows, "b.0#storage": b"x"}
+    state["c"] = torch.ones(1, 1000).expand(1000, 1000)
+    save(state, path)
+    assert path.stat().st_size < 200_000
+    assert_identical(loaded := load(path), state)
+    assert loaded["c"].stride() == (0, 1)
+
+
+def test_a_temporary_file_that_is_still_open_gets_the_state(tmp_path):
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        with pytest.raises(pickle.PicklingError):
+            save(lambda: 0, file.name)
+        save([1], file.name)
+        assert load(file) == [1]
 
 
 def test_the_state_of_an_optimizer_may_have_parameters_as_keys(write, path):
@@ -218,6 +260,11 @@ def test_what_needs_code_is_refused_and_the_old_file_stays(case, path):
     with pytest.raises(pickle.PicklingError, match=rf"state\['a'\]\[0\].*{way_out}.*--pickle-save"):
         save({"a": [value]}, path)
     assert [(each, each.read_bytes()) for each in path.parent.iterdir()] == [(path, b"old")]
+
+
+def test_a_module_among_lightnings_hyperparameters_has_its_own_way_out(path):
+    with pytest.raises(pickle.PicklingError, match=r"`ignore=.*save_hyperparameters"):
+        save({"hyper_parameters": {"loss": torch.nn.MSELoss()}}, path)
 
 
 def test_one_setting_lets_a_save_fall_back_with_a_warning_each_time(path, monkeypatch):

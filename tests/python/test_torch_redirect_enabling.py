@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from support import run_python
+from tensorkeep.torch import load_state
 
 FORMAT = """
 def format_of_save(save=None):
@@ -50,6 +51,13 @@ def test_a_script_and_all_its_children_are_redirected(tmp_path):
     """
     done = run(tmp_path, program, "--torch", PYTHONPATH=str(tmp_path / "site"))
     assert (done.stdout, done.stderr) == ("False ['--torch']\nstate own\nstate state\n", "")
+
+
+def test_a_save_at_exit_is_written(tmp_path):
+    done = run(
+        tmp_path, "import atexit, torch; atexit.register(torch.save, [1], 'a.pt')", "--torch"
+    )
+    assert (done.stderr, load_state(tmp_path / "a.pt")) == ("", [1])
 
 
 def test_the_settings_reach_the_script(tmp_path):

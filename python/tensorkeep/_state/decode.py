@@ -89,6 +89,7 @@ class Structure:
             self._root = self._parse(_bytes_of(read_array(name), name))
 
     def _parse(self, text: str | bytes) -> Any:
+        self.size = len(text)
         try:
             return json.loads(
                 text, object_pairs_hook=self._note_names, parse_constant=_refuse_constant
@@ -217,6 +218,8 @@ class _Decoder:
         for pair in nodes:
             require(type(pair) is list and len(pair) == 2, "an item must be a key and a value")
             key, value = self._items(pair, depth)
+            if type(key) is not str:
+                self._objects.budget.spend_on(key, is_copied=False)
             try:
                 pairs[key] = value
             except (TypeError, AttributeError):

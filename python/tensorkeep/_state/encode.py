@@ -218,11 +218,11 @@ class _Encoder:
                 self._shared_tensors += 1
             return node
         if self._framework.is_tensor(value):
-            self.leaves.append(Leaf(value, self._new_name(path), _path_text(path)))
+            self.leaves.append(Leaf(value, self.new_name(path), _path_text(path)))
             node = self.leaves[-1].node
         elif type(value) is bytes:
             node = {"bytes": self.add_array(np.frombuffer(value, np.uint8), path)}
-        elif type(value) is np.ndarray and _arrays.is_storable(value.dtype):
+        elif type(value) in (np.ndarray, np.memmap) and _arrays.is_storable(value.dtype):
             node = {"ndarray": self.add_array(value, path)}
         elif _is_storable_scalar(value):
             node = {"numpy_scalar": self.add_array(np.asarray(value), path)}
@@ -284,11 +284,11 @@ class _Encoder:
             node["state"] = self.node(recipe.state, path)
 
     def add_array(self, array: _arrays.Array, path: _Path) -> str:
-        name = self._new_name(path)
+        name = self.new_name(path)
         self.views[name] = _arrays.view_of(_path_text(path), array)
         return name
 
-    def _new_name(self, path: _Path) -> str:
+    def new_name(self, path: _Path) -> str:
         dotted = (
             ".".join(str(key) if type(key) in _TEXTS else _shown(key) for key in path) or "state"
         )
@@ -304,7 +304,10 @@ def encode(state: object, framework: Framework) -> tuple[dict[str, View], dict[s
     """Return the tensors and the metadata of a file. The tensors are not copied."""
     encoder = _Encoder(framework)
     root = encoder.node(state, ())
-    views = {**encoder.views, **framework.store(encoder.leaves)}
+    views = {
+        **encoder.views,
+        **framework.store(encoder.leaves, lambda name: encoder.new_name((name,))),
+    }
     structure = json.dumps(root, separators=(",", ":"), allow_nan=False, check_circular=False)
     is_version_2 = encoder.has_objects or not all(
         _VERSION_2_FIELDS.isdisjoint(leaf.node) for leaf in encoder.leaves

@@ -9,6 +9,7 @@ from tensorkeep import _arrays, _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._saving import with_checksums
 from tensorkeep._state.background import PendingSave, Turn, wait_for_saves
+from tensorkeep._state.budget import Budget
 from tensorkeep._state.decode import Structure
 from tensorkeep._state.encode import encode
 from tensorkeep._state.format import Framework, MalformedError, UnreadableError, UnsavableError
@@ -103,7 +104,6 @@ def read(
 
     `read_tensors` is given the names, each with the device that the tensor was on.
     """
-    objects = Objects(framework, example)
     try:
         structure = Structure(
             catalog.metadata() or {}, lambda name: _read_arrays(catalog, [name])[name]
@@ -111,6 +111,8 @@ def read(
         names = _in_storage_order(catalog, structure.devices)
         tensors = read_tensors(catalog, {name: structure.devices[name] for name in names})
         arrays = _read_arrays(catalog, structure.array_names)
+        budget = Budget(structure.size, sum(array.nbytes for array in arrays.values()))
+        objects = Objects(framework, example, budget)
         return structure.build(framework, objects, tensors, arrays), list(objects.unregistered)
     except MalformedError as error:
         raise SafetensorError(

@@ -99,7 +99,10 @@ class Framework(Protocol):
     def as_class(self, tensor: Any, kind: object) -> Any:
         """Return a tensor as one of a subclass."""
 
-    def store(self, leaves: Sequence[Leaf]) -> dict[str, View]:
+    def set_state(self, tensor: Any, state: object) -> None:
+        """Give a tensor its attributes."""
+
+    def store(self, leaves: Sequence[Leaf], new_name: Callable[[str], str]) -> dict[str, View]:
         """Fill in each leaf's node, and return the tensors that the nodes name."""
 
     def restorer(self, tensors: dict[str, Any]) -> Callable[[Node], Any]:
@@ -109,6 +112,13 @@ class Framework(Protocol):
 def require(condition: object, fault: str) -> None:
     if not condition:
         raise MalformedError(fault)
+
+
+def sequence_of(value: object, role: str) -> list[Any]:
+    """Other values can be iterated over too, and a range or a meta tensor may never end."""
+    if not isinstance(value, list | tuple):
+        raise MalformedError(f"{role} must be a list or a tuple")
+    return list(value)
 
 
 def sizes_of(value: object, role: str) -> list[int]:

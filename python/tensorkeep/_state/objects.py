@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkeep._state import numpy_values, standard_values
+from tensorkeep._state.budget import Budget
 from tensorkeep._state.classes import Classes
 from tensorkeep._state.format import (
     Builder,
@@ -41,12 +42,14 @@ def _set_attributes(target: Any, state: Any) -> None:
 
 
 def _fill(target: Any, recipe: Recipe, has_own_state: bool) -> None:
+    # Not the object's own attributes, which the file may have set.
+    kind = type(target)
     for item in recipe.items:
-        target.append(item)
+        kind.append(target, item)
     for key, value in recipe.pairs:
         target[key] = value
     if recipe.state is not None and has_own_state:
-        target.__setstate__(recipe.state)
+        kind.__setstate__(target, recipe.state)
     elif recipe.state is not None:
         _set_attributes(target, recipe.state)
 
@@ -89,7 +92,8 @@ def is_made_last(recipe: Recipe, framework: Framework) -> bool:
 class Objects:
     """Makes the objects of one load."""
 
-    def __init__(self, framework: Framework, example: object) -> None:
+    def __init__(self, framework: Framework, example: object, budget: Budget) -> None:
+        self.budget = budget
         self._framework = framework
         self._example = example
         #: The dotted names of what came back as records, in the file's order.
@@ -145,6 +149,7 @@ class Objects:
     ) -> object:
         name = dotted(recipe.maker)
         require(not recipe.keywords, f"a {name} has keywords")
+        self.budget.spend_on(list(recipe.args), is_copied=True)
         if builder.is_container:
             with _explained(name, is_registered=False):
                 made = builder.make(*recipe.args)
@@ -157,6 +162,8 @@ class Objects:
             return Record(recipe.maker, recipe)
         has_more = bool(recipe.items or recipe.pairs) if builder.takes_state else _has_rest(recipe)
         require(not has_more, f"a {name} has fields that its type lacks")
+        require(type(recipe.state) in (tuple, dict, type(None)), f"a {name} has a wrong state")
+        self.budget.spend_on(recipe.state, is_copied=True)
         try:
             with _explained(name, is_registered=False):
                 return builder.make(*([recipe.state] if builder.takes_state else []), *recipe.args)
@@ -172,11 +179,9 @@ class Objects:
         with _explained(dotted(recipe.maker), is_registered=False):
             made = self._framework.as_class(recipe.data, kind)
         read_rest(made)
-        # A plain tensor's `__setstate__` is for the files of torch's first releases.
-        own = getattr(kind, "__setstate__", None)
-        has_own_state = own is not None and not own.__module__.startswith("torch.")
-        with _explained(dotted(recipe.maker), is_registered=has_own_state):
-            _fill(made, recipe, has_own_state)
+        require(not (recipe.items or recipe.pairs), "a tensor has items")
+        with _explained(dotted(recipe.maker), is_registered=False):
+            self._framework.set_state(made, recipe.state)
         return made
 
     def _reconstructed(self, recipe: Recipe, read_rest: Callable[[object], None]) -> object:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from tensorkeep._errors import SafetensorError, printable
 from tensorkeep._state.format import Recipe
-from tensorkeep._state.names import dotted
+from tensorkeep._state.names import dotted, name_of
 
 
 class InertError(SafetensorError, TypeError):
@@ -105,9 +105,16 @@ class Record:
         return (self.class_name, *recipe.args) if is_plain else None
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is not Record:
-            return NotImplemented
         key = self._constant()
+        if type(other) is not Record:
+            # "Not equal" would send the program down the wrong branch, where torch gave an error.
+            kind = other if self._recipe is None else type(other)
+            is_its_class = (
+                hasattr(kind, "__qualname__") and dotted(name_of(kind)) == self.class_name
+            )
+            if is_its_class or (isinstance(other, str | int) and key == (self.class_name, other)):
+                raise InertError(f"A record cannot be compared with a real value. {self._advice()}")
+            return NotImplemented
         return self is other or (key is not None and key == other._constant())
 
     def __hash__(self) -> int:

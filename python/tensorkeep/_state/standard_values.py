@@ -15,11 +15,13 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
-from tensorkeep._state.format import Builder, UnbuildableError, require
+from tensorkeep._state.format import Builder, UnbuildableError, require, sequence_of
 from tensorkeep._state.names import dotted, name_of
 
 _PATHS = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)
 _DATES = (datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone)
+# Reducing a fraction takes quadratic time.
+_MOST_FRACTION_BITS = 1 << 16
 
 
 def _taking(kind: Callable[..., object], *kinds: type) -> Callable[..., object]:
@@ -64,6 +66,15 @@ def _deque(items: object = (), most: int | None = None) -> object:
     return collections.deque(items, most)  # type: ignore[call-overload]
 
 
+def _mapping(kind: type) -> Callable[..., object]:
+    def make(pairs: object = ()) -> object:
+        if type(pairs) is dict:
+            return kind(pairs)
+        return kind([sequence_of(pair, "an item") for pair in sequence_of(pairs, "its items")])
+
+    return make
+
+
 def _defaultdict(factory: Any = None) -> object:
     return collections.defaultdict(factory)
 
@@ -71,6 +82,8 @@ def _defaultdict(factory: Any = None) -> object:
 def _fraction(*args: object) -> object:
     if len(args) == 1 and isinstance(args[0], str):
         return _taking(fractions.Fraction, int)(*map(int, args[0].split("/")))
+    if any(isinstance(each, int) and each.bit_length() > _MOST_FRACTION_BITS for each in args):
+        raise UnbuildableError
     return _taking(fractions.Fraction, int)(*args)
 
 
@@ -96,11 +109,11 @@ def _type_of(value: object) -> type:
 _CONTAINERS: dict[type, Callable[..., object]] = {
     argparse.Namespace: _taking(argparse.Namespace),
     types.SimpleNamespace: _taking(types.SimpleNamespace),
-    collections.OrderedDict: _taking(collections.OrderedDict, list, dict),
+    collections.OrderedDict: _mapping(collections.OrderedDict),
     collections.Counter: _taking(collections.Counter, dict),
     collections.defaultdict: _defaultdict,
     collections.deque: _deque,
-    dict: _taking(dict, list, dict),
+    dict: _mapping(dict),
     list: _taking(list, list, tuple),
 }
 _VALUES: dict[type, Callable[..., object]] = {

@@ -86,7 +86,10 @@ class _Jax:
     def as_class(self, tensor: Any, kind: object) -> Any:
         raise UnreadableError("JAX has no subclasses of arrays")
 
-    def store(self, leaves: Sequence[Leaf]) -> dict[str, View]:
+    def set_state(self, tensor: Any, state: object) -> None:
+        raise UnreadableError("JAX's arrays have no attributes")
+
+    def store(self, leaves: Sequence[Leaf], new_name: Callable[[str], str]) -> dict[str, View]:
         for leaf in leaves:
             leaf.node["tensor"] = leaf.name
         return {leaf.name: view_of_any(leaf.path, _data_of(leaf)) for leaf in leaves}

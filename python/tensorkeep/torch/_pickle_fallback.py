@@ -23,7 +23,7 @@ def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> Non
         write(target)
         return
     path = os.path.realpath(os.fsdecode(target))
-    if os.path.exists(path) and not os.path.isfile(path):
+    if os.path.exists(path) and not (os.path.isfile(path) and os.path.getsize(path)):
         write(target)
         return
     wait_for_saves(path)

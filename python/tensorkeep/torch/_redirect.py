@@ -17,6 +17,7 @@ import torch
 from tensorkeep._errors import SafetensorError
 from tensorkeep._hooks.torch_settings import NO_SYNC, PICKLE_LOAD, PICKLE_SAVE, is_set
 from tensorkeep._state import files
+from tensorkeep._state.background import wait_for_saves
 from tensorkeep._state.format import UnsavableError
 from tensorkeep._warnings import warn_caller
 from tensorkeep.torch import _save_load
@@ -25,6 +26,7 @@ from tensorkeep.torch._state_placement import MapLocation, Placement
 
 _torch_save: Callable[..., None] = torch.serialization.save
 _torch_load: Callable[..., Any] = torch.serialization.load
+_TORCH_SETTINGS = getattr(torch.serialization, "_serialization_tls", None)
 _SAVE_SIGNATURE = inspect.signature(_torch_save)
 
 # Here a tensor is a part of a pickle that the program itself is writing or already running.
@@ -52,7 +54,28 @@ class EmptyError(LoadError, EOFError):
 
 
 def _caller() -> str:
-    return str(sys._getframe(2).f_globals.get("__name__"))
+    frame = sys._getframe(1).f_back  # there is none if `atexit` or a new thread calls
+    return str(frame.f_globals.get("__name__")) if frame else ""
+
+
+def _save_state(obj: object, f: Any, durable: bool) -> None:
+    """An empty file is usually a temporary one that the program holds open, and would go on
+    reading if another took its name. It has nothing to lose, so it is written in place."""
+    if not (isinstance(f, str | bytes | os.PathLike) and _is_empty(f)):
+        _save_load.save(obj, f, durable=durable)
+        return
+    wait_for_saves(os.fsdecode(f))
+    with open(f, "r+b", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size:  # another save has just landed
+            _save_load.save(obj, f, durable=durable)
+            return
+        try:
+            _save_load.save(obj, file)
+            if durable:
+                os.fsync(file.fileno())
+        except BaseException:
+            file.truncate(0)
+            raise
 
 
 @functools.wraps(_torch_save)
@@ -69,8 +92,10 @@ def save(obj: object, f: Any, *args: Any, **options: Any) -> None:
     if args or options:
         _SAVE_SIGNATURE.bind(obj, f, *args, **options)
     durable = not is_set(NO_SYNC)
+    if getattr(_TORCH_SETTINGS, "skip_data", False):
+        warn_caller("torch.save ignores `skip_data`, and writes the tensors' values")
     try:
-        _save_load.save(obj, f, durable=durable)
+        _save_state(obj, f, durable)
     except UnsavableError as error:
         if not is_set(PICKLE_SAVE):
             raise SaveError(
@@ -144,6 +169,7 @@ def load(
             return state
         del state
         reason = f"{files.name_of_source(f)} needs {unregistered[0]:.200}, which is not registered"
+        reason += " (the files that are saved from now on will need `--allow` for it)"
     warn_caller(
         f"{reason}. As {PICKLE_LOAD} is set, torch loads it, and may run its code", always=True
     )
@@ -157,7 +183,7 @@ def _is_empty(f: Any) -> bool:
         return not f.getvalue()
     try:
         status = os.stat(f if isinstance(f, str | bytes | os.PathLike) else f.fileno())
-    except (OSError, AttributeError):
+    except (OSError, AttributeError, ValueError):
         return False
     return stat.S_ISREG(status.st_mode) and status.st_size == 0
 

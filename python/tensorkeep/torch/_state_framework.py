@@ -8,7 +8,7 @@ import torch
 
 from tensorkeep._memory import View
 from tensorkeep._state.format import Builder, Leaf, Node, Recipe, require
-from tensorkeep._state.names import dotted, name_of
+from tensorkeep._state.names import name_of
 from tensorkeep._state.recipes import refusal
 from tensorkeep.torch import _state_values
 from tensorkeep.torch._state_layouts import Layouts, describe_layouts
@@ -69,7 +69,10 @@ class Torch:
 
     def recipe_for(self, value: object, place: Callable[[], str]) -> Recipe | None:
         if isinstance(value, _HAVE_STATE_DICTS):
-            raise refusal(value, place(), "Save its `.state_dict()`")
+            advice = "Save its `.state_dict()`"
+            if place().startswith("state['hyper_parameters']"):
+                advice = "Name it in `ignore=[...]` of Lightning's `save_hyperparameters`"
+            raise refusal(value, place(), advice)
         if not isinstance(value, torch.Tensor):
             return None
         if not self._keeps_all:
@@ -100,20 +103,24 @@ class Torch:
         return _state_values.builders_for(self._placement)
 
     def registered(self) -> Mapping[str, object]:
-        listed: list[Any] = getattr(torch.serialization, "get_safe_globals", list)()
-        pairs = [each if type(each) is tuple else (each, dotted(name_of(each))) for each in listed]
-        return {name: thing for thing, name in pairs}
+        return _state_values.registered()
+
+    def set_state(self, tensor: Any, state: object) -> None:
+        _state_values.with_attributes(tensor, state)
 
     def as_class(self, tensor: Any, kind: object) -> Any:
         return _state_values.as_class(tensor, kind)
 
-    def store(self, leaves: Sequence[Leaf]) -> dict[str, View]:
+    def store(self, leaves: Sequence[Leaf], new_name: Callable[[str], str]) -> dict[str, View]:
         tensors = [leaf for leaf in leaves if type(leaf.value) in _TENSORS]
         views = _store_storages([leaf for leaf in leaves if type(leaf.value) not in _TENSORS])
         for leaf in tensors:
             check_savable(leaf.path, leaf.value)
         views.update(
-            {leaf.name: view_of(leaf.path, leaf.value) for leaf in describe_layouts(tensors)}
+            {
+                leaf.name: view_of(leaf.path, leaf.value)
+                for leaf in describe_layouts(tensors, new_name if self._keeps_all else None)
+            }
         )
         for leaf in leaves:
             if type(leaf.value) is torch.nn.Parameter:

@@ -2,13 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
 from tensorkeep._state.format import Leaf, MalformedError, Node, require, sizes_of
-from tensorkeep.torch._sharing import end_address, is_dense, storage_ptr, view_identity
+from tensorkeep.torch._sharing import (
+    end_address,
+    is_dense,
+    storage_ptr,
+    storage_size,
+    view_identity,
+)
 from tensorkeep.torch._tensors import CODES, DTYPES, INTEGERS
+
+_SMALL_BYTES = 1 << 20
 
 
 def _own_node(leaf: Leaf) -> Node:
@@ -53,18 +61,47 @@ def _nodes_of_one_storage(leaves: list[Leaf]) -> dict[str, Node]:
     return nodes
 
 
-def describe_layouts(leaves: Sequence[Leaf]) -> list[Leaf]:
-    """Say in each leaf's node where its values are, and return the leaves that must be stored."""
+def _span_of(group: list[Leaf], stored: list[Leaf]) -> torch.Tensor | None:
+    """Return the stretch that a storage's tensors lie in, if their own values would be far more,
+    as those of sliding windows are."""
+    first: torch.Tensor = min((leaf.value for leaf in group), key=torch.Tensor.data_ptr)
+    size = max(end_address(leaf.value) for leaf in group) - first.data_ptr()
+    if sum(leaf.value.nbytes for leaf in stored) <= max(2 * size, size + _SMALL_BYTES):
+        return None
+    for tensor in (leaf.value for leaf in group):
+        if tensor.dtype != first.dtype or tensor.is_conj() or tensor.is_neg():
+            return None
+    if first.data_ptr() + size > storage_ptr(first) + storage_size(first):
+        return None  # it was freed, which the caller reports
+    return first.detach().as_strided((size // first.element_size(),), (1,))
+
+
+def describe_layouts(leaves: Sequence[Leaf], new_name: Callable[[str], str] | None) -> list[Leaf]:
+    """Say in each leaf's node where its values are, and return the leaves that must be stored.
+
+    With `new_name`, a stretch of a storage may be stored in the place of its tensors.
+    """
     by_storage: dict[object, list[Leaf]] = defaultdict(list)
     for leaf in leaves:
         # Some devices give every tensor the address 0.
         address = leaf.value.numel() and storage_ptr(leaf.value)
         by_storage[(leaf.value.device, address) if address else leaf.name].append(leaf)
+    spans = []
     for group in by_storage.values():
         nodes = _nodes_of_one_storage(group) if len(group) > 1 else {}
+        if new_name and (nodes or not group[0].value.is_contiguous()):
+            stored = [
+                each for each in group if not nodes or nodes[each.name]["tensor"] == each.name
+            ]
+            if (span := _span_of(group, stored)) is not None:
+                spans.append(Leaf(span, new_name(f"{group[0].name}#storage"), group[0].path))
+                nodes = {
+                    leaf.name: {"tensor": spans[-1].name, "view": _view_into(span, leaf.value)}
+                    for leaf in group
+                }
         for leaf in group:
             leaf.node.update(nodes.get(leaf.name) or _own_node(leaf))
-    return [leaf for leaf in leaves if leaf.node["tensor"] == leaf.name]
+    return [*(leaf for leaf in leaves if leaf.node["tensor"] == leaf.name), *spans]
 
 
 def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
