@@ -19,6 +19,13 @@ def state_bytes(node, file=None):
     return io.BytesIO(file_bytes(header, data))
 
 
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
 def assert_identical(actual, expected):
     """Assert the same types, order and bits all the way down."""
     assert type(actual) is type(expected)

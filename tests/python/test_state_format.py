@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from state_support import assert_identical
+from state_support import assert_identical, places
 from support import entry, file_bytes, header_of
 from tensorkeep import SafetensorError
 from tensorkeep.torch import load_state, save_file, save_state
@@ -133,13 +133,6 @@ def test_a_malformed_structure_is_an_error_that_names_the_file(text, path):
 def test_a_malformed_version_is_an_error(version):
     with pytest.raises(SafetensorError, match="version is not a number"):
         load_state(io.BytesIO(state_file("1", version)))
-
-
-def places(node):
-    for key in node if isinstance(node, dict) else range(len(node)):
-        yield node, key
-        if isinstance(node[key], dict | list):
-            yield from places(node[key])
 
 
 @given(st.data())

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import state_objects
 import tensorkeep
 from state_objects import CLASSES, GENERATORS, OBJECTS, VALUES, Config, Mode, Moments, Tree
-from state_support import assert_identical, state_bytes
+from state_support import assert_identical, places, state_bytes
 from support import header_of, run_python
 from tensorkeep import Record, RecordWarning, SafetensorError
 from tensorkeep._state import classes
@@ -343,8 +343,6 @@ def whole_file():
 
 @given(st.data())
 def test_damaged_objects_load_or_raise_our_error(data):
-    from test_state_format import places
-
     whole = whole_file()
     root = json.loads(header_of(whole)["__metadata__"]["tensorkeep.state"])
     spots = list(places(root))

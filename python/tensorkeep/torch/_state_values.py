@@ -256,7 +256,7 @@ _CLASSES: tuple[type, ...] = (
     torch.device,
     torch.dtype,
 )
-_CLASSES += (torch.torch_version.TorchVersion,)
+_CLASSES += (torch.torch_version.TorchVersion, torch.nn.utils.rnn.PackedSequence)
 # Up to torch 2.3, the state of `OneCycleLR` has one of these two formulas.
 _SCHEDULES = [
     getattr(torch.optim.lr_scheduler.OneCycleLR, f"_annealing_{kind}", None)
