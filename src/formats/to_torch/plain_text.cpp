@@ -39,8 +39,7 @@ std::string time_text(Packed time) {
 /// The offset of a named zone depends on rules that are not in the file, so its name is given.
 std::string zone_text(const Value& zone) {
   if (zone.is_none()) return "";
-  const std::vector<Value> arguments = zone.arguments();
-  const Value first = arguments.empty() ? Value() : arguments[0];
+  const Value first = zone.each_argument()[0];
   const auto seconds = zone.name() == "datetime:timezone" ? seconds_of(first) : std::nullopt;
   if (!seconds || std::abs(*seconds) >= 86400)
     return fmt::format("[{}]", abbreviate(first.text().value_or(zone.name())));
@@ -83,11 +82,11 @@ std::optional<std::string> dtype_text(const Value& code, const std::vector<Value
 }  // namespace
 
 std::optional<double> seconds_of(const Value& instance) {
+  if (instance.name() != "datetime:timedelta" || instance.each_argument().size() != 3)
+    return std::nullopt;
   const std::vector<Value> parts = instance.arguments();
   const auto is_integer = [](const Value& part) { return part.integer().has_value(); };
-  if (instance.name() != "datetime:timedelta" || parts.size() != 3 ||
-      !std::ranges::all_of(parts, is_integer))
-    return std::nullopt;
+  if (!std::ranges::all_of(parts, is_integer)) return std::nullopt;
   const auto part = [&](std::size_t index) { return static_cast<double>(*parts[index].integer()); };
   return part(0) * 86400 + part(1) + part(2) / 1e6;
 }

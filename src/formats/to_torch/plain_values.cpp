@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/limits.hpp"
 #include "core/base/text.hpp"
+#include "formats/to_torch/numpy_recipes.hpp"
 #include "formats/to_torch/plain_text.hpp"
 #include "formats/to_torch/state_pickler.hpp"
 #include "tensorkeep/transform.hpp"
@@ -101,7 +104,70 @@ class PlainPickler final : public StatePickler {
     out_.add_integer(number);
   }
 
+  void add_numpy_recipe(const NumpyRecipe& array) {
+    using enum NumpyRecipe::Elements;
+    if (array.elements == unknown) {
+      refuse(fmt::format("torch has no plain value for {}. Add --keep-classes", array.description));
+    }
+    const bool is_complex_scalar = array.is_scalar && array.dtype == "complex128";
+    if (array.elements == numbers && !is_complex_scalar) {
+      places_.remark(array.description + " is now a tensor");
+      return add_bytes_as_tensor(array.data, array.dtype, array.view);
+    }
+    places_.remark(array.description + (array.view.shape.empty() ? " is now its value"
+                                        : is_key()               ? " is now a tuple"
+                                                                 : " is now a list"));
+    if (array.elements == objects) {
+      const std::vector<Value> items = array.data.items();
+      return add_nested(array.view, 0, 0,
+                        [&](std::uint64_t at) { within(nullptr, at, [&] { add(items[at]); }); });
+    }
+    std::string bytes;
+    if (const auto stored = array.data.tensor()) {
+      spend_on_arrays(stored->bytes());
+      bytes.resize(stored->bytes());
+      stored->read_bytes(0, std::as_writable_bytes(std::span(bytes)));
+    }
+    add_nested(array.view, 0, 0, [&](std::uint64_t at) {
+      add_element(array.elements,
+                  std::string_view(bytes).substr(at * array.element_bytes, array.element_bytes));
+    });
+  }
+
+  void add_element(NumpyRecipe::Elements kind, std::string_view bytes) {
+    if (kind == NumpyRecipe::Elements::numbers) {
+      std::array<double, 2> parts{};
+      std::memcpy(parts.data(), bytes.data(), sizeof parts);
+      return add_complex({parts[0], parts[1]});
+    }
+    if (kind == NumpyRecipe::Elements::byte_strings)
+      return add_bytes(bytes.substr(0, bytes.find_last_not_of('\0') + 1));
+    const auto text = text_of_element(bytes);
+    if (!text) refuse("a NumPy string is not Unicode, so the file is damaged");
+    out_.add_text(*text);
+  }
+
+  /// As `tolist` does. `add_at` is given an element's position in memory.
+  template <class AddAt>
+  void add_nested(const state::View& view, std::size_t axis, std::uint64_t at,
+                  const AddAt& add_at) {
+    spend_on_arrays(4);
+    if (axis == view.shape.size()) return add_at(at);
+    if (!is_key()) out_.add(Op::empty_list);
+    out_.add(Op::mark);
+    for (std::uint64_t index = 0; index < view.shape[axis]; ++index)
+      add_nested(view, axis + 1, at + index * view.strides[axis], add_at);
+    out_.add(is_key() ? Op::tuple : Op::appends);
+  }
+
+  /// An array of no bytes can have any number of rows, and many arrays can have the same bytes.
+  void spend_on_arrays(std::uint64_t bytes) {
+    if ((array_bytes_ += bytes) > get_limit(Limit::header_bytes))
+      fail_limit(Limit::header_bytes, "its NumPy arrays of text and objects are too large");
+  }
+
   void add_instance(const Value& instance) override {
+    if (const auto array = numpy_recipe(instance)) return add_numpy_recipe(*array);
     const Recipe recipe(instance);
     if (const auto node = instance.tensor_node()) return add_classed_tensor(recipe, *node);
     if (add_rebuilt_tensor(recipe) || add_allowed(recipe) || add_known(recipe)) return;
@@ -230,7 +296,8 @@ class PlainPickler final : public StatePickler {
       add_dict(recipe.pairs);
     } else if (name == "collections:deque") {
       changed(name, "a list");
-      const bool has_argument = recipe.items.empty() && !recipe.arguments.empty();
+      const bool has_argument = recipe.items.empty() && !recipe.arguments.empty() &&
+                                recipe.arguments[0].kind() != Kind::instance;
       add_list(has_argument ? recipe.arguments[0].items() : recipe.items);
     } else {
       return name == "builtins:range" ? add_range(recipe) : add_configuration(recipe);
@@ -264,7 +331,8 @@ class PlainPickler final : public StatePickler {
       changed(recipe.name, "its value");
       return add(arguments[0]);
     }
-    changed(recipe.name, "a tuple");
+    changed(recipe.name,
+            recipe.name == "builtins:range" ? "the tuple of its start, stop and step" : "a tuple");
     add_tuple(arguments);
   }
 
@@ -311,6 +379,7 @@ class PlainPickler final : public StatePickler {
   }
 
   std::uint64_t numbers_left_ = most_numbers_of_ranges;
+  std::uint64_t array_bytes_ = 0;
   bool is_in_configuration_ = false;
 };
 

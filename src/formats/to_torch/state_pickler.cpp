@@ -5,6 +5,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
+#include "formats/to_torch/key_identity.hpp"
 #include "transforms/views/long_reads.hpp"
 
 namespace tensorkeep::to_torch {
@@ -15,6 +16,19 @@ constexpr std::string_view parameter_class = "torch.nn.parameter:Parameter";
 bool can_require_grad(DType dtype) {
   return is_wide_float(dtype) || is_float8(dtype) || dtype == DType::c64 || dtype == DType::f4 ||
          dtype == DType::f8_e8m0;
+}
+
+/// In bytes of a pickle that take as long. The parts of an instance are read again in each key that
+/// has it, whether they are written or not.
+std::uint64_t cost_of_reading(const Value& instance) {
+  constexpr std::uint64_t bytes_for_a_part = 16;
+  const Value state = instance.state();
+  std::uint64_t parts = instance.each_argument().size() + instance.each_keyword().size();
+  for (const Value& each :
+       {instance, instance.each_argument()[0], state, state.each_item()[0], state.each_item()[1]})
+    parts += each.each_item().size() + each.each_pair().size();
+  const auto tensor = instance.tensor_node();
+  return parts * bytes_for_a_part + instance.name().size() + (tensor ? tensor->name.size() : 0);
 }
 
 }  // namespace
@@ -91,6 +105,10 @@ void StatePickler::add_complex(std::complex<double> number) {
 void StatePickler::add_bytes(const Tensor& bytes) {
   std::string content(bytes.bytes(), '\0');
   bytes.read_bytes(0, std::as_writable_bytes(std::span(content)));
+  add_bytes(content);
+}
+
+void StatePickler::add_bytes(std::string_view content) {
   out_.add_call("_codecs:encode", [&] {
     out_.add_latin1(content);
     out_.add_text("latin1");
@@ -125,7 +143,7 @@ void StatePickler::add_key(const Value& key, Keys& earlier) {
   is_key_ = false;
   out_.shares_globals = true;
   key_bytes_ += out_.written().size() - start;
-  if (!earlier.emplace(out_.written().substr(start)).second)
+  if (!earlier.insert(key_identity(out_.written().substr(start), start)).second)
     refuse("this key and an earlier one would be the same plain value. Add --keep-classes");
 }
 
@@ -188,6 +206,7 @@ void StatePickler::remember(const Value& instance) {
 }
 
 void StatePickler::add_shared(const Value& instance) {
+  if (is_key_) key_bytes_ += cost_of_reading(instance);
   check_key_bytes();
   const auto id = instance.id();
   if (!id) return add_instance(instance);
@@ -222,6 +241,11 @@ void StatePickler::add_tensor(const state::TensorNode& node) {
     places_.remark("this no longer shares its memory with a storage of another dtype");
 }
 
+void StatePickler::add_bytes_as_tensor(const Value& bytes, std::string_view dtype,
+                                       const state::View& view) {
+  out_.add_tensor_of(memory_of(bytes.tensor_node().value()), dtype, view);
+}
+
 void StatePickler::add_tensor_as(const state::TensorNode& node, std::string_view kind,
                                  const Value* state) {
   const TorchWriter::Memory memory = memory_of(node);
@@ -247,8 +271,9 @@ void StatePickler::add_tensor_as(const state::TensorNode& node, std::string_view
 }
 
 void StatePickler::add_stored(const Value& value) {
-  check_key_bytes();
   const state::TensorNode node = value.tensor_node().value();
+  if (is_key_) key_bytes_ += node.name.size();
+  check_key_bytes();
   with_tensor(node.name, [&] {
     if (value.kind() == Kind::tensor) {
       if (!node.object) return add_tensor(node);

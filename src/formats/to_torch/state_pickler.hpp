@@ -50,11 +50,14 @@ class StatePickler {
   void add_dict(const Pairs& pairs);
   void add_set(std::span<const Value> members);
   void add_bytes(const Tensor& bytes);
+  void add_bytes(std::string_view content);
   void add_complex(std::complex<double> number);
 
   /// A tensor or an array as a plain tensor, or as a Parameter.
   void add_tensor(const state::TensorNode& node);
-  /// The same as a class, with attributes if `state` is not null.
+  /// `dtype` is torch's name, and takes the place of the view's.
+  void add_bytes_as_tensor(const Value& bytes, std::string_view dtype, const state::View& view);
+  /// A tensor as a class, with attributes if `state` is not null.
   void add_tensor_as(const state::TensorNode& node, std::string_view kind, const Value* state);
 
   /// Whether the value is, or is inside, a key or a member of a set. Lists and dicts are then

@@ -107,6 +107,20 @@ void TorchWriter::add_tensor(const Memory& memory, const state::View& view, bool
   add(Op::reduce);
 }
 
+void TorchWriter::add_tensor_of(const Memory& memory, std::string_view dtype,
+                                const state::View& view) {
+  const bool is_typed = &storage_class_for(dtype) != &untyped_storage;
+  add_call(is_typed ? typed_maker : "torch._utils:_rebuild_tensor_v3", [&] {
+    add_storage(memory, dtype);
+    add_integer(0);
+    add_sizes(view.shape);
+    add_sizes(view.strides);
+    add_flag(false);
+    add_ordered_dict();
+    if (!is_typed) add_global(fmt::format("torch:{}", dtype));
+  });
+}
+
 Archive flat_archive(const TensorMap& tensors,
                      const std::vector<std::pair<std::string, std::string>>& names) {
   TorchWriter out;

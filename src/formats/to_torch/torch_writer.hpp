@@ -30,6 +30,8 @@ class TorchWriter : public PickleWriter {
   static std::string_view tensor_maker(const Memory& memory, const state::View& view);
   void add_tensor_arguments(const Memory& memory, const state::View& view, bool requires_grad);
   void add_tensor(const Memory& memory, const state::View& view, bool requires_grad);
+  /// The same for raw bytes, and a dtype by torch's name, which safetensors may lack.
+  void add_tensor_of(const Memory& memory, std::string_view dtype, const state::View& view);
   void add_ordered_dict();
   /// How many memories have been stored again, under another dtype.
   std::size_t copies() const { return storages_.size() - names_.size(); }
