@@ -597,6 +597,7 @@ def test_a_conversion_takes_fixed_memory(file, path):
 # Bad pickles
 
 VECTOR = tensor_opcodes((4,), (1,))
+EXPANDED = tensor_opcodes((1 << 20, 1 << 20), (0, 0), key="1")
 LONG = text("a" * 100_000)
 
 
@@ -616,7 +617,7 @@ LONG = text("a" * 100_000)
         (b"cm\nC\n)Rq\xf0cm\nset\nh\xf0}\x86R0", "by calling a function", True),
         (b"NN\x93", "not a module and a name", True),
         (b"\x82\x01", "not a module and a name", True),
-        (tensor_opcodes((1 << 20, 1 << 20), (0, 0), key="1"), "--max-bytes", True),
+        (EXPANDED.removesuffix(b"tR") + b"}" + text("neg") + b"\x88stR", "--max-bytes", True),
         (tensor_opcodes((5,), (1,)), r"at state\['bad'\].*outside its storage", False),
         (tensor_opcodes((3,), (2**63 - 1,), offset=2), "64 bits", True),
         (tensor_opcodes((2, 2), (1,)), "no valid strides", False),

@@ -13,6 +13,7 @@ namespace {
 using pickle::Value;
 
 constexpr std::string_view extension_prefix = "ml_dtypes.";
+constexpr std::string_view jax_maker = "jax._src.array._reconstruct_array";
 
 struct Parts {
   Value shape;
@@ -30,7 +31,7 @@ std::optional<Parts> parts_of(Value value) {
   if (maker == "numpy._core.numeric._frombuffer") {
     return Parts{given[2], given[1], given[3], given[0], given[4]};
   }
-  const bool is_jax = maker == "jax._src.array._reconstruct_array";
+  const bool is_jax = maker == jax_maker;
   const bool is_masked = maker == "numpy.ma.core._mareconstruct";
   if (!is_jax && !is_masked && maker != "numpy._core.multiarray._reconstruct") return std::nullopt;
   const Value state = is_jax ? given[2] : value.state();
@@ -112,6 +113,12 @@ std::optional<Tensor> plain_scalar(Value value, pickle::ByteStrings& strings) {
   if (maker_of(value) != "numpy._core.multiarray.scalar" || !is_plain_dtype(given[0]))
     return std::nullopt;
   return dense_array(element_from(given[0]), {}, false, strings.of(given[1]), 0);
+}
+
+std::optional<Tensor> jax_array(Value value, pickle::ByteStrings& strings) {
+  const auto parts = maker_of(value) == jax_maker ? parts_of(value) : std::nullopt;
+  if (!parts || !is_plain_dtype(parts->dtype)) return std::nullopt;
+  return pickled_array(value, strings);
 }
 
 std::optional<ObjectArray> as_object_array(Value value) {

@@ -15,6 +15,8 @@ Tensor pickled_array(pickle::Value value, pickle::ByteStrings& strings);
 /// it. Empty for anything else: a subclass, or a dtype that safetensors lacks.
 std::optional<Tensor> plain_array(pickle::Value value, pickle::ByteStrings& strings);
 std::optional<Tensor> plain_scalar(pickle::Value value, pickle::ByteStrings& strings);
+/// The same for an array of JAX.
+std::optional<Tensor> jax_array(pickle::Value value, pickle::ByteStrings& strings);
 
 struct ObjectArray {
   /// A list, in row-major order.

@@ -1,5 +1,6 @@
 #include "formats/state/from_pickle_draft.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -83,18 +84,32 @@ std::string Draft::leaf_node(std::size_t index, const LeafLayout& layout) const 
   node += layout.fields;
   if (leaf.is_parameter) node += R"(,"parameter":true)";
   if (leaf.requires_grad) node += R"(,"requires_grad":true)";
+  if (leaf.has_weak_type) node += R"(,"weak_type":true)";
   if (!leaf.device.empty()) node += R"(,"device":)" + json_string(leaf.device);
   if (!leaf.storage_dtype.empty()) node += R"(,"storage":)" + json_string(leaf.storage_dtype);
   if (const auto object = uses_[index].object) node += fmt::format(R"(,"object":{})", *object);
   return node + '}';
 }
 
+void Draft::warn_of_parted(const std::vector<LeafLayout>& layouts) {
+  const auto is_parted = [](const LeafLayout& each) { return each.parted_from.has_value(); };
+  const auto first = std::ranges::find_if(layouts, is_parted);
+  if (first == layouts.end()) return;
+  out_.warn(
+      leaves_[first->stored].name,
+      fmt::format("this tensor shared memory with {}, and now has a copy of its own ({} in all)",
+                  quote(leaves_[first->parted_from.value()].name),
+                  count_of(std::ranges::count_if(layouts, is_parted), "such tensor")));
+}
+
 std::string Draft::finish() {
-  const std::vector<LeafLayout> layouts = describe_layouts(leaves_);
+  const std::vector<LeafLayout> layouts =
+      describe_layouts(leaves_, [&](std::string name) { return unique_name(std::move(name)); });
   for (std::size_t index = 0; index < leaves_.size(); ++index) {
     if (layouts[index].stored == index)
       out_.add(leaves_[index].name, [&] { return leaves_[index].leaf.values; });
   }
+  warn_of_parted(layouts);
   if (gaps_.empty()) return std::move(text_);
 
   std::string whole;

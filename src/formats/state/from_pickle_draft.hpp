@@ -49,6 +49,7 @@ class Draft {
 
   std::string unique_name(std::string path);
   std::string leaf_node(std::size_t index, const LeafLayout& layout) const;
+  void warn_of_parted(const std::vector<LeafLayout>& layouts);
   void check_size(std::uint64_t bytes) const;
 
   Collector& out_;

@@ -7,8 +7,12 @@
 #include <tuple>
 #include <utility>
 
+#include "core/base/arithmetic.hpp"
+
 namespace tensorkeep::state::unpickling {
 namespace {
+
+constexpr std::uint64_t small_bytes = std::uint64_t{1} << 20U;
 
 /// A leaf with elements, all of which were checked to lie in its storage.
 struct Placed {
@@ -92,28 +96,63 @@ void describe_one_storage(std::vector<Placed>& tensors, std::vector<LeafLayout>&
       continue;
     }
     layout = own_layout(tensor);
+    if (base != nullptr && tensor.place->start < base->end) layout.parted_from = base->index;
     if (is_plain && tensor.is_dense && (base == nullptr || tensor.end > base->end)) base = &tensor;
   }
 }
 
+/// The stretch that a storage's tensors lie in, if their own values would be far more, as those of
+/// sliding windows are. Each tensor is then a view of it. `tensors` start with the lowest.
+std::optional<Tensor> replace_by_span(const std::vector<Placed>& tensors, std::size_t index,
+                                      std::vector<LeafLayout>& layouts) {
+  const Placement& first = *tensors.front().place;
+  Placed span = tensors.front();
+  std::uint64_t stored_bytes = 0;
+  for (const Placed& each : tensors) {
+    const Placement& place = *each.place;
+    if (each.is_storage() || place.dtype != first.dtype || place.is_negated ||
+        place.is_conjugated || place.within.source != first.within.source)
+      return std::nullopt;
+    span.end = std::max(span.end, each.end);
+    if (layouts[each.index].stored == each.index)
+      stored_bytes = checked_add(stored_bytes, each.leaf->values.bytes());
+  }
+  const std::uint64_t size = span.end - first.start;
+  if (stored_bytes <= size + std::max(size, small_bytes)) return std::nullopt;
+  for (const Placed& each : tensors) layouts[each.index] = {index, view_field(span, each)};
+  const std::uint64_t offset = (first.start - first.within.start) / first.element_bytes;
+  return view_of(first.within, first.dtype, {offset, {size / first.element_bytes}, {1}});
+}
+
 }  // namespace
 
-std::vector<LeafLayout> describe_layouts(std::span<const NamedLeaf> leaves) {
+std::vector<LeafLayout> describe_layouts(
+    std::vector<NamedLeaf>& leaves, const std::function<std::string(std::string)>& unique_name) {
   std::vector<LeafLayout> layouts(leaves.size());
-  std::map<const Source*, std::vector<Placed>> by_storage;
+  std::map<const Source*, std::size_t> positions;
+  std::vector<std::vector<Placed>> by_storage;
   for (std::size_t index = 0; index < leaves.size(); ++index) {
     const Leaf& leaf = leaves[index].leaf;
     layouts[index].stored = index;
-    if (leaf.placement && leaf.values.bytes() > 0)
-      by_storage[leaf.placement->storage].push_back(placed(index, leaf, *leaf.placement));
+    if (!leaf.placement || leaf.values.bytes() == 0) continue;
+    const auto [found, is_new] = positions.emplace(leaf.placement->storage, by_storage.size());
+    if (is_new) by_storage.emplace_back();
+    by_storage[found->second].push_back(placed(index, leaf, *leaf.placement));
   }
-  for (auto& [storage, tensors] : by_storage) {
+  std::vector<NamedLeaf> spans;
+  for (std::vector<Placed>& tensors : by_storage) {
+    const std::size_t first = tensors.front().index;
     if (tensors.size() > 1) {
       describe_one_storage(tensors, layouts);
     } else {
-      layouts[tensors.front().index] = own_layout(tensors.front());
+      layouts[first] = own_layout(tensors.front());
+    }
+    if (auto span = replace_by_span(tensors, layouts.size(), layouts)) {
+      layouts.push_back({layouts.size()});
+      spans.push_back({unique_name(leaves[first].name + "#storage"), {std::move(*span)}});
     }
   }
+  std::ranges::move(spans, std::back_inserter(leaves));
   return layouts;
 }
 

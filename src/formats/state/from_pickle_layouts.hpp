@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,10 +19,14 @@ struct LeafLayout {
   std::size_t stored = 0;
   /// The `strides` and `view` fields of its node, each after a comma.
   std::string fields;
+  /// A leaf with which it had a part of its memory in common, and has none now.
+  std::optional<std::size_t> parted_from = {};
 };
 
-/// One for each leaf. Ties and views follow the rules of `save_state`, which are in
-/// python/tensorkeep/torch/_state_layouts.py.
-std::vector<LeafLayout> describe_layouts(std::span<const NamedLeaf> leaves);
+/// One for each leaf. Ties and views follow the rules of the redirected `torch.save`, which are in
+/// python/tensorkeep/torch/_state_layouts.py. So a stretch of a storage may be stored in the place
+/// of its tensors: it is added to `leaves`, under a name that `unique_name` gives.
+std::vector<LeafLayout> describe_layouts(
+    std::vector<NamedLeaf>& leaves, const std::function<std::string(std::string)>& unique_name);
 
 }  // namespace tensorkeep::state::unpickling

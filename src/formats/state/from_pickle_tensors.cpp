@@ -4,6 +4,7 @@
 
 #include "core/base/dtype_names.hpp"
 #include "core/base/fail.hpp"
+#include "formats/numpy/pickled_arrays.hpp"
 #include "formats/state/from_pickle_names.hpp"
 #include "formats/state/from_pickle_scalars.hpp"
 #include "formats/views.hpp"
@@ -58,11 +59,11 @@ std::optional<Leaf> strided_leaf(const torch::Storage& storage, std::string_view
     return std::nullopt;
   const std::uint64_t size = dtype_bits(*known) / 8;
   Tensor values = with_signs_flipped(view_of(storage, dtype, view), negated, negated != conjugated);
-  return Leaf{
-      .values = std::move(values),
-      .placement = Placement{identity_of(storage), storage.start + view.offset * size, size,
-                             std::move(view.shape), std::move(view.strides), negated, conjugated},
-      .device = device_unless_cpu(storage.device)};
+  return Leaf{.values = std::move(values),
+              .placement = Placement{identity_of(storage), storage.start + view.offset * size, size,
+                                     std::move(view.shape), std::move(view.strides), negated,
+                                     conjugated, storage, std::string(dtype)},
+              .device = device_unless_cpu(storage.device)};
 }
 
 class TensorFinder {
@@ -78,7 +79,8 @@ class TensorFinder {
       if (storage.view) return alone(strided_leaf(storage, storage.type.dtype, *storage.view));
       return alone(raw_storage(storage));
     }
-    if (!maker.starts_with("torch.") || value.size() + value.pair_count() > 0) return std::nullopt;
+    if (value.size() + value.pair_count() > 0) return std::nullopt;
+    if (!maker.starts_with("torch.")) return alone(of_jax(value));
     if (maker == "torch.nn.parameter.Parameter") return alone(called_variable(value, true));
     if (maker == "torch.autograd.variable.Variable") return alone(called_variable(value, false));
     if (pickle::is_tensor_class(maker) && value.state().size() == 4)
@@ -115,6 +117,14 @@ class TensorFinder {
     leaf->is_parameter = false;  // the class says so
     return FoundTensor{std::move(*leaf), std::move(name),
                        has_state ? std::optional(state) : std::nullopt};
+  }
+
+  std::optional<Leaf> of_jax(Value value) {
+    if (value.state().kind() != Kind::none) return std::nullopt;
+    auto values = numpy::jax_array(value, reader_.strings());
+    if (!values) return std::nullopt;
+    return Leaf{.values = std::move(*values),
+                .has_weak_type = pickle::has_flag(value.arguments()[3], "weak_type")};
   }
 
   /// A storage, an offset, a shape and strides; whether it requires a gradient, and its hooks; its

@@ -20,9 +20,12 @@ struct Placement {
   Shape strides;
   bool is_negated = false;
   bool is_conjugated = false;
+  /// Its storage, and torch's name of its dtype. A raw storage has neither.
+  torch::Storage within = {};
+  std::string dtype = {};
 };
 
-/// A tensor of torch that safetensors can hold, or a raw storage.
+/// A tensor of torch or JAX that safetensors can hold, or a raw storage.
 struct Leaf {
   Tensor values;
   /// Empty if it shares memory with nothing.
@@ -33,6 +36,7 @@ struct Leaf {
   std::string_view storage_dtype = {};
   bool is_parameter = false;
   bool requires_grad = false;
+  bool has_weak_type = false;
 };
 
 struct FoundTensor {
