@@ -120,6 +120,7 @@ Model open_verified(const Location& from, ConvertOptions options, Wants wants) {
 }
 
 Report save_converted(Model model, const std::filesystem::path& to, const ConvertOptions& options) {
+  const TensorMap before_casts = options.to_torch ? model.checkpoint.tensors : TensorMap();
   if (is_gguf_name(to)) {
     model = export_gguf(std::move(model), options);
   } else {
@@ -129,7 +130,7 @@ Report save_converted(Model model, const std::filesystem::path& to, const Conver
       model = quantize(model, options.quantize, quantize_options(options));
     report_unwidened(model);
   }
-  if (options.to_torch) return save_as_torch(model, to, options);
+  if (options.to_torch) return save_as_torch(model, before_casts, to, options);
   return save(model, to,
               {options.metadata, options.max_shard_bytes, options.checksum, options.dry_run,
                options.force, options.durable, options.transfer});
@@ -147,7 +148,6 @@ Report convert(const std::filesystem::path& from, const std::filesystem::path& t
                               : options.quantize.empty() ? Wants::as_stored
                                                          : Wants::floats);
   if (options.tied == Tied::drop) model = drop_tied(model);
-  if (options.to_torch) model = with_ties_recorded(model);
   if (is_gguf_name(to)) model = translated_if_adapter(std::move(model), options.base);
   return save_converted(std::move(model), to, options);
 }

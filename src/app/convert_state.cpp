@@ -1,11 +1,9 @@
 #include "app/convert_state.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "app/destination.hpp"
-#include "app/open_sets.hpp"
 #include "app/open_state.hpp"
 #include "app/weight_sets.hpp"
 #include "core/base/fail.hpp"
@@ -20,27 +18,11 @@
 namespace tensorkeep {
 namespace {
 
-constexpr const char* rest_of_file = "(the rest of the file)";
-
 void refuse_changes_to_state(const ConvertOptions& options) {
-  const auto given = std::to_array<std::pair<std::string_view, bool>>({
-      {"--root", !options.root.empty()},
-      {"--include", !options.include.empty()},
-      {"--exclude", !options.exclude.empty()},
-      {"--rename", !options.rename.empty()},
-      {"--tied drop", options.tied == Tied::drop},
-      {"--dtype", options.dtype.has_value()},
-      {"--dtype-for", !options.dtype_for.empty()},
-      {"--dequantize", options.input.dequantize},
-      {"--quantize", !options.quantize.empty()},
-      {"--layout", !options.layout.empty()},
-      {"--adapter", !options.input.adapters.empty()},
-      {"--variant", !options.input.variant.empty()},
-      {"--skip-unsupported", options.input.skip_unsupported},
-      {"--max-shard-size", options.max_shard_bytes.has_value()},
-  });
-  for (const auto& [option, is_given] : given) {
-    if (!is_given) continue;
+  std::string_view option = flattening_option(options);
+  if (option.empty() && options.input.skip_unsupported) option = "--skip-unsupported";
+  if (option.empty() && options.max_shard_bytes) option = "--max-shard-size";
+  if (!option.empty()) {
     fail(ErrorCode::invalid_argument,
          "--keep-structure writes the whole state as it is, in one file, so it cannot be combined "
          "with {}. Leave out one of the two",
@@ -61,18 +43,15 @@ void check_state_output(const Location& file, const ConvertOptions& options) {
   if (!options.force) refuse_existing(file);
 }
 
-Model open_whole_state(const SourcePtr& source, OpenOptions options) {
-  options.verify = std::max(options.verify, Verify::if_present);
-  if (!is_pickled_state(source, options.format)) {
-    Model model = open_one(source, nullptr, options);
-    if (!state::is_saved_state(model.checkpoint)) {
-      fail(ErrorCode::invalid_argument,
-           "this safetensors file has only flat tensors, and no structure to keep. Leave out "
-           "--keep-structure");
-    }
-    return model;
+Model open_to_keep(const Location& input, const Location& output, const OpenOptions& options) {
+  auto opened = open_whole_state(source_at(input, options.read_ahead), input, output, options);
+  if (!opened) {
+    fail(ErrorCode::invalid_argument,
+         "this safetensors file has only flat tensors, and no structure to keep. Leave out "
+         "--keep-structure");
   }
-  auto [model, pickle] = open_pickled_state(source, options);
+  auto& [model, pickle] = *opened;
+  const state::SavedState checked(model.checkpoint);
   std::vector<Note>& notes = change_history(model).left_alone;
   for (std::string name : pickle.names) {
     if (state::is_built_in(name)) continue;
@@ -80,11 +59,6 @@ Model open_whole_state(const SourcePtr& source, OpenOptions options) {
     notes.push_back({std::move(name),
                      "this is kept by its name and fields, and loads as an inert record unless the "
                      "program has registered it"});
-  }
-  if (pickle.end < source->size()) {
-    notes.push_back(
-        {rest_of_file, fmt::format("the {} after the first checkpoint are not converted",
-                                   count_of(source->size() - pickle.end, "byte"))});
   }
   return std::move(model);
 }
@@ -99,18 +73,7 @@ Report convert_keeping_structure(const std::filesystem::path& from, const std::f
   if (is_folder(input)) fail_state_in_folder(input.text());
   with_file(output.text(), [&] { check_state_output(output, options); });
 
-  Model model = with_file(input.text(), [&] {
-    Model opened = open_whole_state(source_at(input, options.input.read_ahead), options.input);
-    const state::SavedState checked(opened.checkpoint);
-    const bool leaves_bytes =
-        std::ranges::count(history_of(opened).left_alone, rest_of_file, &Note::name) > 0;
-    if (leaves_bytes && is_same_place(input, output)) {
-      fail(ErrorCode::invalid_argument,
-           "the file goes on after its first checkpoint, and replacing it would lose the rest. "
-           "Choose another output");
-    }
-    return opened;
-  });
+  Model model = with_file(input.text(), [&] { return open_to_keep(input, output, options.input); });
   Input& origin = change_history(model).input;
   origin.name = input.text();
   origin.format = model.format;

@@ -14,6 +14,7 @@
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/shard_names.hpp"
 #include "formats/containers/zip.hpp"
+#include "formats/state/other_names.hpp"
 #include "formats/to_torch/state_archive.hpp"
 #include "formats/to_torch/torch_writer.hpp"
 #include "models/derive/history.hpp"
@@ -22,24 +23,6 @@
 
 namespace tensorkeep {
 namespace {
-
-/// The first that is given of the options that change tensors or their names; empty if none is.
-std::string_view flattening_option(const ConvertOptions& options) {
-  const std::initializer_list<std::pair<bool, std::string_view>> all = {
-      {!options.root.empty(), "--root"},
-      {!options.include.empty(), "--include"},
-      {!options.exclude.empty(), "--exclude"},
-      {!options.rename.empty(), "--rename"},
-      {options.tied == Tied::drop, "--tied drop"},
-      {options.dtype.has_value(), "--dtype"},
-      {!options.dtype_for.empty(), "--dtype-for"},
-      {options.input.dequantize, "--dequantize"},
-      {!options.input.adapters.empty(), "--adapter"},
-      {!options.input.variant.empty(), "--variant"},
-      {!options.layout.empty(), "--layout"}};
-  const auto* given = std::ranges::find(all, true, &std::pair<bool, std::string_view>::first);
-  return given != all.end() ? given->second : "";
-}
 
 /// It holds a program, whose tensors are all that can be kept.
 bool is_torchscript(const SourcePtr& source) {
@@ -50,30 +33,12 @@ bool is_torchscript(const SourcePtr& source) {
 }
 
 /// A saved state, or a pickle as one. Empty for any other file.
-std::optional<Checkpoint> open_as_state(const SourcePtr& source, const Location& output,
-                                        const ConvertOptions& options, Report& report) {
-  const Format& format = find_format(source, options.input.format);
-  report.format = format.name;
-  if (format.name == "safetensors") {
-    const Verify verify = std::max(options.input.verify, Verify::if_present);
-    Checkpoint checkpoint = SafetensorsFile(source).verifying(verify).checkpoint();
-    return state::is_saved_state(checkpoint) ? std::optional(std::move(checkpoint)) : std::nullopt;
-  }
-  if ((format.name != "torch" && format.name != "pickle") || is_torchscript(source))
-    return std::nullopt;
-  OpenedPickle opened = open_pickled_state(source, options.input);
-  report.unsafe_imports = std::move(opened.model.unsafe_imports);
-  if (const std::uint64_t end = opened.pickle.end; end < source->size()) {
-    if (is_same_place(source->name(), output)) {
-      fail(ErrorCode::invalid_argument,
-           "the file goes on after its first checkpoint, and replacing it would lose the rest. "
-           "Choose another output");
-    }
-    report.left_alone.push_back({"(the rest of the file)",
-                                 fmt::format("the {} after the first checkpoint are not converted",
-                                             count_of(source->size() - end, "byte"))});
-  }
-  return std::move(opened.model.checkpoint);
+std::optional<OpenedPickle> open_as_state(const SourcePtr& source, const Location& input,
+                                          const Location& output, const OpenOptions& options) {
+  const std::string_view format = find_format(source, options.format).name;
+  const bool is_pickle = (format == "torch" || format == "pickle") && !is_torchscript(source);
+  if (!is_pickle && format != "safetensors") return std::nullopt;
+  return open_whole_state(source, input, output, options);
 }
 
 /// The marks of how a file was written mean nothing in a pickle.
@@ -132,13 +97,17 @@ void write_torch_file(to_torch::Archive archive, const std::string& input, const
   });
 }
 
-Report write_state(const state::SavedState& saved, const std::string& input, const Location& file,
-                   const ConvertOptions& options, Report report) {
+Report write_state(Model model, const std::string& input, const Location& file,
+                   const ConvertOptions& options) {
+  const state::SavedState saved(std::move(model.checkpoint));
+  Report report;
+  report.format = model.format;
+  report.unsafe_imports = std::move(model.unsafe_imports);
+  report.left_alone = history_of(model).left_alone;
   to_torch::StateArchive pickled = to_torch::state_archive(saved, options.keep_classes);
-  report.skipped = saved.checkpoint().skipped;
   report.changed = std::move(pickled.changed);
   report_metadata(saved.checkpoint(), false, report);
-  for (std::string& name : saved.unnamed_tensors())
+  for (std::string& name : state::stray_tensors(saved))
     report.skipped.push_back({std::move(name), "the state's structure does not name this tensor"});
   report_imports(pickled, report);
   for (const auto& [name, bytes] : pickled.archive.storages) {
@@ -147,6 +116,28 @@ Report write_state(const state::SavedState& saved, const std::string& input, con
   }
   write_torch_file(std::move(pickled.archive), input, file, options);
   return report;
+}
+
+/// Each name, with the name whose memory it gets. Tensors share memory if they did before the
+/// casts, and have the same dtype after them.
+std::vector<std::pair<std::string, std::string>> names_with_ties(const Checkpoint& checkpoint,
+                                                                 const TensorMap& before_casts,
+                                                                 bool has_ties) {
+  std::vector<std::pair<std::string, std::string>> names;
+  std::map<std::pair<ViewIdentity, DType>, std::string_view> firsts;
+  std::map<std::string_view, std::string_view> stored;
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    const Tensor* before = before_casts.find(name);
+    const auto identity = before != nullptr ? tie_identity(*before) : std::nullopt;
+    std::string_view& owner = stored[name] = name;
+    if (identity) owner = firsts.emplace(std::pair(*identity, tensor.dtype()), name).first->second;
+    names.emplace_back(name, owner);
+  }
+  for (const auto& [key, value] : checkpoint.metadata.value_or(Metadata())) {
+    if (has_ties && is_tie(checkpoint.tensors, key, value))
+      names.emplace_back(key, stored.at(value));
+  }
+  return names;
 }
 
 }  // namespace
@@ -180,29 +171,18 @@ std::optional<Report> convert_state_to_torch(const Location& from, const Locatio
                            input.leaf() != distributed_index_name && !is_index_name(input.leaf());
   return with_file(input.text(), [&]() -> std::optional<Report> {
     const SourcePtr source = is_one_file ? source_at(input, options.input.read_ahead) : nullptr;
-    Report report;
-    auto checkpoint = source && !looks_like_json(*source)
-                          ? open_as_state(source, to, options, report)
-                          : std::nullopt;
-    if (checkpoint) {
-      return write_state(state::SavedState(std::move(*checkpoint)), input.text(), resolved(to),
-                         options, std::move(report));
-    }
+    auto opened = source && !looks_like_json(*source)
+                      ? open_as_state(source, input, to, options.input)
+                      : std::nullopt;
+    if (opened) return write_state(std::move(opened->model), input.text(), resolved(to), options);
     if (!options.keep_structure) return std::nullopt;
     fail(ErrorCode::invalid_argument,
          "--keep-structure needs one file that is a saved state or a pickle. Name such a file");
   });
 }
 
-Model with_ties_recorded(const Model& model) {
-  // No name is lost here, so what that step reports does not apply.
-  Model tied = drop_tied(model);
-  tied.checkpoint.skipped = model.checkpoint.skipped;
-  change_history(tied).left_alone = history_of(model).left_alone;
-  return tied;
-}
-
-Report save_as_torch(const Model& model, const Location& to, const ConvertOptions& options) {
+Report save_as_torch(const Model& model, const TensorMap& before_casts, const Location& to,
+                     const ConvertOptions& options) {
   const Location file = resolved(to);
   const Input& input = history_of(model).input;
   with_file(file.text(), [&] {
@@ -213,11 +193,7 @@ Report save_as_torch(const Model& model, const Location& to, const ConvertOption
     }
   });
   const bool has_ties = options.tied != Tied::drop;
-  std::vector<std::pair<std::string, std::string>> names;
-  for (const auto& [name, tensor] : model.checkpoint.tensors) names.emplace_back(name, name);
-  for (const auto& [key, value] : model.checkpoint.metadata.value_or(Metadata())) {
-    if (has_ties && is_tie(model.checkpoint.tensors, key, value)) names.emplace_back(key, value);
-  }
+  const auto names = names_with_ties(model.checkpoint, before_casts, has_ties);
   write_torch_file(
       with_file(input.name,
                 [&] { return to_torch::flat_archive(model.checkpoint.tensors, names); }),
@@ -247,7 +223,8 @@ Report save_as_torch(const Model& model, const Location& to, const ConvertOption
         {weight->name, "quantized weights stay codes and scales. For floats, add --dequantize"});
   }
   report.bytes = 0;
-  for (const ConvertedTensor& tensor : report.tensors) report.bytes += tensor.type.bytes();
+  for (const auto& [name, stored] : names)
+    report.bytes += name == stored ? model.checkpoint.tensors.at(name).bytes() : 0;
   remove_repeats(report.left_alone);
   remove_repeats(report.changed);
   return report;

@@ -16,10 +16,8 @@ void check_to_torch(const Location& to, const ConvertOptions& options);
 std::optional<Report> convert_state_to_torch(const Location& from, const Location& to,
                                              const ConvertOptions& options);
 
-/// Records which tensors share their bytes, so that they stay tied through a cast.
-Model with_ties_recorded(const Model& model);
-
-/// Writes a flat state dict.
-Report save_as_torch(const Model& model, const Location& to, const ConvertOptions& options);
+/// Writes a flat state dict. `before_casts` says which tensors are tied.
+Report save_as_torch(const Model& model, const TensorMap& before_casts, const Location& to,
+                     const ConvertOptions& options);
 
 }  // namespace tensorkeep

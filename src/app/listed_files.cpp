@@ -181,8 +181,10 @@ NamedModel open_as_one(std::span<const ListedFile> files, const OpenOptions& opt
     }
     add_shard(whole, shard);
   }
-  for (const Member& member : std::span(members).subspan(1))
-    state::settle_structure(whole.checkpoint, member.opened.model.checkpoint);
+  std::vector<const Checkpoint*> shards;
+  shards.reserve(members.size());
+  for (const Member& member : members) shards.push_back(&member.opened.model.checkpoint);
+  state::settle_structure(whole.checkpoint, shards, options.max_bytes);
   return finished(std::move(members.front()), config, options, fault);
 }
 

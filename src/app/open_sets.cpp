@@ -62,7 +62,22 @@ Model open_joined(const std::vector<std::string>& names, const Folder& folder,
   return model;
 }
 
-/// Throws if a tensor cannot be read, unless the options allow it.
+/// Readers of containers know nothing of formats, so their errors get its name here.
+template <class Import>
+void as_format(const Format& format, const Import& import) {
+  try {
+    import();
+  } catch (const Error& error) {
+    const bool names_itself = format.name == "safetensors" || format.has_pickles;
+    if (names_itself || error.code() != ErrorCode::corrupt) throw;
+    Error named(error.code(), fmt::format("not valid as {}: {}", format.name, error.cause()));
+    if (error.tensor()) named.in_tensor(*error.tensor());
+    throw std::move(named.in_file(error.file()));
+  }
+}
+
+}  // namespace
+
 Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
   Model model{std::move(found.checkpoint()), std::string(format), found.files()};
   if (format == "safetensors") {
@@ -84,22 +99,6 @@ Model model_of(Collector& found, std::string_view format, const OpenOptions& opt
   if (!found.warnings().empty()) change_history(model).left_alone = found.warnings();
   return model;
 }
-
-/// Readers of containers know nothing of formats, so their errors get its name here.
-template <class Import>
-void as_format(const Format& format, const Import& import) {
-  try {
-    import();
-  } catch (const Error& error) {
-    const bool names_itself = format.name == "safetensors" || format.has_pickles;
-    if (names_itself || error.code() != ErrorCode::corrupt) throw;
-    Error named(error.code(), fmt::format("not valid as {}: {}", format.name, error.cause()));
-    if (error.tensor()) named.in_tensor(*error.tensor());
-    throw std::move(named.in_file(error.file()));
-  }
-}
-
-}  // namespace
 
 Model open_folder(const Format& format, const FolderPtr& folder, const Listing& listing,
                   const OpenOptions& options) {
@@ -124,7 +123,10 @@ Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOpt
   if (names.empty()) fail_damaged("the index lists no tensors");
   return open_joined(names, *folder, options, [&](const std::vector<Checkpoint>& parts) {
     Checkpoint joined = join_shards(listed, parts);
-    for (const Checkpoint& part : parts) state::settle_structure(joined, part);
+    std::vector<const Checkpoint*> shards;
+    shards.reserve(parts.size());
+    for (const Checkpoint& part : parts) shards.push_back(&part);
+    state::settle_structure(joined, shards, options.max_bytes);
     return joined;
   });
 }

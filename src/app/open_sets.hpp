@@ -23,6 +23,9 @@ Model open_distributed(const SourcePtr& index, const FolderPtr& folder, const Op
 Model open_placed_pieces(const std::vector<std::string>& names, const Folder& folder,
                          const OpenOptions& options);
 
+/// What an importer found. Throws if a tensor cannot be read, unless the options allow it.
+Model model_of(Collector& found, std::string_view format, const OpenOptions& options);
+
 /// A folder that is one model, such as a SavedModel.
 Model open_folder(const Format& format, const FolderPtr& folder, const Listing& listing,
                   const OpenOptions& options);

@@ -4,15 +4,19 @@
 #include <optional>
 #include <utility>
 
+#include "app/destination.hpp"
 #include "app/formats.hpp"
+#include "app/open_sets.hpp"
+#include "app/rank_checkpoints.hpp"
 #include "core/base/arithmetic.hpp"
 #include "core/base/content_fault.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 #include "core/json/document.hpp"
-#include "core/safetensors/verifying_source.hpp"
 #include "formats/containers/window.hpp"
 #include "formats/state/saved_state.hpp"
+#include "stores/locations/location.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -36,6 +40,23 @@ std::optional<std::uint64_t> size_of_saved_state(const SourcePtr& source) {
     if (!is_fault_of_content(error)) throw;
     return std::nullopt;
   }
+}
+
+std::string_view format_of(const state::PickledState& pickle) {
+  return pickle.is_of_torch ? "torch" : "pickle";
+}
+
+void report_rest(const Source& source, std::uint64_t end, const Location& output,
+                 Collector& found) {
+  if (end >= source.size()) return;
+  if (is_same_place(source.name(), output)) {
+    fail(ErrorCode::invalid_argument,
+         "the file goes on after its first checkpoint, and replacing it would lose the rest. "
+         "Choose another output");
+  }
+  found.warn("(the rest of the file)",
+             fmt::format("the {} after the first checkpoint are not converted",
+                         count_of(source.size() - end, "byte")));
 }
 
 }  // namespace
@@ -71,16 +92,49 @@ void fail_state_in_folder(std::string_view path) {
 
 OpenedPickle open_pickled_state(const SourcePtr& source, const OpenOptions& options) {
   return with_file(source->name(), [&]() -> OpenedPickle {
-    if (options.verify == Verify::always) fail_no_checksums();
     Collector found(source, nullptr, options);
     state::PickledState pickle = state::import_pickle_as_state(source, found);
-    Model model{std::move(found.checkpoint()), pickle.is_of_torch ? "torch" : "pickle",
-                found.files()};
-    for (const auto& [name, use] : found.imports()) {
-      if (!is_harmless(name, use)) model.unsafe_imports.push_back(name);
-    }
+    Model model = model_of(found, format_of(pickle), options);
     return {std::move(model), std::move(pickle)};
   });
+}
+
+std::optional<OpenedPickle> open_whole_state(const SourcePtr& source, const Location& input,
+                                             const Location& output, OpenOptions options) {
+  options.verify = std::max(options.verify, Verify::if_present);
+  Collector found(source, nullptr, options);
+  state::PickledState pickle;
+  const bool is_pickle = is_pickled_state(source, options.format);
+  if (is_pickle) {
+    pickle = state::import_pickle_as_state(source, found);
+    report_rest(*source, pickle.end, output, found);
+  } else {
+    found.checkpoint() = SafetensorsFile(source).verifying(options.verify).checkpoint();
+    if (!state::is_saved_state(found.checkpoint())) return std::nullopt;
+  }
+  report_lone_rank(*source, folder_at(input.parent()).get(), found);
+  // That is only a warning here, as all of the file is kept.
+  found.checkpoint().skipped.clear();
+  Model model = model_of(found, is_pickle ? format_of(pickle) : "safetensors", options);
+  return OpenedPickle{std::move(model), std::move(pickle)};
+}
+
+std::string_view flattening_option(const ConvertOptions& options) {
+  const std::initializer_list<std::pair<bool, std::string_view>> all = {
+      {!options.root.empty(), "--root"},
+      {!options.include.empty(), "--include"},
+      {!options.exclude.empty(), "--exclude"},
+      {!options.rename.empty(), "--rename"},
+      {options.tied == Tied::drop, "--tied drop"},
+      {options.dtype.has_value(), "--dtype"},
+      {!options.dtype_for.empty(), "--dtype-for"},
+      {options.input.dequantize, "--dequantize"},
+      {!options.quantize.empty(), "--quantize"},
+      {!options.input.adapters.empty(), "--adapter"},
+      {!options.input.variant.empty(), "--variant"},
+      {!options.layout.empty(), "--layout"}};
+  const auto* given = std::ranges::find(all, true, &std::pair<bool, std::string_view>::first);
+  return given != all.end() ? given->second : "";
 }
 
 }  // namespace tensorkeep

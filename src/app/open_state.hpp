@@ -1,6 +1,8 @@
 #pragma once
 
 #include "formats/state/from_pickle.hpp"
+#include "tensorkeep/convert.hpp"
+#include "tensorkeep/location.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/safetensors.hpp"
 
@@ -24,5 +26,13 @@ struct OpenedPickle {
 };
 
 OpenedPickle open_pickled_state(const SourcePtr& source, const OpenOptions& options = {});
+
+/// For a conversion to `output` that keeps the structure: a pickle, or a saved state with only its
+/// stored names. Empty for flat safetensors. The model's history has the warnings.
+std::optional<OpenedPickle> open_whole_state(const SourcePtr& source, const Location& input,
+                                             const Location& output, OpenOptions options);
+
+/// The first that is given of the options that change tensors or their names; empty if none is.
+std::string_view flattening_option(const ConvertOptions& options);
 
 }  // namespace tensorkeep

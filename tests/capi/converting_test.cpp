@@ -69,6 +69,26 @@ TEST_F(CConverting, NeedsNoOptionsAndNoReport) {
   EXPECT_EQ(written("m.c"), Floats{3});
 }
 
+TEST_F(CConverting, WritesForTorchAndKeepsAStructure) {
+  output_ = folder_ / "out.pt";
+  check(set("to-torch", "yes"));
+  check(set("keep-classes", "yes"));
+  check(convert());
+  EXPECT_EQ(open_model(output_).format, "torch");
+  EXPECT_EQ(written("m.c"), Floats{3});
+
+  input_ = std::exchange(output_, folder_ / "state.safetensors");
+  check(set("to-torch", "no"));
+  EXPECT_TRUE(refused(convert(), "--keep-classes needs --to-torch"));
+  check(set("keep-classes", "no"));
+  check(set("keep-structure", "yes"));
+  check(convert());
+  EXPECT_EQ(open(output_).metadata.value().at("tensorkeep.state"),
+            R"({"dict":[["m.a.weight",{"tensor":"m.a.weight"}],["m.b",{"tensor":"m.b"}],)"
+            R"(["m.c",{"tensor":"m.c"}]]})");
+  EXPECT_EQ(written("m.b"), Floats{2});
+}
+
 TEST_F(CConverting, AppliesTheSettingsAndReports) {
   check(set("root", "m"));
   check(set("exclude", "c"));

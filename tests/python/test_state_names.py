@@ -86,6 +86,39 @@ def test_a_plain_copy_is_the_same_saved_state(files, path):
     assert_identical(load_state(path), load_state(files[0]))
 
 
+def test_keeping_the_structure_stores_nothing_again(files, path):
+    report = tensorkeep.convert(files[0], path, keep_structure=True)
+    assert (report.skipped, report.left_alone) == ({}, [])
+    assert path.read_bytes() == files[0].read_bytes()
+
+
+def test_to_torch_reports_a_stored_other_name_only_if_it_differs(tmp_path, path):
+    node = {"dict": [["embed", {"tensor": "embed"}], ["head", {"tensor": "embed"}]]}
+    for head, skipped in [(torch.ones(2), []), (torch.zeros(2), ["head"])]:
+        path.write_bytes(state_bytes(node, save({"embed": torch.ones(2), "head": head})).getvalue())
+        report = tensorkeep.convert(path, tmp_path / "out.pt", to_torch=True, force=True)
+        assert list(report.skipped) == skipped
+
+
+def test_the_hash_is_that_of_the_pickle(files):
+    assert tensorkeep.open(files[0]).hash() == tensorkeep.open(files[1]).hash()
+
+
+def test_shards_of_only_the_stored_tensors_give_every_name(files, tmp_path):
+    """As earlier releases cut a saved state: each shard has the whole structure."""
+    save_state(load_state(files[0]), whole := tmp_path / "whole.pt")
+    metadata = header_of(whole.read_bytes())["__metadata__"]
+    (folder := tmp_path / "shards").mkdir()
+    places = {}
+    for number, (name, tensor) in enumerate(load_file(whole).items(), 1):
+        places[name] = f"model-0000{number}-of-00002.safetensors"
+        (folder / places[name]).write_bytes(save({name: tensor}, metadata))
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    for source in (folder, [folder / name for name in places.values()]):
+        assert_same(read(source), read(files[1]))
+        assert tensorkeep.open(source).skipped == {}
+
+
 def test_any_view_of_a_tensor_with_strides_has_its_values(path):
     chance = random.Random(0)
     base = torch.rand(3, 1, 4, 5).permute(2, 0, 3, 1)

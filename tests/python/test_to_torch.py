@@ -5,6 +5,7 @@ import collections
 import contextlib
 import copy
 import io
+import itertools
 import json
 import os
 import pickle
@@ -30,7 +31,7 @@ from state_objects import GENERATORS, OBJECTS, VALUES, Tagged, Tree
 from state_support import assert_identical, state_bytes
 from support import CLI, DTYPES, GIB, MIB, assert_same, header_of, run_cli, run_python, write_sparse
 from tensorkeep import SafetensorError
-from tensorkeep.torch import _save_load, save, save_file, save_state
+from tensorkeep.torch import _save_load, load_file, load_state, save, save_file, save_state
 
 pytestmark = pytest.mark.filterwarnings("ignore:TypedStorage", "ignore:.*(beta|prototype|deprec)")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -167,6 +168,11 @@ def test_a_tensors_device_is_kept(path, out):
     assert seen == ["cuda:1"]
 
 
+# NumPy's dates and records are refused.
+CONVERTIBLE = VALUES | {
+    name: [each for each in VALUES[name] if each.dtype.kind not in "MV"]
+    for name in ("arrays", "array classes", "scalars")
+}
 PLAIN = {
     "enum": "slow",
     "flags": 3,
@@ -193,7 +199,7 @@ PLAIN = {
 
 def test_other_values_become_plain_ones_and_each_is_reported(through, out):
     generators = {name: make() for name, (make, _) in GENERATORS.items()}
-    state = OBJECTS | VALUES | generators
+    state = OBJECTS | CONVERTIBLE | generators
     report = through(state)
     loaded = load(out)
     assert loaded.keys() == state.keys()
@@ -215,6 +221,72 @@ def test_numpy_values_become_tensors_and_numbers(path, out):
     expected = [[each.item() for each in scalars], torch.from_numpy(array), 2.0, f"{1 << 4000:x}"]
     assert_identical(load(out), expected)
     assert report.changed[0] == ("*.*", "a NumPy scalar is now a number (10 times)")
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_arrays_of_other_classes_and_dtypes_keep_their_values(protocol, path, out):
+    grid = np.arange(24.0).reshape(2, 3, 4)
+    numbers = [
+        grid[0].view(np.matrix),
+        grid[0].T.astype("u2").view(np.matrix),
+        grid[0].astype(ml_dtypes.bfloat16).view(np.matrix),
+        grid * 1j,
+        (grid * 1j).T,
+        (grid * 1j).transpose(1, 0, 2),
+        np.zeros((0, 2), "c16"),
+        grid.astype(np.dtype("f4", metadata={"a": 1})),
+    ]
+    others = [
+        np.array([["a", "b\0c", "\udc80"], ["", "é€", "𝄞"]]).T,
+        np.array([b"a", b"\xff\0b"]),
+        np.array([[None, "a"], [1.5, {2: 3}]], object).T,
+        np.zeros((2, 0), "U1"),
+        *(np.str_("é"), np.str_(""), np.bytes_(b"a"), np.complex128(1 - 2j)),
+    ]
+    path.write_bytes(pickle.dumps([numbers, others, {np.str_("key"): 1}], protocol))
+    report = convert(path, out)
+    loaded = load(out)
+    for got, wanted in zip(loaded[0], numbers, strict=True):
+        assert (str(got.dtype), got.shape) == (f"torch.{wanted.dtype.name}", wanted.shape)
+        assert got.tolist() == wanted.tolist()
+    assert_identical(loaded[1:], [[each.tolist() for each in others], {"key": 1}])
+    assert not any("tuple" in note.reason for note in report.changed)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (np.ma.masked_array([1.0, 2.0], [0, 1]), "a masked NumPy array"),
+        (np.array(["2026"], "M8[D]"), "a NumPy array of the dtype 'M8'"),
+        (np.datetime64("2026"), "a NumPy scalar of the dtype 'M8'"),
+        (np.zeros(1, [("a", "f4")]), "a NumPy array of records"),
+        (np.ones(1, ">c16"), "a NumPy array of the dtype '>c16'"),
+    ],
+)
+def test_an_array_with_no_plain_value_is_refused_by_name(value, cause, path, out):
+    torch.save({"odd": value}, path)
+    with pytest.raises(SafetensorError, match=f"'odd'.*{cause}. Add --keep-classes"):
+        convert(path, out)
+    convert(path, out, keep_classes=True)
+    assert torch.load(out, weights_only=False)["odd"].tolist() == value.tolist()
+
+
+def test_arrays_of_jax_are_tensors(path, out, tmp_path):
+    jnp = pytest.importorskip("jax.numpy")
+    flax = pytest.importorskip("tensorkeep.flax")
+    state = {
+        "w": jnp.arange(4.0).reshape(2, 2),
+        "b": jnp.ones(2, "bfloat16"),
+        "s": jnp.asarray(2.0),
+    }
+    path.write_bytes(pickle.dumps(state))
+    expected = tensorkeep.open(path, "pt").load()
+    assert convert(path, out).changed == []
+    assert_same(load(out), expected)
+    tensorkeep.convert(path, kept := tmp_path / "kept.safetensors", keep_structure=True)
+    assert_same(load_file(kept), expected)
+    for loaded in map(flax.load_state, (path, kept)):
+        assert repr(loaded) == repr(state)
 
 
 def test_cycles_are_cut_and_shared_objects_stay_shared(through, out):
@@ -308,6 +380,78 @@ def test_the_names_in_the_report_are_enough_for_add_safe_globals(through, out):
 
 def call(name, *arguments, **fields):
     return {"instance": name, "args": list(arguments), **fields}
+
+
+def test_keys_are_equal_as_they_are_in_python(path, out):
+    nodes = {
+        "1": 1,
+        "1.0": 1.0,
+        "True": True,
+        "1+0j": {"complex": [1.0, 0.0]},
+        "1+1j": {"complex": [1.0, 1.0]},
+        "'1'": "1",
+        "1.5": 1.5,
+        "0": 0,
+        "-0.0": -0.0,
+        "255": 255,
+        "-1": -1,
+        "-1.0": -1.0,
+        "2**70": {"int": f"{2**70:x}"},
+        "2**70+1": {"int": f"{2**70 + 1:x}"},
+        "2.0**70": 2.0**70,
+        "float('nan')": {"float": "7ff8000000000000"},
+        "(1,)": {"tuple": [1]},
+        "(True,)": {"tuple": [True]},
+        "torch.Size([1])": {"size": [1]},
+        "((1,),)": {"tuple": [{"tuple": [1]}]},
+        "()": {"tuple": []},
+        "torch.Size()": {"size": []},
+    }
+    for one, other in itertools.combinations_with_replacement(nodes, 2):
+        keys = [call("a:Enum", nodes[one]), nodes[other]]
+        for node in ({"dict": [[key, 0] for key in keys]}, call("builtins:set", keys)):
+            path.write_bytes(state_bytes(node).getvalue())
+            if eval(one) == eval(other):
+                with pytest.raises(SafetensorError, match="same plain value"):
+                    convert(path, out)
+            else:
+                convert(path, out)
+                assert len(load(out)) == 2
+
+
+def test_tensors_stay_keys(through, out):
+    first, second = torch.ones(2), torch.nn.Parameter(torch.ones(2))
+    through([first, {first: 1, second: 2, (first, 1): 3, (second, 1): 4}])
+    first, table = load(out)
+    assert (table[first], table[first, 1], len(table)) == (1, 3, 4)
+
+
+def test_a_long_range_gives_its_bounds(through, out):
+    report = through([range(10**7)])
+    assert load(out) == [(0, 10**7, 1)]
+    assert "its start, stop and step" in report.changed[0].reason
+
+
+@pytest.mark.parametrize(
+    "mention",
+    [
+        {"dict": [[{"same": 0}, []]]},
+        call("datetime:time", {"bytes": "w"}, {"same": 0}),
+        call("collections:deque", {"same": 0}),
+        call("uuid:UUID", state={"same": 0}),
+        call("numpy._core.multiarray:scalar", {"same": 0}),
+    ],
+)
+def test_many_mentions_of_a_large_instance_take_little_work(mention, path, out):
+    large = call("collections:defaultdict", *[0] * 240_000, id=0, items=[0] * 240_000)
+    stored = save({"w": torch.zeros(6, dtype=torch.uint8)})
+    path.write_bytes(state_bytes([large, *[mention] * 60_000], stored).getvalue())
+
+    def limit_work():
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    assert run_cli("inspect", path, preexec_fn=limit_work).returncode == 0
+    assert run_cli("convert", path, out, "--to-torch", preexec_fn=limit_work).returncode in (0, 1)
 
 
 def test_a_name_from_the_file_is_imported_only_with_keep_classes(path, out, tmp_path):
@@ -404,7 +548,7 @@ def slots_in(node):
 
 def test_a_shuffled_structure_is_refused_or_imports_only_what_torch_allows(path, out):
     grid = torch.rand(3, 4).T
-    _save_load.save([OBJECTS, VALUES, grid, grid[1:], grid.to_sparse()], path)
+    _save_load.save([OBJECTS, CONVERTIBLE, grid, grid[1:], grid.to_sparse()], path)
     file, chance, written = path.read_bytes(), random.Random(0), 0
     allowed = {" ".join(name.rsplit(".", 1)) for name in _get_allowed_globals()}
     for _ in range(300):
@@ -442,6 +586,56 @@ def test_options_give_a_flat_dict_whose_ties_stay(writer, path, out):
     assert "flat dict" in dict(report.changed)["--root"]
     assert "model.b" in convert(path, out, tied="drop").skipped
     assert load(out).keys() == {"model.a", "model.c"}
+
+
+@pytest.mark.parametrize("writer", [torch.save, save_state])
+def test_a_dtype_for_one_tied_name_leaves_the_others_and_the_order(writer, path, out):
+    weight = torch.rand(4, 4)
+    state = {"embed": weight, "head": weight, "same": weight, "head2": weight, "z": torch.ones(1)}
+    writer(state, path)
+    report = convert(path, out, dtype_for={"head*": "bfloat16"})
+    loaded = load(out)
+    assert_same(loaded, state | {"head": weight.bfloat16(), "head2": weight.bfloat16()})
+    assert list(loaded) == [each.name for each in report.tensors]
+    assert writer is save_state or list(loaded) == list(state)
+    assert len({each.data_ptr() for each in loaded.values()}) == 3
+    assert report.nbytes == 64 + 32 + 4
+
+
+def test_views_that_stop_sharing_are_warned_of(path, out):
+    line = torch.arange(10.0)
+    torch.save({"left": line[:6], "right": line[4:]}, path)
+    (note,) = convert(path, out).left_alone
+    assert (note.name, "shared memory with 'left'" in note.reason) == ("right", True)
+    torch.save({"left": line[:5], "right": line[5:]}, path)
+    assert convert(path, out).left_alone == []
+
+
+def test_sliding_windows_stay_views_of_their_storage(path, out):
+    line = torch.arange(300_000.0)
+    state = [line[9:].unfold(0, 1024, 1), line[5:20], torch.ones(1).expand(10**6)]
+    torch.save(state, path)
+    assert convert(path, out).left_alone == []
+    assert out.stat().st_size < 2 * MIB
+    for loaded in (load(out), load_state(path)):
+        assert [each.stride() for each in loaded] == [each.stride() for each in state]
+        assert all(map(torch.equal, loaded, state))
+        assert loaded[0].data_ptr() == loaded[1][4:].data_ptr()
+
+
+@pytest.mark.parametrize("option", ["--to-torch", "--keep-structure"])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "dtensors/placements/model_world_size_4_rank_1.pt",
+        "deepspeed/stage1-1rank/global_step2/zero_pp_rank_0_mp_rank_00_optim_states.pt",
+        "deepspeed/stage1-1rank/global_step2/mp_rank_00_model_states.pt",
+        "deepspeed/stage3-bf16/global_step2/zero_pp_rank_0_mp_rank_00_model_states.pt",
+    ],
+)
+def test_one_ranks_file_is_warned_of(file, option, out):
+    done = run_cli("convert", FIXTURES / file, out, option)
+    assert (done.returncode, done.stderr.count("name the folder")) == (0, 1), done.stderr
 
 
 def test_a_folder_gives_a_state_dict_and_says_what_stays_behind(tmp_path, out):

@@ -7,6 +7,7 @@
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
 #include "formats/state/parsed.hpp"
+#include "transforms/measure/same_bytes.hpp"
 
 namespace tensorkeep::state {
 namespace {
@@ -201,16 +202,45 @@ std::vector<std::string> remove_other_names(Checkpoint& checkpoint) {
   return {names.begin(), names.end()};
 }
 
-void settle_structure(Checkpoint& joined, const Checkpoint& shard) {
+std::vector<std::string> stray_tensors(const SavedState& state) {
+  std::vector<std::string> names = state.unnamed_tensors();
+  if (names.empty()) return names;
+  std::set<std::string> copies;
+  for (const Mention& other : other_mentions(state)) {
+    const Tensor* stored = state.checkpoint().tensors.find(other.path);
+    const Tensor named = other.value.tensor().value();
+    if (stored != nullptr && stored->type() == named.type() && have_same_bytes(*stored, named))
+      copies.insert(other.path);
+  }
+  std::erase_if(names, [&](const std::string& name) { return copies.contains(name); });
+  return names;
+}
+
+void settle_structure(Checkpoint& joined, const std::vector<const Checkpoint*>& shards,
+                      std::optional<std::uint64_t> most_bytes) {
   const std::string* whole = structure_of(joined);
   if (whole == nullptr) return;
   // No shard of one state fits the structure by itself.
   std::erase_if(joined.skipped, [](const Skipped& each) { return each.name == structure_key; });
-  if (const std::string* own = structure_of(shard); own != nullptr && *own == *whole) return;
-  joined.metadata->erase(std::string(structure_key));
-  joined.metadata->erase(std::string(version_key));
-  joined.skipped.push_back({std::string(structure_key),
-                            "each shard has a structure of its own, and only tensors are joined"});
+  const auto has_whole = [&](const Checkpoint* shard) {
+    const std::string* own = structure_of(*shard);
+    return own != nullptr && *own == *whole;
+  };
+  if (!std::ranges::all_of(shards, has_whole)) {
+    joined.metadata->erase(std::string(structure_key));
+    joined.metadata->erase(std::string(version_key));
+    joined.skipped.push_back(
+        {std::string(structure_key),
+         "each shard has a structure of its own, and only tensors are joined"});
+    return;
+  }
+  std::uint64_t bytes = 0;
+  for (const NamedTensor& each : joined.tensors) bytes += each.tensor.bytes();
+  add_other_names(joined, most_bytes.value_or(expansion_allowance(bytes)));
+  // A shard that has all the stored tensors has given names that the index lacks.
+  std::erase_if(joined.skipped, [&](const Skipped& each) {
+    return each.reason.ends_with("not in the index") && joined.tensors.find(each.name) != nullptr;
+  });
 }
 
 }  // namespace tensorkeep::state

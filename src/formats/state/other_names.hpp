@@ -17,8 +17,12 @@ void add_other_names(Checkpoint& checkpoint, std::uint64_t most_bytes);
 /// Undoes that, if the checkpoint still has its structure. Returns the names.
 std::vector<std::string> remove_other_names(Checkpoint& checkpoint);
 
-/// For a checkpoint that has taken in `shard`, whose structure is not that of the whole unless all
-/// shards have the same.
-void settle_structure(Checkpoint& joined, const Checkpoint& shard);
+/// The stored tensors that no node names, other than equal copies under those other names.
+std::vector<std::string> stray_tensors(const SavedState& state);
+
+/// For a checkpoint that was joined from `shards`. If all have the same structure, it gets its
+/// other names, and otherwise it has no structure. Without `most_bytes`, its size sets the limit.
+void settle_structure(Checkpoint& joined, const std::vector<const Checkpoint*>& shards,
+                      std::optional<std::uint64_t> most_bytes);
 
 }  // namespace tensorkeep::state

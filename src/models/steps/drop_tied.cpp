@@ -13,13 +13,8 @@ namespace {
 std::vector<ViewIdentity> identity_of(const Weight& weight) {
   std::vector<ViewIdentity> views;
   for (const Part& part : weight.parts) {
-    auto view = view_identity(part.tensor);
-    if (part.tensor.bytes() == 0) return {};
-    // A tensor that is joined from ranks lies in no one place, and its names share one handle.
-    if (!view) {
-      view.emplace(nullptr, reinterpret_cast<std::uintptr_t>(&part.tensor.type()),
-                   std::vector<std::int64_t>(), part.tensor.dtype(), part.tensor.shape());
-    }
+    auto view = tie_identity(part.tensor);
+    if (!view) return {};
     views.push_back(std::move(*view));
   }
   return views;

@@ -45,6 +45,13 @@ std::optional<ViewIdentity> view_identity(const Tensor& tensor) {
                       tensor.shape());
 }
 
+std::optional<ViewIdentity> tie_identity(const Tensor& tensor) {
+  if (tensor.bytes() == 0) return std::nullopt;
+  if (auto view = view_identity(tensor)) return view;
+  return ViewIdentity(nullptr, reinterpret_cast<std::uintptr_t>(&tensor.type()), {}, tensor.dtype(),
+                      tensor.shape());
+}
+
 std::vector<std::string> Weight::names() const {
   std::vector<std::string> all;
   all.reserve(parts.front().names.size());

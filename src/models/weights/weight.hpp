@@ -69,6 +69,9 @@ using ViewIdentity =
     std::tuple<const Source*, std::uint64_t, std::vector<std::int64_t>, DType, Shape>;
 /// Equal for tensors that are the same view of the same bytes; empty if that is not known.
 std::optional<ViewIdentity> view_identity(const Tensor& tensor);
+/// The same, or else the handle: a tensor that is joined from ranks lies in no one place, and its
+/// names share one handle. Empty for a tensor with no bytes.
+std::optional<ViewIdentity> tie_identity(const Tensor& tensor);
 
 /// In the order of their codes.
 std::vector<Weight> weights_of(const Checkpoint& checkpoint);
