@@ -144,13 +144,11 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
            (is_weights_name(name) && is_safetensors(name));
   };
   const Format* format = has(is_native) ? nullptr : find_folder_format(folder, listing, wanted);
-  if (wanted.empty() && (format == nullptr || format == &format_named("text"))) {
-    if (const Format* joined = rank_format_of(folder, listing)) return joined;
-  }
   // Beside weights, a table is a log or a list of labels.
   const bool is_aside =
       format == &format_named("text") && (has(is_weights_name) || has(is_foreign_weights_name));
-  return is_aside ? nullptr : format;
+  if (format != nullptr && !is_aside) return format;
+  return wanted.empty() ? rank_format_of(folder, listing) : nullptr;
 }
 
 std::vector<std::string> placed_pieces_in(const Listing& listing) {

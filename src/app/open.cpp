@@ -118,6 +118,8 @@ std::optional<Model> open_in_folder(const Location& path, const OpenOptions& opt
                                    : open_pipeline(path, *folder, components, options);
   if (!model) return model;
   report_adapters(listing, *model);
+  if (components.empty() && options.format.empty() && options.variant.empty())
+    report_other_choice(*folder, listing, path.is_local(), *model);
   Input& input = change_history(*model).input;
   input.has_config = find_entry(listing, config_name) != nullptr || !components.empty();
   input.may_have_modules = lists_subfolders(listing);

@@ -11,8 +11,12 @@ namespace tensorkeep {
 /// Whether it is the name of a format that joins such files.
 bool joins_ranks(std::string_view format);
 
-/// Null unless the folder is such a checkpoint, and has no weights that were opened in its place.
+/// Null unless the folder is such a checkpoint, and its names single out no model of another kind.
 const Format* rank_format_of(const Folder& folder, const Listing& listing);
+
+/// Warns if the folder has both such a checkpoint and weights of its own, and says how to take
+/// the one that `model` is not.
+void report_other_choice(const Folder& folder, const Listing& listing, bool is_local, Model& model);
 
 /// If the collector holds one rank's file, says that it is a part, and names the folder.
 void report_lone_rank(const Source& file, const Folder* folder, Collector& found);

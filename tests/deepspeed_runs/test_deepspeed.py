@@ -1,5 +1,7 @@
 """DeepSpeed's CPU build saves, on real ranks: `make test-deepspeed`."""
 
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,8 @@ import pytest
 import torch
 
 import tensorkeep
-from support import assert_same
+from support import assert_same, run_cli
+from tensorkeep.torch import load_state
 
 pytest.importorskip("deepspeed")
 
@@ -42,6 +45,54 @@ def test_a_run_resumes_bit_for_bit_under_the_redirect(first, tmp_path):
         assert_same(joined(tmp_path / "resumed" / name), joined(tmp_path / "whole" / name))
         files = list((tmp_path / "resumed" / name).glob("*/*.pt"))
         assert {file.read_bytes()[8:9] for file in files} == {b"{"}  # safetensors
+
+
+@pytest.fixture(scope="module")
+def redirected(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("redirected")
+    launch(2, *REDIRECTED, zero_training.__file__, "interrupted", folder)
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore:.*inert records")
+def test_a_resume_that_does_not_allow_the_classes_is_exact_or_stops(redirected):
+    launch(2, *REDIRECTED, zero_training.__file__, "resumed_without_classes", redirected)
+    name = "stage1-bf16-optimizer"  # which has no loss scaler
+    assert_same(joined(redirected / "without classes" / name), joined(redirected / "whole" / name))
+    for name in ("stage2-f16", "stage3-bf16"):
+        assert re.search(r"inert record.*--allow", (redirected / f"{name}-0.txt").read_text())
+        # A save before the first step keeps what the records stood for.
+        again, half = (
+            load_state(max((redirected / each / name).glob("*/*optim_states.pt")))
+            for each in ("saved again", "half")
+        )
+        scalers = [each["optimizer_state_dict"]["loss_scaler"] for each in (again, half)]
+        assert repr(scalers[0]) == repr(scalers[1])
+
+
+@pytest.mark.parametrize("name", ["stage2-f16", "stage3-bf16"])
+def test_zero_to_fp32_reads_saved_states_under_the_redirect(name, redirected, tmp_path):
+    folder = redirected / "whole" / name
+    script = folder / "zero_to_fp32.py"
+    subprocess.run([sys.executable, *ALLOWED, script, folder, tmp_path], check=True)
+    assert_same(joined(tmp_path), joined(folder))
+
+
+def test_only_mixed_and_incomplete_checkpoints_get_warnings(tmp_path):
+    def warnings_of(folder):
+        done = run_cli("inspect", folder)
+        assert done.returncode == 0, done.stderr
+        return "".join(line for line in done.stderr.splitlines() if "unpickling" not in line)
+
+    launch(2, zero_training.__file__, "awkward", tmp_path)
+    assert warnings_of(tmp_path / "reordered") == ""
+    assert "lacks 'layer.base_layer'" in warnings_of(tmp_path / "excluded")
+    for stage in (1, 2, 3):
+        folder = tmp_path / f"stage{stage}"
+        assert warnings_of(folder / "early") == warnings_of(folder) == ""
+        for file in (folder / "early").glob("*model_states.pt"):
+            shutil.copy(file, folder / "late")
+        assert "mixes two saves" in warnings_of(folder)
 
 
 def test_a_trainers_checkpoint_computes_what_the_engine_did(tmp_path):

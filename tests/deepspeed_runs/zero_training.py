@@ -8,7 +8,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
 from local_ranks import leave_ranks
-from make_deepspeed import CASES, engine_for, join_world, train
+from make_deepspeed import CASES, Net, engine_for, join_world, train
 
 RESUMED = ["stage1-bf16-optimizer", "stage2-f16", "stage3-bf16"]
 
@@ -28,6 +28,47 @@ def resumed(out):
         engine.load_checkpoint(out / "half" / name)
         train(engine, 2)
         engine.save_checkpoint(out / "resumed" / name)
+
+
+def resumed_without_classes(out):
+    """Either training stops with the way out, or the result is saved."""
+    for name in RESUMED:
+        engine = engine_for(*CASES[name][1:])
+        engine.load_checkpoint(out / "half" / name)
+        engine.save_checkpoint(out / "saved again" / name)
+        try:
+            train(engine, 2)
+            engine.save_checkpoint(out / "without classes" / name)
+        except AttributeError as error:
+            (out / f"{name}-{engine.global_rank}.txt").write_text(str(error))
+
+
+class Wrapped(torch.nn.Module):
+    """Names its frozen layer as PEFT does."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.ModuleDict({"base_layer": torch.nn.Linear(2, 2), "net": Net()})
+        self.layer.base_layer.requires_grad_(False)
+
+    def forward(self, tokens):
+        return self.layer.net(tokens)
+
+
+def awkward(out):
+    overflowing = {"fp16": {"enabled": True, "initial_scale_power": 19, "hysteresis": 1}}
+    for stage in (1, 2, 3):
+        engine = engine_for({"stage": stage, "sub_group_size": 8}, overflowing)
+        for tag in ("early", "late"):
+            train(engine, 4)
+            engine.save_checkpoint(out / f"stage{stage}", tag)
+        assert 0 < engine.skipped_steps < 8
+    engine = engine_for({"stage": 2, "round_robin_gradients": True}, {})
+    train(engine, 2)
+    engine.save_checkpoint(out / "reordered")
+    engine_for({"stage": 1}, {}, Wrapped).save_checkpoint(
+        out / "excluded", exclude_frozen_parameters=True
+    )
 
 
 SETTINGS = {"train_micro_batch_size_per_gpu": 2, "zero_allow_untested_optimizer": True}
@@ -85,6 +126,5 @@ def other_parallelism(out):
 
 if __name__ == "__main__":
     join_world()
-    modes = {each.__name__: each for each in (interrupted, resumed, trainer, other_parallelism)}
-    modes[sys.argv[1]](Path(sys.argv[2]))
+    globals()[sys.argv[1]](Path(sys.argv[2]))
     leave_ranks()

@@ -1,5 +1,6 @@
 """Joining folders in which each rank has saved its DTensors with `torch.save`."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import tensorkeep
 from remote_support import S3, Web, isolate, use_s3
@@ -139,6 +141,38 @@ def test_numbered_files_of_plain_tensors_stay_several_models(tmp_path):
         torch.save({"w": torch.ones(2)}, tmp_path / f"rank{rank}.pt")
     with pytest.raises(SafetensorError, match="several models"):
         tensorkeep.open(tmp_path)
+
+
+def large(name="torch.a:b", **fields):
+    return {"instance": name, "id": 0, "args": [0] * 240_000} | fields
+
+
+def dtensor_with(spec):
+    state = {"dict": [["_local_tensor", {"tensor": "w"}], ["_spec", spec]]}
+    return {"instance": "torch.distributed.tensor:DTensor", "state": state}
+
+
+SAME = {"same": 0}
+PAIRS = [[f"key{number}", 0] for number in range(100_000)]
+
+
+@pytest.mark.parametrize(
+    ("first", "reference", "message"),
+    [
+        (large(), SAME, "1 tensor"),
+        (large(pairs=PAIRS), {"instance": "a:b", "state": SAME}, "1 tensor"),
+        (large("torch.distributed.tensor:DTensor"), SAME, "not plain tensors"),
+        (large(state={"dict": PAIRS}), dtensor_with(SAME), "no valid shape"),
+    ],
+    ids=["arguments", "state", "dtensor", "spec"],
+)
+def test_many_references_to_one_large_object(first, reference, message, tmp_path):
+    """Each would take minutes if the object were examined for every reference."""
+    structure = json.dumps([first, *[reference] * 60_000])
+    metadata = {"tensorkeep.state": structure, "tensorkeep.state.version": "2"}
+    save_file({"w": torch.ones(1)}, tmp_path / "a_rank0.pt", metadata)
+    done = run_cli("inspect", tmp_path)
+    assert message in done.stdout + done.stderr
 
 
 def test_urls(monkeypatch, tmp_path):

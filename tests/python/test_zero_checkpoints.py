@@ -118,6 +118,41 @@ def test_excluded_frozen_parameters_are_warned_of(tmp_path):
     assert "exclude_frozen_parameters" in done.stderr
 
 
+def write_stage_1(folder, module, **model):
+    """One rank, which has trained the parameter `a`."""
+    zero = {"partition_count": [1], "single_partition_of_fp32_groups": [torch.ones(2)]}
+    torch.save({"optimizer_state_dict": zero}, folder / optimizer_file(0))
+    state = {"module": module, "param_shapes": [{"a": [2]}]}
+    torch.save(state | model, folder / "mp_rank_00_model_states.pt")
+    return folder
+
+
+def warnings_of(folder):
+    done = run_cli("inspect", folder)
+    assert done.returncode == 0, done.stderr
+    return [line for line in done.stderr.splitlines() if "unpickling" not in line]
+
+
+@pytest.mark.parametrize("is_excluded", [False, True])
+@pytest.mark.parametrize("name", ["q.base_layer", "embed"])
+def test_the_traces_of_stage_1s_excluded_parameters_are_warned_of(name, is_excluded, tmp_path):
+    wrapped = torch.nn.ModuleDict({"base_layer": torch.nn.Linear(1, 1, bias=False)})
+    layers = {"q": wrapped, "embed": torch.nn.Embedding(1, 1), "act": torch.nn.ReLU()}
+    module = torch.nn.ModuleDict(layers).state_dict()
+    module["head.weight"] = module["embed.weight"]
+    if is_excluded:
+        del module[f"{name}.weight"]
+    found = warnings_of(
+        write_stage_1(tmp_path, module, shared_params={"head.weight": "embed.weight"})
+    )
+    assert [f"lacks '{name}" in line for line in found] == [True] * is_excluded
+
+
+@pytest.mark.parametrize("case", [each.name for each in FIXTURES.iterdir() if each.is_dir()])
+def test_sound_checkpoints_get_no_warning(case):
+    assert len(warnings_of(FIXTURES / case)) == ("without-frozen" in case)
+
+
 def test_a_parameter_with_no_values_is_warned_of(tmp_path):
     module = {"a": torch.empty(0), "lost": torch.empty(0)}
     folder = write_stage_3(tmp_path / "tag", {"a": torch.ones(3)}, 2, {"module": module})
@@ -134,8 +169,9 @@ def test_ranks_that_are_saved_states_join_too(case, tmp_path):
         (tmp_path / "state.safetensors").replace(file)
     assert_same(joined(folder), expected(case))
     assert tensorkeep.open(folder).unsafe_imports == []
-    with pytest.warns(UserWarning, match="name the folder"):
-        tensorkeep.open(max((folder / TAG).glob("*optim_states.pt")))
+    for file in (folder / TAG).glob("*zero_pp_rank_1*"):
+        with pytest.warns(UserWarning, match="one rank's part.*name the folder"):
+            tensorkeep.open(shutil.copy(file, tmp_path / "renamed.pt"))
 
 
 @pytest.mark.parametrize("name", [model_file(0), optimizer_file(1, "bf16_")])
@@ -273,6 +309,83 @@ def test_files_of_another_save_are_refused(other, name, message, tmp_path):
 
 def at_step(step):
     return {"optimizer_state_dict": {"state": {0: {"step": step}}}}
+
+
+@pytest.mark.parametrize(
+    ("steps", "skipped", "optimizer", "version", "is_mixed"),
+    [
+        (5, 0, at_step(torch.tensor(5.0)), "0.20.4", False),
+        (7, 2, at_step(5), "0.20.4", False),
+        (4, 0, at_step(5), "0.9.5", False),  # which took a step to set the optimizer up
+        (2, 0, {"optimizer_state_dict": {"param_groups": [{"step": 6}]}}, "0.20.4", False),
+        (4, 0, at_step(5), "0.20.4", True),
+        (6, 0, at_step(5), "0.9.5", True),
+        (5, 2, at_step(5), "0.20.4", True),
+    ],
+)
+def test_model_files_of_another_step(steps, skipped, optimizer, version, is_mixed, tmp_path):
+    model = {"global_steps": steps, "skipped_steps": skipped}
+    folder = write_stage_3(tmp_path / "tag", {"a": torch.ones(6)}, 2, model, lambda _: optimizer)
+    for file in folder.glob("*optim_states.pt"):
+        torch.save(torch.load(file) | {"ds_version": version}, file)
+    message = f"from step {steps - skipped}, and the optimizer's from step 5"
+    assert [message in line for line in warnings_of(folder)] == [True] * is_mixed
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("stage1-bf16-optimizer", "rank_1_.* holds the part of rank 0"),
+        ("stage2-f16", "different saves|holds the part of rank 0"),
+        ("stage2-round-robin", "rank_1_.* has the same trained weights as .*rank_0_"),
+        ("stage3-sub-groups", "rank_1_.* has the same trained weights as .*rank_0_"),
+        ("stage3-release-0.14", "rank_1_.* has the same trained weights as .*rank_0_"),
+    ],
+)
+def test_a_rank_that_was_copied_over_another_is_refused(case, message, tmp_path):
+    folder = copy_of(case, tmp_path)
+    shutil.copy(*sorted((folder / TAG).glob("*optim_states.pt"))[:2])
+    with pytest.raises(SafetensorError, match=message):
+        tensorkeep.open(folder)
+
+
+def test_swapped_ranks_of_stage_1_are_refused(tmp_path):
+    folder = copy_of("stage1-bf16-optimizer", tmp_path)
+    files = sorted((folder / TAG).glob("*optim_states.pt"))
+    for file, data in zip(files, [each.read_bytes() for each in reversed(files)], strict=True):
+        file.write_bytes(data)
+    with pytest.raises(SafetensorError, match=r"rank_0_.* holds the part of rank 1"):
+        tensorkeep.open(folder)
+
+
+def test_a_copied_part_of_the_frozen_parameters_is_warned_of(tmp_path):
+    folder = copy_of("stage3-bf16", tmp_path) / TAG
+    shutil.copy(folder / model_file(0), folder / model_file(1))
+    (warning,) = warnings_of(folder)
+    assert f"{model_file(1)}: this file has the same weights as" in warning
+
+
+def test_ranks_may_be_alike_by_right(tmp_path):
+    half = torch.randn(5000)
+    cases = {
+        "constants": ({"gain": torch.ones(600), "bias": torch.zeros(600)}, 9, 0),
+        "same start": ({"a": torch.cat([half, torch.randn(99), half, torch.randn(99)])}, 9, 0),
+        "untrained copies": ({"a": torch.cat([half, half])}, 0, 1),
+    }
+    for name, (weights, steps, warnings) in cases.items():
+        folder = write_stage_3(tmp_path / name, weights, 2, {"global_steps": steps})
+        assert len(warnings_of(folder)) == warnings
+        assert_same(joined(folder), weights)
+
+
+def test_samples_do_not_hide_a_changed_bit(tmp_path):
+    weight = torch.randn(1 << 20)
+    file = write_stage_3(tmp_path / "tag", {"w": weight}, 2) / optimizer_file(0)
+    data = file.read_bytes()
+    for index in (0, 300_000):
+        at = data.index(weight[index : index + 4].numpy().tobytes())
+        file.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        assert "CRC" in run_cli("convert", file.parent, tmp_path / "out.safetensors").stderr
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include "core/base/text.hpp"
 #include "core/io/folder.hpp"
 #include "formats/deepspeed/files.hpp"
+#include "formats/deepspeed/misplaced.hpp"
 #include "formats/deepspeed/partitions.hpp"
 #include "formats/ranks/rank_files.hpp"
 #include "tensorkeep/transform.hpp"
@@ -15,6 +16,8 @@ namespace tensorkeep::deepspeed {
 namespace {
 
 constexpr std::uint64_t max_ranks = 1 << 20;
+/// torch counts steps in an F32, which stops here.
+constexpr std::uint64_t max_counted_steps = 1 << 24;
 
 [[noreturn]] void fail_mixed(std::string_view what) {
   fail(ErrorCode::corrupt,
@@ -42,6 +45,10 @@ class Joiner {
     add_frozen();
     for (const auto& [name, tensor] : join_trained(model_.groups, optimizers_)) add(name, tensor);
     add_the_rest();
+    check_optimizers_ranks();
+    check_frozen_ranks();
+    compare_steps();
+    report_missing_frozen();
     report();
   }
 
@@ -66,19 +73,19 @@ class Joiner {
     const auto is_of_bf16 = [](const FolderEntry& entry) {
       return entry.name.starts_with("bf16_") && is_partition_name(entry.name);
     };
-    const bool is_bf16 = std::ranges::any_of(listing_, is_of_bf16) || has(optimizer_name(true, 0));
+    is_bf16_ = std::ranges::any_of(listing_, is_of_bf16) || has(optimizer_name(true, 0));
     const auto take = [&](std::size_t /*index*/, const state::Value& root) {
       OptimizerState own = read_optimizer_state(root);
       if (!optimizers_.empty()) check_alike(own, optimizers_.front());
       optimizers_.push_back(std::move(own));
     };
-    ranks::visit_states({path_of(optimizer_name(is_bf16, 0))}, out_, take);
+    ranks::visit_states({path_of(optimizer_name(is_bf16_, 0))}, out_, take);
     const std::uint64_t count = optimizers_.front().ranks;
     if (count > max_ranks) fail_damaged("the checkpoint claims {} ranks", with_commas(count));
     std::vector<std::string> others;
     for (std::uint64_t rank = 1; rank < count; ++rank)
-      others.push_back(path_of(optimizer_name(is_bf16, rank)));
-    check_no_other_ranks(listing_, is_bf16, count);
+      others.push_back(path_of(optimizer_name(is_bf16_, rank)));
+    check_no_other_ranks(listing_, is_bf16_, count);
     ranks::visit_states(others, out_, take);
   }
 
@@ -128,9 +135,9 @@ class Joiner {
   void add_frozen() {
     for (std::size_t at = 0; at < frozen_parts_.size(); ++at) {
       const Parameter& parameter = (*model_.frozen)[at];
-      std::vector<Tensor>& parts = frozen_parts_[at];
+      const std::vector<Tensor>& parts = frozen_parts_[at];
       add(parameter.name, stage() < 3 ? parts.front() : with_tensor(parameter.name, [&] {
-            return join_frozen(parameter.shape, std::move(parts));
+            return join_frozen(parameter.shape, parts);
           }));
     }
   }
@@ -171,12 +178,78 @@ class Joiner {
     for (const auto& [name, first] : model_.shared) add_if_shared(name);
   }
 
-  void report() {
-    if (!model_.frozen && stage() > 1) {
+  void check_optimizers_ranks() {
+    const auto file_of = [&](std::size_t rank) { return prefix_ + optimizer_name(is_bf16_, rank); };
+    if (const auto found = find_by_fragments(model_.groups, optimizers_)) {
+      fail(ErrorCode::corrupt,
+           "{} holds the part of rank {}, so a file was copied under a wrong name. Copy the "
+           "checkpoint again",
+           quote(file_of(found->rank)), found->owner);
+    }
+    std::vector<std::vector<Tensor>> flats;
+    flats.reserve(optimizers_.size());
+    for (const OptimizerState& rank : optimizers_) flats.push_back(rank.groups);
+    const auto found = find_by_samples(flats);
+    if (!found) return;
+    // Layers may start as copies of each other, and a warm-up's first step changes nothing.
+    if (model_.steps.value_or(0) < 2)
+      return warn_of_copy(file_of(found->rank), file_of(found->owner));
+    fail(ErrorCode::corrupt,
+         "{} has the same trained weights as {}, so one was copied over the other. Copy the "
+         "checkpoint again",
+         quote(file_of(found->rank)), quote(file_of(found->owner)));
+  }
+
+  void check_frozen_ranks() {
+    if (stage() < 3) return;
+    std::vector<std::vector<Tensor>> by_rank(optimizers_.size());
+    for (const std::vector<Tensor>& parts : frozen_parts_) {
+      for (std::size_t rank = 0; rank < parts.size(); ++rank) by_rank[rank].push_back(parts[rank]);
+    }
+    if (const auto found = find_by_samples(by_rank))
+      warn_of_copy(prefix_ + model_name(found->rank), prefix_ + model_name(found->owner));
+  }
+
+  void warn_of_copy(const std::string& file, const std::string& other) {
+    out_.warn(file, fmt::format("this file has the same weights as {}. If one was copied over the "
+                                "other, the model is wrong: copy the checkpoint again",
+                                quote(other)));
+  }
+
+  void compare_steps() {
+    const OptimizerState& first = optimizers_.front();
+    if (!first.step || !first.counts_each_step || !model_.steps ||
+        *model_.steps > max_counted_steps)
+      return;
+    const double ahead = *first.step - static_cast<double>(*model_.steps);
+    if (ahead == 0 || (ahead == 1 && first.may_have_first_step)) return;
+    out_.warn("global_steps",
+              fmt::format("the model's files are from step {}, and the optimizer's from step {}. "
+                          "Unless the optimizer was reset during training, the folder mixes two "
+                          "saves, and the buffers do not belong to the trained weights",
+                          *model_.steps, *first.step));
+  }
+
+  /// Stage 1 never records its frozen parameters, so only their traces tell that some are missing.
+  void report_missing_frozen() {
+    std::set<std::string> missing(model_.emptied_modules.begin(), model_.emptied_modules.end());
+    for (const auto& [name, first] : model_.shared) {
+      if (!added_.contains(first)) missing.insert(first);
+    }
+    if (stage() == 1 && !missing.empty()) {
+      out_.warn("frozen parameters",
+                fmt::format("the checkpoint lacks {} and perhaps others, as after "
+                            "exclude_frozen_parameters. Take them from the weights that training "
+                            "started from",
+                            quote(*missing.begin())));
+    } else if (stage() > 1 && !model_.frozen) {
       out_.warn("frozen parameters",
                 "the checkpoint does not record them, as after exclude_frozen_parameters. If the "
                 "model has any, take them from the weights that training started from");
     }
+  }
+
+  void report() {
     out_.skip("optimizer_state_dict", "the optimizer's own state, such as Adam's moments");
     for (Skipped& entry : model_.others) {
       if (entry.is_tensor) {
@@ -190,6 +263,7 @@ class Joiner {
   std::string prefix_;
   Listing listing_;
   Collector& out_;
+  bool is_bf16_ = false;
   std::vector<OptimizerState> optimizers_;
   ModelState model_;
   std::set<std::string> module_names_;

@@ -28,7 +28,13 @@ std::string name_in(const Value& value) {
   return std::string(*text);
 }
 
+/// Unlike an object, such a dict cannot stand in many places of a file at once.
+bool is_plain_dict(const Value& value) {
+  return value.kind() == Kind::dict || value.kind() == Kind::ordered_dict;
+}
+
 std::vector<Parameter> parameters_in(const Value& shapes) {
+  if (!is_plain_dict(shapes)) fail_damaged("the file has no valid shapes of its parameters");
   std::vector<Parameter> parameters;
   for (const auto& [name, shape] : shapes.pairs())
     parameters.push_back({name_in(name), ranks::counts_in(shape, "shape of a parameter")});
@@ -53,13 +59,51 @@ std::optional<double> number_in(const Value& value) {
   return cast(*tensor, DType::f64).values<double>().front();
 }
 
-/// torch's optimizers count steps for each parameter, and fused ones for each group.
-std::optional<double> step_of(const Value& optimizer) {
-  if (const auto states = optimizer["state"].pairs(); !states.empty()) {
-    if (const auto step = number_in(states.front().second["step"])) return step;
-  }
+/// torch's optimizers count steps for each parameter. Some fused ones count for each group, and
+/// stage 3 raises that count once for each of its sub-groups.
+void read_step(const Value& optimizer, OptimizerState& found) {
+  const auto states = optimizer["state"].pairs();
+  if (!states.empty()) found.step = number_in(states.front().second["step"]);
   const std::vector<Value> groups = optimizer["param_groups"].items();
-  return groups.empty() ? std::nullopt : number_in(groups.front()["step"]);
+  found.counts_each_step = found.step || found.stage < 3;
+  if (!found.step && !groups.empty()) found.step = number_in(groups.front()["step"]);
+}
+
+bool is_before_0_14(const Value& version) {
+  const std::string_view text = version.text().value_or("");
+  if (!text.starts_with("0.")) return text.empty();
+  return parse_count(text.substr(2, text.find('.', 2) - 2)).value_or(0) < 14;
+}
+
+std::set<Fragment> fragments_in(const Value& mappings) {
+  std::set<Fragment> fragments;
+  std::size_t group = 0;
+  for (const Value& mapping : mappings.items()) {
+    if (!is_plain_dict(mapping)) return {};
+    for (const auto& [name, address] : mapping.pairs()) {
+      const auto start = count_in(address.attribute("start"));
+      const auto size = count_in(address.attribute("numel"));
+      if (!name.text() || !start || !size) return {};
+      fragments.insert({group, name_in(name), *start, *size});
+    }
+    ++group;
+  }
+  return fragments;
+}
+
+/// A state dict lists every module, though most of those without tensors never had any. PEFT gives
+/// one name to the layers that it wraps, which all have weights.
+std::vector<std::string> emptied_modules_in(const Value& module) {
+  std::set<std::string_view> names;
+  for (const auto& [name, value] : module.pairs()) names.insert(name.text().value_or(""));
+  std::vector<std::string> emptied;
+  for (const auto& [key, version] : module.metadata().value_or(Value()).pairs()) {
+    const std::string name(key.text().value_or(""));
+    if (!name.ends_with(".base_layer")) continue;
+    const auto next = names.lower_bound(name + ".");
+    if (next == names.end() || !next->starts_with(name + ".")) emptied.push_back(name);
+  }
+  return emptied;
 }
 
 void check_whole_model(const Value& root) {
@@ -107,7 +151,14 @@ OptimizerState read_optimizer_state(const Value& root) {
   }
   for (const Value& gaps : zero["param_alignment_paddings"].items())
     found.gaps.push_back(ranks::counts_in(gaps, "param_alignment_paddings"));
-  found.step = step_of(zero[is_stage_3 ? "optimizer_state_dict" : "base_optimizer_state"]);
+  read_step(zero[is_stage_3 ? "optimizer_state_dict" : "base_optimizer_state"], found);
+  found.may_have_first_step = is_before_0_14(root["ds_version"]);
+  const Value settings = root["ds_config"]["zero_optimization"];
+  // ZenFlow updates most weights only now and then.
+  if (!settings["zenflow"].is_none()) found.counts_each_step = false;
+  // With this setting, DeepSpeed records the places from before it reordered the parameters.
+  if (settings["round_robin_gradients"].integer().value_or(0) == 0)
+    found.fragments = fragments_in(zero["param_slice_mappings"]);
   return found;
 }
 
@@ -138,6 +189,10 @@ ModelState read_model_state(const Value& root) {
     found.frozen = parameters_in(shapes);
   for (const auto& [alias, first] : root["shared_params"].pairs())
     found.shared.emplace_back(name_in(alias), name_in(first));
+  found.emptied_modules = emptied_modules_in(root["module"]);
+  const std::uint64_t skipped = count_in(root["skipped_steps"]).value_or(0);
+  if (const auto steps = count_in(root["global_steps"]); steps && *steps >= skipped)
+    found.steps = *steps - skipped;
   for (const auto& [key, value] : root.pairs()) {
     const std::string_view name = key.text().value_or("(a key that is not text)");
     if (!value.is_none() && std::ranges::find(used_keys, name) == used_keys.end())

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,16 @@ struct Parameter {
   Shape shape;
 };
 
+/// Where a rank's flat tensor has its piece of a parameter.
+struct Fragment {
+  std::size_t group = 0;
+  std::string name;
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+
+  auto operator<=>(const Fragment&) const = default;
+};
+
 /// Of one `*_optim_states.pt`.
 struct OptimizerState {
   /// The optimizer for BF16 records none, and partitions as stage 1 does.
@@ -27,6 +38,12 @@ struct OptimizerState {
   std::vector<Shape> gaps;
   /// The optimizer's own count, which tells one save from another. Empty if it keeps none.
   std::optional<double> step;
+  /// Whether `step` grows by one with each step of training.
+  bool counts_each_step = false;
+  /// What stages 1 and 2 record of the rank's part. Empty if that cannot be relied on.
+  std::set<Fragment> fragments;
+  /// Whether the release of DeepSpeed may have taken a step of its own to set the optimizer up.
+  bool may_have_first_step = false;
 };
 
 /// Of one `*_model_states.pt`.
@@ -40,6 +57,10 @@ struct ModelState {
   std::optional<std::vector<Parameter>> frozen;
   /// Each further name of a parameter, and its first.
   std::vector<std::pair<std::string, std::string>> shared;
+  /// Modules that the file lists, and whose weights it is known to lack.
+  std::vector<std::string> emptied_modules;
+  /// The steps that the optimizer has taken, by the engine's count.
+  std::optional<std::uint64_t> steps;
   /// What is no part of the model.
   std::vector<Skipped> others;
 };

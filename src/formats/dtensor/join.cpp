@@ -109,7 +109,7 @@ class ShardJoiner {
     if (!entry.refusal.empty()) return;
     try {
       const auto plain = ranks::tensor_in(leaf.value);
-      if (!plain && !is_dtensor(leaf.value)) {
+      if (!plain && !leaf.is_dtensor) {
         fail(ErrorCode::unsupported,
              "it is made by {}, and is neither a DTensor nor a plain tensor. Save one of those",
              quote(leaf.value.name()));

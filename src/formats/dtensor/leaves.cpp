@@ -1,6 +1,9 @@
 #include "formats/dtensor/leaves.hpp"
 
+#include <map>
 #include <set>
+#include <tuple>
+#include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
@@ -12,8 +15,8 @@ namespace {
 
 using state::Value;
 
-bool is_any_tensor(const Value& value) {
-  return ranks::tensor_in(value) || is_dtensor(value) || value.name().ends_with(":ShardedTensor") ||
+bool is_other_tensor(const Value& value) {
+  return ranks::tensor_in(value) || value.name().ends_with(":ShardedTensor") ||
          (value.kind() == state::Kind::instance && value.name().starts_with("torch._") &&
           value.name().find(":_rebuild_") != std::string_view::npos);
 }
@@ -32,10 +35,16 @@ class LeafFinder {
       check_limit(Limit::nesting, depth);
       check_limit(Limit::header_bytes, name_bytes_ += at.path.size());
     });
-    at.is_tensor = is_any_tensor(at.value);
-    // Objects refer to each other freely, so each is entered once.
+    // Objects refer to each other freely, so each is examined and entered once.
     const auto id = at.value.id();
-    if (!at.is_tensor && (!id || entered_.insert(*id).second)) {
+    if (const auto known = id ? seen_.find(*id) : seen_.end(); known != seen_.end()) {
+      std::tie(at.is_tensor, at.is_dtensor) = known->second;
+      return leaves_.emplace_back(std::move(at)).is_tensor;
+    }
+    at.is_dtensor = is_dtensor(at.value);
+    at.is_tensor = at.is_dtensor || is_other_tensor(at.value);
+    if (id) seen_.try_emplace(*id, at.is_tensor, at.is_dtensor);
+    if (!at.is_tensor) {
       const std::size_t before = leaves_.size();
       if (visit_children(at, depth)) return true;
       leaves_.resize(before);
@@ -53,7 +62,9 @@ class LeafFinder {
     const Value& value = parent.value;
     std::size_t position = 0;
     for (const Value& item : value.items()) enter(std::to_string(position++), item);
-    for (const auto& pairs : {value.pairs(), value.state().pairs()}) {
+    Value attributes = value.state();
+    if (const auto id = attributes.id(); id && !seen_states_.insert(*id).second) attributes = {};
+    for (const auto& pairs : {value.pairs(), attributes.pairs()}) {
       for (const auto& [key, child] : pairs) {
         const std::int64_t number = key.integer().value_or(static_cast<std::int64_t>(position++));
         enter(key.text() ? std::string(*key.text()) : std::to_string(number), child);
@@ -64,7 +75,9 @@ class LeafFinder {
   }
 
   std::vector<Leaf> leaves_;
-  std::set<std::int64_t> entered_;
+  /// By an object's id, whether it is a tensor and whether it is a DTensor.
+  std::map<std::int64_t, std::pair<bool, bool>> seen_;
+  std::set<std::int64_t> seen_states_;
   std::uint64_t name_bytes_ = 0;
 };
 

@@ -15,6 +15,7 @@ struct Leaf {
   std::string path;
   state::Value value;
   bool is_tensor = false;
+  bool is_dtensor = false;
 };
 
 /// In the order of the file.

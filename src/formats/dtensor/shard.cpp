@@ -12,10 +12,10 @@
 namespace tensorkeep::dtensor {
 namespace {
 
-using ranks::counts_in;
 using state::Value;
 
 constexpr std::uint64_t max_pieces = 4096;
+constexpr std::size_t longest_class_name = 256;
 constexpr std::string_view use_full_tensor = "Save its `.full_tensor()`";
 
 /// Stretches of one dimension of the whole tensor, in the order that a rank has them.
@@ -23,14 +23,26 @@ using Stretches = std::vector<Range>;
 
 std::string_view class_of(const Value& value) {
   const std::string_view name = value.name();
-  return name.starts_with("torch.distributed.") ? name.substr(name.find(':') + 1) : "";
+  if (!name.starts_with("torch.distributed.") || name.size() > longest_class_name) return "";
+  return name.substr(name.find(':') + 1);
+}
+
+/// Any number of tensors can refer to one mesh or spec, so the lists in those must be short.
+std::vector<Value> short_list(const state::Nodes<Value>& list) {
+  check_limit(Limit::rank, list.size());
+  return list.all();
+}
+
+Shape few_counts_in(const Value& value, std::string_view what) {
+  check_limit(Limit::rank, value.each_item().size());
+  return ranks::counts_in(value, what);
 }
 
 /// torch pickles a subclass as a call of `_rebuild_from_type_v2(make, type, arguments, state)`.
 Value attribute_of(const Value& dtensor, std::string_view name) {
-  const std::vector<Value> arguments = dtensor.arguments();
+  const auto arguments = dtensor.each_argument();
   if (dtensor.has_state() || arguments.size() != 4) return dtensor.attribute(name);
-  for (const Value& table : arguments[3].items()) {
+  for (const Value& table : short_list(arguments[3].each_item())) {
     if (!table[name].is_none()) return table[name];
   }
   return arguments[3][name];
@@ -39,7 +51,7 @@ Value attribute_of(const Value& dtensor, std::string_view name) {
 /// A layout nests the sizes of a dimension that was flattened from several.
 std::uint64_t product_of(const Value& sizes) {
   if (const auto size = ranks::count_in(sizes)) return *size;
-  return element_count(counts_in(sizes, "layout of a mesh"));
+  return element_count(few_counts_in(sizes, "layout of a mesh"));
 }
 
 /// Older releases of torch keep the mesh as a tensor, and newer ones as a layout.
@@ -49,9 +61,10 @@ Shape shape_of_mesh(const Value& mesh) {
   }
   const Value layout = mesh.attribute("_layout");
   Shape shape;
-  for (const Value& axis : layout.attribute("axes").items())
+  for (const Value& axis : short_list(layout.attribute("axes").each_item()))
     shape.push_back(product_of(axis.attribute("shape")));
-  for (const Value& sizes : layout.attribute("shape").items()) shape.push_back(product_of(sizes));
+  for (const Value& sizes : short_list(layout.attribute("shape").each_item()))
+    shape.push_back(product_of(sizes));
   if (const auto size = ranks::count_in(layout.attribute("shape"))) shape.push_back(*size);
   return shape;
 }
@@ -109,9 +122,10 @@ bool apply_placement(const Value& placement, std::uint64_t count, std::uint64_t 
 }
 
 void check_shard_order(const Value& spec) {
-  for (const Value& entry : spec.attribute("shard_order").items()) {
-    const std::vector<Value> fields = entry.arguments();
-    if (fields.size() == 2 && std::ranges::is_sorted(counts_in(fields[1], "shard_order"))) continue;
+  for (const Value& entry : short_list(spec.attribute("shard_order").each_item())) {
+    const auto fields = entry.each_argument();
+    if (fields.size() == 2 && std::ranges::is_sorted(few_counts_in(fields[1], "shard_order")))
+      continue;
     fail(ErrorCode::unsupported, "its shard_order is not the order of its mesh. {}",
          use_full_tensor);
   }
@@ -162,14 +176,12 @@ Shard read_shard(const Value& dtensor) {
          use_full_tensor);
   }
   const Value spec = attribute_of(dtensor, "_spec");
-  const std::vector<Value> meta = spec.attribute("tensor_meta").arguments();
-  Shard shard{
-      .type = {local->dtype(), counts_in(meta.empty() ? Value() : meta[0], "shape for it")}};
-  check_limit(Limit::rank, shard.type.shape.size());
+  const Value shape = spec.attribute("tensor_meta").each_argument()[0];
+  Shard shard{.type = {local->dtype(), few_counts_in(shape, "shape for it")}};
 
   const Value mesh = spec.attribute("mesh");
   const Shape mesh_shape = shape_of_mesh(mesh);
-  const std::vector<Value> placements = spec.attribute("placements").items();
+  const std::vector<Value> placements = short_list(spec.attribute("placements").each_item());
   if (mesh_shape.empty() || mesh_shape.size() != placements.size()) {
     fail(ErrorCode::unsupported, "its mesh is stored in a form that is not known. {}",
          use_full_tensor);
@@ -178,7 +190,7 @@ Shard read_shard(const Value& dtensor) {
                               element_count(shape_of_mesh(mesh.attribute("_root_mesh"))));
   const Value coordinate = mesh.attribute("_coordinate_on_dim");
   if (coordinate.is_none()) return shard;
-  shard.coordinate = counts_in(coordinate, "coordinate in its mesh");
+  shard.coordinate = few_counts_in(coordinate, "coordinate in its mesh");
   if (!std::ranges::equal(*shard.coordinate, mesh_shape, std::less()))
     fail_damaged("the rank's coordinate lies outside its mesh");
 

@@ -58,14 +58,9 @@ void visit_states(const std::vector<std::string>& names, Collector& out, const V
   }
 }
 
-bool is_dict(const state::Value& value) {
-  return value.kind() == state::Kind::dict || value.kind() == state::Kind::ordered_dict ||
-         !value.pairs().empty();
-}
-
 std::optional<std::uint64_t> count_in(const state::Value& value) {
-  const std::vector<state::Value> arguments = value.arguments();
-  const auto number = arguments.size() == 1 ? arguments.front().integer() : value.integer();
+  const auto arguments = value.each_argument();
+  const auto number = arguments.size() == 1 ? arguments[0].integer() : value.integer();
   if (!number || *number < 0) return std::nullopt;
   return *number;
 }

@@ -25,7 +25,6 @@ using VisitRank = std::function<void(std::size_t index, const state::Value& root
 /// calling thread. Only the tensors that `visit` keeps stay in memory.
 void visit_states(const std::vector<std::string>& names, Collector& out, const VisitRank& visit);
 
-bool is_dict(const state::Value& value);
 /// An enum gives its value.
 std::optional<std::uint64_t> count_in(const state::Value& value);
 /// Throws `corrupt` unless it is a list, a tuple or a size of whole numbers from 0.
