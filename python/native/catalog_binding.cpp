@@ -9,6 +9,7 @@
 #include "app/other_files.hpp"
 #include "catalog.hpp"
 #include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
@@ -46,6 +47,13 @@ nb::object read_other_file(Catalog& catalog, const nb::bytes& name, std::uint64_
     return read_text(*file);
   });
   return content ? nb::object(nb::bytes(content->data(), content->size())) : nb::none();
+}
+
+nb::list warnings_of(Catalog& catalog) {
+  nb::list warnings;
+  for (const Note& note : report_on(catalog.model()).left_alone)
+    warnings.append(to_str(printable(note.name) + ": " + note.reason));
+  return warnings;
 }
 
 nb::dict quantized_of(Catalog& catalog) {
@@ -117,6 +125,7 @@ void bind_descriptions(nb::class_<Catalog>& catalog) {
       .def("other_files", other_files_in)
       .def("read_other_file", read_other_file)
       .def("skipped", [](Catalog& self) { return to_python(self.model().checkpoint.skipped); })
+      .def("warnings", warnings_of)
       .def("unsafe_imports",
            [](Catalog& self) { return to_printable_list(self.model().unsafe_imports); })
       .def("quantized", quantized_of);

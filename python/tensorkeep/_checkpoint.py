@@ -310,4 +310,7 @@ def open(
     model = Checkpoint(catalog, framework, device)
     if reason := model.skipped.get("(other ranks)"):
         warnings.warn(f"{model.files[0]!r}: {reason}", stacklevel=2)
+    if model.format in ("deepspeed", "dtensor"):
+        for warning in catalog.warnings():
+            warnings.warn(warning, stacklevel=2)
     return model

@@ -146,7 +146,7 @@ def test_a_record_has_its_name_and_fields_and_says_how_to_get_the_real_one(write
     assert record.mode.class_name == "state_objects.Mode"
     with pytest.raises(AttributeError, match=r"'train'.*record of state_objects\.Config"):
         record.train()
-    for misuse in (record, lambda: list(record)):
+    for misuse in (record, lambda: list(record), lambda: record <= 2):
         with pytest.raises(TypeError, match="register_classes"):
             misuse()
 

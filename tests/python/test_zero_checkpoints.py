@@ -116,6 +116,8 @@ def test_excluded_frozen_parameters_are_warned_of(tmp_path):
     done = run_cli("convert", FIXTURES / "stage3-without-frozen", tmp_path / "out.safetensors")
     assert done.returncode == 0
     assert "exclude_frozen_parameters" in done.stderr
+    with pytest.warns(UserWarning, match="exclude_frozen_parameters"):
+        tensorkeep.open(FIXTURES / "stage3-without-frozen")
 
 
 def write_stage_1(folder, module, **model):

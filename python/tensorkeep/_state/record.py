@@ -117,6 +117,11 @@ class Record:
             return NotImplemented
         return self is other or (key is not None and key == other._constant())
 
+    def __lt__(self, _other: object) -> NoReturn:
+        raise InertError(f"A record has no order. {self._advice()}")
+
+    __le__ = __gt__ = __ge__ = __lt__
+
     def __hash__(self) -> int:
         return hash(self._constant() or id(self))
 
