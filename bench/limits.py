@@ -244,7 +244,11 @@ _PLACES: list[tuple[str, str, Callable[[Path], tuple[memoryview, Fill]]]] = [
 # The rows that each is a limit of, its name, and what measures it.
 _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ("lazy open-many load-many from-pretrained", "reading the header", read_header),
-    ("warm cast flax tensorflow load-bin load-state verify", "`pread`", read_new),
+    (
+        "warm cast flax tensorflow load-bin load-state torch-load torch-load-old verify",
+        "`pread`",
+        read_new,
+    ),
     ("load-model dcp-load", "`pread` into used pages", read_existing),
     ("cold ranks iterate", "direct reads", _direct),
     *(
@@ -260,7 +264,11 @@ _TABLE: list[tuple[str, str, Callable[[Meter], None]]] = [
     ),
     ("gpu-snapshot", "pinned copies", partial(gpu_limits.copy_pinned, to_host=True)),
     ("rank rank-rows", "direct reads of an eighth", partial(_direct, share=1 / 8)),
-    ("save save-state dcp-save checksum convert gpu-save", "direct writes", write_direct),
+    (
+        "save save-state torch-save dcp-save checksum convert gpu-save",
+        "direct writes",
+        write_direct,
+    ),
     (" ".join(f"from-{each}" for each in _CONVERSIONS.split()), "direct writes", write_direct),
     # The weights are a third of two ranks' files.
     ("join-zero", "direct writes", partial(write_direct, share=2 / 3)),
