@@ -7,7 +7,6 @@ import os
 import pickle
 import sys
 import tempfile
-import types
 from pathlib import Path
 from unittest import mock
 
@@ -339,7 +338,7 @@ def save_without_pickle(folder):
     pending.result()
 
     # Neither replaces the checkpoint nor makes one.
-    state[f"of rank {dist.get_rank()}"] = types.SimpleNamespace() if dist.get_rank() == 2 else 0
+    state[f"of rank {dist.get_rank()}"] = (lambda: 0) if dist.get_rank() == 2 else 0
     for name in ("ours", "never"):
         with pytest.raises(dcp.CheckpointException, match="of rank 2"):
             dcp.save(state, **options(name))

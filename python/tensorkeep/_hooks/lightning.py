@@ -20,7 +20,7 @@ _MODULES = (
 
 
 def is_torch_redirected() -> bool:
-    return "tensorkeep.torch._redirect" in sys.modules
+    return bool(getattr(sys.modules.get("tensorkeep.torch._redirect"), "is_applied", False))
 
 
 def _lazy_load(original: Callable[[Any], Any], filename: Any) -> Any:

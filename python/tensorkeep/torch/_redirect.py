@@ -40,6 +40,8 @@ _OTHER_FORMATS = {
 }
 _TEXT_ENCODINGS = ("utf-8", "utf8", "ascii")
 
+is_applied = False
+
 
 class SaveError(UnsavableError, pickle.PicklingError):
     """Programs catch pickle's error."""
@@ -201,6 +203,8 @@ def _may_be_pickle(f: Any, start: int | None) -> bool:
 
 def apply() -> None:
     """Replace the two functions in every module, since `from torch import save` copies a name."""
+    global is_applied  # noqa: PLW0603
+    is_applied = True
     for module in list(sys.modules.values()):
         # A lazy module would load itself at `vars`.
         if not issubclass(type(module), ModuleType) or module is sys.modules[__name__]:

@@ -10,6 +10,7 @@ import torch
 from tensorkeep._native import Catalog
 from tensorkeep._state.format import require
 from tensorkeep.torch._loading import allocate, load_tensors
+from tensorkeep.torch._tensors import adapter_for
 
 MapLocation: TypeAlias = torch.device | str | Mapping[str, str] | Callable[[Any, str], Any] | None
 
@@ -67,6 +68,8 @@ class Placement:
         for device, names in names_for.items():
             if device == "meta":
                 tensors.update({name: allocate(catalog, name, device) for name in names})
+            elif device == "cpu":
+                tensors.update(catalog.tensors(adapter_for(device), None, names))
             else:
                 tensors.update(load_tensors(catalog, device, None, names))
         return tensors
