@@ -33,6 +33,11 @@ def _is_seekable(file: Any) -> bool:
     return hasattr(file, "seek") and hasattr(file, "tell")
 
 
+def starts_as_safetensors(file: Any) -> bool:
+    """Read the length of a header, and see whether a brace follows it."""
+    return bool(file.read(9)[8:] == b"{")
+
+
 def _unwrapped(file: Any) -> Any:
     while attribute := _TRANSPARENT.get((type(file).__module__, type(file).__name__)):
         file = getattr(file, attribute)

@@ -33,10 +33,6 @@ def _check_in_time() -> None:
         )
 
 
-def _checked_names(names: Iterable[str]) -> list[str]:
-    return [torch_settings.check_name(name) for name in names]
-
-
 def _put_on_path() -> None:
     if _FOLDER in sys.path:
         sys.path.remove(_FOLDER)
@@ -75,7 +71,7 @@ def install(
     """
     if not torch and (pickle_save or pickle_load or not durable):
         raise ValueError("pickle_save, pickle_load and durable need torch=True")
-    names = _checked_names([allow] if isinstance(allow, str) else allow)
+    names = list(map(torch_settings.check_name, [allow] if isinstance(allow, str) else allow))
     _check_in_time()
     _put_on_path()
     if sys.modules.get("safetensors") is None:

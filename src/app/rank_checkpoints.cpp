@@ -51,16 +51,12 @@ std::optional<std::string> model_by_name(const Listing& listing) {
   }
 }
 
-bool has_partitions(const Listing& listing) {
-  return std::ranges::any_of(listing, deepspeed::is_partition_name, &FolderEntry::name);
-}
-
 /// The tag of the checkpoint that `latest` names; empty unless it has partitions.
 std::optional<std::string> valid_tag(const Folder& folder, const Listing& listing) {
   const FolderEntry* latest = find_entry(listing, deepspeed::latest_name);
   if (latest == nullptr || latest->is_folder || latest->is_special) return std::nullopt;
   const auto tag = deepspeed::latest_tag(folder);
-  return tag && has_partitions(folder.list(*tag)) ? tag : std::nullopt;
+  return tag && deepspeed::lists_partitions(folder.list(*tag)) ? tag : std::nullopt;
 }
 
 /// Telling DTensors means reading a file, which is spared where the name makes them unlikely.
@@ -98,7 +94,7 @@ void report_unjoined_ranks(const Folder& folder, const Listing& listing, bool is
                      "the ranks instead, use --format {}",
                      what, format)});
   };
-  if (has_partitions(listing)) {
+  if (deepspeed::lists_partitions(listing)) {
     warn("*_states.pt", "this DeepSpeed checkpoint", "deepspeed");
   } else if (const auto tag = unless_unreadable([&] { return valid_tag(folder, listing); })) {
     warn(*tag, "this DeepSpeed checkpoint", "deepspeed");
@@ -192,7 +188,8 @@ const Format* rank_format_of(const Folder& folder, const Listing& listing) {
     if (deepspeed::is_partition_name(*own)) return &format_named("deepspeed");
     return dtensor::names_a_rank(*own) ? find_folder_format(folder, {{*own}}, "dtensor") : nullptr;
   }
-  const bool may_be_zero = has_partitions(listing) || std::ranges::none_of(listing, is_any_weights);
+  const bool may_be_zero =
+      deepspeed::lists_partitions(listing) || std::ranges::none_of(listing, is_any_weights);
   const Format* zero = may_be_zero ? find_folder_format(folder, listing, "deepspeed") : nullptr;
   return zero != nullptr ? zero : find_folder_format(folder, listing, "dtensor");
 }

@@ -3,6 +3,7 @@
 import io
 import pickle
 import struct
+import tarfile
 import zipfile
 
 import torch
@@ -84,3 +85,28 @@ def refusal(path, *options):
     assert set(path.parent.iterdir()) == before
     assert path.name in done.stderr
     return done.stderr
+
+
+def write_tar_layout(file):
+    """A transposed tensor `a`, and a parameter `b` in a part of its storage."""
+
+    def dumps(*values):
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    def tensor(key, storage, shape, strides, offset):
+        head = dumps((key, storage, torch.FloatTensor))
+        return head + struct.pack(f"<q{2 * len(shape) + 1}q", len(shape), *shape, *strides, offset)
+
+    members = {
+        "sys_info": dumps({}),
+        "pickle": b"\x80\x02}(U\x01aU\x0220QU\x01bctorch.nn.parameter\nParameter\nU\x0221Q\x85Ru.",
+        "tensors": dumps(2) + tensor(20, 10, (3, 2), (1, 3), 0) + tensor(21, 11, (2,), (1,), 1),
+        "storages": dumps(1, (10, "cpu", torch.FloatStorage))
+        + struct.pack("<q6f", 6, *range(6))
+        + dumps([(11, 10, 2, 4)]),
+    }
+    with tarfile.open(file, "w", format=tarfile.PAX_FORMAT) as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size, info.mtime = len(data), 1.5
+            archive.addfile(info, io.BytesIO(data))

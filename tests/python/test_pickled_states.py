@@ -9,7 +9,6 @@ import math
 import pathlib
 import pickle
 import struct
-import tarfile
 import zipfile
 
 import ml_dtypes
@@ -23,7 +22,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import state_objects
 import tensorkeep
-from pickle_support import members_of, tensor_opcodes, text, torch_zip, zip_bytes
+from pickle_support import members_of, tensor_opcodes, text, torch_zip, write_tar_layout, zip_bytes
 from pickled_state_support import (
     LAYOUTS,
     Comparison,
@@ -260,26 +259,7 @@ def test_computed_callables_stay_inert(file):
 
 
 def test_the_tar_layout_matches_torch(file):
-    def dumps(*values):
-        return b"".join(pickle.dumps(value, 2) for value in values)
-
-    def tensor(key, storage, shape, strides, offset):
-        head = dumps((key, storage, torch.FloatTensor))
-        return head + struct.pack(f"<q{2 * len(shape) + 1}q", len(shape), *shape, *strides, offset)
-
-    members = {
-        "sys_info": dumps({}),
-        "pickle": b"\x80\x02}(U\x01aU\x0220QU\x01bctorch.nn.parameter\nParameter\nU\x0221Q\x85Ru.",
-        "tensors": dumps(2) + tensor(20, 10, (3, 2), (1, 3), 0) + tensor(21, 11, (2,), (1,), 1),
-        "storages": dumps(1, (10, "cpu", torch.FloatStorage))
-        + struct.pack("<q6f", 6, *range(6))
-        + dumps([(11, 10, 2, 4)]),
-    }
-    with tarfile.open(file, "w", format=tarfile.PAX_FORMAT) as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
+    write_tar_layout(file)
     for state in assert_loads_as_torch(file):
         assert state["b"].data_ptr() == state["a"][0, 1].data_ptr()
 

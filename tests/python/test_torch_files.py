@@ -5,7 +5,6 @@ import collections
 import io
 import pickle
 import struct
-import tarfile
 import types
 import zipfile
 
@@ -24,6 +23,7 @@ from pickle_support import (
     refusal,
     tensor_opcodes,
     torch_zip,
+    write_tar_layout,
     zip_bytes,
 )
 from support import DTYPES, assert_same, flat_bytes, run_cli
@@ -220,26 +220,7 @@ def test_a_file_saved_without_crcs_opens(file):
 
 
 def test_the_tar_layout_matches_torch(file):
-    def dumps(*values):
-        return b"".join(pickle.dumps(value, 2) for value in values)
-
-    def tensor(key, storage, shape, strides, offset):
-        head = dumps((key, storage, torch.FloatTensor))
-        return head + struct.pack(f"<q{2 * len(shape) + 1}q", len(shape), *shape, *strides, offset)
-
-    members = {
-        "sys_info": dumps({}),
-        "pickle": b"\x80\x02}(U\x01aU\x0220QU\x01bctorch.nn.parameter\nParameter\nU\x0221Q\x85Ru.",
-        "tensors": dumps(2) + tensor(20, 10, (3, 2), (1, 3), 0) + tensor(21, 11, (2,), (1,), 1),
-        "storages": dumps(1, (10, "cpu", torch.FloatStorage))
-        + struct.pack("<q6f", 6, *range(6))
-        + dumps([(11, 10, 2, 4)]),
-    }
-    with tarfile.open(file, "w", format=tarfile.PAX_FORMAT) as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size, info.mtime = len(data), 1.5
-            archive.addfile(info, io.BytesIO(data))
+    write_tar_layout(file)
     assert read_all(file)["b"].tolist() == [3, 4]
     assert_same(read_all(file), flatten(torch.load(file, weights_only=False)))
 

@@ -29,8 +29,11 @@ def _lazy_load(original: Callable[[Any], Any], filename: Any) -> Any:
         return original(filename)
     if is_torch_redirected():
         return sys.modules["torch"].load(filename, "cpu", weights_only=False, mmap=True)
+    # Every child process imports this module as it starts, so it imports little itself.
+    from tensorkeep._file_objects import starts_as_safetensors  # noqa: PLC0415
+
     with open(filename, "rb") as file:
-        if file.read(9)[8:] != b"{":
+        if not starts_as_safetensors(file):
             return original(filename)
     from tensorkeep.torch._save_load import load  # noqa: PLC0415
 

@@ -126,3 +126,8 @@ def sizes_of(value: object, role: str) -> list[int]:
     if type(value) is list and all(type(each) is int and 0 <= each < 1 << 63 for each in value):
         return value
     raise MalformedError(f"{role} must be a list of sizes")
+
+
+def shape_of(value: object) -> list[int]:
+    """Return a shape or strides that an object's recipe gives."""
+    return sizes_of(sequence_of(value, "a shape"), "a shape")

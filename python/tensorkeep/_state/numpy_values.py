@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy import ma, random
 
-from tensorkeep._state.format import Builder, UnbuildableError, require, sequence_of, sizes_of
+from tensorkeep._state.format import Builder, UnbuildableError, require, sequence_of, shape_of
 from tensorkeep._state.names import dotted, name_of
 
 _BIT_GENERATORS = {
@@ -27,10 +27,6 @@ _MOST_ITEM_BYTES = 1024
 
 def _text(value: str | bytes) -> str:
     return value.decode("ascii") if isinstance(value, bytes) else value
-
-
-def _shape(sizes: object) -> list[int]:
-    return sizes_of(sequence_of(sizes, "a shape"), "a shape")
 
 
 def _record_dtype(names: Any, fields: Any, size: int, flags: int) -> Any:
@@ -59,7 +55,7 @@ def _dtype(state: Any, code: Any, _align: object = False, _copy: object = True) 
         dtype = np.dtype((np.record, dtype)) if code is np.record else dtype
     elif subarray is not None:
         require(isinstance(subarray[0], np.dtype), "its elements have no dtype")
-        dtype = np.dtype((subarray[0], tuple(_shape(subarray[1]))))
+        dtype = np.dtype((subarray[0], tuple(shape_of(subarray[1]))))
     else:
         if code in ("M8", "m8"):
             metadata, (unit, count, *_) = metadata[0], sequence_of(metadata[1], "its unit")
@@ -94,7 +90,7 @@ def _array(state: Any, kind: type, *_placeholder: object) -> object:
     require(isinstance(kind, type) and issubclass(kind, np.ndarray), "its class is not an array's")
     shape, dtype, is_fortran, data = state[-4:]
     require(isinstance(dtype, np.dtype), "it has no dtype")
-    shape = _shape(shape)
+    shape = shape_of(shape)
     if type(data) is list:
         array = _from_objects(data, dtype, shape)
     else:
@@ -113,8 +109,8 @@ def _masked_array(state: Any, kind: type, base: type, *_placeholder: object) -> 
 
 def _buffer_array(data: object, dtype: Any, shape: Any, order: str, axes: Any = None) -> object:
     if order == "K":
-        return _from_bytes(data, dtype, _shape(shape)).transpose(_shape(axes))
-    return _from_bytes(data, dtype, _shape(shape), order)
+        return _from_bytes(data, dtype, shape_of(shape)).transpose(shape_of(axes))
+    return _from_bytes(data, dtype, shape_of(shape), order)
 
 
 def _scalar(dtype: np.dtype[Any], data: object = b"") -> object:

@@ -11,6 +11,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from tensorkeep import _native
+from tensorkeep._file_objects import starts_as_safetensors
 from tensorkeep._state.background import PendingSave, wait_for_saves
 from tensorkeep.torch._save_load import load, save
 
@@ -67,10 +68,10 @@ def write(
     return finish
 
 
-def _starts_as_safetensors(file: Any) -> bool:
+def _peeks_safetensors(file: Any) -> bool:
     start = file.tell()
     try:
-        return bool(file.read(9)[8:] == b"{")
+        return starts_as_safetensors(file)
     finally:
         file.seek(start)
 
@@ -79,11 +80,11 @@ def is_saved_state(source: Any) -> bool:
     """Say no for what cannot be looked at, so that Lightning reports it in its own words."""
     with contextlib.suppress(Exception):  # each file system has errors of its own
         if not isinstance(source, str | os.PathLike):
-            return bool(source.seekable()) and _starts_as_safetensors(source)
+            return bool(source.seekable()) and _peeks_safetensors(source)
         wait_for_saves(resolved(source))
         system, inner = fsspec.core.url_to_fs(os.fspath(source))
         with system.open(inner, "rb", cache_type="none") as file:
-            return bool(file.read(9)[8:] == b"{")
+            return starts_as_safetensors(file)
     return False
 
 

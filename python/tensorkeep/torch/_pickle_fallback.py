@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+from tensorkeep._options import is_path
 from tensorkeep._state.background import wait_for_saves
 
 
@@ -19,7 +20,7 @@ def _flush(path: str) -> None:
 
 def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> None:
     """torch empties the file first, and only then finds that it cannot pickle a lambda either."""
-    if not isinstance(target, str | bytes | os.PathLike):
+    if not is_path(target):
         write(target)
         return
     path = os.path.realpath(os.fsdecode(target))

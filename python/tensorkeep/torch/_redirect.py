@@ -15,7 +15,9 @@ from typing import Any
 import torch
 
 from tensorkeep._errors import SafetensorError
+from tensorkeep._file_objects import starts_as_safetensors
 from tensorkeep._hooks.torch_settings import NO_SYNC, PICKLE_LOAD, PICKLE_SAVE, is_set
+from tensorkeep._options import is_path
 from tensorkeep._state import files
 from tensorkeep._state.background import wait_for_saves
 from tensorkeep._state.format import UnsavableError
@@ -63,7 +65,7 @@ def _caller() -> str:
 def _save_state(obj: object, f: Any, durable: bool) -> None:
     """An empty file is usually a temporary one that the program holds open, and would go on
     reading if another took its name. It has nothing to lose, so it is written in place."""
-    if not (isinstance(f, str | bytes | os.PathLike) and _is_empty(f)):
+    if not (is_path(f) and _is_empty(f)):
         _save_load.save(obj, f, durable=durable)
         return
     wait_for_saves(os.fsdecode(f))
@@ -130,8 +132,7 @@ def _warn_of_ignored(pickle_module: object, is_mapped: bool, options: dict[str, 
 
 
 def _start_of(f: Any) -> int | None:
-    is_path = isinstance(f, str | bytes | os.PathLike)
-    return None if is_path or not is_set(PICKLE_LOAD) else int(f.tell())
+    return None if is_path(f) or not is_set(PICKLE_LOAD) else int(f.tell())
 
 
 @functools.wraps(_torch_load)
@@ -184,21 +185,20 @@ def _is_empty(f: Any) -> bool:
     if isinstance(f, io.BytesIO):
         return not f.getvalue()
     try:
-        status = os.stat(f if isinstance(f, str | bytes | os.PathLike) else f.fileno())
+        status = os.stat(f if is_path(f) else f.fileno())
     except (OSError, AttributeError, ValueError):
         return False
     return stat.S_ISREG(status.st_mode) and status.st_size == 0
 
 
 def _may_be_pickle(f: Any, start: int | None) -> bool:
-    """A safetensors file has the length of its header, and then a brace."""
     if start is not None:
         f.seek(start)
-        return bool(f.read(9)[8:] != b"{")
+        return not starts_as_safetensors(f)
     if not os.path.isfile(f):
         return False
     with open(f, "rb") as file:
-        return file.read(9)[8:] != b"{"
+        return not starts_as_safetensors(file)
 
 
 def apply() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tensorkeep._state.classes import Classes
-from tensorkeep._state.format import Builder, UnbuildableError, require, sequence_of, sizes_of
+from tensorkeep._state.format import Builder, UnbuildableError, require, sequence_of, shape_of
 from tensorkeep._state.names import dotted, name_of
 from tensorkeep._state.record import attributes_in
 from tensorkeep.torch._state_placement import Placement
@@ -28,10 +28,6 @@ _RESULTS = [
 ]
 
 
-def _sizes(value: object) -> list[int]:
-    return sizes_of(sequence_of(value, "a shape"), "a shape")
-
-
 def _layout(name: str) -> object:
     require(type(_BY_NAME.get(name)) is torch.layout, "its name is not that of a layout")
     return _BY_NAME[name]
@@ -49,7 +45,7 @@ def _generator(state: Any, device: torch.device) -> torch.Generator:
 def _check_view(storage: Any, offset: int, shape: Any, strides: Any, dtype: torch.dtype) -> None:
     """torch would grow some storages to fit, or not check at all."""
     require(isinstance(storage, torch.TypedStorage), "it has no storage")
-    shape, strides = _sizes(shape), _sizes(strides)
+    shape, strides = shape_of(shape), shape_of(strides)
     last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
     # These two pack several values into a byte.
     packed = {"torch.quint4x2": 2, "torch.quint2x4": 4}.get(str(dtype), 1)
@@ -109,7 +105,7 @@ def _sparse(layout: torch.layout, parts: Any) -> object:
     """
     count = 2 if layout is torch.sparse_coo else 3
     *tensors, shape = sequence_of(parts, "its parts")[: count + 1]
-    shape = _sizes(shape)
+    shape = shape_of(shape)
     _check_stored(*tensors)
     device = tensors[-1].device
     options: dict[str, Any] = {"is_coalesced": parts[3]} if count == 2 and len(parts) > 3 else {}
@@ -249,14 +245,15 @@ def _version(text: str) -> object:
 
 
 _FUNCTIONS = {name: vars(_utils).get(name.rpartition(".")[2]) for name in _tensor_makers(None)}
-_CLASSES: tuple[type, ...] = (
+_CLASSES = (
     torch.Tensor,
     torch.nn.Parameter,
     torch.Size,
     torch.device,
     torch.dtype,
+    torch.torch_version.TorchVersion,
+    torch.nn.utils.rnn.PackedSequence,
 )
-_CLASSES += (torch.torch_version.TorchVersion, torch.nn.utils.rnn.PackedSequence)
 # Up to torch 2.3, the state of `OneCycleLR` has one of these two formulas.
 _SCHEDULES = [
     getattr(torch.optim.lr_scheduler.OneCycleLR, f"_annealing_{kind}", None)

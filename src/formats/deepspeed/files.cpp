@@ -23,6 +23,10 @@ bool is_partition_name(std::string_view name) {
          name.ends_with("_states.pt");
 }
 
+bool lists_partitions(const Listing& listing) {
+  return std::ranges::any_of(listing, is_partition_name, &FolderEntry::name);
+}
+
 bool is_bookkeeping_name(std::string_view name) {
   return name == latest_name || name == "zero_to_fp32.py" || name == "zero_to_torch.py";
 }

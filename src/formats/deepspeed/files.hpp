@@ -21,6 +21,7 @@ std::string model_name(std::uint64_t rank);
 
 /// Whether it is named as the file of one rank of ZeRO.
 bool is_partition_name(std::string_view name);
+bool lists_partitions(const Listing& listing);
 /// Whether DeepSpeed writes it beside the folders of its checkpoints.
 bool is_bookkeeping_name(std::string_view name);
 

@@ -272,10 +272,6 @@ class Joiner {
   std::map<std::string, Tensor> added_;
 };
 
-bool lists_partitions(const Listing& listing) {
-  return std::ranges::any_of(listing, is_partition_name, &FolderEntry::name);
-}
-
 bool probe_folder(const Folder& folder, const Listing& listing) {
   if (folder.lists_everything()) {
     const FolderEntry* latest = find_entry(listing, latest_name);

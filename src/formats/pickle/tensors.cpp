@@ -36,13 +36,13 @@ bool is_subclass_maker(std::string_view name) {
          name == "torch.tensor._rebuild_from_type";
 }
 
+}  // namespace
+
 std::string dtype_name_from(Value dtype) {
   const std::string name = dtype.global_name();
   if (!name.starts_with("torch.")) fail_field("dtype");
   return name.substr(name.find('.') + 1);
 }
-
-}  // namespace
 
 bool has_flag(Value flags, std::string_view name) {
   for (std::size_t index = 0; index < std::min<std::size_t>(flags.pair_count(), 16); ++index) {

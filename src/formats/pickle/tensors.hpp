@@ -9,6 +9,8 @@ namespace tensorkeep::pickle {
 /// Whether a value is a tensor, an array of numbers or a storage, be it readable or not.
 bool is_tensor(Value value);
 
+/// Such as "float32", for the global `torch.float32`.
+std::string dtype_name_from(Value dtype);
 /// Whether a tensor's dict of flags has one set, such as "conj".
 bool has_flag(Value flags, std::string_view name);
 /// Such as `torch.FloatTensor`, which the first releases called and then gave a state.

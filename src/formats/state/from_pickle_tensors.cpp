@@ -132,12 +132,8 @@ class TensorFinder {
   std::optional<Leaf> strided(Value given, bool has_dtype) {
     if (!holds_nothing(given[5])) return std::nullopt;
     const torch::Storage storage = reader_.storage(given[0]);
-    std::string dtype(storage.type.dtype);
-    if (has_dtype) {
-      dtype = given[6].global_name();
-      if (!dtype.starts_with("torch.")) pickle::fail_field("dtype");
-      dtype.erase(0, dtype.find('.') + 1);
-    }
+    const std::string dtype =
+        has_dtype ? pickle::dtype_name_from(given[6]) : std::string(storage.type.dtype);
     const Value flags = given[has_dtype ? 7 : 6];
     auto leaf =
         strided_leaf(storage, dtype,

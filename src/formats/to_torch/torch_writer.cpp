@@ -6,43 +6,18 @@
 #include "core/base/dtype_names.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "formats/torch/storage.hpp"
 
 namespace tensorkeep::to_torch {
 namespace {
 
-struct StorageClass {
-  std::string_view dtype;
-  std::string_view name;
-  std::uint64_t element_bytes;
-};
-
-constexpr auto storage_classes = std::to_array<StorageClass>({
-    {"float32", "torch:FloatStorage", 4},
-    {"bfloat16", "torch:BFloat16Storage", 2},
-    {"float16", "torch:HalfStorage", 2},
-    {"float64", "torch:DoubleStorage", 8},
-    {"int64", "torch:LongStorage", 8},
-    {"int32", "torch:IntStorage", 4},
-    {"int16", "torch:ShortStorage", 2},
-    {"int8", "torch:CharStorage", 1},
-    {"uint8", "torch:ByteStorage", 1},
-    {"bool", "torch:BoolStorage", 1},
-    {"complex64", "torch:ComplexFloatStorage", 8},
-    {"complex128", "torch:ComplexDoubleStorage", 16},
-    {"qint8", "torch:QInt8Storage", 1},
-    {"quint8", "torch:QUInt8Storage", 1},
-    {"qint32", "torch:QInt32Storage", 4},
-    {"quint4x2", "torch:QUInt4x2Storage", 1},
-    {"quint2x4", "torch:QUInt2x4Storage", 1},
-});
-
 /// For the newer dtypes, which have no class of their own.
-constexpr StorageClass untyped_storage{"", "torch.storage:UntypedStorage", 1};
+constexpr torch::StorageClass untyped_storage{"torch.storage.UntypedStorage", {"", 1}};
 constexpr std::string_view typed_maker = "torch._utils:_rebuild_tensor_v2";
 
-const StorageClass& storage_class_for(std::string_view dtype) {
-  const auto* found = std::ranges::find(storage_classes, dtype, &StorageClass::dtype);
-  return found != storage_classes.end() ? *found : untyped_storage;
+const torch::StorageClass& storage_class_for(std::string_view dtype) {
+  const torch::StorageClass* found = torch::find_storage_class(dtype);
+  return found != nullptr ? *found : untyped_storage;
 }
 
 std::string_view torch_name_of(DType dtype) {
@@ -63,17 +38,17 @@ void TorchWriter::add_ordered_dict() {
 }
 
 void TorchWriter::add_storage(const Memory& memory, std::string_view dtype) {
-  const StorageClass& kind = storage_class_for(dtype);
+  const auto& [class_name, kind] = storage_class_for(dtype);
   if (memory.bytes.bytes() % kind.element_bytes != 0)
     fail_damaged("its bytes are not a whole number of {} values", kind.dtype);
   const auto [found, is_new] =
-      stored_.emplace(std::pair(memory.name, kind.name), Stored{storages_.size(), memory.device});
+      stored_.emplace(std::pair(memory.name, class_name), Stored{storages_.size(), memory.device});
   if (is_new) storages_.push_back({std::string(memory.name), memory.bytes});
   names_.insert(memory.name);
   const auto& [position, device] = found->second;
   add(Op::mark);
   add_text("storage");
-  add_global(kind.name);
+  add_global(std::string(class_name).replace(class_name.rfind('.'), 1, ":"));
   add_text(std::to_string(position));
   add_text(device.empty() ? "cpu" : device);
   add_integer(static_cast<std::int64_t>(memory.bytes.bytes() / kind.element_bytes));

@@ -1,5 +1,6 @@
 #include "formats/torch/storage.hpp"
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <utility>
@@ -13,7 +14,7 @@
 namespace tensorkeep::torch {
 namespace {
 
-constexpr auto storage_types = std::to_array<std::pair<std::string_view, StorageType>>({
+constexpr auto storage_types = std::to_array<StorageClass>({
     {"torch.FloatStorage", {"float32", 4}},
     {"torch.BFloat16Storage", {"bfloat16", 2}},
     {"torch.HalfStorage", {"float16", 2}},
@@ -58,6 +59,12 @@ StorageType storage_type(pickle::Value type) {
   }
   if (name.empty()) pickle::fail_field("type of storage");
   fail(ErrorCode::unsupported, "its storage is a {}, which is not known", quote(name));
+}
+
+const StorageClass* find_storage_class(std::string_view dtype) {
+  const auto* found = std::ranges::find(storage_types, dtype,
+                                        [](const StorageClass& each) { return each.second.dtype; });
+  return found != storage_types.end() ? found : nullptr;
 }
 
 std::string key_from(pickle::Value key) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "formats/containers/zip_member.hpp"
 #include "formats/pickle/values.hpp"
@@ -26,6 +27,11 @@ struct StorageType {
 };
 /// For a class such as `torch.FloatStorage`.
 StorageType storage_type(pickle::Value type);
+
+/// Such as "torch.FloatStorage", with its type.
+using StorageClass = std::pair<std::string_view, StorageType>;
+/// Null for the newer dtypes, which have no class of their own.
+const StorageClass* find_storage_class(std::string_view dtype);
 
 struct Storage {
   StorageType type;
