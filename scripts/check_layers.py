@@ -35,7 +35,7 @@ LAYERS = [
 PUBLIC_HEADERS = {
     "core/base": [
         *["bytes", "dtype", "error", "limits", "location", "open_options"],
-        *["shape", "threads", "version"],
+        *["code_finding", "shape", "threads", "version"],
     ],
     "core/io": ["folder", "output", "source", "store"],
     "core/tensor": ["checkpoint", "report", "tensor", "transfer"],
@@ -55,7 +55,7 @@ PUBLIC_HEADERS = {
 LIBRARIES = (
     *["CLI/", "curl/", "fmt/", "hwy/", "isa-l/", "nlohmann/", "openssl/", "sanitizer/"],
     *["cxxabi.h", "hdf5.h", "iconv.h", "libdeflate.h", "pugixml.hpp", "simdjson.h", "snappy"],
-    *["zlib.h", "zstd"],
+    *["lz4", "zlib.h", "zstd"],
 )
 _HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
 _OWNERS = {name: folder for folder, names in PUBLIC_HEADERS.items() for name in names}

@@ -7,6 +7,8 @@
 
 namespace tensorkeep {
 
+class Findings;
+
 /// A file that may be of any format.
 struct Probe {
   SourcePtr source;
@@ -32,6 +34,8 @@ struct Format {
   bool has_pickles = false;
   /// Whether the other files of its folders are its own, and mean nothing beside safetensors.
   bool owns_folder = false;
+  /// For `scan`: looks for code that is no pickle. Null if the format has no place for any.
+  void (*find_code)(const SourcePtr& source, Findings& out) = nullptr;
 };
 
 }  // namespace tensorkeep
