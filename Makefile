@@ -88,7 +88,7 @@ build-tests: $(VENV)/.tensorkeep-dev
 system-packages:
 	@$(INSTALL_PACKAGES) g++ ca-certificates python3-dev python3-venv \
 	  libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev zlib1g-dev libdeflate-dev libisal-dev libssl-dev \
-	  libzstd-dev libsnappy-dev libhdf5-dev libcurl4-openssl-dev libpugixml-dev
+	  libzstd-dev liblz4-dev libsnappy-dev libhdf5-dev libcurl4-openssl-dev libpugixml-dev
 
 lint-tools:
 	@$(INSTALL_PACKAGES) $(CLANG_FORMAT) $(CLANG_TIDY) $(subst -tidy,,$(CLANG_TIDY))

@@ -70,7 +70,8 @@ tensorkeep_layer(devices)
 tensorkeep_layer(transforms/blocks hwy::hwy)
 tensorkeep_layer(transforms)
 
-tensorkeep_layer(formats/containers ZLIB::ZLIB Deflate::Deflate zstd::libzstd_shared Snappy::snappy)
+tensorkeep_layer(formats/containers ZLIB::ZLIB Deflate::Deflate zstd::libzstd_shared Snappy::snappy
+  ISAL::ISAL LZ4::LZ4)
 add_subdirectory(formats/hdf5)
 file(GLOB_RECURSE hdf5_sources formats/hdf5/*.cpp)
 list(APPEND layered_sources ${hdf5_sources})

@@ -15,6 +15,7 @@ enum class Limit : std::uint8_t {
   pickle_steps,
   expansion,
   line_bytes,
+  window_bytes,
 };
 
 /// As the enumerators are named, and in their order.

@@ -30,6 +30,7 @@ constexpr auto limit_rows = std::to_array<LimitRow>({
     {"pickle_steps", 8'000'000, 2'000'000'000, "its pickle takes more than {} steps"},
     {"expansion", 64, 1'000'000'000, "it expands to more than {} times its size"},
     {"line_bytes", 100'000'000, 1'000'000'000'000, "a line has more than {} bytes"},
+    {"window_bytes", 67'108'864, 2'147'483'648, "its window has more than {} bytes"},
 });
 
 /// 0 until it is set or first asked for.

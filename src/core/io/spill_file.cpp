@@ -9,6 +9,34 @@
 #include "core/platform/random.hpp"
 
 namespace tensorkeep {
+namespace {
+
+class SpilledSource final : public Source {
+ public:
+  SpilledSource(std::shared_ptr<const SpillFile> file, Range range, std::string name)
+      : file_(std::move(file)), range_(range), name_(std::move(name)) {}
+
+  std::string name() const override { return name_; }
+  std::uint64_t size() const override { return range_.size; }
+  void read(std::span<const ReadRequest> requests) const override {
+    for (const ReadRequest& request : requests) {
+      check_range({request.offset, request.out.size()});
+      with_file(name_, [&] { file_->read(range_.offset + request.offset, request.out); });
+    }
+  }
+
+ private:
+  std::shared_ptr<const SpillFile> file_;
+  Range range_;
+  std::string name_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> spilled_source(std::shared_ptr<const SpillFile> file, Range range,
+                                             std::string name) {
+  return std::make_shared<SpilledSource>(std::move(file), range, std::move(name));
+}
 
 std::uint64_t SpillFile::reserve(std::uint64_t size) {
   const std::scoped_lock lock(mutex_);
@@ -23,7 +51,14 @@ std::uint64_t SpillFile::reserve(std::uint64_t size) {
 }
 
 void SpillFile::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
-  with_file("a temporary file in TMPDIR", [&] { write_at(file_, offset, bytes); });
+  try {
+    write_at(file_, offset, bytes);
+  } catch (const Error& error) {
+    if (error.system_error() == 0) throw;
+    throw Error::from_errno(error.system_error(),
+                            "write to a temporary file in TMPDIR, which must have room for all "
+                            "that is inflated or downloaded");
+  }
 }
 
 void SpillFile::read(std::uint64_t offset, std::span<std::byte> out) const {

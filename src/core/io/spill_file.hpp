@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 
 #include "core/platform/file.hpp"
+#include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
 
@@ -21,5 +24,9 @@ class SpillFile {
   platform::File file_;
   std::uint64_t used_ = 0;
 };
+
+/// A range of it that has been written.
+std::shared_ptr<const Source> spilled_source(std::shared_ptr<const SpillFile> file, Range range,
+                                             std::string name);
 
 }  // namespace tensorkeep

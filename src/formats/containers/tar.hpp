@@ -1,10 +1,10 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <string>
 #include <string_view>
+#include <vector>
 
+#include "formats/containers/archive.hpp"
 #include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
@@ -14,8 +14,8 @@ inline constexpr std::size_t tar_block_bytes = 512;
 /// Whether `start` is a header whose checksum is right, which is all that Python asks.
 bool is_tar(std::string_view start);
 
-/// The regular files of a tar archive, by name. Anything that could rename one is refused.
-std::map<std::string, std::shared_ptr<const Source>> read_tar(
-    const std::shared_ptr<const Source>& source);
+/// The members of a ustar, GNU or pax archive, as Python's tarfile sees them. Headers that Python
+/// and GNU tar would take differently are refused.
+std::vector<ArchiveMember> list_tar(const std::shared_ptr<const Source>& source);
 
 }  // namespace tensorkeep

@@ -23,6 +23,26 @@ constexpr std::uint64_t locator_bytes = 20;
 constexpr std::uint64_t in_zip64_field = 0xFFFF'FFFF;
 constexpr std::uint16_t method_stored = 0;
 constexpr std::uint16_t method_deflate = 8;
+constexpr std::uint16_t method_zstd = 93;
+
+void check_is_readable(const ZipEntry& entry) {
+  if (entry.is_encrypted) {
+    fail(ErrorCode::unsupported,
+         "this member is encrypted. Unpack the archive with its password first");
+  }
+  const std::uint16_t method = entry.method;
+  if (method == method_stored || method == method_deflate || method == method_zstd) return;
+  std::string name = fmt::format("method {}", method);
+  for (const auto& [number, known] :
+       {std::pair(9, "Deflate64"), std::pair(12, "bzip2"), std::pair(14, "LZMA"),
+        std::pair(95, "xz"), std::pair(98, "PPMd")}) {
+    if (method == number) name = known;
+  }
+  fail(ErrorCode::unsupported,
+       "this member is compressed with {}, and only deflate and zstd are read in a zip. Unpack the "
+       "archive first",
+       name);
+}
 
 void expect(Cursor& cursor, std::string_view magic, std::string_view part) {
   if (cursor.take(magic.size()) == magic) return;
@@ -99,7 +119,8 @@ ZipEntry read_entry(Cursor& cursor) {
   const auto name_size = cursor.read<std::uint16_t>();
   const auto extra_size = cursor.read<std::uint16_t>();
   const auto comment_size = cursor.read<std::uint16_t>();
-  cursor.skip(8);
+  cursor.skip(4);
+  entry.is_link = cursor.read<std::uint32_t>() >> 28U == 0xA;  // the type in Unix's mode
   entry.header_offset = cursor.read<std::uint32_t>();
   entry.name = cursor.take(name_size);
   read_extra_fields(cursor, extra_size, entry);
@@ -165,13 +186,17 @@ Zip::Zip(std::shared_ptr<const Source> source) : source_(std::move(source)) {
 }
 
 std::shared_ptr<const ZipMember> Zip::open(const ZipEntry& entry) const {
+  return open(entry, true);
+}
+
+std::shared_ptr<const ZipMember> Zip::open_for_any_order(const ZipEntry& entry) const {
+  return open(entry, false);
+}
+
+std::shared_ptr<const ZipMember> Zip::open(const ZipEntry& entry, bool is_read_in_order) const {
   const std::string name = member_name(*source_, entry.name);
   return with_file(name, [&] {
-    if (entry.is_encrypted || (entry.method != method_stored && entry.method != method_deflate)) {
-      fail(ErrorCode::unsupported,
-           "it is encrypted, or compressed by another method than deflate. Unpack the archive, and "
-           "zip it again plainly");
-    }
+    check_is_readable(entry);
     const LocalHeader header = read_local_header(source_, entry.header_offset);
     if (header.name != entry.name ||
         (entry.method == method_stored && entry.size != entry.stored_size)) {
@@ -179,6 +204,14 @@ std::shared_ptr<const ZipMember> Zip::open(const ZipEntry& entry) const {
     }
     auto data = window(source_, {header.data_offset, entry.stored_size}, name);
     if (entry.method == method_stored) return stored_member(std::move(data), entry.crc);
+    if (entry.method == method_zstd) {
+      // zstd has no largest ratio by which a listed size could be refused.
+      if (entry.size > expansion_allowance(source_->size()))
+        check_limit(Limit::expansion, get_limit(Limit::expansion) + 1);
+      return inflated_member(StreamCodec::zstd, std::move(data), entry.size, entry.crc, spill_);
+    }
+    if (!is_read_in_order)
+      return inflated_member(StreamCodec::deflate, std::move(data), entry.size, entry.crc, spill_);
     return deflated_member(std::move(data), entry.size, entry.crc, spill_);
   });
 }

@@ -20,6 +20,7 @@ struct ZipEntry {
   std::uint32_t crc = 0;
   std::uint16_t method = 0;
   bool is_encrypted = false;
+  bool is_link = false;
 };
 
 /// The directory of a zip or zip64 archive.
@@ -31,8 +32,12 @@ class Zip {
   /// In the directory's order. Names may repeat.
   const std::vector<ZipEntry>& entries() const { return entries_; }
   std::shared_ptr<const ZipMember> open(const ZipEntry& entry) const;
+  /// For a member that is a file of its own, which is not read from front to back.
+  std::shared_ptr<const ZipMember> open_for_any_order(const ZipEntry& entry) const;
 
  private:
+  std::shared_ptr<const ZipMember> open(const ZipEntry& entry, bool is_read_in_order) const;
+
   std::shared_ptr<const Source> source_;
   std::vector<ZipEntry> entries_;
   std::shared_ptr<SpillFile> spill_ = std::make_shared<SpillFile>();

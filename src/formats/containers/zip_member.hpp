@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/io/spill_file.hpp"
+#include "formats/containers/inflate_stream.hpp"
 #include "tensorkeep/source.hpp"
 
 namespace tensorkeep {
@@ -28,6 +29,11 @@ std::shared_ptr<const ZipMember> crc32c_member(std::shared_ptr<const Source> dat
                                                std::uint32_t crc);
 /// Inflates as it is read. If it is read out of order again and again, it moves into `spill`.
 std::shared_ptr<const ZipMember> deflated_member(std::shared_ptr<const Source> data,
+                                                 std::uint64_t size, std::uint32_t crc,
+                                                 std::shared_ptr<SpillFile> spill);
+/// Inflates all of it into `spill`, once, when more than its start is read.
+std::shared_ptr<const ZipMember> inflated_member(StreamCodec codec,
+                                                 std::shared_ptr<const Source> data,
                                                  std::uint64_t size, std::uint32_t crc,
                                                  std::shared_ptr<SpillFile> spill);
 

@@ -1,7 +1,9 @@
+#include <map>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 #include "formats/containers/tar.hpp"
 #include "formats/containers/window.hpp"
 #include "formats/torch/layouts.hpp"
@@ -73,10 +75,23 @@ void read_tensors(Records in, Storages& storages) {
   }
 }
 
+/// Anything that could make `torch.load` unpack another member under a name is refused.
+std::map<std::string, ArchiveMember> plain_members(const SourcePtr& source) {
+  std::map<std::string, ArchiveMember> members;
+  for (const ArchiveMember& member : list_tar(source)) {
+    const bool is_plain = member.kind == ArchiveMember::Kind::file;
+    if (is_plain && members.emplace(member.name, member).second) continue;
+    fail(ErrorCode::unsupported,
+         "the tar archive has {}, as none that torch writes does. Unpack it",
+         is_plain ? quote(member.name) + " twice" : "folders or links");
+  }
+  return members;
+}
+
 }  // namespace
 
 Saved read_tar_layout(const SourcePtr& source, pickle::Imports& imports) {
-  const auto members = read_tar(source);
+  const auto members = plain_members(source);
   const auto member = [&](const char* name) {
     const auto found = members.find(name);
     if (found == members.end()) {
@@ -85,7 +100,7 @@ Saved read_tar_layout(const SourcePtr& source, pickle::Imports& imports) {
            "If it holds one, unpack it",
            name);
     }
-    return found->second;
+    return found->second.open();
   };
   Storages storages;
   read_storages({member("storages"), imports}, storages);
