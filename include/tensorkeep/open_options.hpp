@@ -48,7 +48,10 @@ struct OpenOptions {
   bool read_ahead = true;
   /// Gives float weights in the place of quantized ones and their scales.
   bool dequantize = false;
-  TextOptions text = {};
+  TextOptions text = {  /// Reads torch's sparse and quantized tensors, and torchao's pickled ones, which have no stored
+  /// form to give. `dequantize` implies it. Set it alone to run the `dequantize` step later.
+  bool decode_torch_tensors = false;
+};
   Verify verify = Verify::never;
   /// Such as "fp16", for a folder's `model.fp16.safetensors`. If empty, the main weights are taken.
   std::string variant = {};

@@ -56,6 +56,7 @@ Member open_member(ListedFile file, const OpenOptions& options, bool is_one_of_f
 
 /// Their weights stay quantized, since a member may hold only some parts of one.
 std::vector<Member> open_members(std::span<const ListedFile> files, OpenOptions options) {
+  options.decode_torch_tensors |= options.dequantize;
   options.dequantize = false;
   std::vector<Member> members(files.size());
   // A file object may belong to the calling thread.

@@ -67,6 +67,7 @@ Model open_pipeline(const Location& location, const Folder& folder,
   for (const std::string& name : components) {
     const Location place = (location / name).as_folder();
     OpenOptions own = options;
+    own.decode_torch_tensors |= options.dequantize;
     own.dequantize = false;
     if (!own.variant.empty() && !find_variant_in(*folder_at(place), own.variant)) {
       own.variant.clear();

@@ -13,12 +13,15 @@ Model open_selection(const Location& location, const ConvertOptions& options, Wa
   OpenOptions lenient = options.input;
   lenient.skip_unsupported = true;
   lenient.dequantize = false;
+  lenient.decode_torch_tensors |= options.input.dequantize || wants != Wants::as_stored;
   lenient.adapters.clear();
   Model model = open_model_at(location, lenient);
 
-  const auto is_fp8 = [](const NamedTensor& entry) { return is_float8(entry.tensor.dtype()); };
+  const auto is_narrow = [](const NamedTensor& entry) {
+    return is_float8(entry.tensor.dtype()) || entry.tensor.decoder();
+  };
   if (options.input.dequantize && model.checkpoint.quantized.empty() &&
-      std::ranges::none_of(model.checkpoint.tensors, is_fp8))
+      std::ranges::none_of(model.checkpoint.tensors, is_narrow))
     change_history(model).left_alone.push_back({"dequantize", "the model has no quantized weight"});
   if (!options.layout.empty()) model = from_gguf(model);
   // GGUF's blocks give floats already, and are copied where their type stays, as gpt-oss's are.

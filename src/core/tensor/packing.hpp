@@ -41,6 +41,17 @@ struct Packing {
   /// The file itself ties the parts together. So a plan may also name them, and the checkpoint's
   /// `quantization_fault` casts no doubt on them.
   bool is_declared = false;
+
+  /// For a weight that goes by the name and the axes of its codes: how the float model has it.
+  struct FloatForm {
+    std::string codes_name;
+    std::string name;
+    /// Its last two dimensions are the other way round.
+    bool is_transposed = false;
+  };
+  std::optional<FloatForm> float_form = {};
+  /// The tensors of its file that only scale activations. The file's weights share the list.
+  std::shared_ptr<const std::vector<Tensor>> activation_scales = {};
 };
 
 }  // namespace tensorkeep

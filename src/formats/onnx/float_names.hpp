@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+// ONNX Runtime's quantizers name a weight's codes after the weight.
+namespace tensorkeep::onnx {
+
+/// `codes` without an ending such as `_quantized` or `_Q4`. A `#2` after that stays.
+std::string float_name(const std::string& codes);
+
+/// `name` without the `_Transposed` that a Gemm's matrix gets when it is turned into a MatMul's.
+std::string untransposed_name(const std::string& name);
+
+}  // namespace tensorkeep::onnx
