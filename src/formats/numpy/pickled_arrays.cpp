@@ -121,6 +121,19 @@ std::optional<Tensor> jax_array(Value value, pickle::ByteStrings& strings) {
   return pickled_array(value, strings);
 }
 
+std::optional<FlatArray> as_flat_array(Value value) {
+  const auto parts = is_numeric_array(value) ? parts_of(value) : std::nullopt;
+  if (!parts || parts->shape.size() != 1) return std::nullopt;
+  return FlatArray{parts->dtype, parts->data};
+}
+
+std::string_view describe_array(Value value) {
+  const auto parts = parts_of(value);
+  if (!parts) return {};
+  return parts->dtype.state()[3].is_sequence() ? "an array of records"
+                                               : "an array of text or objects";
+}
+
 std::optional<ObjectArray> as_object_array(Value value) {
   const auto parts = parts_of(value);
   if (!parts || !parts->data.is_sequence()) return std::nullopt;

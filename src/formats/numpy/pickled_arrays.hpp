@@ -18,6 +18,15 @@ std::optional<Tensor> plain_scalar(pickle::Value value, pickle::ByteStrings& str
 /// The same for an array of JAX.
 std::optional<Tensor> jax_array(pickle::Value value, pickle::ByteStrings& strings);
 
+/// An array of numbers with one dimension.
+struct FlatArray {
+  pickle::Value dtype;
+  pickle::Value data;
+};
+std::optional<FlatArray> as_flat_array(pickle::Value value);
+/// Such as "an array of records"; empty for a value that is no array.
+std::string_view describe_array(pickle::Value value);
+
 struct ObjectArray {
   /// A list, in row-major order.
   pickle::Value items;

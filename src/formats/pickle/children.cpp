@@ -242,7 +242,7 @@ std::string describe(Value value) {
   }
   const std::string maker = maker_of(value);
   if (maker == "numpy._core.multiarray.scalar") return "a NumPy scalar";
-  if (maker == "numpy._core.multiarray._reconstruct") return "an array of text or objects";
+  if (const auto array = numpy::describe_array(value); !array.empty()) return std::string(array);
   if (maker == "_codecs.encode") return "a string of bytes";
   return maker.empty() ? "an object" : "an object made by " + abbreviate(maker, 80);
 }

@@ -1,12 +1,26 @@
 #include "formats/pickle/values.hpp"
 
+#include <algorithm>
+
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
 #include "formats/containers/pickle/literals.hpp"
 
 namespace tensorkeep::pickle {
+namespace {
+
+constexpr std::size_t max_searched_pairs = 256;
+
+}  // namespace
 
 void fail_field(std::string_view field) { fail_damaged("the pickle gives it no valid {}", field); }
+
+Value entry_of(Value dict, std::string_view key) {
+  for (std::size_t index = std::min(dict.pair_count(), max_searched_pairs); index-- > 0;) {
+    if (dict.key(index).text() == key) return dict.value(index);
+  }
+  return dict[dict.size()];
+}
 
 std::uint64_t size_from(Value value, std::string_view field) {
   const std::int64_t size = value.integer().value_or(-1);

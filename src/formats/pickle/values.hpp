@@ -17,6 +17,9 @@ namespace tensorkeep::pickle {
 /// The name of what an object was made with; empty for any other value.
 inline std::string maker_of(Value value) { return value.callable().global_name(); }
 
+/// What a small dict has under `key`; none if it lacks that.
+Value entry_of(Value dict, std::string_view key);
+
 std::uint64_t size_from(Value value, std::string_view field);
 /// From a tuple, a list or a `torch.Size`.
 Shape sizes_from(Value value, std::string_view field);

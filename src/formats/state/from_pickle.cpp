@@ -6,6 +6,7 @@
 #include "core/base/text.hpp"
 #include "formats/containers/tar.hpp"
 #include "formats/containers/zip.hpp"
+#include "formats/pickle/plain_file.hpp"
 #include "formats/state/from_pickle_structure.hpp"
 #include "formats/state/saved_state.hpp"
 #include "formats/torch/layouts.hpp"
@@ -14,21 +15,22 @@ namespace tensorkeep::state {
 namespace {
 
 /// In the order that `torch.load` tries them.
-torch::Saved read_any_layout(const SourcePtr& source, pickle::Imports& imports) {
+torch::Saved read_any_layout(const SourcePtr& source, Collector& out) {
+  pickle::Imports& imports = out.imports();
   const std::string start = peek(*source, 0, tar_block_bytes);
   if (is_zip(start)) return torch::read_zip_layout(source, imports);
   if (is_tar(start)) return torch::read_tar_layout(source, imports);
   if (is_torch_stream(start)) return torch::read_stream_layout(source, imports);
-  Cursor cursor(source);
-  pickle::Graph graph = pickle::read(cursor, imports);
-  return {std::move(graph), {}, cursor.position()};
+  Cursor cursor(pickle::without_joblib_zfile(source, out));
+  pickle::Graph graph = pickle::read_plain_file(cursor, out);
+  return {std::move(graph), {}, cursor.source() == source ? cursor.position() : source->size()};
 }
 
 }  // namespace
 
 PickledState import_pickle_as_state(const SourcePtr& source, Collector& out) {
   return with_file(source->name(), [&]() -> PickledState {
-    const torch::Saved saved = read_any_layout(source, out.imports());
+    const torch::Saved saved = read_any_layout(source, out);
     if (!saved.graph.side_effect.empty()) {
       fail(ErrorCode::unsupported,
            "its pickle {}, which cannot be kept as data. `tensorkeep.open` gives its tensors",

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <map>
 #include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "formats/containers/pickle/graph.hpp"
@@ -39,6 +41,18 @@ class Builder {
   void note_side_effect(std::string_view what);
   /// Takes the top of the stack as the root.
   Graph finish();
+
+  /// Runs `work`, which reads another pickle into the same graph, with a stack and a memo of its
+  /// own.
+  template <class Work>
+  Id with_own_stack(const Work& work) {
+    auto outer = std::tuple(std::exchange(stack_, {}), std::exchange(marks_, {}),
+                            std::exchange(dense_memo_, {}), std::exchange(sparse_memo_, {}));
+    work();
+    const Id root = pop();
+    std::tie(stack_, marks_, dense_memo_, sparse_memo_) = std::move(outer);
+    return root;
+  }
 
   void push(Id id);
   Id top() const;

@@ -41,7 +41,7 @@ std::string Value::number_text() const {
 }
 
 std::string Value::whole_text() const {
-  return node().in_source ? peek(*graph_->source, node().value, node().size) : std::string(text());
+  return node().in_source ? peek(*as_source(), 0, node().size) : std::string(text());
 }
 
 std::string_view Value::text() const {
@@ -51,6 +51,8 @@ std::string_view Value::text() const {
 }
 
 std::shared_ptr<const Source> Value::as_source() const {
+  if (const auto other = graph_->other_sources.find(id_); other != graph_->other_sources.end())
+    return other->second;
   std::string name = graph_->source->name();
   if (node().in_source) return window(graph_->source, {node().value, node().size}, std::move(name));
   return memory_source(Bytes::of(std::string(text())), std::move(name));

@@ -90,6 +90,8 @@ struct Graph {
   Id root = none_id;
   /// For each global whose own name has a dot, the length of its module's.
   std::map<Id, std::size_t> module_lengths;
+  /// The long strings that lie outside `source`.
+  std::map<Id, std::shared_ptr<const Source>> other_sources;
   /// How much the pickle did, in the units of `Limit::pickle_steps`.
   std::uint64_t steps = 0;
   /// The first thing that the pickle does and the graph does not show; empty if there is none.

@@ -1,11 +1,15 @@
+#include <algorithm>
 #include <bit>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/content_fault.hpp"
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
 #include "formats/containers/pickle/builder.hpp"
+#include "formats/containers/pickle/editing.hpp"
 #include "formats/containers/pickle/imports.hpp"
+#include "formats/containers/pickle/joblib_wrappers.hpp"
 #include "formats/containers/pickle/literals.hpp"
 #include "formats/containers/pickle/machine.hpp"
 #include "formats/containers/pickle/opcodes.hpp"
@@ -18,6 +22,7 @@ constexpr std::uint64_t max_word_bytes = 64 * kib;
 // Longer strings are data, and are left in the source.
 constexpr std::uint64_t kept_text_bytes = 4 * kib;
 constexpr std::uint64_t kept_bytes = kib;
+constexpr std::uint64_t steps_for_an_array = 16;
 
 /// Reads each opcode's argument, and has the builder do what it says.
 class Machine {
@@ -27,13 +32,25 @@ class Machine {
   }
 
   Graph run(std::uint64_t free_steps_for_a_byte = 0) {
+    run_to_stop(free_steps_for_a_byte);
+    return out_.finish();
+  }
+
+  Graph run_as_joblib() {
+    is_joblib_ = true;
+    return run();
+  }
+  bool has_met_arrays() const { return has_met_arrays_; }
+
+ private:
+  void run_to_stop(std::uint64_t free_steps_for_a_byte) {
     // Some operations take no step, but each of those that a pickler writes follows one that does.
     const std::uint64_t max_operations = 3 * get_limit(Limit::pickle_steps);
-    for (std::uint64_t count = 0; count < max_operations || free_steps_for_a_byte > 0; ++count) {
+    while (operations_++ < max_operations || free_steps_for_a_byte > 0) {
       const std::uint64_t start = in_.position();
       out_.set_free_steps(free_steps_for_a_byte * start);
       const auto op = in_.read<Op>();
-      if (op == Op::stop) return out_.finish();
+      if (op == Op::stop) return;
       if (const auto id = make(op)) {
         out_.push(*id);
       } else if (!act(op)) {
@@ -48,7 +65,6 @@ class Machine {
                fmt::format("its pickle has more than {} operations", with_commas(max_operations)));
   }
 
- private:
   std::optional<Id> make(Op op) {
     if (const auto id = make_number(op)) return id;
     if (const auto id = make_string(op)) return id;
@@ -351,9 +367,36 @@ class Machine {
 
   void set_state(Id state) {
     const Kind kind = out_.value(out_.top()).kind();
+    if (is_joblib_ && is_joblib_wrapper(out_.value(out_.top()))) return take_joblib_array(state);
     if (state == none_id && kind != Kind::global) return;
     if (std::exchange(out_.change_top(Kind::object).state, state) != none_id)
       out_.note_side_effect("sets an object's state twice");
+  }
+
+  void take_joblib_array(Id state) {
+    has_met_arrays_ = true;
+    const JoblibArray array = joblib_array(out_.value(out_.top()), out_.value(state));
+    out_.change_top(Kind::object).state = state;
+    out_.pop();
+    check_outside_frame();
+    if (array.has_objects) {
+      is_joblib_ = false;
+      out_.push(out_.with_own_stack([&] { run_to_stop(0); }));
+      is_joblib_ = true;
+      check_outside_frame();
+    } else {
+      if (array.is_padded) in_.skip(in_.read<std::uint8_t>());
+      const Id data = out_.add({Kind::bytes, true, in_.skip(array.bytes).offset, array.bytes});
+      out_.count_steps(steps_for_an_array);
+      out_.push(add_array(out_.graph(), out_.with_form(Form::bytearray, data), array.dtype,
+                          array.shape, array.fortran_order));
+    }
+    frame_end_ = 0;
+  }
+
+  /// Python has read ahead to the frame's end, and joblib reads from the file itself.
+  void check_outside_frame() const {
+    if (in_.position() < frame_end_) fail_irregular("an array of joblib lies inside a frame");
   }
 
   void begin_frame() {
@@ -366,12 +409,56 @@ class Machine {
   Cursor& in_;
   Builder out_;
   std::uint64_t frame_end_ = 0;
+  std::uint64_t operations_ = 0;
+  bool is_joblib_ = false;
+  bool has_met_arrays_ = false;
 };
+
+/// `pickle.load` takes the values of joblib's first array for operations. It stops at once at the
+/// padding, but joblib wrote none before its release 1.2.
+void add_imports_of_plain_reading(Cursor cursor, Imports& imports) {
+  Imports found;
+  try {
+    Machine(cursor, found).run();
+  } catch (const Error& error) {
+    if (!is_fault_of_content(error)) throw;
+    if (error.code() != ErrorCode::corrupt)
+      found.emplace(unread_operations, Import{.called = true, .where = cursor.source()->name()});
+  }
+  // Numbers spell an import by chance, but never one that could succeed.
+  std::erase_if(found, [](const auto& entry) {
+    const std::string& name = entry.first;
+    return name.starts_with("<extension ") || !is_utf8(name) ||
+           std::ranges::any_of(name, [](unsigned char each) { return each < ' '; });
+  });
+  merge(imports, found);
+}
 
 }  // namespace
 
 Graph read(Cursor& cursor, Imports& imports) {
   return with_file(cursor.source()->name(), [&] { return Machine(cursor, imports).run(); });
+}
+
+Graph read_as_joblib(Cursor& cursor, Imports& imports) {
+  return with_file(cursor.source()->name(), [&] {
+    const Cursor from_start(cursor.source(), cursor.position());
+    Machine machine(cursor, imports);
+    Graph graph;
+    try {
+      graph = machine.run_as_joblib();
+    } catch (const Error& error) {
+      if (is_fault_of_content(error) && machine.has_met_arrays())
+        add_imports_of_plain_reading(from_start, imports);
+      throw;
+    }
+    if (machine.has_met_arrays()) add_imports_of_plain_reading(from_start, imports);
+    const auto is_wrapper = [](const auto& entry) {
+      return is_joblib_class(entry.first, "NumpyArrayWrapper");
+    };
+    if (std::ranges::any_of(imports, is_wrapper)) check_joblib_graph(graph);
+    return graph;
+  });
 }
 
 Graph read_index(const std::shared_ptr<const Source>& source, Imports& imports) {
