@@ -13,10 +13,10 @@
 #include "core/safetensors/repeating_progress.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/shard_names.hpp"
-#include "formats/containers/zip.hpp"
 #include "formats/state/other_names.hpp"
 #include "formats/to_torch/state_archive.hpp"
 #include "formats/to_torch/torch_writer.hpp"
+#include "formats/torch/layouts.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/checksums.hpp"
 #include "transforms/views/bands.hpp"
@@ -25,18 +25,11 @@ namespace tensorkeep {
 namespace {
 
 /// It holds a program, whose tensors are all that can be kept.
-bool is_torchscript(const SourcePtr& source) {
-  const auto is_constants = [](const ZipEntry& entry) {
-    return entry.name.ends_with("/constants.pkl");
-  };
-  return is_zip(peek(*source, 0, 4)) && std::ranges::any_of(Zip(source).entries(), is_constants);
-}
-
 /// A saved state, or a pickle as one. Empty for any other file.
 std::optional<OpenedPickle> open_as_state(const SourcePtr& source, const Location& input,
                                           const Location& output, const OpenOptions& options) {
   const std::string_view format = find_format(source, options.format).name;
-  const bool is_pickle = (format == "torch" || format == "pickle") && !is_torchscript(source);
+  const bool is_pickle = (format == "torch" || format == "pickle") && !is_torch_program(source);
   if (!is_pickle && format != "safetensors") return std::nullopt;
   return open_whole_state(source, input, output, options);
 }

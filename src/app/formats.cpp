@@ -26,6 +26,7 @@
   row(tflite) \
   row(executorch) \
   row(pickle) \
+  row(paddle) \
   row(matlab) \
   row(orbax) \
   row(tensorflow) \
@@ -112,13 +113,18 @@ const Format* format_by_ending(std::string_view file_name) {
   return nullptr;
 }
 
+const Format* format_by_content(const Probe& file) {
+  if (is_bare_data_name(file.name)) return &tensorflow_format;
+  for (const Format* format : formats) {
+    if (is_claimed(*format, file)) return format;
+  }
+  return nullptr;
+}
+
 const Format& find_format(const SourcePtr& source, std::string_view name) {
   if (!name.empty()) return format_named(name);
   const Probe file{source, peek(*source, 0, tar_block_bytes), lower_case(file_name_of(*source))};
-  if (is_bare_data_name(file.name)) return tensorflow_format;
-  for (const Format* format : formats) {
-    if (is_claimed(*format, file)) return *format;
-  }
+  if (const Format* format = format_by_content(file)) return *format;
   // An ending such as .bin says too little, and a page of HTML is no damaged model.
   const Format* named = format_by_ending(file.name);
   const bool is_likely = named != nullptr && !named->has_pickles && !describe_impostor(file.start);

@@ -8,12 +8,14 @@
 #include "core/base/text.hpp"
 #include "formats/numpy/pickled_arrays.hpp"
 #include "formats/pickle/tensors.hpp"
+#include "formats/pickle/wrappers.hpp"
 
 namespace tensorkeep::pickle {
 namespace {
 
 constexpr std::size_t max_key_bytes = 4 * kib;
 constexpr std::size_t listed_items = 100;
+constexpr std::string_view compiled_module = "torch._dynamo.eval_frame.OptimizedModule";
 constexpr std::string_view not_state = "its module holds it outside the state dict";
 
 /// As Python's `str`, for the keys that people use; empty for any other.
@@ -44,12 +46,21 @@ std::string key_text(Value key, std::size_t position) {
 bool is_mapping_class(Value value) {
   const std::string maker = maker_of(value);
   return maker == "collections.OrderedDict" || maker == "collections.defaultdict" ||
-         maker == "collections.Counter" || maker == "builtins.dict";
+         maker == "collections.Counter" || maker == "builtins.dict" ||
+         maker == "torch.fx.immutable_collections.immutable_dict";
 }
 
 class ChildList {
  public:
   std::vector<Child> take() { return std::move(children_); }
+
+  /// Whatever is in `ids` is not added from now on.
+  void pass_over(std::set<Id> ids) { passed_over_ = std::move(ids); }
+
+  void add_named(std::string_view name, Value value) {
+    if (name.empty()) return add_unnamed(value);
+    children_.push_back({std::string(name), value});
+  }
 
   void add_unnamed(Value value) {
     if (value.kind() != Kind::none) children_.push_back({std::nullopt, value});
@@ -58,6 +69,7 @@ class ChildList {
   void add_items(Value value) {
     bool has_unlisted = false;
     for (std::size_t index = 0; index < value.size(); ++index) {
+      if (passed_over_.contains(value[index].id())) continue;
       if (index < listed_items || value[index].has_content()) {
         children_.push_back({std::to_string(index), value[index]});
       } else if (!std::exchange(has_unlisted, true)) {
@@ -80,6 +92,7 @@ class ChildList {
 
  private:
   void add_pair(Value key, Value value) {
+    if (passed_over_.contains(value.id())) return;
     std::string name = key_text(key, children_.size());
     if (is_tensor(key)) children_.push_back({name + ".key", key, "a tensor that is a dict's key"});
     const bool is_whole_string =
@@ -97,6 +110,7 @@ class ChildList {
   }
 
   std::vector<Child> children_;
+  std::set<Id> passed_over_;
   std::map<std::pair<Kind, std::string>, std::size_t> positions_;
 };
 
@@ -119,6 +133,8 @@ Value attributes_of(Value object) {
 }
 
 std::vector<Child> module_children(Value module) {
+  const std::string maker = maker_of(module);
+  if (maker == compiled_module) return {{"_orig_mod", module.arguments()[0]}};
   const std::vector<Child> attributes = pairs_of(attributes_of(module));
   std::set<std::string_view> transient;
   for (const Child& each : attributes) {
@@ -130,6 +146,7 @@ std::vector<Child> module_children(Value module) {
       for (Child& inner : pairs_of(each.value)) {
         if (each.name == "_buffers" && transient.contains(inner.name.value_or("")))
           inner.left_out = not_state;
+        if (is_unnamed_attribute(maker, inner.name.value_or(""))) inner.name.reset();
         if (inner.value.kind() != Kind::none) children.push_back(std::move(inner));
       }
     } else {
@@ -142,17 +159,31 @@ std::vector<Child> module_children(Value module) {
   return children;
 }
 
-void add_object(Value object, ChildList& list) {
+/// A dict whose items are its attributes too, as in Transformers' `ModelOutput` or an `EasyDict`,
+/// gives each of them two or three times.
+std::set<Id> items_of(Value object) {
+  std::set<Id> ids;
+  for (std::size_t index = 0; index < object.pair_count(); ++index) {
+    if (object.value(index).has_content()) ids.insert(object.value(index).id());
+  }
+  return ids;
+}
+
+std::vector<Child> object_children(Value object) {
+  ChildList list;
+  const std::set<Id> items = items_of(object);
+  list.pass_over(items);
   const std::string maker = maker_of(object);
   const Value arguments = object.arguments();
   if (maker == "copyreg._reconstructor") {
     list.add_unnamed(arguments[2]);
-  } else if (maker.starts_with("torch.jit._pickle.")) {
-    list.add_unnamed(arguments[0]);
+  } else if (const auto known = content_argument(maker)) {
+    list.add_named(known->name, arguments[known->position]);
   } else if (!is_mapping_class(object)) {
     list.add_items(arguments);
   }
   list.add_pairs(object.keywords());
+  list.pass_over({});
   list.add_items(object);
   list.add_pairs(object);
 
@@ -161,7 +192,20 @@ void add_object(Value object, ChildList& list) {
                          state[1].kind() == Kind::dict &&
                          (state[0].kind() == Kind::dict || state[0].kind() == Kind::none);
   if (has_slots) list.add_unnamed(state[1]);
-  list.add_unnamed(has_slots ? state[0] : state);
+  const Value attributes = has_slots ? state[0] : state;
+  if (attributes.kind() != Kind::dict || (items.empty() && !has_unnamed_attribute(maker))) {
+    list.add_unnamed(attributes);
+    return list.take();
+  }
+  std::vector<Child> children = list.take();
+  std::set<std::pair<std::optional<std::string>, Id>> listed;
+  for (const Child& child : children) listed.emplace(child.name, child.value.id());
+  for (Child& child : pairs_of(attributes)) {
+    if (listed.contains({child.name, child.value.id()})) continue;
+    if (is_unnamed_attribute(maker, child.name.value_or(""))) child.name.reset();
+    children.push_back(std::move(child));
+  }
+  return children;
 }
 
 }  // namespace
@@ -172,6 +216,7 @@ bool is_container(Value value) {
 }
 
 bool is_module(Value value) {
+  if (value.callable().text() == compiled_module) return true;
   const Value state = attributes_of(value);
   // A module sets these before any attribute of its own.
   unsigned found = 0;
@@ -187,7 +232,7 @@ std::uint64_t cost_of(Value value) {
     return each.size() + each.pair_count() + each.arguments()[0].size();
   };
   std::uint64_t cost = own(value) + own(value.arguments()) + own(value.keywords());
-  if (!is_module(value)) return cost;
+  if (!is_module(value)) return cost + value.state().pair_count();
   const Value attributes = attributes_of(value);
   for (std::size_t index = 0; index < attributes.pair_count(); ++index) {
     const std::string_view key = attributes.key(index).text();
@@ -204,7 +249,7 @@ std::vector<Child> children_of(Value value) {
   if (const auto array = numpy::as_object_array(value)) {
     list.add_unnamed(array->is_scalar ? array->items[0] : array->items);
   } else if (value.kind() == Kind::object) {
-    add_object(value, list);
+    return object_children(value);
   } else {
     list.add_items(value);
     list.add_pairs(value);

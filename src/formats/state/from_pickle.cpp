@@ -14,13 +14,10 @@
 namespace tensorkeep::state {
 namespace {
 
-/// In the order that `torch.load` tries them.
-torch::Saved read_any_layout(const SourcePtr& source, Collector& out) {
-  pickle::Imports& imports = out.imports();
+torch::Saved read_first_pickle(const SourcePtr& source, Collector& out) {
   const std::string start = peek(*source, 0, tar_block_bytes);
-  if (is_zip(start)) return torch::read_zip_layout(source, imports);
-  if (is_tar(start)) return torch::read_tar_layout(source, imports);
-  if (is_torch_stream(start)) return torch::read_stream_layout(source, imports);
+  if (is_zip(start) || is_tar(start) || is_torch_stream(start) || is_mobile_flatbuffer(start))
+    return torch::read_any_layout(source, out.imports());
   Cursor cursor(pickle::without_joblib_zfile(source, out));
   pickle::Graph graph = pickle::read_plain_file(cursor, out);
   return {std::move(graph), {}, cursor.source() == source ? cursor.position() : source->size()};
@@ -30,7 +27,7 @@ torch::Saved read_any_layout(const SourcePtr& source, Collector& out) {
 
 PickledState import_pickle_as_state(const SourcePtr& source, Collector& out) {
   return with_file(source->name(), [&]() -> PickledState {
-    const torch::Saved saved = read_any_layout(source, out);
+    const torch::Saved saved = read_first_pickle(source, out);
     if (!saved.graph.side_effect.empty()) {
       fail(ErrorCode::unsupported,
            "its pickle {}, which cannot be kept as data. `tensorkeep.open` gives its tensors",

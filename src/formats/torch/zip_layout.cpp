@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
@@ -7,83 +8,18 @@
 #include "formats/containers/zip.hpp"
 #include "formats/pickle/walk.hpp"
 #include "formats/torch/layouts.hpp"
+#include "formats/torch/zip_archive.hpp"
 
 namespace tensorkeep {
 namespace {
 
 using pickle::Value;
 
-/// The folder that has this member as its main pickle, with its slash.
-std::optional<std::string> folder_of_main_pickle(std::string_view member) {
-  const std::size_t slash = member.find('/');
-  const std::size_t leaf = slash == std::string_view::npos ? 0 : slash + 1;
-  if (lower_case(member.substr(leaf)) != "data.pkl") return std::nullopt;
-  return std::string(member.substr(0, leaf));
-}
-
-/// The members of one checkpoint. As in torch, the case of names does not matter.
-class Archive {
- public:
-  explicit Archive(const SourcePtr& source) : zip_(source) {
-    std::size_t checkpoints = 0;
-    for (const ZipEntry& entry : zip_.entries()) {
-      if (!members_.emplace(lower_case(entry.name), Member{&entry}).second) {
-        fail(ErrorCode::corrupt,
-             "the archive has two members named {}, so what it holds depends on "
-             "the reader. Save it again",
-             quote(entry.name));
-      }
-      if (const auto folder = folder_of_main_pickle(entry.name)) {
-        folder_ = *folder;
-        ++checkpoints;
-      }
-    }
-    if (checkpoints != 1) {
-      fail(ErrorCode::unsupported, "a PyTorch checkpoint has one data.pkl, and this archive has {}",
-           checkpoints);
-    }
-  }
-
-  /// Null if there is none.
-  std::shared_ptr<const ZipMember> open(const std::string& name) {
-    const auto found = members_.find(lower_case(folder_ + name));
-    if (found == members_.end()) return nullptr;
-    Member& member = found->second;
-    if (!member.opened) member.opened = zip_.open(*member.entry);
-    return member.opened;
-  }
-
-  std::endian byte_order() {
-    const auto member = open("byteorder");
-    const std::string order = member ? peek(*member, 0, 16) : "little";
-    if (order == "little" || order == "big")
-      return order == "big" ? std::endian::big : std::endian::little;
-    throw make_error(ErrorCode::corrupt, "{} is no byte order", quote(order))
-        .in_file(member->name());
-  }
-
-  torch::FindStorage storages_in(std::string folder) {
-    return [this, folder = std::move(folder), order = byte_order()](Value id) {
-      const std::string name = folder + torch::key_from(id[2]);
-      const auto member = open(name);
-      if (!member) {
-        throw Error(ErrorCode::corrupt, "the archive lacks this member. Download or save it again")
-            .in_file(member_name(*zip_.source(), folder_ + name));
-      }
-      return torch::Storage{torch::storage_type(id[1]), member, member, order, std::nullopt,
-                            torch::device_from(id[3])};
-    };
-  }
-
- private:
-  struct Member {
-    const ZipEntry* entry;
-    std::shared_ptr<const ZipMember> opened;
-  };
-
-  Zip zip_;
-  std::string folder_;
-  std::map<std::string, Member> members_;
+struct ZipLayout {
+  std::string_view mark;
+  void (*import)(torch::Archive& archive, Collector& out);
+  /// Such as "an exported program".
+  std::string_view what;
 };
 
 /// Stands for a storage whose place is not known, and is never read.
@@ -100,7 +36,7 @@ class Unlocated final : public Source {
 Error naming_its_tensor(ZipCut cut, const SourcePtr& source, Collector& out) {
   try {
     const LocalHeader first = read_local_header(source, 0);
-    const auto folder = folder_of_main_pickle(first.name);
+    const auto folder = torch::folder_of_mark(first.name, torch::checkpoint_mark);
     if (!folder) return cut.error;
     Cursor cursor(source, first.data_offset);
     const auto find = [&](Value id) {
@@ -114,50 +50,99 @@ Error naming_its_tensor(ZipCut cut, const SourcePtr& source, Collector& out) {
   return cut.error;
 }
 
+void import_checkpoint(torch::Archive& archive, Collector& out) {
+  // TorchScript keeps the weights of frozen and traced modules among its constants.
+  for (const std::string part : {"data", "constants"}) {
+    if (!archive.has(part + ".pkl")) continue;
+    const pickle::Graph graph = archive.read_pickle(part + ".pkl", out.imports());
+    if (part == "constants" && Value(graph, graph.root).size() == 0) continue;
+    with_file(graph.source->name(), [&] {
+      collect_tensors(graph, part == "data" ? "" : part, archive.storages_in(part + "/"), out);
+    });
+  }
+  std::vector<std::string> passed_over;
+  for (const std::string name : {"bytecode.pkl", "traced_inputs.pkl"}) {
+    if (!archive.has(name)) continue;
+    archive.read_pickle(name, out.imports());
+    passed_over.push_back(name);
+  }
+  const auto describe = [](std::string& name) -> std::string_view {
+    // The walk has listed the tensors of the storages that it did not open.
+    if (name.starts_with("data/") || name.starts_with("constants/")) return {};
+    if (name.starts_with("bytecode/") || name.starts_with("traced_inputs/")) return {};
+    if (name == "bytecode.pkl") return "a program for PyTorch Mobile";
+    if (name == "traced_inputs.pkl") return "sample inputs";
+    if (!name.starts_with("code/")) return "another member of the archive";
+    name = "code/";
+    return "TorchScript's code";
+  };
+  archive.skip_rest(describe, out, passed_over);
+}
+
+constexpr auto zip_layouts = std::to_array<ZipLayout>({
+    {torch::checkpoint_mark, import_checkpoint, {}},
+    {torch::export_mark, torch::import_export, "a .pt2 archive"},
+    {torch::early_export_mark, torch::import_early_export, "a .pt2 archive"},
+    {torch::package_mark, torch::import_package, "an archive of torch.package"},
+});
+
+/// Empty for what `torch.save` writes.
+std::string_view kind_of_program(const Zip& zip) {
+  if (torch::has_mark(zip, torch::checkpoint_mark))
+    return torch::has_mark(zip, "constants.pkl") ? "a TorchScript archive" : "";
+  for (const ZipLayout& layout : zip_layouts) {
+    if (torch::has_mark(zip, layout.mark)) return layout.what;
+  }
+  return {};
+}
+
 }  // namespace
 
 bool is_torch_zip(const SourcePtr& source) {
   const std::string start = peek(*source, 0, kib);
   if (start.size() > 30 && start[27] == 0 &&
-      folder_of_main_pickle(start.substr(30, static_cast<unsigned char>(start[26])))) {
+      torch::folder_of_mark(start.substr(30, static_cast<unsigned char>(start[26])),
+                            torch::checkpoint_mark)) {
     return true;
   }
-  return std::ranges::any_of(Zip(source).entries(), [](const ZipEntry& entry) {
-    return folder_of_main_pickle(entry.name).has_value();
-  });
+  const Zip zip(source);
+  return std::ranges::any_of(
+      zip_layouts, [&](const ZipLayout& layout) { return torch::has_mark(zip, layout.mark); });
+}
+
+bool is_torch_program(const SourcePtr& source) {
+  const std::string start = peek(*source, 0, 8);
+  return is_zip(start) ? !kind_of_program(Zip(source)).empty() : is_mobile_flatbuffer(start);
 }
 
 torch::Saved torch::read_zip_layout(const SourcePtr& source, pickle::Imports& imports) {
-  const auto archive = std::make_shared<Archive>(source);
-  if (archive->open("constants.pkl")) {
+  auto zip = std::make_shared<const Zip>(source);
+  if (const std::string_view kind = kind_of_program(*zip); !kind.empty()) {
     fail(ErrorCode::unsupported,
-         "this is a TorchScript archive, which holds a program and not a state. `tensorkeep.open` "
-         "and `tensorkeep convert` give its tensors. `torch.jit.load` loads it, and runs its code");
+         "this is {}, which holds a program and not a state. `tensorkeep.open` and `tensorkeep "
+         "convert` give its tensors{}",
+         kind,
+         has_mark(*zip, checkpoint_mark) ? ". `torch.jit.load` loads it, and runs its code" : "");
   }
-  const auto member = archive->open("data.pkl");
-  Cursor cursor(member);
-  pickle::Graph graph = pickle::read(cursor, imports);
-  member->verify();
-  return {std::move(graph),
+  const auto archive = std::make_shared<Archive>(std::move(zip), checkpoint_mark);
+  return {archive->read_pickle(checkpoint_mark, imports),
           [archive, find = archive->storages_in("data/")](Value id) { return find(id); },
           source->size()};
 }
 
 void torch::import_zip_layout(const SourcePtr& source, Collector& out) {
   if (auto cut = find_cut(source)) throw naming_its_tensor(std::move(*cut), source, out);
-  Archive archive(source);
-  // TorchScript keeps the weights of frozen and traced modules among its constants.
-  for (const std::string part : {"data", "constants"}) {
-    const auto member = archive.open(part + ".pkl");
-    if (!member) continue;
-    Cursor cursor(member);
-    const pickle::Graph graph = pickle::read(cursor, out.imports());
-    member->verify();
-    if (part == "constants" && Value(graph, graph.root).size() == 0) continue;
-    with_file(member->name(), [&] {
-      collect_tensors(graph, part == "data" ? "" : part, archive.storages_in(part + "/"), out);
-    });
+  const auto zip = std::make_shared<const Zip>(source);
+  // Each of torch's loaders looks only for its own members, so an archive can be for several.
+  bool is_known = false;
+  for (const ZipLayout& layout : zip_layouts) {
+    if (!has_mark(*zip, layout.mark)) continue;
+    is_known = true;
+    Archive archive(zip, layout.mark);
+    layout.import(archive, out);
   }
+  if (!is_known)
+    fail(ErrorCode::unsupported, "a PyTorch checkpoint has one data.pkl, and this archive has 0");
 }
 
 }  // namespace tensorkeep
