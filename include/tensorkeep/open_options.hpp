@@ -48,15 +48,15 @@ struct OpenOptions {
   bool read_ahead = true;
   /// Gives float weights in the place of quantized ones and their scales.
   bool dequantize = false;
-  TextOptions text = {  /// Reads torch's sparse and quantized tensors, and torchao's pickled ones, which have no stored
-  /// form to give. `dequantize` implies it. Set it alone to run the `dequantize` step later.
-  bool decode_torch_tensors = false;
-};
+  TextOptions text = {};
   Verify verify = Verify::never;
   /// Such as "fp16", for a folder's `model.fp16.safetensors`. If empty, the main weights are taken.
   std::string variant = {};
   /// Merged in this order, as `apply_adapter` does. The other options are for the base alone.
   std::vector<AdapterOptions> adapters = {};
+  /// Reads torch's sparse and quantized tensors, and torchao's pickled ones, which have no stored
+  /// form to give. `dequantize` implies it. Set it alone to run the `dequantize` step later.
+  bool decode_torch_tensors = false;
 };
 
 struct ModelFile {
