@@ -8,6 +8,8 @@ namespace tensorkeep {
 
 /// Throws if there is none.
 const Format& format_named(std::string_view name);
+/// Null if none claims the file.
+const Format* format_by_content(const Probe& file);
 /// By its name or, if that is empty, by the content. What nothing claims is left to the
 /// safetensors reader, which says best what a stray file is.
 const Format& find_format(const SourcePtr& source, std::string_view name);

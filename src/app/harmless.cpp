@@ -3,6 +3,7 @@
 
 #include "app/formats.hpp"
 #include "core/base/dtype_names.hpp"
+#include "core/base/text.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -63,7 +64,6 @@ constexpr auto harmless = std::to_array<std::string_view>({
     "torch.distributed.checkpoint.metadata.TensorProperties",
     "torch.distributed.checkpoint.metadata.TensorStorageMetadata",
     "torch.distributed.checkpoint.metadata._MEM_FORMAT_ENCODING",
-
     "torch._tensor._rebuild_from_type_v2",
     "torch._utils._rebuild_device_tensor_from_cpu_tensor",
     "torch._utils._rebuild_device_tensor_from_numpy",
@@ -81,7 +81,19 @@ constexpr auto harmless = std::to_array<std::string_view>({
     "torch.complex128",
     "torch.float4_e2m1fn_x2",
     "torch.per_channel_affine",
+    "torch.per_channel_affine_float_qparams",
     "torch.per_tensor_affine",
+    "torch.quint2x4",
+    "torch.quint4x2",
+    "torch.jit._pickle.build_boollist",
+    "torch.jit._pickle.build_doublelist",
+    "torch.jit._pickle.build_intlist",
+    "torch.jit._pickle.build_tensorlist",
+    "torch.jit._pickle.restore_type_tag",
+    "numpy._core._internal._convert_to_stringdtype_kwargs",
+    // The reader of joblib's files refuses a wrapper that is not just as joblib writes it.
+    "joblib.numpy_pickle.NumpyArrayWrapper",
+    "sklearn.externals.joblib.numpy_pickle.NumpyArrayWrapper",
 });
 
 constexpr auto element_types = std::to_array<std::string_view>(
@@ -104,8 +116,10 @@ bool is_torch_type(std::string_view name) {
 bool is_harmless(std::string_view name, const pickle::Import& use) {
   if (use.changed) return false;
   const std::string modern = pickle::modern_name(name);
-  // Called, it can lay an array of objects over bytes from the file.
-  if (modern == "numpy.ndarray") return !use.called;
+  // Called, these can lay an array of objects over bytes from the file.
+  if (modern == "numpy.ndarray" || modern == "numpy.matrix") return !use.called;
+  const auto [module, attribute] = split_module(modern);
+  if (module == "ml_dtypes") return from_framework_name(attribute).has_value();
   return is_torch_type(modern) || std::ranges::find(harmless, modern) != harmless.end();
 }
 

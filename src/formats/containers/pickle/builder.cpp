@@ -70,14 +70,18 @@ Import& Builder::import_named(std::string_view name) {
 }
 
 Id Builder::add_global(std::string_view name) {
-  import_named(name.substr(0, max_name_bytes));
+  if (Import& use = import_named(name.substr(0, max_name_bytes)); !use.called)
+    maybe_uncalled_.insert(&use);
   check_bound(name.size(), max_name_bytes, "bytes in an imported name");
   return add_string(Kind::global, name);
 }
 
 Id Builder::add_global(std::string_view module, std::string_view name) {
   const Id id = add_global(fmt::format("{}.{}", module, name));
-  if (name.find('.') != std::string_view::npos) graph_.module_lengths[id] = module.size();
+  if (name.find('.') != std::string_view::npos) {
+    graph_.module_lengths[id] = module.size();
+    import_named(value(id).text()).has_dotted_attribute = true;
+  }
   return id;
 }
 
@@ -86,13 +90,29 @@ Id Builder::with_form(Form form, Id id) {
   return id;
 }
 
+void Builder::note_call(Value callable, Value arguments) {
+  // torch's maker of tensor subclasses calls its first argument.
+  const auto passes_call_on = [](Value each) {
+    return each.kind() == Kind::global &&
+           each.text().find("._rebuild_from_type") != std::string_view::npos;
+  };
+  if (callable.kind() == Kind::global) import_named(callable.text()).called = true;
+  if (passes_call_on(callable) && arguments.kind() == Kind::tuple) callable = arguments[0];
+  if (callable.kind() == Kind::global && !passes_call_on(callable)) {
+    import_named(callable.text()).called = true;
+  } else {
+    // What is called was computed, so it can be anything that was imported.
+    for (Import* each : std::exchange(maybe_uncalled_, {})) each->called = true;
+  }
+}
+
 Id Builder::add_call(Id callable, Id arguments, Id keywords) {
   // torch's older layouts give a module's class with its source text, which is only compared.
   if (const Value outer = value(callable); outer.kind() == Kind::persistent) {
     const Value saved = outer[0];
     callable = saved[saved[0].text() == "module" ? 1 : 0].id();
   }
-  if (value(callable).kind() == Kind::global) import_named(value(callable).text()).called = true;
+  note_call(value(callable), value(arguments));
   return add_content(Kind::object,
                      {.callable = callable, .arguments = arguments, .keywords = keywords});
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -74,9 +75,11 @@ class Builder {
  private:
   std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
   Import& import_named(std::string_view name);
+  void note_call(Value callable, Value arguments);
 
   Graph graph_;
   Imports& imports_;
+  std::set<Import*> maybe_uncalled_;
   std::vector<Id> stack_;
   std::vector<std::size_t> marks_;
   /// Picklers count up from 0. Any other key is in `sparse_memo_`.

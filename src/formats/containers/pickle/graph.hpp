@@ -159,6 +159,8 @@ struct Import {
   bool changed = false;
   /// The name of the first source that has it.
   std::string where;
+  /// Its own name, after its module's, has a dot.
+  bool has_dotted_attribute = false;
 };
 using Imports = std::map<std::string, Import, std::less<>>;
 

@@ -16,6 +16,7 @@ inline void merge(Imports& all, const Imports& more) {
     Import& kept = all.emplace(name, use).first->second;
     kept.called |= use.called;
     kept.changed |= use.changed;
+    kept.has_dotted_attribute |= use.has_dotted_attribute;
   }
 }
 
