@@ -20,6 +20,7 @@
   row(torch) \
   row(keras) \
   row(npz) \
+  row(archive) \
   row(npy) \
   row(gguf) \
   row(ggml) \

@@ -12,6 +12,7 @@
 #include "core/base/workers.hpp"
 #include "core/io/lazy_file.hpp"
 #include "formats/state/other_names.hpp"
+#include "models/derive/history.hpp"
 #include "models/schemes/recognise.hpp"
 #include "models/schemes/scales.hpp"
 #include "stores/locations/location.hpp"
@@ -50,6 +51,7 @@ Member open_member(ListedFile file, const OpenOptions& options, bool is_one_of_f
   NamedModel opened = open_alone(file, options);
   const Model& model = opened.model;
   const bool is_shard = is_one_file && model.files.size() == 1 &&
+                        !history_of(model).input.is_in_archive &&
                         (model.format == "safetensors" || model.format == "torch");
   return {std::move(opened), std::move(file.location), is_shard};
 }

@@ -12,7 +12,9 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/shard_names.hpp"
+#include "formats/containers/compressed.hpp"
 #include "models/config/model_config.hpp"
+#include "models/config/words.hpp"
 #include "models/plans/manifest.hpp"
 
 namespace tensorkeep {
@@ -22,7 +24,14 @@ bool is_safetensors(std::string_view name) {
   return name.find(".safetensors") != std::string_view::npos;
 }
 
-std::string choose(const std::vector<std::string>& names) {
+/// Most archives beside a model hold something else.
+bool is_surely_a_model(std::string_view name) {
+  const std::string inner = inflated_name(name);
+  return is_wrapped_name(name) &&
+         (inner == "model.tar" || !Words("tar zip").has_end_of(lower_case(inner)));
+}
+
+std::string choose(const std::vector<std::string>& names, bool takes_archives = false) {
   for (const std::string& standard : main_weight_names()) {
     if (!std::ranges::binary_search(names, standard)) continue;
     if (!std::ranges::binary_search(names, manifest_name)) return standard;
@@ -87,6 +96,10 @@ std::string choose(const std::vector<std::string>& names) {
   if (candidates.empty() && has("", set_aside_ending)) {
     fail(ErrorCode::not_found, "a save into the folder was interrupted. Run that save again");
   }
+  for (const auto is_wanted : {is_surely_a_model, is_wrapped_name}) {
+    if (candidates.empty() && takes_archives)
+      std::ranges::copy_if(names, std::back_inserter(candidates), is_wanted);
+  }
   if (candidates.empty()) {
     fail(ErrorCode::not_found, "the folder holds no weights. Name a model's file or folder");
   }
@@ -128,7 +141,16 @@ bool is_weights_name(std::string_view name) {
 
 bool is_foreign_weights_name(std::string_view name) {
   const Format* format = name.starts_with('.') ? nullptr : format_by_ending(name);
-  return format != nullptr && format->name != "text" && !is_weights_name(name);
+  return format != nullptr && format->name != "text" && format->name != "archive" &&
+         !is_weights_name(name);
+}
+
+bool is_wrapped_name(std::string_view name) {
+  if (name.starts_with('.') || is_weights_name(name)) return false;
+  const std::string inner = inflated_name(name);
+  return Words("nemo tar zip").has_end_of(lower_case(inner))
+             ? inner.find('.') != std::string::npos
+             : (inner != name && (is_weights_name(inner) || is_foreign_weights_name(inner)));
 }
 
 const Format* format_of_folder(const Folder& folder, const Listing& listing,
@@ -146,7 +168,8 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
   const Format* format = has(is_native) ? nullptr : find_folder_format(folder, listing, wanted);
   // Beside weights, a table is a log or a list of labels.
   const bool is_aside =
-      format == &format_named("text") && (has(is_weights_name) || has(is_foreign_weights_name));
+      format == &format_named("text") &&
+      (has(is_weights_name) || has(is_foreign_weights_name) || has(is_surely_a_model));
   if (format != nullptr && !is_aside) return format;
   return wanted.empty() ? rank_format_of(folder, listing) : nullptr;
 }
@@ -207,5 +230,9 @@ std::optional<std::string> find_variant_in(const Folder& folder, std::string_vie
 }
 
 std::string find_model_in(const Listing& listing) { return choose(names_of(listing)); }
+
+std::string find_model_or_archive_in(const Listing& listing) {
+  return choose(names_of(listing), true);
+}
 
 }  // namespace tensorkeep

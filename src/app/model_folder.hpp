@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "app/place.hpp"
 #include "core/safetensors/shard_names.hpp"
 #include "formats/format.hpp"
 #include "stores/locations/location.hpp"
@@ -14,7 +15,9 @@ namespace tensorkeep {
 /// `open_model` for callers inside the library.
 Model open_model_at(const Location& location, const OpenOptions& options);
 /// The same for a resolved folder, which is not taken for a pipeline.
-Model open_component(const Location& folder, const OpenOptions& options);
+Model open_component(const Place& folder, const OpenOptions& options);
+/// A folder of an archive, or the `file` in it if that is not empty.
+Model open_packed(const Place& folder, const std::string& file, const OpenOptions& options);
 /// `builtin_plan_at` for callers inside the library.
 std::string builtin_plan_for(const Location& model);
 
@@ -25,6 +28,8 @@ const Format* format_of_folder(const Folder& folder, const Listing& listing,
 
 /// The one file or index that a folder stands for. Throws rather than guess among several.
 std::string find_model_in(const Listing& listing);
+/// The same, but where there are no other weights, it may be an archive or a compressed file.
+std::string find_model_or_archive_in(const Listing& listing);
 
 /// The file or index of a variant, such as "fp16"; empty if the folder has none.
 std::optional<std::string> find_variant_in(const Folder& folder, std::string_view variant);
@@ -47,5 +52,7 @@ std::string listed_names(const std::vector<std::string>& names);
 bool is_weights_name(std::string_view name);
 /// The same for the formats that are chosen only if none of those is there. Text is not among them.
 bool is_foreign_weights_name(std::string_view name);
+/// Whether a file is named as an archive, or as compressed weights.
+bool is_wrapped_name(std::string_view name);
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/open_adapters.hpp"
+#include "app/open_archive.hpp"
 #include "app/open_pipeline.hpp"
 #include "app/open_sets.hpp"
 #include "app/rank_checkpoints.hpp"
@@ -39,24 +40,28 @@ OpenSet set_opener(const std::string& name, const Source& file) {
 
 /// Empty if a save replaced the index meanwhile: the files might then be of two models.
 std::optional<Model> open_with_others(const SourcePtr& file, const Location& path,
-                                      const OpenOptions& options) {
-  const FolderPtr folder = folder_at(path.parent(), options.read_ahead);
+                                      const FolderPtr& packed, const OpenOptions& options) {
+  const FolderPtr folder = packed ? packed : folder_at(path.parent(), options.read_ahead);
   const OpenSet open_set = set_opener(path.leaf(), *file);
   const auto named = [&](Model model) {
     Input& input = change_history(model).input;
+    if (input.is_in_archive) return model;
     input.stem = stem_of(path.leaf());
     // So that the keys are its own even once the file is replaced.
-    if (model.format == "gguf" && path.is_local() && model.files.front().name == file->name())
+    if (model.format == "gguf" && !input.open_gguf && (packed || path.is_local()) &&
+        model.files.front().name == file->name())
       input.open_gguf = [file] { return file; };
     return model;
   };
+  if (open_set == nullptr && !packed && is_wrapped(file, options.format))
+    return named(open_wrapped(file, path, folder, options));
   if (open_set == nullptr) return named(open_one(file, folder, options));
   return with_file(path.text(), [&]() -> std::optional<Model> {
     try {
       Model model = open_set(file, folder, options);
-      if (is_still_at(*file, path)) return named(std::move(model));
+      if (packed || is_still_at(*file, path)) return named(std::move(model));
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::cancelled || is_still_at(*file, path)) throw;
+      if (error.code() == ErrorCode::cancelled || packed || is_still_at(*file, path)) throw;
     }
     return std::nullopt;
   });
@@ -74,10 +79,10 @@ void report_adapters(const Listing& listing, Model& model) {
   }
 }
 
-Model open_stored(const Location& path, const OpenOptions& options, bool may_be_pipeline);
+Model open_stored(const Place& place, const OpenOptions& options, bool may_be_pipeline);
 
 /// Empty if a save changed the folder meanwhile.
-std::optional<Model> open_chosen(const Location& path, const FolderPtr& folder,
+std::optional<Model> open_chosen(const Place& place, const FolderPtr& folder,
                                  const Listing& listing, const OpenOptions& options) {
   std::optional<std::string> variant;
   if (!options.variant.empty()) {
@@ -94,32 +99,41 @@ std::optional<Model> open_chosen(const Location& path, const FolderPtr& folder,
   } else if (const auto pieces = placed_pieces_in(listing); !pieces.empty()) {
     return open_placed_pieces(pieces, *folder, options);
   }
-  const std::string name = variant ? *variant : find_model_in(listing);
+  const std::string name = variant ? *variant : find_model_or_archive_in(listing);
   const FolderEntry* listed = find_entry(listing, name);
-  if (listed != nullptr && listed->is_folder) return open_stored(path / name / "", options, false);
+  if (listed != nullptr && listed->is_folder) return open_stored(place.inner(name), options, false);
   SourcePtr file;
   try {
     file = folder->open(name);
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found || (listed != nullptr && listed->is_special)) throw;
+    if (error.code() != ErrorCode::not_found || place.packed ||
+        (listed != nullptr && listed->is_special))
+      throw;
     return std::nullopt;
   }
-  return open_with_others(file, path / name, options);
+  return open_with_others(file, place.path / name, place.packed, options);
 }
 
-std::optional<Model> open_in_folder(const Location& path, const OpenOptions& options,
+std::optional<Model> open_in_folder(const Place& place, const OpenOptions& options,
                                     bool may_be_pipeline) {
-  const FolderPtr folder = folder_at(path, options.read_ahead);
+  const FolderPtr folder = place.folder(options.read_ahead);
   const Listing listing = folder->list();
   const auto components =
       may_be_pipeline ? components_in(*folder, listing) : std::vector<std::string>();
   std::optional<Model> model = components.empty()
-                                   ? open_chosen(path, folder, listing, options)
-                                   : open_pipeline(path, *folder, components, options);
+                                   ? open_chosen(place, folder, listing, options)
+                                   : open_pipeline(place, *folder, components, options);
   if (!model) return model;
+  if (history_of(*model).input.is_in_archive) {
+    if (listing.size() > 1) {
+      model->checkpoint.skipped.push_back(
+          {"(files beside the archive)", "the model's files are those in its archive"});
+    }
+    return model;
+  }
   report_adapters(listing, *model);
   if (components.empty() && options.format.empty() && options.variant.empty())
-    report_other_choice(*folder, listing, path.is_local(), *model);
+    report_other_choice(*folder, listing, place.path.is_local(), *model);
   Input& input = change_history(*model).input;
   input.has_config = find_entry(listing, config_name) != nullptr || !components.empty();
   input.may_have_modules = lists_subfolders(listing);
@@ -141,8 +155,8 @@ std::optional<Model> open_named(const Location& path, const OpenOptions& options
     if (!file) throw;
     return open_one(file, folder, options);
   }
-  std::optional<Model> model = open_with_others(file, path, options);
-  if (model && path.is_local()) {
+  std::optional<Model> model = open_with_others(file, path, nullptr, options);
+  if (model && path.is_local() && !history_of(*model).input.is_in_archive) {
     const auto is_replaced = [path, weights = std::weak_ptr(file)] {
       const SourcePtr held = weights.lock();
       return held && !is_still_at(*held, path);
@@ -152,11 +166,12 @@ std::optional<Model> open_named(const Location& path, const OpenOptions& options
   return model;
 }
 
-Model open_stored(const Location& path, const OpenOptions& options, bool may_be_pipeline) {
+Model open_stored(const Place& place, const OpenOptions& options, bool may_be_pipeline) {
+  const Location& path = place.path;
   return with_file(path.text(), [&] {
     for (int attempt = 0; attempt < attempts_beside_a_save; ++attempt) {
-      auto model = is_folder(path) ? open_in_folder(path, options, may_be_pipeline)
-                                   : open_named(path, options);
+      auto model = place.packed || is_folder(path) ? open_in_folder(place, options, may_be_pipeline)
+                                                   : open_named(path, options);
       if (model) return std::move(*model);
     }
     fail(ErrorCode::unavailable, "it keeps being replaced. Open it once the saves have finished");
@@ -204,16 +219,30 @@ Model with_schemes(Model model, const std::string& name, const OpenOptions& opti
   return model;
 }
 
-Model open_resolved(const Location& path, const OpenOptions& options, bool may_be_pipeline) {
-  const bool names_folder = is_folder(path);
-  Model model = open_stored(path, options, may_be_pipeline);
+/// Its schemes have been recognised, each model's by its own config.
+Model from_archive(Model model, const Location& path, const std::string& name,
+                   const OpenOptions& options) {
+  Input& input = change_history(model).input;
+  input.name = name;
+  input.location = path;
+  if (options.dequantize) return dequantize(model);
+  return model;
+}
+
+Model open_resolved(const Place& place, const OpenOptions& options, bool may_be_pipeline) {
+  const Location& path = place.path;
+  const bool names_folder = place.packed || is_folder(path);
+  Model model = open_stored(place, options, may_be_pipeline);
+  if (history_of(model).input.is_in_archive)
+    return from_archive(std::move(model), path, path.text(), options);
   if (!names_folder) check_variant(path.without_secrets(), options);
   Input& input = change_history(model).input;
   input.location = path;
   input.folder = names_folder ? path : path.parent();
   input.is_folder = names_folder || is_index_name(path.leaf());
   input.is_variant = !options.variant.empty();
-  if (names_folder) take_config_subfolder(path, model, input);
+  if (place.packed) model.folder = with_configs_kept(place.packed);
+  if (names_folder && !place.packed) take_config_subfolder(path, model, input);
   if (!model.folder) model.folder = with_configs_kept(folder_at(input.folder));
   if (model.format == "gguf" && model.components.empty() && !input.open_gguf) {
     // A URL may need its query.
@@ -228,9 +257,13 @@ Model open_resolved(const Location& path, const OpenOptions& options, bool may_b
 }  // namespace
 
 Model open_model(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
+  Model model = is_wrapped(source, options.format) ? open_wrapped(source, {}, nullptr, options)
+                                                   : open_one(source, nullptr, options);
+  if (history_of(model).input.is_in_archive)
+    return with_adapters(from_archive(std::move(model), {}, source->name(), options), options);
   check_variant(source->name(), options);
-  Model model = open_one(source, nullptr, options);
-  if (model.format == "gguf") change_history(model).input.open_gguf = [source] { return source; };
+  if (model.format == "gguf" && !history_of(model).input.open_gguf)
+    change_history(model).input.open_gguf = [source] { return source; };
   return with_adapters(with_schemes(std::move(model), source->name(), options), options);
 }
 
@@ -239,13 +272,23 @@ Model open_model(const std::filesystem::path& location, const OpenOptions& optio
 }
 
 Model open_model_at(const Location& location, const OpenOptions& options) {
-  Model model = open_resolved(resolved(location), options, true);
+  Model model = open_resolved({resolved(location)}, options, true);
   // One file opens with no further read, and keeps its config at its first step.
   if (history_of(model).input.is_folder) keep_configs(model);
   return with_adapters(std::move(model), options);
 }
 
-Model open_component(const Location& folder, const OpenOptions& options) {
+Model open_packed(const Place& folder, const std::string& file, const OpenOptions& options) {
+  if (file.empty()) return open_resolved(folder, options, true);
+  const SourcePtr source = folder.packed->open(file);
+  check_variant(source->name(), options);
+  Model model = open_with_others(source, folder.path / file, folder.packed, options).value();
+  model.folder = with_configs_kept(folder.packed);
+  change_history(model).input.folder = folder.path;
+  return with_schemes(std::move(model), source->name(), options);
+}
+
+Model open_component(const Place& folder, const OpenOptions& options) {
   return open_resolved(folder, options, false);
 }
 

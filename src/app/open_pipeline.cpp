@@ -57,7 +57,7 @@ std::vector<std::string> components_in(const Folder& folder, const Listing& list
   return names;
 }
 
-Model open_pipeline(const Location& location, const Folder& folder,
+Model open_pipeline(const Place& location, const Folder& folder,
                     const std::vector<std::string>& components, const OpenOptions& options) {
   Model pipeline;
   History history;
@@ -65,11 +65,11 @@ Model open_pipeline(const Location& location, const Folder& folder,
   std::set<std::string> unsafe_imports;
   std::vector<std::string> without_variant;
   for (const std::string& name : components) {
-    const Location place = (location / name).as_folder();
+    const Place place = location.inner(name);
     OpenOptions own = options;
     own.decode_torch_tensors |= options.dequantize;
     own.dequantize = false;
-    if (!own.variant.empty() && !find_variant_in(*folder_at(place), own.variant)) {
+    if (!own.variant.empty() && !find_variant_in(*place.folder(), own.variant)) {
       own.variant.clear();
       without_variant.push_back(name);
     }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tensorkeep/location.hpp"
+#include "app/place.hpp"
 #include "tensorkeep/open.hpp"
 
 namespace tensorkeep {
@@ -13,7 +13,7 @@ namespace tensorkeep {
 std::vector<std::string> components_in(const Folder& folder, const Listing& listing);
 
 /// Each of `components` as a model of its own, joined under its name.
-Model open_pipeline(const Location& location, const Folder& folder,
+Model open_pipeline(const Place& location, const Folder& folder,
                     const std::vector<std::string>& components, const OpenOptions& options);
 
 /// For a model in pieces, which `split` may have made of a pipeline: gives it its components again.

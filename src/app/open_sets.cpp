@@ -11,6 +11,8 @@
 #include "core/base/text.hpp"
 #include "core/base/workers.hpp"
 #include "core/io/lazy_file.hpp"
+#include "core/io/read_text.hpp"
+#include "core/safetensors/impostors.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/verifying_source.hpp"
 #include "formats/state/other_names.hpp"
@@ -76,6 +78,12 @@ void as_format(const Format& format, const Import& import) {
   }
 }
 
+/// A sound file that is not read must not be called damaged.
+void refuse_other_kind(const Source& source) {
+  if (const auto kind = describe_other_kind(peek(source, 0, 512)))
+    throw Error(ErrorCode::unsupported, *kind);
+}
+
 }  // namespace
 
 Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
@@ -111,7 +119,12 @@ Model open_one(const SourcePtr& source, const FolderPtr& folder, const OpenOptio
   return with_file(source->name(), [&] {
     const Format& format = find_format(source, options.format);
     Collector found(source, folder, options);
-    as_format(format, [&] { format.import(source, found); });
+    try {
+      as_format(format, [&] { format.import(source, found); });
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::corrupt && options.format.empty()) refuse_other_kind(*source);
+      throw;
+    }
     if (!joins_ranks(format.name)) report_lone_rank(*source, folder.get(), found);
     return model_of(found, format.name, options);
   });

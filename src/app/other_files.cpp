@@ -47,6 +47,7 @@ class Sorter {
     std::set<std::string> needed;
     if (folder_.lists_everything()) needed.insert("additional_chat_templates");
     for (std::string& name : listed_subfolders(folder_)) needed.insert(std::move(name));
+    for (const Component& component : model_.components) needed.insert(component.name);
     for (const FolderEntry& entry : listing) {
       if (!entry.is_folder || !needed.contains(entry.name)) sort_entry("", entry);
     }
@@ -91,6 +92,10 @@ class Sorter {
         harmless_starts.has_start_of(name) || name == manifest_name ||
         (is_index_name(name) && is_weights_name(name)))
       return;
+    // What was not read in an archive's folders has been reported as it was opened.
+    if (entry.is_folder && subfolder.empty() && history_of(model_).input.is_in_archive &&
+        holds_own_weights(name))
+      return;
     if (name.starts_with('.')) {
       skip(path, "it is hidden, and is not copied");
     } else if (entry.is_folder) {
@@ -104,6 +109,13 @@ class Sorter {
     } else {
       files_.names.push_back(path);
     }
+  }
+
+  bool holds_own_weights(const std::string& inner) const {
+    return std::ranges::any_of(model_.files,
+                               [start = folder_.path_of(inner) + "/"](const ModelFile& file) {
+                                 return file.name.starts_with(start);
+                               });
   }
 
   bool has_adapter_beside(const std::string& subfolder) const {
@@ -180,7 +192,9 @@ std::vector<std::string> modules_of(const Model& model) {
 
 Model open_module(const Model& model, const std::string& path, const OpenOptions& options) {
   const History& history = history_of(model);
-  if (!history.merging) return open_component((history.input.folder / path).as_folder(), options);
+  const Place own{history.input.folder,
+                  history.input.is_in_archive ? history.input.files : nullptr};
+  if (!history.merging) return open_component(own.inner(path), options);
   std::vector<Model> modules;
   for (const Model& input : history.merging->models) {
     if (std::ranges::count(modules_of(input), path) == 0) {

@@ -14,7 +14,11 @@ namespace tensorkeep {
 std::string builtin_plan_at(const std::filesystem::path& model) { return builtin_plan_for(model); }
 
 std::string builtin_plan_for(const Location& model) {
-  const auto folder = folder_around(resolved(model));
+  const Location location = resolved(model);
+  FolderPtr folder = folder_around(location);
+  // The config beside an archive is not its model's.
+  if (!is_folder(location) && is_wrapped_name(location.leaf()))
+    folder = open_model_at(location, {.skip_unsupported = true}).folder;
   return with_file(folder->path_of(config_name), [&] {
     const auto file = folder->open_if_there(config_name);
     if (!file) {

@@ -5,6 +5,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/containers/tar.hpp"
 #include "formats/containers/window.hpp"
 #include "formats/containers/zip.hpp"
 #include "formats/format.hpp"
@@ -126,6 +127,8 @@ void import_shards(const Source& source, Collector& out) {
 bool probe(const Probe& file) {
   if (is_zip(file.start))
     return file.name.ends_with(".keras") || last_called(Zip(file.source), weights_name) != nullptr;
+  // The header of a tar's first member would pass for a user block.
+  if (is_tar(file.start)) return false;
   if (file.name.ends_with(index_ending)) return trimmed(file.start).starts_with('{');
   // To look past a long user block takes many reads, so the name must suggest it.
   const bool is_likely = file.name.ends_with(".h5") || file.name.ends_with(".hdf5");

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <map>
 
 #include "core/base/fail.hpp"
@@ -63,6 +65,21 @@ void import_npz(const SourcePtr& source, Collector& out) {
   }
 }
 
+/// A zip in which arrays lie beside a model of another format is a plain archive.
+bool probe_npz(const Probe& file) {
+  if (!is_zip(file.start)) return false;
+  if (file.name.ends_with(".npz")) return true;
+  const Zip zip(file.source);
+  const auto has = [&](std::string_view ending) {
+    return std::ranges::any_of(zip.entries(),
+                               [&](const ZipEntry& entry) { return entry.name.ends_with(ending); });
+  };
+  constexpr auto of_models = std::to_array<std::string_view>(
+      {".safetensors", ".pt", ".pth", ".ckpt", "_model.bin", ".index.json", ".gguf", ".onnx", ".h5",
+       ".keras", ".pb", ".tflite", ".npz", ".msgpack"});
+  return zip.entries().empty() || (has(".npy") && std::ranges::none_of(of_models, has));
+}
+
 }  // namespace
 
 extern const Format npy_format{.name = "npy",
@@ -74,7 +91,7 @@ extern const Format npy_format{.name = "npy",
 extern const Format npz_format{.name = "npz",
                                .summary = "NumPy archives",
                                .endings = ".npz",
-                               .probe = [](const Probe& file) { return is_zip(file.start); },
+                               .probe = probe_npz,
                                .import = import_npz,
                                .has_pickles = true};
 

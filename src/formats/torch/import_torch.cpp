@@ -8,10 +8,18 @@
 namespace tensorkeep {
 namespace {
 
+/// torch writes these first, and `torch.load` starts with "storages" wherever it lies.
+bool is_torch_tar(const Probe& file) {
+  const std::string_view first = file.start.c_str();
+  if (first == "sys_info" || first == "storages" || first == "tensors") return true;
+  return std::ranges::count(list_tar(file.source), "storages", &ArchiveMember::name) > 0;
+}
+
 bool probe(const Probe& file) {
-  return is_zip(file.start) ? is_torch_zip(file.source)
-                            : is_torch_stream(file.start) || is_tar(file.start) ||
-                                  is_mobile_flatbuffer(file.start);
+  return is_zip(file.start)
+             ? is_torch_zip(file.source)
+             : is_torch_stream(file.start) || (is_tar(file.start) && is_torch_tar(file)) ||
+                   is_mobile_flatbuffer(file.start);
 }
 
 }  // namespace

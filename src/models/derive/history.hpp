@@ -57,6 +57,8 @@ struct Input {
   bool is_unverified = false;
   /// Opens the first file of a GGUF model.
   std::function<std::shared_ptr<const Source>()> open_gguf;
+  /// `folder` then leads through the archive's file, and only `files` has what is there.
+  bool is_in_archive = false;
 };
 
 /// A tensor that a cast made, and what it was before any cast.

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "formats/collector.hpp"
+#include "tensorkeep/location.hpp"
+#include "tensorkeep/model.hpp"
+
+// Models in an archive or a compressed file. docs/archives.md has the rules.
+namespace tensorkeep {
+
+/// Whether it is an archive or is compressed, and is not a format's own zip or tar. `format` is the
+/// one that the options name, which is then for what is inside.
+bool is_wrapped(const SourcePtr& file, std::string_view format);
+
+/// Opens what `file` holds. A compressed file stands where its inflated self would, so it may need
+/// files of `beside`, which may be null. A model from an archive has `Input::is_in_archive`, and is
+/// complete but for `dequantize` and the adapters. `path` is empty for a bare source.
+Model open_wrapped(const SourcePtr& file, const Location& path, const FolderPtr& beside,
+                   const OpenOptions& options);
+
+}  // namespace tensorkeep
