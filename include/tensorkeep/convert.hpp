@@ -48,7 +48,8 @@ struct ConvertOptions {
   /// As in `QuantizeOptions`.
   std::vector<std::string> quantize_only = {};
   std::string imatrix = {};
-  /// "transformers" applies `from_gguf` before every other step.
+  /// "transformers" applies `from_gguf` before every other step. "torch" applies `to_torch_layout`
+  /// after dequantizing, and before the other steps.
   std::string layout = {};
   /// For an adapter that is written as GGUF: the path or URL of the model that it was trained on.
   /// Only its config is read.

@@ -124,6 +124,11 @@ Model adapter_to_gguf(const Model& adapter, const Folder& base, std::string_view
 /// A GGUF model as Transformers wants it: floats under its names, with a config and a tokenizer.
 Model from_gguf(const Model& model);
 
+/// Gives the weights of ONNX, Keras, TensorFlow and Flax the names and the orientation of PyTorch's
+/// modules. What it cannot place stays as it is stored, with a warning. It goes by the stored
+/// names, so it throws after a step that changed them. docs/torch-layout.md has the rules.
+Model to_torch_layout(const Model& model);
+
 // These are templates so that a braced argument still means a checkpoint.
 
 template <std::same_as<Model> AModel>

@@ -67,6 +67,8 @@ Catalog with_weights_decoded(Catalog& catalog) {
   return after_step(catalog, [](const Model& model) { return dequantize_model(model); });
 }
 
+Catalog with_torch_layout(Catalog& catalog) { return after_step(catalog, to_torch_layout); }
+
 Catalog with_weights_encoded(Catalog& catalog, const std::string& scheme, Globs keep_float,
                              nb::handle dtype_for, Globs only, nb::handle imatrix) {
   const QuantizeOptions options{std::move(keep_float), dtype_rules_of(dtype_for), std::move(only),
@@ -186,6 +188,7 @@ void bind_steps(nb::class_<Catalog>& catalog) {
       .def("rename_with", renamed_by_function)
       .def("cast_model", with_floats_cast, "dtype"_a.none(), "dtype_for"_a)
       .def("dequantize", with_weights_decoded)
+      .def("to_torch_layout", with_torch_layout)
       .def("quantize", with_weights_encoded, "scheme"_a, "keep_float"_a, "dtype_for"_a,
            "quantize_only"_a, "imatrix"_a.none())
       .def("with_tensors", with_given_tensors)

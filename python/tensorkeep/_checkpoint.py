@@ -148,6 +148,18 @@ class Checkpoint(Mapping[str, LazyTensor]):
         """Put each quantized weight's floats in the place of its codes and scales."""
         return self._derive(self._catalog.dequantize())
 
+    def to_torch_layout(self) -> Checkpoint:
+        """Give ONNX, Keras, TensorFlow or Flax weights the names and orientation of PyTorch's.
+
+        What cannot be placed stays as it is stored, with a warning.
+        """
+        result = self._derive(self._catalog.to_torch_layout())
+        earlier = set(self._catalog.warnings())
+        for warning in result._catalog.warnings():
+            if warning not in earlier:
+                warnings.warn(warning, stacklevel=2)
+        return result
+
     def quantize(
         self,
         scheme: str,

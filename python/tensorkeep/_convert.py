@@ -95,7 +95,7 @@ def convert(
     checksum: bool = False,
     quantize_only: str | Iterable[str] = (),
     imatrix: Path | None = None,
-    layout: Literal["transformers"] | None = None,
+    layout: Literal["torch", "transformers"] | None = None,
     adapters: Adapters = None,
     base: Path | None = None,
     keep_structure: bool = False,

@@ -166,6 +166,7 @@ class Catalog:
     def cast_model(self, dtype: str | None, dtype_for: _DTypeRules) -> Catalog:
         """Unlike `cast`, keep the config and the other files."""
     def dequantize(self) -> Catalog: ...
+    def to_torch_layout(self) -> Catalog: ...
     def quantize(
         self,
         scheme: str,

@@ -29,11 +29,11 @@ void check_options(const ConvertOptions& options, bool is_to_gguf) {
     fail(ErrorCode::invalid_argument,
          "--quantize-only needs --quantize and a safetensors output. For GGUF, use --dtype-for");
   }
-  if (!options.layout.empty() && options.layout != "transformers") {
-    fail(ErrorCode::invalid_argument, "there is no layout {}. The only one is 'transformers'",
+  if (!options.layout.empty() && options.layout != "transformers" && options.layout != "torch") {
+    fail(ErrorCode::invalid_argument, "there is no layout {}. Use 'torch' or 'transformers'",
          quote(options.layout));
   }
-  if (!options.layout.empty() && is_to_gguf)
+  if (options.layout == "transformers" && is_to_gguf)
     fail(ErrorCode::invalid_argument,
          "--layout transformers needs a folder as the output, not GGUF");
   if (!options.imatrix.empty() && !is_to_gguf)
@@ -78,7 +78,8 @@ Model export_gguf(Model model, const ConvertOptions& options) {
 /// rounding them sends tokens to other experts.
 CastOptions cast_options(const Model& model, const ConvertOptions& options) {
   CastOptions cast{options.dtype, options.dtype_for};
-  if (options.layout.empty() || !options.dtype || dtype_bits(*options.dtype) >= 32) return cast;
+  if (options.layout != "transformers" || !options.dtype || dtype_bits(*options.dtype) >= 32)
+    return cast;
   const auto is_bias = [](const NamedTensor& entry) {
     return entry.name.ends_with(".e_score_correction_bias");
   };

@@ -20,12 +20,13 @@ bool holds_gguf(const Location& input, OpenOptions options) {
 std::vector<Model> open_merge_inputs(const std::vector<std::filesystem::path>& from,
                                      ConvertOptions options) {
   options.input.adapters.clear();
-  // A layout is for the inputs that are GGUF. If none is, it is refused as `convert` refuses it.
+  // Transformers' layout is for the inputs that are GGUF. If none is, it is refused as `convert`
+  // refuses it.
   const std::string layout = options.layout;
   std::vector<bool> are_gguf;
   are_gguf.reserve(from.size());
   for (const auto& input : from)
-    are_gguf.push_back(!layout.empty() && holds_gguf(input, options.input));
+    are_gguf.push_back(layout == "transformers" && holds_gguf(input, options.input));
   const bool has_gguf = std::ranges::count(are_gguf, true) > 0;
 
   std::vector<Model> models;

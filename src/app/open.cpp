@@ -1,5 +1,6 @@
 #include "tensorkeep/open.hpp"
 
+#include "app/exported_models.hpp"
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/open_adapters.hpp"
@@ -84,6 +85,11 @@ Model open_stored(const Place& place, const OpenOptions& options, bool may_be_pi
 /// Empty if a save changed the folder meanwhile.
 std::optional<Model> open_chosen(const Place& place, const FolderPtr& folder,
                                  const Listing& listing, const OpenOptions& options) {
+  if (const auto exported = exported_model_in(*folder, listing, options.variant)) {
+    const Place inner = place.inner(onnx_subfolder);
+    return open_with_others(inner.folder(options.read_ahead)->open(*exported),
+                            inner.path / *exported, inner.packed, options);
+  }
   std::optional<std::string> variant;
   if (!options.variant.empty()) {
     variant = find_variant_in(*folder, options.variant);

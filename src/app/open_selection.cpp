@@ -1,5 +1,6 @@
 #include "app/open_selection.hpp"
 
+#include "app/exported_models.hpp"
 #include "app/model_folder.hpp"
 #include "app/open_adapters.hpp"
 #include "core/base/fail.hpp"
@@ -23,12 +24,14 @@ Model open_selection(const Location& location, const ConvertOptions& options, Wa
   if (options.input.dequantize && model.checkpoint.quantized.empty() &&
       std::ranges::none_of(model.checkpoint.tensors, is_narrow))
     change_history(model).left_alone.push_back({"dequantize", "the model has no quantized weight"});
-  if (!options.layout.empty()) model = from_gguf(model);
+  if (options.layout == "transformers") model = from_gguf(model);
+  if (options.layout == "torch") take_config_of_export(model);
   // GGUF's blocks give floats already, and are copied where their type stays, as gpt-oss's are.
   const bool has_blocks = model.format == "gguf" ||
                           (wants == Wants::gguf && !mxfp4_experts_in(model.checkpoint).empty());
   if (options.input.dequantize || (wants != Wants::as_stored && !has_blocks))
     model = dequantize(model);
+  if (options.layout == "torch") model = to_torch_layout(model);
   model = with_adapters(std::move(model), options.input);
 
   model = select(model, {options.root, options.include, options.exclude});

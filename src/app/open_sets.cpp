@@ -15,6 +15,7 @@
 #include "core/safetensors/impostors.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/verifying_source.hpp"
+#include "formats/layout/placer.hpp"
 #include "formats/state/other_names.hpp"
 #include "formats/torch/import_torch.hpp"
 #include "models/derive/history.hpp"
@@ -105,6 +106,10 @@ Model model_of(Collector& found, std::string_view format, const OpenOptions& opt
     if (!is_harmless(name, use)) model.unsafe_imports.push_back(name);
   }
   if (!found.warnings().empty()) change_history(model).left_alone = found.warnings();
+  if (found.roles()) {
+    change_history(model).input.roles = std::make_shared<const layout::StoredRoles>(
+        layout::StoredRoles{*found.roles(), model.checkpoint.tensors});
+  }
   return model;
 }
 

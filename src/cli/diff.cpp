@@ -100,7 +100,8 @@ Model open_side(const std::string& path, const DiffArguments& arguments, bool is
   options.input.variant = variant;
   if (is_left) options.input.adapters = arguments.left_adapters;
   const bool has_selection = !options.root.empty() || !options.include.empty() ||
-                             !options.exclude.empty() || !options.rename.empty();
+                             !options.exclude.empty() || !options.rename.empty() ||
+                             !options.layout.empty();
   if (!is_selected || !has_selection) return open_model(path, options.input);
   return open_selection(path, options);
 }

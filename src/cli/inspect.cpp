@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -11,6 +12,8 @@
 #include "cli/value_report.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "formats/layout/placer.hpp"
+#include "models/derive/history.hpp"
 #include "tensorkeep/open.hpp"
 
 namespace tensorkeep::cli {
@@ -20,6 +23,7 @@ namespace {
 constexpr std::size_t shown_metadata_keys = 20;
 constexpr std::size_t shown_metadata_bytes = 100;
 constexpr std::size_t shown_tree_rows = 200;
+constexpr std::size_t shown_constants = 5;
 
 struct Totals {
   std::uint64_t tensors = 0;
@@ -46,10 +50,14 @@ struct Summary {
   std::map<std::string, Totals> by_scheme;
   /// For each tensor, if they were asked for.
   std::vector<ValueStatistics> values;
+  /// The shapes, axes and texts of a graph, which would bury its weights.
+  std::set<std::string> constants;
 };
 
 Summary summarise(const std::string& path, Model model) {
   Summary summary{path, model.format, model.files, std::move(model.checkpoint)};
+  if (const auto& roles = history_of(model).input.roles; roles && roles->constants)
+    summary.constants = roles->constants(roles->tensors);
   for (const Component& component : model.components) summary.components.push_back(component.name);
   for (const ModelFile& file : summary.files) summary.file_bytes += file.bytes;
   std::set<std::string_view> parts;
@@ -75,6 +83,26 @@ std::string where(const Summary& summary) {
   }
   const std::string& file = summary.files.front().name;
   return file == summary.file ? "" : ", in " + printable(file);
+}
+
+/// Takes a graph's constants out of both lists, and gives one line in their place.
+std::string fold_constants(const std::set<std::string>& constants, std::vector<Listed>& tensors,
+                           std::vector<Skipped>& skipped) {
+  const auto is_constant = [&](const Listed& each) {
+    return constants.contains(std::string(each.name));
+  };
+  const auto is_text = [&](const Skipped& each) {
+    return !each.is_tensor && constants.contains(each.name);
+  };
+  const auto count = static_cast<std::uint64_t>(std::ranges::count_if(tensors, is_constant) +
+                                                std::ranges::count_if(skipped, is_text));
+  if (count <= shown_constants || std::ranges::all_of(tensors, is_constant)) return {};
+  std::uint64_t bytes = 0;
+  for (const Listed& each : tensors) bytes += is_constant(each) ? each.bytes : 0;
+  std::erase_if(tensors, is_constant);
+  std::erase_if(skipped, is_text);
+  return fmt::format("  and {} of the graph, such as shapes and axes ({}); --all lists them\n",
+                     count_of(count, "constant"), format_bytes(bytes));
 }
 
 std::string as_text_report(const Summary& summary, bool all) {
@@ -113,13 +141,15 @@ std::string as_text_report(const Summary& summary, bool all) {
   }
   text += section("metadata", std::move(metadata), "<<", unless_all(shown_metadata_keys));
 
-  text += skipped_section(summary.checkpoint.skipped, unless_all(shown_metadata_keys), "--all");
-
   const Checkpoint& checkpoint = summary.checkpoint;
   const TensorMap& tensors = checkpoint.tensors;
-  const std::vector<Listed> weights = listing_of(checkpoint, true);
+  std::vector<Listed> weights = listing_of(checkpoint, true);
+  std::vector<Skipped> skipped = checkpoint.skipped;
+  const std::string constants = all ? "" : fold_constants(summary.constants, weights, skipped);
+  text += skipped_section(skipped, unless_all(shown_metadata_keys), "--all");
   text += section("tensors", all ? flat_list(weights) : folded_tree(weights), "<<<>",
                   unless_all(shown_tree_rows));
+  text += constants;
   if (all && weights.size() != tensors.size())
     text += section("stored as", flat_list(listing_of(checkpoint, false)), "<<<>");
   return summary.values.empty() ? text : text + statistics_section(tensors, summary.values);
@@ -140,6 +170,7 @@ std::string as_json_report(const Summary& summary) {
                        {"shape", tensor.shape()},
                        {"bytes", tensor.bytes()}};
     if (!summary.values.empty()) fields["stats"] = statistics_json(summary.values[tensors.size()]);
+    if (summary.constants.contains(name)) fields["graph_constant"] = true;
     tensors.push_back(std::move(fields));
   }
   const auto describe = [](const QuantizedWeight& weight) {

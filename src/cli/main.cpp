@@ -80,7 +80,8 @@ class Program {
                                    "model.safetensors --json", inspect, inspect_);
     parser.add_option("FILE", inspect_.file, "A file, a shard index or a model's folder")
         ->required();
-    parser.add_flag("--all", inspect_.all, "List every tensor, and metadata in full");
+    parser.add_flag("--all", inspect_.all,
+                    "List every tensor, with a graph's constants, and metadata in full");
     parser.add_flag("--stats", inspect_.stats, "Read each tensor, and describe its values");
     parser.add_flag("--json", inspect_.json, "Print everything as JSON");
     add_adapters(parser, inspect_.input.adapters);
@@ -206,9 +207,11 @@ class Program {
     parser.add_option("--imatrix", options.imatrix, "An importance matrix from llama-imatrix")
         ->type_name("FILE");
     parser
-        .add_option("--layout", options.layout,
-                    "With 'transformers', a GGUF input gets its names, config and tokenizer back")
-        ->type_name("NAME");
+        .add_option(
+            "--layout", options.layout,
+            "With 'torch', ONNX, Keras, TensorFlow and Flax weights get PyTorch's names and "
+            "orientation. With 'transformers', GGUF gets its config and tokenizer back too")
+        ->check(CLI::IsMember({"torch", "transformers"}));
     add_each(parser, "--max-shard-size", "SIZE",
              "Write shards, or split GGUF files, of at most this size, such as 5GB",
              [&](const std::string& size) { options.max_shard_bytes = parse_size(size); });
@@ -270,6 +273,9 @@ class Program {
         ->check(CLI::NonNegativeNumber);
     parser.add_flag("--json", diff_.json, "Print every tensor's result as JSON");
     add_selection(parser, diff_.selection, "To select from A, as convert does");
+    parser.add_option("--layout", diff_.selection.layout, "First give A this layout")
+        ->check(CLI::IsMember({"torch", "transformers"}))
+        ->group("To select from A, as convert does");
     parser.add_flag("--both", diff_.selects_both, "Apply that selection to B too")
         ->group("To select from A, as convert does");
     add_adapters(parser, diff_.left_adapters,

@@ -6,6 +6,7 @@
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
 #include "core/io/lazy_file.hpp"
+#include "formats/layout/placer.hpp"
 #include "transforms/views/bands.hpp"
 
 namespace tensorkeep {
@@ -115,6 +116,10 @@ void Collector::add_scale(const std::string& name, const std::string& codes) {
 
 void Collector::refuse(const std::string& path, std::string reason) {
   checkpoint_.skipped.push_back({unique_name(path), std::move(reason), true});
+}
+
+void Collector::set_roles(layout::Roles roles) {
+  roles_ = std::make_shared<const layout::Roles>(std::move(roles));
 }
 
 void Collector::add_metadata(std::string_view key, std::string_view value) {

@@ -18,6 +18,10 @@
 
 namespace tensorkeep {
 
+namespace layout {
+struct Roles;
+}
+
 using SourcePtr = std::shared_ptr<const Source>;
 using FolderPtr = std::shared_ptr<const Folder>;
 
@@ -32,6 +36,8 @@ class Collector {
   const OpenOptions& options() const { return options_; }
   /// Throws if there is none.
   const Folder& folder() const;
+  /// Null if there is none.
+  const FolderPtr& shared_folder() const { return folder_; }
   /// Another file of the same model. Throws if it is missing, or its name leaves the folder.
   SourcePtr open_beside(const std::string& name);
   const std::vector<ModelFile>& files() const { return files_; }
@@ -56,6 +62,11 @@ class Collector {
   }
   const std::vector<Note>& warnings() const { return warnings_; }
 
+  /// Says how to find where the tensors belong in PyTorch's modules.
+  void set_roles(layout::Roles roles);
+  /// Null if the importer gave none.
+  const std::shared_ptr<const layout::Roles>& roles() const { return roles_; }
+
   Checkpoint& checkpoint() { return checkpoint_; }
   /// The imports of every pickle that was read.
   pickle::Imports& imports() { return imports_; }
@@ -78,6 +89,7 @@ class Collector {
   Checkpoint checkpoint_;
   std::vector<Note> warnings_;
   pickle::Imports imports_;
+  std::shared_ptr<const layout::Roles> roles_;
 };
 
 }  // namespace tensorkeep

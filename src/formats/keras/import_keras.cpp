@@ -11,6 +11,7 @@
 #include "formats/format.hpp"
 #include "formats/keras/contents.hpp"
 #include "formats/keras/names.hpp"
+#include "formats/keras/roles.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -20,30 +21,33 @@ constexpr const char* config_name = "config.json";
 constexpr const char* metadata_name = "metadata.json";
 constexpr std::string_view index_ending = ".weights.json";
 
-/// Weights are still read if what describes them is not JSON that we can parse.
-void parse_if_possible(const SourcePtr& file, const char* name,
-                       std::optional<JsonDocument>& document, Collector& out) {
-  if (!file) return;
-  const std::string text = read_text(*file);
+/// Weights are still read if what describes them is not JSON that we can parse. Gives the text.
+std::string parse_if_possible(const SourcePtr& file, const char* name,
+                              std::optional<JsonDocument>& document, Collector& out) {
+  if (!file) return {};
+  std::string text = read_text(*file);
   try {
     document.emplace(text, name, ErrorCode::corrupt);
   } catch (const Error&) {
     out.skip(name, "JSON that cannot be parsed");
   }
+  return text;
 }
 
 /// `config` and `metadata` may be null.
 std::vector<Tensor> import_weights(const SourcePtr& weights, const SourcePtr& config,
                                    const SourcePtr& metadata, Collector& out) {
   std::optional<JsonDocument> model, about;
-  parse_if_possible(config, config_name, model, out);
+  std::string config_text = parse_if_possible(config, config_name, model, out);
   parse_if_possible(metadata, metadata_name, about, out);
-  keras::Contents contents;
+  const auto held = std::make_shared<keras::Contents>();
+  keras::Contents& contents = *held;
   contents.add_file(weights, out);
   const std::string_view version = about ? about->text_or(about->root(), "keras_version")
                                          : contents.group("")->text("keras_version").value_or("");
   if (!version.empty()) out.add_metadata("keras_version", version);
   const auto layers = model ? keras::LayerConfig(model->root()) : keras::LayerConfig();
+  out.set_roles(keras::roles_of(held, std::move(config_text)));
   return add_datasets(contents, names_of(contents, layers), out);
 }
 
@@ -111,7 +115,8 @@ void import_shards(const Source& source, Collector& out) {
   }
   if (shards.empty()) fail_damaged("the index lists no weights");
 
-  keras::Contents contents;
+  const auto held = std::make_shared<keras::Contents>();
+  keras::Contents& contents = *held;
   for (const auto& [name, groups] : shards) {
     const hdf5::File& file = contents.add_file(out.open_beside(name), out);
     for (const std::string_view group : groups) {
@@ -121,6 +126,7 @@ void import_shards(const Source& source, Collector& out) {
            quote(name), quote(group));
     }
   }
+  out.set_roles(keras::roles_of(held, {}));
   add_datasets(contents, names_of(contents, {}), out);
 }
 

@@ -42,6 +42,13 @@ std::string_view text_of(const std::optional<Json>& object, std::string_view key
   return value && value->is_string() ? value->get_string().value_unsafe() : "";
 }
 
+const KnownClass* row_of_class(const std::string& name) {
+  const auto* found = std::ranges::find_if(known_classes, [&](const KnownClass& row) {
+    return row.classes.find(" " + name + " ") != std::string_view::npos;
+  });
+  return found != known_classes.end() ? found : nullptr;
+}
+
 bool is_upper(char letter) { return letter >= 'A' && letter <= 'Z'; }
 bool is_lower(char letter) { return letter >= 'a' && letter <= 'z'; }
 
@@ -55,6 +62,18 @@ LayerConfig::LayerConfig(std::optional<Json> serialized)
   const bool has_no_module =
       serialized && serialized->at_key("module").error() != simdjson::SUCCESS;
   is_built_in_ = has_no_module || package == "keras" || package == "tf_keras";
+}
+
+LayerConfig LayerConfig::named_like(std::string_view group) {
+  LayerConfig layer;
+  layer.is_built_in_ = true;
+  for (const KnownClass& row : known_classes) {
+    for (std::string& name : layout::parts_of(row.classes, ' ')) {
+      layer.class_name_ = std::move(name);
+      if (layer.group_stem() == layout::without_count(group)) return layer;
+    }
+  }
+  return {};
 }
 
 std::string_view LayerConfig::name() const { return text_of(settings_, "name"); }
@@ -109,14 +128,12 @@ bool LayerConfig::is_on(std::string_view setting) const {
 }
 
 std::vector<std::string_view> LayerConfig::variables() const {
-  const auto* known = std::ranges::find_if(known_classes, [&](const KnownClass& row) {
-    return row.classes.find(" " + class_name_ + " ") != std::string_view::npos;
-  });
+  const KnownClass* known = row_of_class(class_name_);
   // Quantization stores other variables, in another order.
   const std::string_view policy = text_of(member(settings_, "dtype"), "class_name");
   const bool is_plain = policy.empty() || policy == "DTypePolicy" || policy == "FloatDTypePolicy" ||
                         policy == "Policy";
-  if (!is_built_in_ || !is_plain || known == known_classes.end()) return {};
+  if (!is_built_in_ || !is_plain || known == nullptr) return {};
   std::vector<std::string_view> names;
   for (const std::string_view name : known->variables) {
     const bool is_left_out = name.empty() ||
@@ -126,6 +143,39 @@ std::vector<std::string_view> LayerConfig::variables() const {
     if (!is_left_out) names.push_back(name);
   }
   return names;
+}
+
+std::vector<std::string_view> LayerConfig::variables(std::size_t count) const {
+  std::vector<std::string_view> names = variables();
+  if (const KnownClass* known = row_of_class(class_name_); known != nullptr && !settings_) {
+    names.assign(known->variables.begin(), std::ranges::find(known->variables, ""));
+    if (names.back() == "bias" && count < names.size()) names.pop_back();
+    if (class_name_ == "BatchNormalization" && count == 2)
+      names.erase(names.begin(), names.end() - 2);
+  }
+  if (names.size() != count) names.clear();
+  return names;
+}
+
+layout::LayerFacts LayerConfig::facts() const {
+  if (is_built_in_ && layout::is_among(class_name_, "TimeDistributed Bidirectional RNN")) {
+    const LayerConfig inner(member(settings_, class_name_ == "RNN" ? "cell" : "layer"));
+    if (inner.is_known()) return inner.facts();
+  }
+  const bool is_own = row_of_class(class_name_) != nullptr ||
+                      row_of_class(class_name_ + "Cell") != nullptr ||
+                      class_name_.starts_with("Convolution");
+  layout::LayerFacts facts{class_name_, is_known() && !(is_built_in_ && is_own)};
+  for (const char* key : {"activation", "recurrent_activation", "reset_after", "go_backwards",
+                          "epsilon", "equation", "padding", "strides", "data_format"}) {
+    auto value = member(settings_, key);
+    // A SavedModel marks its tuples.
+    if (const auto items = member(value, "items")) value = items;
+    if (!value) continue;
+    facts.settings[key] =
+        value->is_string() ? std::string(text_of(settings_, key)) : simdjson::minify(*value);
+  }
+  return facts;
 }
 
 }  // namespace tensorkeep::keras

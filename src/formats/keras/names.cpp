@@ -89,17 +89,41 @@ class NumberedNames {
     const auto [group, key] = split_path(path);
     const auto found = owners_.find(group);
     if (found == owners_.end()) return path;
-    const auto& [name, variables] = found->second;
+    const auto& [name, variables, config] = found->second;
     const auto number = parse_count(key);
     const bool is_known =
         variables.size() == counts_.at(group) && number && *number < variables.size();
     return joined(name, is_known ? variables[*number] : key);
   }
 
+  NumberedVariable variable_at(const std::string& path) const {
+    const auto [group, key] = split_path(path);
+    const auto found = owners_.find(group);
+    if (found == owners_.end()) return {};
+    const Owner& owner = found->second;
+    const LayerConfig config = owner.config.is_known() ? owner.config : guess_at(group);
+    const auto names = config.variables(counts_.at(group));
+    const auto number = parse_count(key);
+    return {dotted(owner.name), std::string(number && *number < names.size() ? names[*number] : ""),
+            config.facts()};
+  }
+
  private:
+  /// A listed layer's group is named for its class. Any other layer may have its default name.
+  LayerConfig guess_at(const std::string& variables) const {
+    const auto [holder, own] = split_path(split_path(variables).first);
+    if (is_layer_list(split_path(holder).second)) return LayerConfig::named_like(own);
+    if (layout::is_among(own,
+                         "query_dense key_dense value_dense output_dense _query_dense "
+                         "_key_dense _value_dense _output_dense"))
+      return LayerConfig::named_like("einsum_dense");
+    return LayerConfig::named_like(contents_.group(variables)->text("name").value_or(""));
+  }
+
   struct Owner {
     std::string name;
     std::vector<std::string_view> variables;
+    LayerConfig config;
   };
 
   void visit(const std::string& path, const std::string& name, const LayerConfig& config,
@@ -109,7 +133,7 @@ class NumberedNames {
     for (const std::string& child : children_[path]) {
       const std::string inner = joined(path, child);
       if (child == "vars") {
-        owners_[inner] = {name, config.variables()};
+        owners_[inner] = {name, config.variables(), config};
       } else if (is_layer_list(child)) {
         visit_layers(inner, name, config, depth + 1);
       } else {
@@ -182,6 +206,16 @@ std::vector<std::string> names_of(const Contents& contents, const LayerConfig& m
     if (uses[names[at]] > 1) names[at] = dotted(contents.datasets()[at].path);
   }
   return names;
+}
+
+std::vector<NumberedVariable> numbered_variables(const Contents& contents,
+                                                 const LayerConfig& model) {
+  if (!NumberedNames::applies(contents)) return {};
+  const NumberedNames names(contents, model);
+  std::vector<NumberedVariable> variables;
+  variables.reserve(contents.datasets().size());
+  for (const Entry& entry : contents.datasets()) variables.push_back(names.variable_at(entry.path));
+  return variables;
 }
 
 }  // namespace tensorkeep::keras

@@ -5,6 +5,7 @@
 #include "core/base/text.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
+#include "formats/onnx/graph_view.hpp"
 #include "formats/onnx/scales.hpp"
 #include "formats/onnx/tensors.hpp"
 #include "transforms/views/packed_tensor.hpp"
@@ -187,6 +188,7 @@ void import_file(const SourcePtr& source, Collector& out) {
     walker.add_graph("training.algorithm.", training.message(training_field::algorithm));
   });
   walker.finish();
+  out.set_roles(onnx::roles_of(model));
 }
 
 }  // namespace

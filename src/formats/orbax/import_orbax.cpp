@@ -6,6 +6,7 @@
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
 #include "core/json/document.hpp"
+#include "formats/flax/roles.hpp"
 #include "formats/format.hpp"
 #include "formats/orbax/pytree.hpp"
 
@@ -150,6 +151,7 @@ bool probe_folder(const Folder& folder, const Listing& listing) {
 void import_folder(const Listing& listing, Collector& out) {
   const Folder& folder = out.folder();
   if (is_temporary(folder.path_of(""))) fail_unfinished("this");
+  out.set_roles({place_flax_tree});
   // Arrays, too, can have names such as "layer_1".
   const bool is_one = is_marked(folder, listing) || is_pytree(folder, "", listing);
   std::vector<std::string> steps;

@@ -52,8 +52,9 @@ class Bundle {
       fail(ErrorCode::unsupported, "it is a newer kind of checkpoint. Update tensorkeep");
   }
 
-  void import() {
+  OwnNames import() {
     const ObjectNames names = object_names();
+    OwnNames own_names;
     std::set<std::tuple<std::uint64_t, std::uint64_t, std::string>> in_storage_order;
     for (const auto& [key, place] : entries_) {
       if (key.empty() || key.front() == '\0') continue;  // the header, and parts of variables
@@ -65,7 +66,10 @@ class Bundle {
       const Message each = entry(key);
       add_or_skip(out_, names.name_of(key), each.integer(entry_dtype_field),
                   [&] { return each.has(slices_field) ? joined(key, each) : stored(each); });
+      if (entries_.contains(object_graph_key))
+        own_names[names.name_of(key)] = names.own_name_of(key);
     }
+    return own_names;
   }
 
  private:
@@ -126,8 +130,8 @@ class Bundle {
 
 }  // namespace
 
-void import_bundle(const SourcePtr& index, const std::string& prefix, Collector& out) {
-  with_file(index->name(), [&] { Bundle(index, prefix, out).import(); });
+OwnNames import_bundle(const SourcePtr& index, const std::string& prefix, Collector& out) {
+  return with_file(index->name(), [&] { return Bundle(index, prefix, out).import(); });
 }
 
 }  // namespace tensorkeep::tensorflow

@@ -104,14 +104,19 @@ bool is_table(const SourcePtr& source) {
 bool is_state(const Source& source) { return peek(source, 0, state_start.size()) == state_start; }
 
 /// `name` is that of any file of the checkpoint.
-void import_checkpoint(const std::string& name, Collector& out) {
-  if (const auto prefix = bundle_prefix(name))
-    return import_bundle(out.open_beside(*prefix + ".index"), *prefix, out);
+OwnNames import_checkpoint(const std::string& name, Collector& out) {
+  if (const auto prefix = bundle_prefix(name)) {
+    OwnNames names = import_bundle(out.open_beside(*prefix + ".index"), *prefix, out);
+    set_roles({.own_names = names, .meta_name = *prefix + std::string(meta_ending)}, out);
+    return names;
+  }
   const auto shard = shard_name(name);
   std::vector<SourcePtr> shards(shard ? shard->count : 1);
   for (std::size_t at = 0; at < shards.size(); ++at)
     shards[at] = out.open_beside(shard ? shard->of(at) : name);
   import_slices(shards, out);
+  set_roles({.meta_name = (shard ? shard->stem : name) + std::string(meta_ending)}, out);
+  return {};
 }
 
 /// False if the folder has no checkpoint of either version by that prefix.
@@ -157,23 +162,31 @@ void import_latest(const Source& state, Collector& out) {
        quote(path));
 }
 
-bool import_variables(Collector& out) {
+/// Empty if the model has none.
+std::optional<OwnNames> import_variables(Collector& out) {
   constexpr const char* index = "variables/variables.index";
-  if (!out.folder().open_if_there(index)) return false;
-  import_checkpoint(index, out);
-  return true;
+  if (!out.folder().open_if_there(index)) return std::nullopt;
+  return import_checkpoint(index, out);
 }
 
 void import_saved_model(const SourcePtr& source, Collector& out) {
-  const bool has_variables = import_variables(out);
+  const auto variables = import_variables(out);
+  Evidence evidence{.own_names = variables.value_or(OwnNames()), .is_saved_model = true};
   with_file(source->name(), [&] {
     std::size_t graphs = 0;
     Message(source).for_each(2, [&](const Message& meta) {
       const std::string scope = graphs++ == 0 ? "" : fmt::format("graph_{}/", graphs);
-      import_graph(meta.message(2), scope, has_variables, out);
+      evidence.graphs.emplace_back(scope, meta.message(2));
+      import_graph(evidence.graphs.back().second, scope, variables.has_value(), out);
     });
     if (graphs == 0) fail_damaged("it has no graph");
   });
+  set_roles(std::move(evidence), out);
+}
+
+void import_only_graph(const Message& graph, bool has_variables, Collector& out) {
+  import_graph(graph, "", has_variables, out);
+  set_roles({.graphs = {{"", graph}}}, out);
 }
 
 bool probe(const Probe& file) {
@@ -190,15 +203,16 @@ void import_file(const SourcePtr& source, Collector& out) {
     import_checkpoint(name, out);
   } else if (is_table(source)) {
     import_slices({source}, out);
+    set_roles({.meta_name = name + std::string(meta_ending)}, out);
   } else if (is_state(*source)) {
     import_latest(*source, out);
   } else if (name == saved_model_name ? !starts_graph(Cursor(source)) : is_saved_model(source)) {
     import_saved_model(source, out);
   } else if (is_meta_file(name, source)) {
     const bool has_variables = import_prefix(name.substr(0, name.size() - meta_ending.size()), out);
-    import_graph(Message(source).message(2), "", has_variables, out);
+    import_only_graph(Message(source).message(2), has_variables, out);
   } else {
-    import_graph(Message(source), "", false, out);
+    import_only_graph(Message(source), false, out);
   }
 }
 

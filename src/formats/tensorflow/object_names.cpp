@@ -50,4 +50,9 @@ std::string ObjectNames::name_of(const std::string& key) const {
   return is_in_list && own != own_names_.end() ? own->second : path;
 }
 
+std::string ObjectNames::own_name_of(const std::string& key) const {
+  const auto own = own_names_.find(key);
+  return own != own_names_.end() ? own->second : std::string();
+}
+
 }  // namespace tensorkeep::tensorflow

@@ -6,11 +6,12 @@
 
 #include "formats/collector.hpp"
 #include "formats/containers/protobuf.hpp"
+#include "formats/tensorflow/roles.hpp"
 
 namespace tensorkeep::tensorflow {
 
 /// A checkpoint since TensorFlow 0.12. Its data is in the files "`prefix`.data-*".
-void import_bundle(const SourcePtr& index, const std::string& prefix, Collector& out);
+OwnNames import_bundle(const SourcePtr& index, const std::string& prefix, Collector& out);
 /// A checkpoint before that, from all of its shards.
 void import_slices(const std::vector<SourcePtr>& shards, Collector& out);
 
@@ -28,6 +29,8 @@ class ObjectNames {
 
   /// Any other key is its own name.
   std::string name_of(const std::string& key) const;
+  /// The name of its variable in the graph; empty if another has that name too.
+  std::string own_name_of(const std::string& key) const;
 
  private:
   /// By key, the names of variables that no other variable has.

@@ -16,6 +16,9 @@ namespace tensorkeep {
 namespace gguf {
 struct Header;
 }
+namespace layout {
+struct StoredRoles;
+}
 struct Merging;
 
 /// Where one tensor of a model came from, and what counts the values that steps change in it.
@@ -57,6 +60,8 @@ struct Input {
   bool is_unverified = false;
   /// Opens the first file of a GGUF model.
   std::function<std::shared_ptr<const Source>()> open_gguf;
+  /// Null for a format that gives none, and once the tensors have PyTorch's layout.
+  std::shared_ptr<const layout::StoredRoles> roles;
   /// `folder` then leads through the archive's file, and only `files` has what is there.
   bool is_in_archive = false;
 };
