@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "formats/code/findings.hpp"
+#include "formats/code/tree.hpp"
+
+// The searches that files of several formats share. docs/scan-findings.md lists what they find.
+namespace tensorkeep::code {
+
+/// The classes and modules that a config names. `file_name` has no folder, and is in lower case.
+void find_in_config(const Node& root, std::string_view file_name, Findings& out);
+/// `tag` is in full, such as "tag:yaml.org,2002:python/name:os.getcwd".
+void find_in_yaml_tag(std::string_view tag, Findings& out);
+
+/// Objects that were serialized into the tree: pickles, and the schemas of jsonpickle and skops.
+void find_serialized(const Node& root, Findings& out);
+/// Scans `text` if it is a pickle or a zip archive in Base64.
+void find_in_base64(std::string_view text, Findings& out);
+/// Scans what a loader decodes from Base64 and unpickles.
+void scan_base64_pickle(std::string_view text, Findings& out);
+
+/// A SavedModel has the traced graph of each custom layer, so Keras needs no class for one.
+enum class KerasHome : std::uint8_t { config, saved_model };
+void find_in_keras_config(const Node& root, KerasHome home, Findings& out);
+void find_in_keras_json(std::string_view json, KerasHome home, Findings& out);
+
+/// `place` says which template it is, and may be empty.
+void find_in_template(std::string_view text, const std::string& place, Findings& out);
+
+/// Adds a finding unless the TensorFlow operation is known to stay inside the graph.
+void judge_tensorflow_operation(std::string_view operation, std::string_view loader,
+                                const std::string& place, Findings& out);
+
+}  // namespace tensorkeep::code

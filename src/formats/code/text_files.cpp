@@ -1,0 +1,95 @@
+#include "formats/code/text_files.hpp"
+
+#include <fmt/core.h>
+
+#include "core/base/fail.hpp"
+#include "core/base/text.hpp"
+#include "core/io/read_text.hpp"
+#include "formats/code/searches.hpp"
+#include "formats/code/words.hpp"
+
+namespace tensorkeep {
+namespace {
+
+void search_tree(const code::Tree& tree, std::string_view file_name, Findings& out) {
+  for (const code::Node& root : tree.roots) {
+    code::find_in_config(root, file_name, out);
+    code::find_serialized(root, out);
+    if (root["class_name"].is_text() && root.has("config"))
+      code::find_in_keras_config(root, code::KerasHome::config, out);
+  }
+}
+
+/// Whether it may be a JSON object, by its first bytes.
+bool starts_object(std::string_view start) {
+  start = trimmed(without_byte_order_mark(start));
+  if (!start.starts_with('{')) return false;
+  start = trimmed(start.substr(1));
+  return start.empty() || start[0] == '"' || start[0] == '}';
+}
+
+/// False if it is no JSON, which nothing said that it would be.
+bool search_if_json(std::string_view text, std::string_view file_name, Findings& out) {
+  code::Tree tree;
+  try {
+    code::parse_json(text, tree);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt) throw;
+    return false;
+  }
+  search_tree(tree, file_name, out);
+  return true;
+}
+
+/// Only the `tokenizers` library reads these, and they are nearly all of its file.
+bool holds_tokens(std::string_view key) { return key == "vocab" || key == "merges"; }
+
+}  // namespace
+
+bool find_code_in_text(const std::shared_ptr<const Source>& source, std::string_view path,
+                       Findings& out) {
+  static const code::Words templates("jinja jinja2 j2");
+  static const code::Words rows("jsonl ndjson");
+  const std::string name = lower_case(path.substr(path.rfind('/') + 1));
+  const std::string_view ending = code::last_part(name);
+  const bool is_json = ending == "json";
+  const bool is_yaml = ending == "yaml" || ending == "yml" || name == "mlmodel";
+  return with_file(source->name(), [&] {
+    if (templates.has(ending)) {
+      code::find_in_template(read_text(*source), {}, out);
+    } else if (is_json || is_yaml) {
+      const std::string text = read_text(*source);
+      code::Tree tree;
+      if (is_json) {
+        const bool is_tokenizer = name == "tokenizer.json" || name == "tekken.json";
+        code::parse_json(text, tree, is_tokenizer ? holds_tokens : nullptr);
+      } else {
+        out.checked("YAML tags");
+        code::parse_yaml(text, tree,
+                         [&](std::string_view tag) { code::find_in_yaml_tag(tag, out); });
+      }
+      if (tree.roots.empty()) tree.roots.emplace_back();
+      search_tree(tree, name, out);
+    } else {
+      // Stable-Baselines3 calls its JSON "data". Rows of data are no config, and can be huge.
+      const std::string start = peek(*source, 0, 512);
+      const bool is_padded = name == "data" && !start.empty() && trimmed(start).empty();
+      if (rows.has(ending) || !(is_padded || starts_object(start))) return false;
+      return search_if_json(read_text(*source), name, out);
+    }
+    return true;
+  });
+}
+
+void find_code_in_metadata(std::string_view key, std::string_view value, Findings& out) {
+  const bool is_json = starts_object(value) || trimmed(value).starts_with('[');
+  if (is_json) search_if_json(value, {}, out);
+  const code::Node member{.kind = code::Node::Kind::text, .key = key, .text = value};
+  const code::Node root{.kind = code::Node::Kind::map, .items = std::span(&member, 1)};
+  // Metadata is all text, so there a setting such as "false" says nothing by being present.
+  if (key == "_target_" || key.find("chat_template") != std::string_view::npos)
+    code::find_in_config(root, {}, out);
+  code::find_serialized(root, out);
+}
+
+}  // namespace tensorkeep
