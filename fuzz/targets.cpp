@@ -109,7 +109,11 @@ void run(std::string_view target, std::string_view input) {
   if (target == "remote") return open_remote(input);
   if (target == "text") return open_text(input);
   if (target == "numpy") return open_as(input, {"npy", "npz", "pickle"}, true);
-  if (target == "torch") return open_as(input, {"torch"}, true);
+  if (target == "torch" || target == "pt2") return open_as(input, {"torch"}, true);
+  if (target == "joblib" || target == "paddle") {
+    translate_pickle(input);
+    return open_as(input, {"pickle", "paddle"}, true);
+  }
   if (target == "ggml") return open_as(input, {"gguf", "ggml"});
   const auto names = format_names();
   require(std::ranges::count(names, target) == 1, "there is no such target");

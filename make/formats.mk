@@ -1,8 +1,8 @@
 # make fixtures-onnx  writes tests/fixtures/formats/onnx again, with its library; so for each format
 
-FORMATS := caffe coreml flax keras matlab onnx orbax tensorflow text tflite
+FORMATS := caffe coreml flax joblib keras matlab onnx orbax tensorflow text tflite
 
-.PHONY: $(FORMATS:%=fixtures-%) fixtures-executorch
+.PHONY: $(FORMATS:%=fixtures-%) fixtures-executorch fixtures-paddle fixtures-pt2
 bench: build/formats/.ready
 
 $(FORMATS:%=fixtures-%): fixtures-%: build/formats/.ready
@@ -11,10 +11,17 @@ $(FORMATS:%=fixtures-%): fixtures-%: build/formats/.ready
 fixtures-executorch: build/executorch/.ready
 	build/executorch/bin/python tests/fixtures/make_executorch.py
 
+fixtures-paddle: build/paddle/.ready
+	build/paddle/bin/python tests/fixtures/make_paddle.py
+
+fixtures-pt2: build/executorch/.ready build/oldest-torch/.ready
+	build/executorch/bin/python tests/fixtures/make_pt2.py build/oldest-torch/bin/python
+
 build/formats/.ready: PACKAGES := -r requirements/formats.txt
 build/formats/.ready: requirements/formats.txt
 build/executorch/.ready: PACKAGES := torch==2.13.0 'executorch==1.5.*' ml_dtypes
-build/formats/.ready build/executorch/.ready: | $(VENV)/.tensorkeep-run
+build/paddle/.ready: PACKAGES := 'paddlepaddle==3.3.*' ml_dtypes
+build/formats/.ready build/executorch/.ready build/paddle/.ready: | $(VENV)/.tensorkeep-run
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES)
 	@touch $@

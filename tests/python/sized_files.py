@@ -167,6 +167,11 @@ def write_caffe(path, count, size):
     path.write_bytes(field(1, "net") + b"".join(layers))
 
 
+def write_paddle(path, count, size):
+    description = field(1, 5) + field(2, size)
+    path.write_bytes((struct.pack("<16xI", len(description)) + description + ones(size)) * count)
+
+
 def write_coreml(path, count, size):
     product = field(140, field(1, size), field(2, 1), field(20, field(1, ones(size))))
     layers = b"".join(field(1, field(1, f"t{n}"), product) for n in range(count))

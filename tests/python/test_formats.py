@@ -19,6 +19,13 @@ EXPECTED = {
 MODELS = sorted({key.split()[0] for key in EXPECTED})
 
 
+def format_of(name):
+    folder = name.split("/")[0]
+    if folder == "paddle" and not name.endswith((".pdiparams", ".bin")):
+        return "pickle"
+    return {"joblib": "pickle", "pt2": "torch"}.get(folder, folder)
+
+
 @pytest.mark.parametrize("key", EXPECTED)
 def test_a_conversion_gives_the_librarys_values(key, path):
     name, *options = key.split()
@@ -34,7 +41,7 @@ def test_a_conversion_gives_the_librarys_values(key, path):
 @pytest.mark.parametrize("name", [name for name in MODELS if name in EXPECTED])
 def test_the_format_is_known_and_a_slice_is_that_part_of_the_whole(name):
     model = tensorkeep.open(FORMAT_FIXTURES / name)
-    assert model.format == name.split("/")[0]
+    assert model.format == format_of(name)
     for lazy in model.values():
         key = tuple(slice(size // 3, None) for size in lazy.shape)
         assert flat_bytes(lazy[key]).tobytes() == flat_bytes(lazy.load()[key]).tobytes()
@@ -64,7 +71,7 @@ def test_damage_gives_an_error_that_names_the_file_or_else_tensors(name, tmp_pat
 
 def test_formats_lists_each_with_its_endings():
     listed = {each["name"]: each for each in json.loads(run_cli("formats", "--json").stdout)}
-    assert set(listed) > {name.split("/")[0] for name in MODELS}
+    assert set(listed) > set(map(format_of, MODELS))
     assert ".onnx" in listed["onnx"]["endings"]
     assert [line.split()[0] for line in run_cli("formats").stdout.splitlines()] == list(listed)
 
