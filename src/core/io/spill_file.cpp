@@ -55,9 +55,8 @@ void SpillFile::write(std::uint64_t offset, std::span<const std::byte> bytes) co
     write_at(file_, offset, bytes);
   } catch (const Error& error) {
     if (error.system_error() == 0) throw;
-    throw Error::from_errno(error.system_error(),
-                            "write to a temporary file in TMPDIR, which must have room for all "
-                            "that is inflated or downloaded");
+    throw Error::from_errno(error.system_error(), "write what is inflated or downloaded")
+        .in_file("a temporary file in TMPDIR");
   }
 }
 

@@ -24,22 +24,28 @@ constexpr std::size_t prefix_at = 345;
 constexpr std::size_t has_map_at = 482;
 constexpr std::size_t has_more_map_at = 504;
 
-/// Octal text, or big-endian binary behind a set top bit.
-std::optional<std::uint64_t> number_in(std::string_view field) {
-  std::uint64_t number = 0;
-  if (field.starts_with('\x80')) {
-    for (const char byte : field.substr(1)) {
-      if (number >> 56U != 0) return std::nullopt;
-      number = number << 8U | static_cast<std::uint8_t>(byte);
-    }
-    return number;
-  }
-  std::string digits(field.substr(0, field.find('\0')));
-  if (digits.find_first_of("-\xFF") != std::string::npos) return std::nullopt;
-  // Python's int() also takes a plus, "0o" and underscores.
-  std::erase_if(digits, [](char each) { return each < '0' || each > '9'; });
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, number, 8).ptr != end) return std::nullopt;
+/// Two's complement behind the first byte, which gives the sign. What is too large is clamped.
+std::int64_t binary_number_in(std::string_view field) {
+  constexpr std::int64_t most = std::int64_t{1} << 54;
+  std::int64_t number = field.front() == '\x80' ? 0 : -1;
+  for (const char byte : field.substr(1))
+    number = std::clamp(number, -most, most) * 256 + static_cast<std::uint8_t>(byte);
+  return number;
+}
+
+/// Octal text, as Python's int() takes it, or big-endian binary.
+std::optional<std::int64_t> number_in(std::string_view field) {
+  if (field.starts_with('\x80') || field.starts_with('\xFF')) return binary_number_in(field);
+  std::string text(field.substr(0, field.find('\0')));
+  const auto is_space = [](char each) {
+    return (each >= '\t' && each <= '\r') || (each >= '\x1C' && each <= ' ');
+  };
+  std::erase_if(text, [&](char each) {
+    return is_space(each) || std::string_view("+_oO").find(each) != std::string_view::npos;
+  });
+  std::int64_t number = 0;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number, 8).ptr != end) return std::nullopt;
   return number;
 }
 
@@ -103,7 +109,7 @@ class TarLister {
       const std::string header(cursor_.take(tar_block_bytes));
       if (header.find_first_not_of('\0') == std::string::npos) break;
       const auto size = number_in(std::string_view(header).substr(size_at, 12));
-      if (!is_tar(header) || !size) fail_tar_header();
+      if (!is_tar(header) || size.value_or(-1) < 0) fail_tar_header();
       if (std::string_view("xXgLK").find(header[kind_at]) == std::string_view::npos) {
         read_member(header, *size);
       } else {
@@ -205,7 +211,7 @@ bool is_tar(std::string_view start) {
     as_signed += static_cast<std::int8_t>(byte);
   }
   const auto stored = number_in(start.substr(checksum_at, 8));
-  return stored && (*stored == magnitude(plain) || *stored == magnitude(as_signed));
+  return (stored == plain || stored == as_signed) && number_in(start.substr(size_at, 12));
 }
 
 std::vector<ArchiveMember> list_tar(const std::shared_ptr<const Source>& source) {

@@ -11,7 +11,7 @@ namespace tensorkeep {
 
 inline constexpr std::size_t tar_block_bytes = 512;
 
-/// Whether `start` is a header whose checksum is right, which is all that Python asks.
+/// Whether `start` is a header whose checksum is right. Python asks for no magic number either.
 bool is_tar(std::string_view start);
 
 /// The members of a ustar, GNU or pax archive, as Python's tarfile sees them. Headers that Python

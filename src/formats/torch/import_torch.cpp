@@ -16,6 +16,10 @@ bool is_torch_tar(const Probe& file) {
 }
 
 bool probe(const Probe& file) {
+  // A stream's magic number can show through these, none of which starts as a pickle can.
+  for (const char* compressed : {"\x1F\x8B", "\x28\xB5\x2F\xFD", "\x04\x22\x4D\x18", "x"}) {
+    if (file.start.starts_with(compressed) && !is_tar(file.start)) return false;
+  }
   return is_zip(file.start)
              ? is_torch_zip(file.source)
              : is_torch_stream(file.start) || (is_tar(file.start) && is_torch_tar(file)) ||
