@@ -10,6 +10,7 @@ import tarfile
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,41 @@ def torch_tar(file: io.BytesIO) -> None:
             archive.addfile(info, io.BytesIO(data))
 
 
+def without_crcs(data: bytes) -> bytes:
+    """A CRC of 0 is not checked, so a changed pickle still reaches its reader."""
+    data = rezipped(data, {})
+    for member in zipfile.ZipFile(io.BytesIO(data)).infolist():
+        data = data.replace(struct.pack("<I", member.CRC), bytes(4))
+    return data
+
+
+def encoded_seeds() -> Iterator[bytes]:
+    """Sparse and quantized tensors, quantized modules, and torchao's subclasses."""
+    blocks = torch.ones(2, 2, 4, 2)
+    sparse = [
+        torch.sparse_coo_tensor([[1, 0, 1]], GRID.half(), (2, 4)),
+        GRID.to_sparse_csr(),
+        blocks.to_sparse(layout=torch.sparse_bsc, blocksize=(1, 2), dense_dim=1),
+    ]
+    quantized = [
+        torch.quantize_per_tensor(GRID, 0.1, 1, torch.qint32).t(),
+        torch.quantize_per_channel(GRID, GRID[1], GRID[0], 1, torch.quint4x2),
+    ]
+    layers = torch.nn.Sequential(
+        torch.nn.Linear(2, 2), torch.nn.GRU(2, 1, 2), torch.nn.GRUCell(1, 1)
+    )
+    modules = torch.ao.quantization.quantize_dynamic(layers)
+    line = torch.ao.nn.quantized.Conv1d(1, 1, 1)
+    for value in (sparse, quantized, modules[0], modules[1], modules.state_dict(), line):
+        yield written(partial(torch.save, value, _use_new_zipfile_serialization=False))
+    example = torch.quantize_per_tensor(torch.ones(1, 1, 1), 1, 0, torch.quint8)
+    yield without_crcs(written(partial(torch.jit.save, torch.jit.trace(line, example))))
+    for file in sorted((FIXTURES / "formats" / "torchao").glob("*.pt")):
+        yield without_crcs(file.read_bytes())
+
+
 def torch_seeds(folder: Path) -> Iterator[bytes]:
+    yield from encoded_seeds()
     views = {"t": GRID.T, "part": GRID[1:, ::2], 7: [GRID[0], (torch.ones(2).half(),)]}
     odd = {
         "conj": torch.ones(2, dtype=torch.complex64).conj(),
@@ -167,6 +202,7 @@ def ggml_seeds(folder: Path) -> Iterator[bytes]:
 
 
 def safetensors_seeds(folder: Path) -> Iterator[bytes]:
+    yield (FIXTURES / "formats" / "torchao" / "flat.safetensors").read_bytes()
     yield save(SMALL, {"a": "b"}, checksum=True)
     save_sharded(SMALL, folder / "shards", 40, checksum=True)
     yield bundle("", files_in(folder / "shards"))
@@ -285,6 +321,7 @@ def rank_seeds(kind: str) -> Iterator[bytes]:
 MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
     "torch": torch_seeds,
     "numpy": numpy_seeds,
+    "onnx": lambda _folder: map(Path.read_bytes, FIXTURES.glob("formats/onnx_quantized/*.onnx")),
     "state": state_seeds,
     "to_torch": structure_seeds,
     "deepspeed": lambda _folder: rank_seeds("deepspeed"),

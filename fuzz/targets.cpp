@@ -27,7 +27,8 @@ OpenOptions options_for(std::string_view format) {
   return {.format = std::string(format),
           .skip_unsupported = true,
           .max_bytes = max_bytes,
-          .verify = Verify::if_present};
+          .verify = Verify::if_present,
+          .decode_torch_tensors = true};
 }
 
 void read_shares(const Checkpoint& checkpoint, const Bundle& bundle) {
