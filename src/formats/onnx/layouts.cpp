@@ -13,28 +13,10 @@ namespace {
 
 using Ratio = WeightLayout::Ratio;
 
-/// A negative value wraps around.
-std::uint64_t setting(const Message& node, std::string_view key, std::uint64_t value) {
-  // The numbers of fields in onnx.proto.
-  constexpr std::uint32_t attributes = 5, name = 1, integer = 3;
-  node.for_each(attributes, [&](const Message& attribute) {
-    if (attribute.text(name) == key) value = attribute.integer(integer);
-  });
-  return value;
-}
-
 /// A negative axis counts from the last. The result may be out of range.
 std::size_t axis_setting(const Message& node, std::string_view key, std::size_t rank) {
   const std::uint64_t axis = setting(node, key, 1);
   return static_cast<std::int64_t>(axis) < 0 ? axis + rank : axis;
-}
-
-Shape stored_shape(const Operands& given, const Message& /*node*/) {
-  return given.codes.tensor.shape();
-}
-
-Shape declared_shape(const Operands& /*given*/, const Message& node) {
-  return checked_shape({setting(node, "N", 0), setting(node, "K", 0)});
 }
 
 /// Blocks of `size` along `axis`. Along any other dimension, the scales may have one for all.
@@ -48,12 +30,6 @@ Shape block_along(const Shape& shape, const Shape& scales, std::size_t axis, std
   return block;
 }
 
-void describe_blocks(const Operands& given, const Shape& block, WeightLayout& layout) {
-  layout.add_codes(given.codes);
-  layout.add_blocks(given.scale, block);
-  if (given.zero) layout.add_blocks(*given.zero, block);
-}
-
 /// Zero points of `bits`, one for each `block` of a row, in rows of whole bytes.
 void add_packed_zeros(const NamedTensor& zeros, std::uint64_t block, std::uint64_t bits,
                       WeightLayout& layout) {
@@ -65,40 +41,58 @@ void add_packed_zeros(const NamedTensor& zeros, std::uint64_t block, std::uint64
   layout.add(zeros, grid, std::move(ratios));
 }
 
-void describe_linear(const Operands& given, const Message& node, WeightLayout& layout) {
-  const std::size_t axis = axis_setting(node, "axis", layout.shape().size());
+Shape linear_block(const Operands& given, const Message& node, const Shape& shape) {
+  const std::size_t axis = axis_setting(node, "axis", shape.size());
   const std::uint64_t size = setting(node, "block_size", 0);
   // ONNX Runtime's quantizer leaves a bias with the default axis, which it does not have.
-  if (size == 0) return describe_along(given, layout.shape().size() == 1 ? 0 : axis, layout);
-  describe_blocks(given, block_along(layout.shape(), given.scale.tensor.shape(), axis, size),
-                  layout);
+  if (size == 0) return block_across(shape, shape.size() == 1 ? 0 : axis);
+  return block_along(shape, given.scale.tensor.shape(), axis, size);
 }
 
-void describe_filter(const Operands& given, const Message& /*node*/, WeightLayout& layout) {
-  describe_along(given, 0, layout);
+Shape single_block(const Operands& /*given*/, const Message& /*node*/, const Shape& shape) {
+  return shape;
 }
 
-void describe_columns(const Operands& given, const Message& /*node*/, WeightLayout& layout) {
+Shape filter_block(const Operands& /*given*/, const Message& /*node*/, const Shape& shape) {
+  return block_across(shape, 0);
+}
+
+Shape column_block(const Operands& given, const Message& /*node*/, const Shape& shape) {
   const Shape& scales = given.scale.tensor.shape();
-  if (scales.size() <= 1) return describe_along(given, layout.shape().size() - 1, layout);
-  describe_blocks(given, block_along(layout.shape(), scales, 0, 0), layout);
+  if (scales.size() <= 1) return block_across(shape, shape.size() - 1);
+  return block_along(shape, scales, 0, 0);
 }
 
-void describe_gemm(const Operands& given, const Message& node, WeightLayout& layout) {
-  describe_along(given, setting(node, "transB", 0) != 0 ? 0 : 1, layout);
+Shape gemm_block(const Operands& /*given*/, const Message& node, const Shape& shape) {
+  return block_across(shape, setting(node, "transB", 0) != 0 ? 0 : 1);
 }
 
-/// Codes of U8 may hold several values each, along the last dimension. So may what U4 was widened
-/// to, so only the number of scales tells the two apart.
+/// The codes are [directions, inputs, outputs].
+Shape recurrent_block(const Operands& given, const Message& /*node*/, const Shape& shape) {
+  if (shape.size() != 3) return {};
+  return {1, shape[1], given.scale.tensor.shape().size() == 2 ? 1 : shape[2]};
+}
+
+Shape gathered_block(const Operands& given, const Message& node, const Shape& shape) {
+  return block_along(shape, given.scale.tensor.shape(),
+                     axis_setting(node, "quantize_axis", shape.size()),
+                     setting(node, "block_size", 128));
+}
+
+Shape row_blocks(const Operands& /*given*/, const Message& node, const Shape& /*shape*/) {
+  return {1, setting(node, "block_size", 0)};
+}
+
+/// Codes of U8 may hold several values each, along the last dimension.
 Shape gathered_shape(const Operands& given, const Message& node) {
   Shape shape = given.codes.tensor.shape();
   const Shape& scales = given.scale.tensor.shape();
   const std::uint64_t bits = setting(node, "bits", 4);
   const std::uint64_t size = setting(node, "block_size", 128);
-  if (given.codes.tensor.dtype() == DType::u8 && (bits == 2 || bits == 4) && size > 0 &&
-      !shape.empty() && scales.size() == shape.size() &&
+  if (given.codes.tensor.dtype() == DType::u8 && !given.is_widened && (bits == 2 || bits == 4) &&
+      size > 0 && !shape.empty() && scales.size() == shape.size() &&
       axis_setting(node, "quantize_axis", shape.size()) == shape.size() - 1 &&
-      scales.back() > divide_up(shape.back(), size))
+      (scales.back() == 1 || scales.back() > divide_up(shape.back(), size)))
     shape.back() = checked_mul(shape.back(), 8 / bits);
   return checked_shape(shape);
 }
@@ -106,8 +100,7 @@ Shape gathered_shape(const Operands& given, const Message& node) {
 void describe_gathered(const Operands& given, const Message& node, WeightLayout& layout) {
   const Shape& shape = layout.shape();
   const std::uint64_t size = setting(node, "block_size", 128);
-  const Shape block = block_along(shape, given.scale.tensor.shape(),
-                                  axis_setting(node, "quantize_axis", shape.size()), size);
+  const Shape block = gathered_block(given, node, shape);
   if (shape == given.codes.tensor.shape()) return describe_blocks(given, block, layout);
   const std::uint64_t bits = setting(node, "bits", 4);
   if ((bits != 2 && bits != 4) || size == 0) return layout.refuse("it is read in two ways");
@@ -144,30 +137,76 @@ void describe_bnb4(const Operands& given, const Message& node, WeightLayout& lay
   layout.add_codes(given.scale, {size, 1});
 }
 
-constexpr auto weight_operators = std::to_array<WeightOperator>({
-    {"DequantizeLinear", 0, 1, 2, {}, stored_shape, describe_linear},
-    {"QLinearConv", 3, 4, 5, {}, stored_shape, describe_filter},
-    {"QLinearMatMul", 3, 4, 5, {}, stored_shape, describe_columns},
-    {"QGemm", 3, 4, 5, {}, stored_shape, describe_gemm},
-    {"QAttention", 1, 4, 7, {}, stored_shape, describe_columns},
-    {"DynamicQuantizeMatMul", 1, 2, 3, {}, stored_shape, describe_columns},
-    {"MatMulIntegerToFloat", 1, 3, 5, {}, stored_shape, describe_columns},
-    {"GatherBlockQuantized", 0, 2, 3, {}, gathered_shape, describe_gathered},
-    {"MatMulNBits", 1, 2, 3, 4, declared_shape, describe_n_bits},
-    {"MatMulBnb4", 1, 2, {}, {}, declared_shape, describe_bnb4},
+using CodesAre = WeightOperator::Codes;
+
+// The rows of one operator are neighbours.
+constexpr auto operator_rows = std::to_array<WeightOperator>({
+    {"DequantizeLinear", 0, 1, 2, {}, linear_block},
+    {"QLinearConv", 3, 4, 5, {}, filter_block},
+    {"QLinearMatMul", 3, 4, 5, {}, column_block},
+    {"QLinearMatMul", 0, 1, 2, {}, single_block},
+    {"QGemm", 3, 4, 5, {}, gemm_block},
+    {"QAttention", 1, 4, 7, {}, column_block},
+    {"DynamicQuantizeMatMul", 1, 2, 3, {}, column_block},
+    {"MatMulIntegerToFloat", 1, 3, 5, {}, column_block},
+    {"DynamicQuantizeLSTM", 1, 8, 9, {}, recurrent_block},
+    {"DynamicQuantizeLSTM", 2, 10, 11, {}, recurrent_block},
+    {"QLinearAdd", 0, 1, 2, {}, single_block},
+    {"QLinearAdd", 3, 4, 5, {}, single_block},
+    {"QLinearMul", 0, 1, 2, {}, single_block},
+    {"QLinearMul", 3, 4, 5, {}, single_block},
+    {"QLinearWhere", 1, 2, 3, {}, single_block},
+    {"QLinearWhere", 4, 5, 6, {}, single_block},
+    {"QEmbedLayerNormalization", 2, 8, 13, {}, single_block},
+    {"QEmbedLayerNormalization", 3, 9, 14, {}, single_block},
+    {"QEmbedLayerNormalization", 4, 10, 15, {}, single_block},
+    {"QEmbedLayerNormalization", 5, 11, 16, {}, single_block},
+    {"QEmbedLayerNormalization", 6, 12, 17, {}, single_block},
+    {"GatherBlockQuantized", 0, 2, 3, {}, gathered_block, CodesAre::gathered},
+    {"MatMulNBits", 1, 2, 3, 4, row_blocks, CodesAre::n_bits},
+    {"MatMulBnb4", 1, 2, {}, {}, row_blocks, CodesAre::bnb4},
 });
 
 }  // namespace
 
-const WeightOperator* weight_operator(std::string_view name) {
-  const auto* found = std::ranges::find(weight_operators, name, &WeightOperator::name);
-  return found == weight_operators.end() ? nullptr : found;
+std::span<const WeightOperator> weight_operators(std::string_view name) {
+  const auto* first = std::ranges::find(operator_rows, name, &WeightOperator::name);
+  return {first,
+          static_cast<std::size_t>(std::ranges::count(operator_rows, name, &WeightOperator::name))};
 }
 
-void describe_along(const Operands& given, std::size_t axis, WeightLayout& layout) {
+std::uint64_t setting(const Message& node, std::string_view key, std::uint64_t absent) {
+  // The numbers of fields in onnx.proto.
+  constexpr std::uint32_t attributes = 5, name = 1, integer = 3;
+  node.for_each(attributes, [&](const Message& attribute) {
+    if (attribute.text(name) == key) absent = attribute.integer(integer);
+  });
+  return absent;
+}
+
+Shape weight_shape(const WeightOperator& known, const Operands& given, const Message& node) {
+  if (known.codes_are == CodesAre::elements) return given.codes.tensor.shape();
+  if (known.codes_are == CodesAre::gathered) return gathered_shape(given, node);
+  return checked_shape({setting(node, "N", 0), setting(node, "K", 0)});
+}
+
+void describe(const WeightOperator& known, const Operands& given, const Message& node,
+              WeightLayout& layout) {
+  if (known.codes_are == CodesAre::gathered) return describe_gathered(given, node, layout);
+  if (known.codes_are == CodesAre::n_bits) return describe_n_bits(given, node, layout);
+  if (known.codes_are == CodesAre::bnb4) return describe_bnb4(given, node, layout);
+  describe_blocks(given, known.block(given, node, layout.shape()), layout);
+}
+
+Shape block_across(Shape shape, std::size_t axis) {
+  if (axis < shape.size()) shape[axis] = 1;
+  return shape;
+}
+
+void describe_blocks(const Operands& given, const Shape& block, WeightLayout& layout) {
   layout.add_codes(given.codes);
-  layout.add_along(given.scale, axis);
-  if (given.zero) layout.add_along(*given.zero, axis);
+  layout.add_blocks(given.scale, block);
+  if (given.zero) layout.add_blocks(*given.zero, block);
 }
 
 }  // namespace tensorkeep::onnx

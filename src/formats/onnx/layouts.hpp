@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "formats/containers/protobuf.hpp"
@@ -15,7 +17,11 @@ struct Operands {
   std::optional<NamedTensor> zero;
   /// For each column, the block that it is in.
   std::optional<NamedTensor> groups;
+  /// The file has the codes in 2 or 4 bits, and they are given in a byte each.
+  bool is_widened = false;
 };
+
+using Decode = std::function<Tensor(DType)>;
 
 /// An operator that takes a quantized weight, and the places of the parts among its inputs.
 struct WeightOperator {
@@ -24,15 +30,26 @@ struct WeightOperator {
   std::size_t scale;
   std::optional<std::size_t> zero;
   std::optional<std::size_t> groups;
-  /// The shape of the weight as floats.
-  Shape (*shape)(const Operands& given, const Message& node);
-  void (*describe)(const Operands& given, const Message& node, WeightLayout& layout);
+  /// How many values share a scale along each dimension of a weight of `shape`; empty if the
+  /// scales cannot be the weight's.
+  Shape (*block)(const Operands& given, const Message& node, const Shape& shape);
+  enum class Codes : std::uint8_t { elements, gathered, n_bits, bnb4 } codes_are = Codes::elements;
 };
 
-/// Null if the layout of the operator's weights is not known.
-const WeightOperator* weight_operator(std::string_view name);
+/// A row for each input that may be a weight; none if the operator's layouts are not known.
+std::span<const WeightOperator> weight_operators(std::string_view name);
 
-/// Scales and zero points with a number for each index of `axis`, or one for all.
-void describe_along(const Operands& given, std::size_t axis, WeightLayout& layout);
+/// An integer attribute of a node, or `absent`. A negative value wraps around.
+std::uint64_t setting(const Message& node, std::string_view key, std::uint64_t absent);
+
+/// The shape of the weight as floats, with the axes of its codes.
+Shape weight_shape(const WeightOperator& known, const Operands& given, const Message& node);
+void describe(const WeightOperator& known, const Operands& given, const Message& node,
+              WeightLayout& layout);
+
+/// A block for each index of `axis`. If there is no such axis, it is all of `shape`.
+Shape block_across(Shape shape, std::size_t axis);
+/// Codes of an element each, with scales and zero points for each `block` or for all.
+void describe_blocks(const Operands& given, const Shape& block, WeightLayout& layout);
 
 }  // namespace tensorkeep::onnx

@@ -192,8 +192,11 @@ Tensor TensorReader::read(const Message& tensor) {
 
 void TensorReader::add(const std::string& name, const Message& tensor) {
   if (is_text(tensor)) return out_.skip(name, "text");
-  if (const NamedTensor* added = out_.add(name, [&] { return read(tensor); }))
-    added_names_[name] = added->name;
+  const NamedTensor* added = out_.add(name, [&] { return read(tensor); });
+  if (added == nullptr) return;
+  added_names_[name] = added->name;
+  const ElementType& element = element_type(tensor.integer(tensor_field::data_type));
+  if (element.bits < dtype_bits(element.dtype)) widened_.insert(added->name);
 }
 
 std::string TensorReader::added_as(const std::string& name) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "formats/collector.hpp"
@@ -18,6 +19,8 @@ class TensorReader {
   void add_sparse(const std::string& name, const Message& sparse);
   /// The name that the last dense tensor called `name` was given; empty if there is none.
   std::string added_as(const std::string& name) const;
+  /// Whether the tensor that was given this name has integers of 2 or 4 bits, in a byte each.
+  bool is_widened(const std::string& added) const { return widened_.contains(added); }
 
  private:
   struct CheckedFile {
@@ -31,6 +34,7 @@ class TensorReader {
   Collector& out_;
   std::map<std::string, CheckedFile> checked_files_;
   std::map<std::string, std::string> added_names_;
+  std::set<std::string> widened_;
 };
 
 std::string name_of(const Message& tensor);

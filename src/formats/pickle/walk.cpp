@@ -1,12 +1,16 @@
 #include "formats/pickle/walk.hpp"
 
+#include <set>
 #include <utility>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "formats/pickle/children.hpp"
+#include "formats/pickle/encoded_tensors.hpp"
+#include "formats/pickle/packed_modules.hpp"
 #include "formats/pickle/structure.hpp"
 #include "formats/pickle/tensors.hpp"
+#include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -19,6 +23,8 @@ class Walker {
          Collector& out)
       : out_(out),
         reader_(find_storage, out.imports()),
+        encoded_(reader_, out),
+        has_packed_modules_(has_packed_modules(graph)),
         holds_tensors_(find_tensor_holders(graph)),
         entered_(graph.nodes.size()),
         path_(std::move(prefix)),
@@ -26,7 +32,9 @@ class Walker {
         steps_left_(1'000'000 + 4 * graph.nodes.size()) {}
 
   void visit(Value value, std::size_t depth) {
-    if (is_tensor(value)) {
+    if (pickle::EncodedReader::is_encoded(value)) {
+      add_encoded(value);
+    } else if (is_tensor(value)) {
       out_.add(path_, [&] { return reader_.read(value); });
       const Value attributes = value.arguments()[3];
       if (attributes.kind() == pickle::Kind::dict && holds_tensors_[attributes.id()]) {
@@ -42,11 +50,37 @@ class Walker {
   }
 
  private:
+  void add_encoded(Value value) {
+    const NamedTensor* added = out_.add(path_, [&] {
+      Tensor floats = encoded_.read(value);
+      if (!lifted_filters_.contains(value.id()) || floats.shape().size() != 4) return floats;
+      const Shape& shape = floats.shape();
+      return reshape(floats, {shape[0], shape[1], shape[3]});
+    });
+    if (added == nullptr) return;
+    for (const std::string& name : encoded_.activation_scales())
+      out_.skip(path_ + "." + name, std::string(pickle::activations_only));
+  }
+
+  std::vector<pickle::Child> float_children(Value value) {
+    pickle::FloatChildren found = as_in_float_model(value, children_of(value));
+    spend(found.cost);
+    lifted_filters_.insert(found.lifted_filters.begin(), found.lifted_filters.end());
+    for (const std::string& name : found.doubtful) {
+      out_.warn(path_ + (path_.empty() || name.empty() ? "" : ".") + name,
+                "its two cells are named as two layers. If the module is bidirectional, rename "
+                "'_l1' to '_l0_reverse'");
+    }
+    if (encoded_.decodes()) leave_out_activation_scales(found.children);
+    return std::move(found.children);
+  }
+
   void enter(Value value, std::size_t depth) {
     pickle::check_depth(depth, path_);
     entered_[value.id()] = true;
     spend(1 + cost_of(value));
-    const std::vector<pickle::Child> children = children_of(value);
+    const std::vector<pickle::Child> children =
+        has_packed_modules_ ? float_children(value) : children_of(value);
     const std::size_t length = path_.size();
     for (const pickle::Child& child : children) {
       // Unnamed parts without tensors, such as a state dict's versions, are no news.
@@ -77,6 +111,9 @@ class Walker {
 
   Collector& out_;
   pickle::TensorReader reader_;
+  pickle::EncodedReader encoded_;
+  bool has_packed_modules_;
+  std::set<pickle::Id> lifted_filters_;
   std::vector<bool> holds_tensors_;
   std::vector<bool> entered_;
   std::string path_;

@@ -1,59 +1,29 @@
 #include "core/base/arithmetic.hpp"
-#include "core/base/memory.hpp"
 #include "core/base/text.hpp"
 #include "models/schemes/schemes.hpp"
+#include "transforms/views/packed_tiles.hpp"
 
-// ComfyUI's NVFP4 and MXFP8. Their scales lie as cuBLAS wants them, in tiles of 128 rows by 4
-// columns, in which rows that are 32 apart are neighbours.
+// ComfyUI's NVFP4 and MXFP8. Their scales lie in cuBLAS's tiles.
 namespace tensorkeep::quant {
 namespace {
-
-constexpr std::uint64_t tile_rows = 128;
-constexpr std::uint64_t tile_columns = 4;
-constexpr std::uint64_t tile_bytes = tile_rows * tile_columns;
-
-class UntiledScales final : public Tensor::Impl {
- public:
-  UntiledScales(TensorType type, Tensor tiles) : Impl(std::move(type)), tiles_(std::move(tiles)) {}
-
-  void read(const Box& box, std::span<std::byte> out) const override {
-    if (out.empty()) return;
-    const std::uint64_t across = divide_up(type().shape[1], tile_columns);
-    const std::uint64_t first_tile = box.start[1] / tile_columns;
-    const std::uint64_t end_column = box.start[1] + box.size[1];
-    const Scratch band((divide_up(end_column, tile_columns) - first_tile) * tile_bytes);
-    std::byte* next = out.data();
-    for (std::uint64_t row = box.start[0]; row < box.start[0] + box.size[0]; ++row) {
-      if (row == box.start[0] || row % tile_rows == 0)
-        tiles_.read_bytes((row / tile_rows * across + first_tile) * tile_bytes, band.span());
-      const std::byte* own = band.data() + (row % 32 * 4 + row % tile_rows / 32) * tile_columns;
-      for (std::uint64_t column = box.start[1]; column < end_column; ++column)
-        *next++ = own[(column / tile_columns - first_tile) * tile_bytes + column % tile_columns];
-    }
-  }
-
-  TensorInputs inputs() const override { return TensorInputs::whole_of(tiles_); }
-
- private:
-  Tensor tiles_;
-};
 
 /// A share has whole tiles, which keep their order.
 Tensor take_tiled_scales(WeightBuilder& builder, DType dtype, const Shape& shape,
                          std::uint64_t group) {
   const Shape grid{shape[0], divide_up(shape[1], group)};
-  const Shape tiles{divide_up(grid[0], tile_rows), divide_up(grid[1], tile_columns), tile_bytes};
-  const Tensor stored = builder.take(".weight_scale", {PartSplit::Axis{0, tile_rows, 1},
-                                                       PartSplit::Axis{1, tile_columns * group}});
+  const Shape tiles = scale_tiles_of(grid);
+  const Tensor stored = builder.take(
+      ".weight_scale",
+      {PartSplit::Axis{0, scale_tile_rows, 1}, PartSplit::Axis{1, scale_tile_columns * group}});
   if ((stored.dtype() != dtype && stored.dtype() != DType::u8) ||
       stored.bytes() != element_count(tiles)) {
     fail_damaged("its scales are {} {}, and ComfyUI's would be {} {}", dtype_name(stored.dtype()),
                  format_shape(stored.shape()), dtype_name(dtype),
-                 format_shape(Shape{tiles[0] * tile_rows, tiles[1] * tile_columns}));
+                 format_shape(Shape{tiles[0] * scale_tile_rows, tiles[1] * scale_tile_columns}));
   }
   builder.adjust([tiles](std::size_t, std::vector<PartSplit>& parts) { parts[1].view = tiles; });
   builder.depend_on("tiled");
-  return Tensor(std::make_shared<UntiledScales>(TensorType{dtype, grid}, stored));
+  return untiled_scales({dtype, grid}, stored);
 }
 
 /// The metadata's list may leave out the prefix that a whole checkpoint gives the module.

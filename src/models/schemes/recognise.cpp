@@ -126,6 +126,7 @@ void find_weights(Checkpoint& checkpoint, const Folder* folder) {
   const bool is_marked = marks.has_value();
   Settings settings = quant::read_settings(is_marked ? nullptr : folder);
   settings.marked_formats = std::move(marks);
+  if (checkpoint.metadata) settings.metadata = &*checkpoint.metadata;
   const Scheme* scheme = settings.values ? &scheme_of(settings) : nullptr;
   std::optional<Error> fault;
   try {
@@ -171,7 +172,7 @@ std::optional<QuantizedWeight> quant::recognise_weight(const Settings& settings,
     // The schemes of fused experts know their own orientation.
     const bool is_transposed = weight->type.shape.size() == 2 &&
                                has_inputs_first(settings.model_type, weight->name) &&
-                               scheme != &mlx_scheme;
+                               scheme != &mlx_scheme && scheme != &torchao_scheme;
     return is_transposed ? transposed(std::move(*weight)) : std::move(*weight);
   }
   return std::nullopt;

@@ -14,7 +14,8 @@ namespace tensorkeep::quant {
 inline constexpr Words activation_scales =
     "input_scale input_scale_inv input_scale_ub input_global_scale input_zero_point act_scale "
     "activation_scale activation_global_scale_bits qscale_act scale_input output_scale "
-    "output_global_scale output_zero_point k_scale v_scale";
+    "output_global_scale output_zero_point k_scale v_scale act_quant_scale "
+    "act_quant_zero_point act_per_tensor_scale";
 
 /// Counters and positions are I64, and masks BOOL.
 bool may_be_codes(DType dtype);

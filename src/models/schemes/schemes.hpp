@@ -37,16 +37,20 @@ extern const Scheme awq_scheme;
 extern const Scheme compressed_tensors_scheme;
 extern const Scheme bitsandbytes_scheme;
 extern const Scheme mlx_scheme;
+extern const Scheme torchao_scheme;
 
-inline constexpr auto schemes =
-    std::to_array<const Scheme*>({&fp8_scheme, &fbgemm_scheme, &mxfp4_scheme, &gptq_scheme,
-                                  &awq_scheme, &compressed_tensors_scheme, &bitsandbytes_scheme,
-                                  &mlx_scheme, &modelopt_scheme, &mxfp8_scheme, &mistral_scheme});
+inline constexpr auto schemes = std::to_array<const Scheme*>(
+    {&fp8_scheme, &fbgemm_scheme, &mxfp4_scheme, &gptq_scheme, &awq_scheme,
+     &compressed_tensors_scheme, &bitsandbytes_scheme, &mlx_scheme, &modelopt_scheme, &mxfp8_scheme,
+     &mistral_scheme, &torchao_scheme});
 
 /// As `Scheme::recognise`, for NVFP4 and MXFP8 in a file with ComfyUI's marks.
 std::optional<QuantizedWeight> recognise_comfy_blocks(const Settings& settings,
                                                       const TensorMap& tensors,
                                                       const NamedTensor& entry);
+
+/// Removes what torchao says of its tensors from a file's metadata.
+void remove_torchao_metadata(Metadata& metadata);
 
 /// Settings of any scheme that say only which modules were quantized.
 inline constexpr Words module_keys =

@@ -36,6 +36,8 @@ struct Settings {
   mutable std::optional<bool> has_large_scales;
   /// Set if the file has ComfyUI's marks, which take the place of a config.
   std::optional<MarkedFormats> marked_formats;
+  /// The file's, in which torchao describes its weights. It may be null.
+  const Metadata* metadata = nullptr;
 
   /// Equal for settings that are the same, and empty for none.
   std::string text() const { return values ? simdjson::minify(*values) : ""; }

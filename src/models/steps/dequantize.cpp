@@ -1,3 +1,5 @@
+#include <set>
+
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "models/derive/components.hpp"
@@ -5,7 +7,7 @@
 #include "models/schemes/marks.hpp"
 #include "models/schemes/mlx_layout.hpp"
 #include "models/schemes/scales.hpp"
-#include "models/schemes/settings.hpp"
+#include "models/schemes/schemes.hpp"
 #include "models/steps/expert_layouts.hpp"
 #include "models/steps/floats.hpp"
 #include "tensorkeep/steps.hpp"
@@ -25,9 +27,31 @@ Tensor floats_of(const QuantizedWeight& weight, std::optional<DType> dtype) {
   return unrounded(weight.type.dtype, decode);
 }
 
+/// ONNX's weights go by the names and the axes of their codes until they are decoded.
+NamedTensor as_in_float_model(const QuantizedWeight& weight, const Tensor& floats) {
+  if (!weight.packing || !weight.packing->float_form) return {weight.name, floats};
+  const auto& [codes, name, is_transposed] = *weight.packing->float_form;
+  return {with_ending_changed(weight.name, codes, name).value_or(weight.name),
+          is_transposed ? transpose(floats) : floats};
+}
+
+/// The tensors that a file's graph uses only to scale activations, each known by its handle.
+std::set<const TensorType*> declared_activation_scales(const Checkpoint& input) {
+  std::set<const void*> lists;
+  std::set<const TensorType*> scales;
+  for (const QuantizedWeight& weight : input.quantized) {
+    const auto* list = weight.packing ? weight.packing->activation_scales.get() : nullptr;
+    if (list == nullptr || !lists.insert(list).second) continue;
+    for (const Tensor& scale : *list) scales.insert(&scale.type());
+  }
+  return scales;
+}
+
 void decode_weights(Draft& draft, const Checkpoint& input, std::optional<DType> dtype) {
   if (draft.quantization_fault) throw Error(*draft.quantization_fault);
   const quant::ScaleFinder scales(input);
+  const auto declared = declared_activation_scales(input);
+  if (draft.metadata && !input.quantized.empty()) quant::remove_torchao_metadata(*draft.metadata);
   for (Weight& weight : draft.weights) {
     if (weight.encoding) {
       for (const Part& part : std::span(weight.parts).subspan(1)) {
@@ -36,14 +60,15 @@ void decode_weights(Draft& draft, const Checkpoint& input, std::optional<DType> 
         if (quant::activation_scales.any(ends))
           draft.skipped.push_back({part.name(), activations_reason});
       }
-      weight.replace({{weight.name(), floats_of(*weight.encoding, dtype)}});
+      weight.replace({as_in_float_model(*weight.encoding, floats_of(*weight.encoding, dtype))});
       continue;
     }
     const NamedTensor entry{weight.name(), weight.parts.front().tensor};
     if (quant::is_mark(entry.name)) {
       draft.skipped.push_back({entry.name, "it marks the input as quantized"});
       weight.parts.clear();
-    } else if (!input.quantized.empty() && quant::is_attention_scale(entry)) {
+    } else if (declared.contains(&entry.tensor.type()) ||
+               (!input.quantized.empty() && quant::is_attention_scale(entry))) {
       draft.skipped.push_back({entry.name, activations_reason});
       weight.parts.clear();
     } else if (entry.tensor.decoder() ||
@@ -131,7 +156,12 @@ Model dequantize_model(const Model& model, std::optional<DType> dtype) {
     const auto is_in_it = [prefix = prefix_of(component)](const QuantizedWeight& weight) {
       return weight.name.starts_with(prefix);
     };
-    if (std::ranges::any_of(model.checkpoint.quantized, is_in_it))
+    // The reader of pickles decodes torchao's weights by itself.
+    const auto was_pickled = [prefix = prefix_of(component)](const NamedTensor& entry) {
+      return entry.name.starts_with(prefix) && entry.tensor.decoder();
+    };
+    if (std::ranges::any_of(model.checkpoint.quantized, is_in_it) ||
+        (model.format == "torch" && std::ranges::any_of(model.checkpoint.tensors, was_pickled)))
       decoded.push_back(component.name);
   }
   if (decoded.empty()) return result;
