@@ -33,6 +33,7 @@ TARGETS = {
     "paddle": ["formats/numpy", "formats/containers/pickle"],
     "state": ["formats/torch", "formats/numpy", "formats/containers/pickle"],
     "to_torch": ["formats/state/check_structure.cpp", "formats/state/tensor_nodes.cpp"],
+    "archive": ["app/open_archive.cpp", "app/packed_models.cpp", "formats/containers/tar.cpp"],
     "ggml": ["formats/containers/gguf_header.cpp"],
     "keras": [],
     "tensorflow": [],

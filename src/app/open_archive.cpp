@@ -50,7 +50,7 @@ class ArchiveOpener {
       : archive_(std::move(archive)),
         top_{path.as_folder(), archive_},
         options_(std::move(options)) {
-    options_.dequantize = false;
+    options_.decode_torch_tensors |= std::exchange(options_.dequantize, false);
   }
 
   Model run() {

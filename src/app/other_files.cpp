@@ -36,6 +36,7 @@ class Sorter {
  public:
   explicit Sorter(const Model& model) : model_(model), folder_(*model.folder) {
     for (const ModelFile& file : model.files) weight_files_.insert(Location(file.name).leaf());
+    for (const ModelFile& file : model.files) weight_paths_.insert(file.name);
     for (const Skipped& entry : model.checkpoint.skipped) reported_.insert(entry.name);
     for (const Component& component : components_of(model)) components_.insert(component.name);
   }
@@ -112,10 +113,9 @@ class Sorter {
   }
 
   bool holds_own_weights(const std::string& inner) const {
-    return std::ranges::any_of(model_.files,
-                               [start = folder_.path_of(inner) + "/"](const ModelFile& file) {
-                                 return file.name.starts_with(start);
-                               });
+    const std::string start = folder_.path_of(inner) + "/";
+    const auto first = weight_paths_.lower_bound(start);
+    return first != weight_paths_.end() && first->starts_with(start);
   }
 
   bool has_adapter_beside(const std::string& subfolder) const {
@@ -129,6 +129,7 @@ class Sorter {
   const Model& model_;
   const Folder& folder_;
   std::set<std::string> weight_files_;
+  std::set<std::string> weight_paths_;
   std::set<std::string> reported_;
   std::set<std::string> components_;
   OtherFiles files_;

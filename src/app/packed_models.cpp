@@ -41,7 +41,7 @@ class PackedModelFinder {
           *found, [](const PackedModel& each) { return may_lead_to_others(each.file); });
       return std::move(*found);
     }
-    std::erase_if(unnamed_, [&](const PackedModel& each) { return !has_weights(each); });
+    std::erase_if(unnamed_, [&](const PackedModel& each) { return !has_weights(format_of(each)); });
     return std::move(unnamed_);
   }
 
@@ -97,20 +97,19 @@ class PackedModelFinder {
     }
   }
 
-  /// Much else is called ".bin". Any other file that is named as weights must open.
+  /// Much else has these few endings. Any other file that is named as weights must open.
   bool is_named_as_model(const PackedModel& model) const {
     const std::string& name = model.file;
     if (!is_weights_name(name) && !is_foreign_weights_name(name)) return false;
-    if (!name.ends_with(".bin") || name.find("model") != std::string::npos) return true;
+    if (!Words("bin index pb").has_end_of(name) || name.find("model") != std::string::npos)
+      return true;
     const SourcePtr file = archive_->open(model.path());
-    return claims(find_format(file, ""), file);
+    // A file of torch's that is cut off throws here, as it should.
+    return has_weights(find_format(file, "").name) && has_weights(format_of(model));
   }
 
-  static bool claims(const Format& format, const SourcePtr& file) {
-    if (format.name == "text") return false;
-    // This format also stands for files that none knows.
-    return format.name != "safetensors" ||
-           format.probe({file, peek(*file, 0, tar_block_bytes), {}});
+  static bool has_weights(std::string_view format) {
+    return !format.empty() && format != "archive" && format != "text";
   }
 
   /// Empty if no format knows it.
@@ -118,17 +117,14 @@ class PackedModelFinder {
     try {
       const SourcePtr file = archive_->open(model.path());
       const Format& format = find_format(file, "");
-      return claims(format, file) ? format.name : "";
+      // A file that no format knows is given to the one that explains it best.
+      const Probe probe{file, peek(*file, 0, tar_block_bytes), lower_case(model.file)};
+      return format.probe(probe) ? format.name : "";
     } catch (const Error& error) {
       // An encrypted member may be the model, and one that a probe stumbles over is none.
       if (!is_fault_of_content(error) || error.code() == ErrorCode::unsupported) throw;
       return {};
     }
-  }
-
-  bool has_weights(const PackedModel& model) const {
-    const std::string_view format = format_of(model);
-    return !format.empty() && format != "archive";
   }
 
   void keep_wanted_format() {

@@ -5,6 +5,7 @@
 #include "app/model_folder.hpp"
 #include "core/base/fail.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/containers/compressed.hpp"
 #include "models/config/model_config.hpp"
 #include "models/derive/map_weights.hpp"
 #include "tensorkeep/transform.hpp"
@@ -17,7 +18,8 @@ std::string builtin_plan_for(const Location& model) {
   const Location location = resolved(model);
   FolderPtr folder = folder_around(location);
   // The config beside an archive is not its model's.
-  if (!is_folder(location) && is_wrapped_name(location.leaf()))
+  if (!is_folder(location) && is_wrapped_name(location.leaf()) &&
+      !is_weights_name(inflated_name(location.leaf())))
     folder = open_model_at(location, {.skip_unsupported = true}).folder;
   return with_file(folder->path_of(config_name), [&] {
     const auto file = folder->open_if_there(config_name);

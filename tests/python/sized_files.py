@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import struct
+import tarfile
 import zipfile
 
 import numpy as np
@@ -34,6 +35,13 @@ def write_torch(path, count, size):
         archive.writestr("a/data.pkl", b"\x80\x02" + imports + b"}(" + items + b"u.")
         for n in range(count):
             archive.writestr(f"a/data/{n}", ones(size))
+
+
+def write_archive(path, count, size):
+    write_torch(inner := path.with_name("model_weights.ckpt"), count, size)
+    with tarfile.open(path, "w") as archive:
+        archive.add(inner, inner.name)
+    inner.unlink()
 
 
 def stored_vector(key, size):
