@@ -9,6 +9,7 @@
 #include "app/open_pipeline.hpp"
 #include "app/weight_names.hpp"
 #include "core/base/content_fault.hpp"
+#include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
 #include "core/io/read_text.hpp"
 #include "formats/containers/tar.hpp"
