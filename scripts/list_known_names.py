@@ -8,9 +8,11 @@ import inspect
 import re
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
+import onnx
 import tensorflow as tf
 import tf_keras
 from keras.src import api_export
@@ -35,17 +37,22 @@ OUTSIDE = re.compile(
     r"|ImportEvent|Heartbeat|Minibatch|ConvertToCoo"
 )
 # So do those that have such an argument.
-OUTSIDE_ARGUMENT = re.compile(r"file|path|url|_dir\b|address|descriptor_source|debug_ops")
+OUTSIDE_ARGUMENT = re.compile(
+    r"file|\\bpath\\b|_path\\b|url|_dir\b|address|descriptor_source|debug_ops"
+)
+# What ONNX Runtime, and early releases of ONNX, have in the standard's domain.
+ONNX_EXTRAS = """SimplifiedLayerNormalization Affine Crop DynamicSlice GivenTensorFill GRUUnit
+    ImageScaler ParametricSoftplus Scale ScaledTanh ConstantFill MemcpyFromHost MemcpyToHost"""
 # What TensorFlow's own optimizer leaves in a graph.
 REWRITTEN = "_Arg _Retval _FusedConv2D _FusedMatMul _FusedBatchNormEx _FusedDepthwiseConv2dNative"
 INSIDE = """TensorDataset TensorSliceDataset BatchDatasetV2 MapDataset RangeDataset
     RepeatDataset ZipDataset ReduceDataset ShardedFilename ShardedFilespec ScalarSummary
     HistogramSummary ImageSummary AudioSummary AudioSummaryV2 MergeSummary TensorSummary
     TensorSummaryV2 Iterator IteratorV2 IteratorGetNext MakeIterator IteratorToStringHandle
-    IteratorFromStringHandle IteratorFromStringHandleV2 XlaSharding"""
+    IteratorFromStringHandle IteratorFromStringHandleV2 XlaSharding Print"""
 
 
-def keras_names(parts: list[str], is_wanted) -> set[str]:
+def keras_names(parts: list[str], is_wanted: Callable[[object], bool]) -> set[str]:
     names = set()
     for module in (keras, tf_keras):
         for part in parts:
@@ -89,6 +96,8 @@ def main() -> None:
         "keras_classes": (classes | set(KERAS_PRIVATE.split())) - KERAS_CODE,
         "keras_functions": functions | {"softmax_v2", "accuracy", "acc", "crossentropy", "ce"},
         "tensorflow_operations": {*filter(stays_inside, operations), *REWRITTEN.split()},
+        "onnx_operators": {schema.name for schema in onnx.defs.get_all_schemas_with_history()}
+        | set(ONNX_EXTRAS.split()),
         "diffusers_pipelines": {
             init.parent.name
             for pattern in ("*/__init__.py", "deprecated/*/__init__.py")

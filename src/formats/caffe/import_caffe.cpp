@@ -4,6 +4,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/containers/cursor.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
@@ -117,6 +118,11 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-extern const Format caffe_format{"caffe", "Caffe models", ".caffemodel", probe, import_file};
+extern const Format caffe_format{.name = "caffe",
+                                 .summary = "Caffe models",
+                                 .endings = ".caffemodel",
+                                 .probe = probe,
+                                 .import = import_file,
+                                 .find_code = code::find_in_caffe};
 
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 #include "core/digests/sha.hpp"
 #include "formats/code/known_names.hpp"
 #include "formats/code/searches.hpp"
+#include "formats/containers/protobuf.hpp"
 
 // Keras rebuilds every map that has a `class_name`, wherever in a config it lies.
 namespace tensorkeep::code {
@@ -215,6 +216,13 @@ void find_in_keras_json(std::string_view json, KerasHome home, Findings& out) {
   Tree tree;
   parse_json(json, tree);
   for (const Node& root : tree.roots) find_in_keras_config(root, home, out);
+}
+
+void find_in_keras_metadata(const std::shared_ptr<const Source>& source, Findings& out) {
+  out.checked("Keras's layers and functions");
+  Message(source).for_each(1, [&](const Message& object) {
+    find_in_keras_json(object.text(5), KerasHome::saved_model, out);
+  });
 }
 
 void judge_tensorflow_operation(std::string_view operation, std::string_view loader,

@@ -9,6 +9,7 @@ const Words& keras_classes();
 /// Activations, losses and metrics.
 const Words& keras_functions();
 const Words& tensorflow_operations();
+const Words& onnx_operators();
 /// The modules of `diffusers.pipelines`.
 const Words& diffusers_pipelines();
 

@@ -26,8 +26,18 @@ enum class KerasHome : std::uint8_t { config, saved_model };
 void find_in_keras_config(const Node& root, KerasHome home, Findings& out);
 void find_in_keras_json(std::string_view json, KerasHome home, Findings& out);
 
+/// A SavedModel's keras_metadata.pb.
+void find_in_keras_metadata(const std::shared_ptr<const Source>& source, Findings& out);
+
+/// A graph of TensorFlow or a net of Caffe, in protobuf's text form.
+void find_in_text_protobuf(std::string_view text, Findings& out);
+
 /// `place` says which template it is, and may be empty.
 void find_in_template(std::string_view text, const std::string& place, Findings& out);
+
+inline constexpr std::string_view tensorflow_loader =
+    "TensorFlow, with no argument, when it loads or runs the graph";
+inline constexpr std::string_view caffe_loader = "caffe.Net, in a build with Python layers";
 
 /// Adds a finding unless the TensorFlow operation is known to stay inside the graph.
 void judge_tensorflow_operation(std::string_view operation, std::string_view loader,

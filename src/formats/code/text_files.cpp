@@ -11,12 +11,19 @@
 namespace tensorkeep {
 namespace {
 
+/// Keras also rebuilds what it finds inside lists and other maps.
+void search_keras_objects(const code::Node& node, Findings& out) {
+  if (node.is_alias) return;
+  if (node["class_name"].is_text() && node.has("config"))
+    return code::find_in_keras_config(node, code::KerasHome::config, out);
+  for (const code::Node& item : node.items) search_keras_objects(item, out);
+}
+
 void search_tree(const code::Tree& tree, std::string_view file_name, Findings& out) {
   for (const code::Node& root : tree.roots) {
     code::find_in_config(root, file_name, out);
     code::find_serialized(root, out);
-    if (root["class_name"].is_text() && root.has("config"))
-      code::find_in_keras_config(root, code::KerasHome::config, out);
+    search_keras_objects(root, out);
   }
 }
 
@@ -57,6 +64,10 @@ bool find_code_in_text(const std::shared_ptr<const Source>& source, std::string_
   return with_file(source->name(), [&] {
     if (templates.has(ending)) {
       code::find_in_template(read_text(*source), {}, out);
+    } else if (name == "keras_metadata.pb") {
+      code::find_in_keras_metadata(source, out);
+    } else if (ending == "pbtxt" || ending == "prototxt") {
+      code::find_in_text_protobuf(read_text(*source), out);
     } else if (is_json || is_yaml) {
       const std::string text = read_text(*source);
       code::Tree tree;

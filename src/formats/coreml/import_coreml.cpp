@@ -7,6 +7,7 @@
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
 #include "core/json/document.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/coreml/parts.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
@@ -275,6 +276,7 @@ extern const Format coreml_format{.name = "coreml",
                                   .import = import_file,
                                   .probe_folder = probe_package,
                                   .import_folder = import_package,
-                                  .owns_folder = true};
+                                  .owns_folder = true,
+                                  .find_code = code::find_in_coreml};
 
 }  // namespace tensorkeep

@@ -7,6 +7,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/executorch/quantized_calls.hpp"
 #include "formats/executorch/storage.hpp"
 #include "formats/format.hpp"
@@ -251,7 +252,11 @@ void import_file(const SourcePtr& source, Collector& out) {
 }  // namespace
 }  // namespace executorch
 
-extern const Format executorch_format{"executorch", "ExecuTorch programs and data", ".pte .ptd",
-                                      executorch::probe, executorch::import_file};
+extern const Format executorch_format{.name = "executorch",
+                                      .summary = "ExecuTorch programs and data",
+                                      .endings = ".pte .ptd",
+                                      .probe = executorch::probe,
+                                      .import = executorch::import_file,
+                                      .find_code = code::find_in_executorch};
 
 }  // namespace tensorkeep

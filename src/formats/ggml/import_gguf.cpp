@@ -89,6 +89,11 @@ void import_gguf(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-extern const Format gguf_format{"gguf", "llama.cpp's GGUF", ".gguf", is_gguf, import_gguf};
+extern const Format gguf_format{.name = "gguf",
+                                .summary = "llama.cpp's GGUF",
+                                .endings = ".gguf",
+                                .probe = is_gguf,
+                                .import = import_gguf,
+                                .find_code = code::find_in_gguf};
 
 }  // namespace tensorkeep

@@ -5,6 +5,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/containers/tar.hpp"
 #include "formats/containers/window.hpp"
 #include "formats/containers/zip.hpp"
@@ -171,12 +172,13 @@ void import_folder(const Listing& listing, Collector& out) {
 
 }  // namespace
 
-extern const Format keras_format{"keras",
-                                 "Keras 1 to 3, and plain HDF5",
-                                 ".h5 .hdf5 .keras .weights.json",
-                                 probe,
-                                 import_file,
-                                 probe_folder,
-                                 import_folder};
+extern const Format keras_format{.name = "keras",
+                                 .summary = "Keras 1 to 3, and plain HDF5",
+                                 .endings = ".h5 .hdf5 .keras .weights.json",
+                                 .probe = probe,
+                                 .import = import_file,
+                                 .probe_folder = probe_folder,
+                                 .import_folder = import_folder,
+                                 .find_code = code::find_in_keras};
 
 }  // namespace tensorkeep

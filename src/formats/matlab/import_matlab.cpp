@@ -51,7 +51,11 @@ void import_file(const SourcePtr& source, Collector& out) {
 }  // namespace
 }  // namespace matlab
 
-extern const Format matlab_format{"matlab", "MATLAB, versions 4 to 7.3", ".mat", matlab::probe,
-                                  matlab::import_file};
+extern const Format matlab_format{.name = "matlab",
+                                  .summary = "MATLAB, versions 4 to 7.3",
+                                  .endings = ".mat",
+                                  .probe = matlab::probe,
+                                  .import = matlab::import_file,
+                                  .find_code = code::find_in_matlab};
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
 #include "formats/onnx/graph_view.hpp"
@@ -193,6 +194,11 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-extern const Format onnx_format{"onnx", "ONNX models", ".onnx", probe, import_file};
+extern const Format onnx_format{.name = "onnx",
+                                .summary = "ONNX models",
+                                .endings = ".onnx",
+                                .probe = probe,
+                                .import = import_file,
+                                .find_code = code::find_in_onnx};
 
 }  // namespace tensorkeep

@@ -1,4 +1,5 @@
 #include "core/base/limits.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/format.hpp"
 #include "formats/state/other_names.hpp"
 #include "tensorkeep/safetensors.hpp"
@@ -28,7 +29,11 @@ void import_file(const SourcePtr& source, Collector& out) {
 
 }  // namespace
 
-extern const Format safetensors_format{"safetensors", "safetensors files, and sets of shards",
-                                       ".safetensors", probe, import_file};
+extern const Format safetensors_format{.name = "safetensors",
+                                       .summary = "safetensors files, and sets of shards",
+                                       .endings = ".safetensors",
+                                       .probe = probe,
+                                       .import = import_file,
+                                       .find_code = code::find_in_safetensors};
 
 }  // namespace tensorkeep

@@ -3,6 +3,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/containers/cursor.hpp"
 #include "formats/containers/sorted_table.hpp"
 #include "formats/format.hpp"
@@ -269,6 +270,7 @@ extern const Format tensorflow_format{.name = "tensorflow",
                                       .import = import_file,
                                       .probe_folder = probe_folder,
                                       .import_folder = import_folder,
-                                      .owns_folder = true};
+                                      .owns_folder = true,
+                                      .find_code = code::find_in_tensorflow};
 
 }  // namespace tensorkeep

@@ -9,6 +9,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/format.hpp"
 #include "formats/numbers.hpp"
 #include "formats/tflite/scales.hpp"
@@ -314,7 +315,11 @@ void import_file(const SourcePtr& source, Collector& out) {
 }  // namespace
 }  // namespace tflite
 
-extern const Format tflite_format{"tflite", "TensorFlow Lite and LiteRT models", ".tflite",
-                                  tflite::probe, tflite::import_file};
+extern const Format tflite_format{.name = "tflite",
+                                  .summary = "TensorFlow Lite and LiteRT models",
+                                  .endings = ".tflite",
+                                  .probe = tflite::probe,
+                                  .import = tflite::import_file,
+                                  .find_code = code::find_in_tflite};
 
 }  // namespace tensorkeep
