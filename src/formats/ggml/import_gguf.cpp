@@ -5,6 +5,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/shard_names.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/containers/gguf.hpp"
 #include "formats/ggml/tensors.hpp"
 

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "core/base/text.hpp"
+#include "formats/code/in_formats.hpp"
 #include "formats/containers/cursor.hpp"
 #include "formats/matlab/arrays.hpp"
 #include "formats/matlab/versions.hpp"
