@@ -9,6 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
+# Models with every kind of layer that `--layout torch` knows.
+LAYOUT_SEEDS = {
+    "onnx": ["onnx/*.onnx"],
+    "keras": ["awkward.*", "keras3_more.keras", "keras2.h5"],
+    "tensorflow": ["tensorflow1", "*_saved_model", "keras2_checkpoint"],
+    "flax": ["linen.msgpack"],
+}
 
 
 def bundle(what: str, files: dict[str, bytes]) -> bytes:
@@ -62,6 +69,13 @@ def from_fixtures(target: str, program: Path) -> Iterator[bytes]:
             )
     if target == "keras":
         yield (folder / "keras2.h5").read_bytes()
+    for pattern in LAYOUT_SEEDS.get(target, ()):
+        for path in sorted((FIXTURES / "layouts").glob(pattern)):
+            if path.is_dir():
+                inner = {f"{path.name}/{name}": data for name, data in files_in(path).items()}
+                yield bundle(path.name, inner)
+            else:
+                yield with_listing(path.read_bytes(), program)
 
 
 def reply(status: int, body: bytes | str = b"", **headers: str) -> bytes:

@@ -12,7 +12,9 @@
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/layout/placer.hpp"
 #include "formats/state/saved_state.hpp"
+#include "models/derive/history.hpp"
 #include "reference.hpp"
 #include "stand_ins.hpp"
 #include "structures.hpp"
@@ -39,15 +41,23 @@ void read_shares(const Checkpoint& checkpoint, const Bundle& bundle) {
   read_all(partition.share(1));
 }
 
+void read_in_both_layouts(const Model& model) {
+  attempt([&] { read_all(model.checkpoint); });
+  if (const auto& roles = history_of(model).input.roles) {
+    if (roles->constants) attempt([&] { roles->constants(roles->tensors); });
+    attempt([&] { read_all(to_torch_layout(model).checkpoint); });
+  }
+}
+
 /// A plain file is opened as each of `formats`, and a bundle as whatever it seems to be.
 void open_as(std::string_view input, std::initializer_list<std::string_view> formats,
              bool has_pickles = false) {
   if (const auto bundle = Bundle::parse(input)) {
     const fs::path path = bundle->unpack();
     attempt([&] {
-      const Checkpoint checkpoint = tensorkeep::open(path, options_for(""));
-      read_all(checkpoint);
-      if (*formats.begin() == "safetensors") read_shares(checkpoint, *bundle);
+      const Model model = open_model(path, options_for(""));
+      read_in_both_layouts(model);
+      if (*formats.begin() == "safetensors") read_shares(model.checkpoint, *bundle);
     });
     if (has_pickles) attempt([&] { scan(path); });
     return;
@@ -55,7 +65,7 @@ void open_as(std::string_view input, std::initializer_list<std::string_view> for
   const auto source = source_of(input);
   if (input.size() % 8 == 0) attempt([&] { find_format(source, ""); });
   for (const std::string_view format : formats)
-    attempt([&] { read_all(open_model(source, options_for(format)).checkpoint); });
+    attempt([&] { read_in_both_layouts(open_model(source, options_for(format))); });
   if (has_pickles) attempt([&] { scan(source); });
 }
 

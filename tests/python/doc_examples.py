@@ -42,6 +42,10 @@ def make_files(folder):
     torch.save(optimizer, folder / "optimizer.pt")
     save_state({"optimizer": optimizer}, folder / "checkpoint.safetensors")
     shutil.copytree(ROOT / "tests/fixtures/deepspeed/stage3-bf16", folder / "checkpoint-500")
+    (folder / "exported/onnx").mkdir(parents=True)
+    (folder / "exported/config.json").write_text("{}")
+    exported = ROOT / "tests/fixtures/layouts/onnx/exported_traced.onnx"
+    shutil.copy(exported, folder / "exported/onnx/model.onnx")
     for name in ("downloads", "model", "package"):
         (folder / name).mkdir()
     shutil.copy(folder / "last.ckpt", folder / "downloads")

@@ -10,6 +10,9 @@
 namespace tensorkeep::onnx {
 namespace {
 
+/// A longer name is no module's, and would be copied for each of its parts and uses.
+constexpr std::size_t longest_module_name = 1024;
+
 /// The texts between quotes, as in a list that Python printed.
 std::vector<std::string> quoted_in(std::string_view text, std::string_view opening = "'") {
   std::vector<std::string> found;
@@ -77,7 +80,7 @@ class GraphReader {
     const std::uint64_t count = ++uses_[wanted];
     std::string stored = count == 1 ? wanted : fmt::format("{}#{}", wanted, count);
     view_.is_from_torch |= name.starts_with("onnx::");
-    if (tensors_.find(stored) == nullptr) return stored;
+    if (tensors_.find(stored) == nullptr || stored.size() > longest_module_name) return stored;
     const auto floats = float_names_.find(stored);
     std::string own = floats != float_names_.end() ? floats->second : wanted;
     if (count > 1 && floats != float_names_.end()) own.erase(std::min(own.size(), own.rfind('#')));
@@ -138,7 +141,8 @@ class GraphReader {
         value.is_transposed = !value.is_transposed;
     } else if (node.op == "Identity") {
       // PyTorch's exporter stores equal tensors once, and names the others in this way.
-      if (!is_anonymous(node.output) && layout::has_text(node.output, ".")) {
+      if (!is_anonymous(node.output) && layout::has_text(node.output, ".") &&
+          node.output.size() <= longest_module_name) {
         value.name = without_merge_mark(as_utf8(node.output));
         if (!value.is_transposed) view_.copies.push_back(value);
       }
@@ -160,8 +164,11 @@ class GraphReader {
 /// "/encoder/layers.0/mlp/mlp.2/MatMul" is in "encoder.layers.0.mlp.2": an item of a container
 /// that is itself called repeats the container's name.
 std::optional<std::string> scope_of(const GraphNode& node) {
-  if (node.scopes.size() > 1) return node.scopes[node.scopes.size() - 2];
-  if (!node.name.starts_with('/')) return std::nullopt;
+  if (node.scopes.size() > 1) {
+    const std::string& scope = node.scopes[node.scopes.size() - 2];
+    return scope.size() <= longest_module_name ? std::optional(scope) : std::nullopt;
+  }
+  if (!node.name.starts_with('/') || node.name.size() > longest_module_name) return std::nullopt;
   std::vector<std::string> parts = layout::parts_of(node.name, '/');
   if (parts.empty()) return std::nullopt;
   parts.pop_back();

@@ -102,7 +102,10 @@ bool NodePlacer::put(const std::string& name, const Constant& value, const Tenso
   const layout::Placed* taken = out_.entry(name);
   if (taken != nullptr && taken->sources == std::vector{value.stored}) return true;
   // Each half of a merged model may have its own copy.
-  if (taken != nullptr && have_same_values(taken->tensor, tensor)) {
+  const std::pair pair(value.stored, name);
+  if (taken != nullptr && !are_equal_.contains(pair))
+    are_equal_[pair] = have_same_values(taken->tensor, tensor);
+  if (taken != nullptr && are_equal_[pair]) {
     out_.drop(value.stored, fmt::format("a copy of {}", quote(name)));
     return true;
   }

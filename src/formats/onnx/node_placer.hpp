@@ -52,6 +52,8 @@ class NodePlacer {
   std::set<std::string> tables_;
   std::set<std::string> group_norms_;
   std::set<std::string> doubtful_;
+  /// Whether a stored tensor has the values of the entry that took a name before it.
+  std::map<std::pair<std::string, std::string>, bool> are_equal_;
   /// The modules that each stored tensor has been given to.
   std::map<std::string, std::set<std::string>> owners_;
   /// The input weights of each recurrent module's layers, by graph and module.

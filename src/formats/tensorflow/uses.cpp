@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/base/text.hpp"
 #include "formats/layout/placer.hpp"
 #include "formats/tensorflow/roles.hpp"
 
@@ -10,6 +11,9 @@ using layout::is_among;
 
 /// A value: the function that it is in, which is empty for the graph, and its node or argument.
 using Value = std::pair<std::string, std::string>;
+
+/// Cut as the importer cuts it, as it is copied for each node.
+std::string function_name(std::string_view name) { return abbreviate(name, 1000); }
 
 Message attribute_of(const Message& node, std::string_view key) {
   Message value = node.within({});
@@ -39,7 +43,7 @@ class UseFinder {
     graph.for_each(2, [&](const Message& library) {
       library.for_each(1, [&](const Message& function) {
         const Message signature = function.message(1);
-        const std::string name = signature.text(1);
+        const std::string name = function_name(signature.text(1));
         signature.for_each(2,
                            [&](const Message& each) { arguments_[name].push_back(each.text(1)); });
       });
@@ -47,7 +51,7 @@ class UseFinder {
     graph.for_each(1, [&](const Message& node) { add_node("", node); });
     graph.for_each(2, [&](const Message& library) {
       library.for_each(1, [&](const Message& function) {
-        const std::string name = function.message(1).text(1);
+        const std::string name = function_name(function.message(1).text(1));
         function.for_each(3, [&](const Message& node) { add_node(name, node); });
       });
     });
@@ -88,12 +92,12 @@ class UseFinder {
     }
     const std::string called =
         op.ends_with("PartitionedCall") ? attribute_of(node, "f").message(10).text(1) : op;
-    const auto arguments = arguments_.find(called);
+    const auto arguments = arguments_.find(function_name(called));
     const std::vector<std::string> inputs = node.texts(3);
     for (std::size_t at = 0; at < inputs.size(); ++at) {
       const Value input(function, inputs[at].substr(0, inputs[at].find(':')));
       if (arguments != arguments_.end() && at < arguments->second.size()) {
-        originals_.emplace(Value(called, arguments->second[at]), input);
+        originals_.emplace(Value(arguments->first, arguments->second[at]), input);
       } else if (at == 0 && (is_among(op, "Identity ReadVariableOp Cast ExpandDims Enter Switch") ||
                              op.starts_with("FakeQuantWith"))) {
         originals_.emplace(Value(function, name), input);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
 #include "core/base/text.hpp"
 #include "formats/layout/placer.hpp"
 #include "formats/onnx/float_names.hpp"
@@ -23,6 +24,9 @@ std::string why_nothing_changes(const Model& model) {
   const bool is_labelled = label != metadata.end();
   if (is_labelled ? label->second == "pt" : torch_formats.contains(model.format))
     return "the model is taken to have PyTorch's layout already, so nothing changes";
+  if (!model.components.empty() || model.format == "archive")
+    return "the tensors stay as they are stored, as the input holds several models. Convert each "
+           "by itself";
   if (model.format == "gguf")
     return "GGUF's names stay as they are. Use --layout transformers to get PyTorch's";
   return fmt::format(
@@ -65,6 +69,9 @@ class Relayout {
   void run() {
     layout::Placer placer(tensors_as_stored(), float_names_);
     roles_.place(placer);
+    std::uint64_t bytes = 0;
+    for (const NamedTensor& entry : placer.tensors()) bytes += entry.tensor.bytes();
+    bytes_left_ = expansion_allowance(bytes);
     for (const auto& module : placer.modules()) add_module(module);
     for (std::size_t at = 0; at < before_.size(); ++at) {
       if (!used_.contains(stored_names_[at])) add_unplaced(stored_names_[at], before_[at], placer);
@@ -114,7 +121,19 @@ class Relayout {
       draft_.weights.emplace_back().parts.push_back(
           {{{as_utf8(entry.name)}}, entry.tensor, origin, is_new});
       ++made_;
+      count_bytes(entry);
     }
+  }
+
+  /// A small graph can give one large tensor any number of names.
+  void count_bytes(const layout::Placed& entry) {
+    if (entry.tensor.bytes() > bytes_left_) {
+      with_tensor(entry.name, [] {
+        fail_limit(Limit::expansion,
+                   "the layout gives the tensors so many names that they far outweigh the file");
+      });
+    }
+    bytes_left_ -= entry.tensor.bytes();
   }
 
   void add_unplaced(const std::string& stored, const Weight& weight, const layout::Placer& placer) {
@@ -147,6 +166,7 @@ class Relayout {
   std::map<std::string, std::string> float_names_;
   std::set<std::string> used_;
   std::uint64_t made_ = 0;
+  std::uint64_t bytes_left_ = 0;
 };
 
 }  // namespace
