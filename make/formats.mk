@@ -1,8 +1,8 @@
 # make fixtures-onnx  writes tests/fixtures/formats/onnx again, with its library; so for each format
 
-FORMATS := caffe coreml flax joblib keras matlab onnx orbax tensorflow text tflite
+FORMATS := caffe coreml flax joblib keras matlab onnx onnx_quantized orbax tensorflow text tflite
 
-.PHONY: $(FORMATS:%=fixtures-%) fixtures-executorch fixtures-paddle fixtures-pt2
+.PHONY: $(FORMATS:%=fixtures-%) fixtures-executorch fixtures-paddle fixtures-pt2 fixtures-torchao
 bench: build/formats/.ready
 
 $(FORMATS:%=fixtures-%): fixtures-%: build/formats/.ready
@@ -16,6 +16,12 @@ fixtures-paddle: build/paddle/.ready
 
 fixtures-pt2: build/executorch/.ready build/oldest-torch/.ready
 	build/executorch/bin/python tests/fixtures/make_pt2.py build/oldest-torch/bin/python
+
+fixtures-torchao: | $(VENV)/.tensorkeep-dev
+	for version in 0.18.0 0.10.0; do \
+	  $(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/torchao-$$version torchao==$$version && \
+	  PYTHONPATH=build/torchao-$$version $(BIN)/python tests/fixtures/make_torchao.py || exit 1; \
+	done
 
 build/formats/.ready: PACKAGES := -r requirements/formats.txt
 build/formats/.ready: requirements/formats.txt

@@ -40,7 +40,8 @@ def dtypes_after_casts(file, tmp_path):
 def onnx_node(operation, inputs, output="y", **attributes):
     settings = [field(5, field(1, key), field(3, value)) for key, value in attributes.items()]
     names = [field(1, name) for name in inputs]
-    return field(1, *names, field(2, output), field(4, operation), *settings)
+    outputs = [field(2, name) for name in ([output] if isinstance(output, str) else output)]
+    return field(1, *names, *outputs, field(4, operation), *settings)
 
 
 def write_onnx(folder, arrays, *nodes):

@@ -163,15 +163,18 @@ def load_model(
     verify: bool = False,
     variant: str | None = None,
     adapters: Adapters = None,
+    dequantize: bool = False,
 ) -> tuple[set[str], list[str]]:
     """Fill a model in place from anything that `tensorkeep.open` takes, casting as needed.
 
     Returns the missing and the unexpected names; with `strict`, any is an error. A tied weight
-    needs only one of its names. Tensors on the meta device get memory on `device`.
+    needs only one of its names. Tensors on the meta device get memory on `device`. With
+    `dequantize`, quantized and sparse weights are taken as plain ones.
     """
     check_backend(backend)
     device = parse_device(device, current=True)
-    stored = Catalog.open(filename, open_options(verify=verify, variant=variant, adapters=adapters))
+    options = open_options(dequantize=dequantize, verify=verify, variant=variant, adapters=adapters)
+    stored = Catalog.open(filename, options)
     state = model.state_dict(keep_vars=True)
     ties = Ties({name: each for name, each in state.items() if _is_plain(each)}, stored)
     hooked = _hooked_paths(model)

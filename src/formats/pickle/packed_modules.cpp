@@ -1,5 +1,7 @@
 #include "formats/pickle/packed_modules.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -119,6 +121,10 @@ class Renamer {
       // A convolution pickles its settings and its weights as one tuple.
       add_layer("", {state[10], state[11]});
     } else {
+      // Some attributes of a TorchScript module only mean something together with its class.
+      if (is_quantized_module(type_) && type_.starts_with("__torch__.") &&
+          state.kind() == Kind::dict)
+        children = children_of(state);
       for (Child& child : children) {
         if (child.name && take(*child.name, child.value)) continue;
         // A recurrent cell has its biases as attributes too, before its packed weights.
@@ -141,9 +147,6 @@ class Renamer {
   void add_layer(std::string_view module, const Layer& layer, std::string_view ending = "") {
     add(below(module, "weight").append(ending), layer.weight);
     add(below(module, "bias").append(ending), layer.bias);
-    if (is_quantized_module(type_) && type_.find("1d") != std::string::npos &&
-        dimension_of(layer.weight, 2) == 1 && dimension_of(layer.weight, 3) >= 0)
-      result_.lifted_filters.push_back(layer.weight.id());
   }
 
   /// False if it is no part of a packed module.

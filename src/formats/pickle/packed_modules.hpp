@@ -17,8 +17,6 @@ bool has_packed_modules(const Graph& graph);
 
 struct FloatChildren {
   std::vector<Child> children;
-  /// Conv1d's weights, which are packed with one more dimension.
-  std::vector<Id> lifted_filters = {};
   /// Recurrent modules whose two cells may be two layers or two directions.
   std::vector<std::string> doubtful = {};
   /// About how many steps it took.

@@ -1,6 +1,5 @@
 #include "formats/pickle/walk.hpp"
 
-#include <set>
 #include <utility>
 
 #include "core/base/fail.hpp"
@@ -10,7 +9,6 @@
 #include "formats/pickle/packed_modules.hpp"
 #include "formats/pickle/structure.hpp"
 #include "formats/pickle/tensors.hpp"
-#include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -36,10 +34,7 @@ class Walker {
       add_encoded(value);
     } else if (is_tensor(value)) {
       out_.add(path_, [&] { return reader_.read(value); });
-      const Value attributes = value.arguments()[3];
-      if (attributes.kind() == pickle::Kind::dict && holds_tensors_[attributes.id()]) {
-        out_.skip(path_ + ".__dict__", "other tensors, which are attributes of this one");
-      }
+      skip_attributes(value);
     } else if (!holds_tensors_[value.id()]) {
       out_.skip(path_, describe(value));
     } else if (entered_[value.id()]) {
@@ -50,14 +45,15 @@ class Walker {
   }
 
  private:
+  void skip_attributes(Value tensor) {
+    const Value attributes = tensor.arguments()[3];
+    if (attributes.kind() == pickle::Kind::dict && holds_tensors_[attributes.id()])
+      out_.skip(path_ + ".__dict__", "other tensors, which are attributes of this one");
+  }
+
   void add_encoded(Value value) {
-    const NamedTensor* added = out_.add(path_, [&] {
-      Tensor floats = encoded_.read(value);
-      if (!lifted_filters_.contains(value.id()) || floats.shape().size() != 4) return floats;
-      const Shape& shape = floats.shape();
-      return reshape(floats, {shape[0], shape[1], shape[3]});
-    });
-    if (added == nullptr) return;
+    if (out_.add(path_, [&] { return encoded_.read(value); }) == nullptr) return;
+    if (!value.arguments()[1].global_name().starts_with("torchao.")) skip_attributes(value);
     for (const std::string& name : encoded_.activation_scales())
       out_.skip(path_ + "." + name, std::string(pickle::activations_only));
   }
@@ -65,7 +61,6 @@ class Walker {
   std::vector<pickle::Child> float_children(Value value) {
     pickle::FloatChildren found = as_in_float_model(value, children_of(value));
     spend(found.cost);
-    lifted_filters_.insert(found.lifted_filters.begin(), found.lifted_filters.end());
     for (const std::string& name : found.doubtful) {
       out_.warn(path_ + (path_.empty() || name.empty() ? "" : ".") + name,
                 "its two cells are named as two layers. If the module is bidirectional, rename "
@@ -113,7 +108,6 @@ class Walker {
   pickle::TensorReader reader_;
   pickle::EncodedReader encoded_;
   bool has_packed_modules_;
-  std::set<pickle::Id> lifted_filters_;
   std::vector<bool> holds_tensors_;
   std::vector<bool> entered_;
   std::string path_;

@@ -74,7 +74,9 @@ class DistributedReader {
            "it is damaged, or was saved with another `serialization_format` than the default. Save "
            "it again");
     }
-    Collector found;
+    OpenOptions options = out_.options();
+    options.max_bytes = std::numeric_limits<std::uint64_t>::max();  // the whole has its own limit
+    Collector found(nullptr, nullptr, options);
     with_file(file->name(), [&] { import_torch(window(file, range, file->name()), found); });
     pickle::merge(out_.imports(), found.imports());
     const Checkpoint& inner = found.checkpoint();

@@ -1,0 +1,117 @@
+"""ONNX's quantized weights as floats. tests/fixtures/make_onnx_quantized.py wrote the models."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import tensorkeep
+from graph_support import codes, onnx_node, scales, write_onnx
+from support import FORMAT_FIXTURES, run_cli
+from tensorkeep import SafetensorError
+
+FOLDER = FORMAT_FIXTURES / "onnx_quantized"
+EXACT = sorted(each.name.split(".")[0] for each in FOLDER.glob("*.exact.safetensors"))
+# ONNX Runtime gives these as products with an identity matrix, in another order of operations.
+TOLERANCES = {"by_hand": 1e-5}
+
+
+def floats_of(file):
+    return tensorkeep.open(file, dequantize=True).load()
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_the_floats_are_those_of_onnx_runtime_under_their_old_names(name, path):
+    tensorkeep.convert(FOLDER / f"{name}.onnx", path, dequantize=True)
+    found, expected = load_file(path), load_file(FOLDER / f"{name}.exact.safetensors")
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        tolerance = TOLERANCES.get(name, 0)
+        np.testing.assert_allclose(
+            found[key], values, tolerance, tolerance, strict=True, err_msg=key
+        )
+
+
+@pytest.mark.parametrize("name", ["dynamic", "dynamic_channels"])
+def test_a_dynamically_quantized_model_comes_back_within_a_step_of_its_floats(name):
+    found = floats_of(FOLDER / f"{name}.onnx")
+    expected = load_file(FOLDER / f"{name}.float.safetensors")
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, atol=1.3 / 254 + 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*.onnx")), ids=lambda file: file.stem)
+def test_a_slice_is_that_part_of_the_whole(file):
+    for lazy in tensorkeep.open(file, dequantize=True).values():
+        key = tuple(slice(size // 3, None) for size in lazy.shape)
+        np.testing.assert_array_equal(lazy[key], lazy.load()[key], strict=True)
+
+
+def test_options_name_the_floats_and_the_scales_of_activations_are_reported(path):
+    file = FOLDER / "operators.onnx"
+    report = tensorkeep.convert(file, path, dequantize=True, include=["fc.*"], dtype="float16")
+    expected = load_file(FOLDER / "operators.exact.safetensors")
+    np.testing.assert_equal(
+        load_file(path), {name: expected[name].astype("f2") for name in ("fc.weight", "fc.bias")}
+    )
+    assert "activations" in report.skipped["x_scale"]
+    assert "activations" in report.skipped["x_zero_point"]
+    assert run_cli("diff", file, FOLDER / "qdq.onnx", "--dequantize").returncode == 0
+
+
+def test_a_scale_is_found_through_the_graph_whatever_its_name(tmp_path):
+    arrays = {"w": codes(4, 4), "7": scales(4), "8": codes(4)}
+    nodes = [
+        onnx_node("DynamicQuantizeLinear", ["x"], ["q", "qs", "qz"]),
+        onnx_node("MatMulInteger", ["q", "w", "qz", "8"], "sums"),
+        onnx_node("Cast", ["sums"], "cast"),
+        onnx_node("Mul", ["qs", "7"], "both"),
+        onnx_node("Mul", ["cast", "both"]),
+    ]
+    expected = (arrays["w"].astype("f4") - arrays["8"]) * arrays["7"]
+    np.testing.assert_equal(floats_of(write_onnx(tmp_path, arrays, *nodes)), {"w": expected})
+
+
+def test_other_tensors_stay_and_a_name_that_is_taken_is_left(tmp_path):
+    arrays = {"w_quantized": codes(4), "s": scales(), "w": scales(2), "layer_scale": scales(1)}
+    arrays |= {"mask": codes(2, 2), "half": scales()}
+    nodes = [
+        onnx_node("DequantizeLinear", ["w_quantized", "s"]),
+        onnx_node("QuantizeLinear", ["x", "half"]),
+        onnx_node("Mul", ["layer_scale", "half"]),
+        onnx_node("Where", ["mask"]),
+    ]
+    found = floats_of(write_onnx(tmp_path, arrays, *nodes))
+    arrays["w_quantized"] = arrays["w_quantized"] * arrays.pop("s")
+    np.testing.assert_equal(found, arrays)
+
+
+def dequantize(inputs, **attributes):
+    return onnx_node("DequantizeLinear", inputs.split(","), **attributes)
+
+
+N_BITS = {"N": 4, "K": 8, "block_size": 8}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([dequantize("w,computed")], "scales or their layout"),
+        ([dequantize("w,s,computed")], "computes its zero points"),
+        ([dequantize("w,s", axis=7)], "does not fit"),
+        ([dequantize("w,s"), dequantize("w,s", axis=0)], "scales them differently"),
+        ([onnx_node("Transpose", ["w"], "t"), dequantize("t,s")], "scales or their layout"),
+        ([onnx_node("Concat", ["x", "w"], "t"), dequantize("t,one")], "scales or their layout"),
+        ([onnx_node("QMoE", ["x", "", "w", "s"])], "QMoE"),
+        ([onnx_node("MatMulInteger", ["x", "w"])], "MatMulInteger"),
+        ([onnx_node("MatMulNBits", ["x", "w", "s"], weight_prepacked=1, **N_BITS)], "device"),
+        ([onnx_node("MatMulNBits", ["x", "w", "s"], bits=3, **N_BITS)], "3 bits"),
+        ([onnx_node("MatMulNBits", ["x", "w", "s"], bits=8, **N_BITS)], "does not fit"),
+    ],
+)
+def test_codes_that_cannot_be_decoded_are_named_and_can_be_read_as_stored(nodes, message, tmp_path):
+    arrays = {"w": codes(4, 4), "s": scales(4), "one": scales()}
+    file = write_onnx(tmp_path, arrays, *nodes)
+    with pytest.raises(SafetensorError, match=f"'w'.*{message}"):
+        floats_of(file)
+    np.testing.assert_equal(tensorkeep.open(file).load(), arrays)
