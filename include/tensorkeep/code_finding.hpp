@@ -7,7 +7,7 @@ namespace tensorkeep {
 /// Code that a file would make a loader run, other than through a pickle's imports. Every field
 /// but `kind` and `loader` holds the file's own text: escape it to show it.
 struct CodeFinding {
-  /// What sort of code it is, such as "keras_lambda". docs/scan.md lists the kinds.
+  /// What sort of code it is, such as "keras_lambda". docs/scan-findings.md lists the kinds.
   std::string kind;
   /// What `ScanOptions::allow` matches, such as "modeling_own.Own" or "tf.raw_ops.ReadFile".
   std::string name;

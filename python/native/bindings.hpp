@@ -14,6 +14,7 @@ void bind_lazy_tensor(nb::module_& module);
 void bind_pieces(nb::module_& module);
 void bind_prefetch(nb::module_& module);
 void bind_ranks(nb::module_& module);
+void bind_scan(nb::module_& module);
 void bind_writer(nb::module_& module);
 void bind_stream_writer(nb::module_& module);
 

@@ -28,6 +28,7 @@ NB_MODULE(_native, module) {
   tk::python::bind_pieces(module);
   tk::python::bind_prefetch(module);
   tk::python::bind_ranks(module);
+  tk::python::bind_scan(module);
   tk::python::bind_writer(module);
   tk::python::bind_stream_writer(module);
 }

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tensorkeep._lazy_tensor import LazyTensor, concatenate, weighted_sum
     from tensorkeep._limits import get_limit, limits, set_limit
     from tensorkeep._plans import plan_for
+    from tensorkeep._scan import ScanReport, scan
     from tensorkeep._state.background import PendingSave
     from tensorkeep._state.classes import register_classes
     from tensorkeep._state.record import Record, RecordWarning
@@ -42,6 +43,8 @@ _LAZY = {
     "set_limit": "_limits",
     "open": "_checkpoint",
     "plan_for": "_plans",
+    "ScanReport": "_scan",
+    "scan": "_scan",
 }
 
 # Without `open`, which would hide the built-in after `import *`.
@@ -55,6 +58,7 @@ __all__ = [
     "Record",
     "RecordWarning",
     "SafetensorError",
+    "ScanReport",
     "TensorMeta",
     "TensorSpec",
     "Writer",
@@ -70,6 +74,7 @@ __all__ = [
     "plan_for",
     "register_classes",
     "safe_open",
+    "scan",
     "serialize",
     "serialize_file",
     "set_limit",

@@ -117,7 +117,9 @@ bool is_harmless(std::string_view name, const pickle::Import& use) {
   if (use.changed) return false;
   const std::string modern = pickle::modern_name(name);
   // Called, these can lay an array of objects over bytes from the file.
-  if (modern == "numpy.ndarray" || modern == "numpy.matrix") return !use.called;
+  if (modern == "numpy.ndarray" || modern == "numpy.matrix" ||
+      modern == "numpy.matrixlib.defmatrix.matrix")
+    return !use.called;
   const auto [module, attribute] = split_module(modern);
   if (module == "ml_dtypes") return from_framework_name(attribute).has_value();
   return is_torch_type(modern) || std::ranges::find(harmless, modern) != harmless.end();

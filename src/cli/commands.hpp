@@ -6,6 +6,7 @@
 
 #include "tensorkeep/convert.hpp"
 #include "tensorkeep/ranks.hpp"
+#include "tensorkeep/scan.hpp"
 
 // The commands, apart from parsing their arguments. Each returns its exit status.
 namespace tensorkeep::cli {
@@ -13,6 +14,8 @@ namespace tensorkeep::cli {
 inline constexpr int exit_success = 0;
 inline constexpr int exit_failure = 1;
 inline constexpr int exit_usage = 2;
+/// Only from `scan --strict`.
+inline constexpr int exit_not_examined = 3;
 
 struct InspectArguments {
   std::string file;
@@ -63,6 +66,9 @@ int split(const SplitArguments& arguments);
 
 struct ScanArguments {
   std::vector<std::string> files;
+  ScanOptions options;
+  std::vector<std::string> allow_files;
+  bool strict = false;
   bool json = false;
 };
 int scan(const ScanArguments& arguments);

@@ -254,9 +254,17 @@ class Program {
 
   void add_scan() {
     CLI::App& parser =
-        add_command("scan", "List what unpickling would import, and fail unless it is harmless",
-                    "*.ckpt", scan, scan_);
+        add_command("scan", "Find the code that loading would run, and fail unless it is harmless",
+                    "downloads/ --allow 'team.layers.*'", scan, scan_);
     parser.add_option("FILE", scan_.files, "Files, shard indexes or folders")->required();
+    add_each(parser, "--allow", "NAME", "Pass this import or finding, or a glob; may be repeated",
+             [this](const std::string& name) { scan_.options.allow.push_back(name); });
+    add_each(parser, "--allow-file", "FILE", "Pass the names in this file, one on each line",
+             [this](const std::string& file) { scan_.allow_files.push_back(file); });
+    parser.add_flag("--strict", scan_.strict, "Exit with 3 if anything was not examined");
+    add_each(parser, "--max-bytes", "SIZE",
+             "The most that the members of one archive may add up to",
+             [this](const std::string& size) { scan_.options.max_bytes = parse_size(size); });
     parser.add_flag("--json", scan_.json, "Print the reports as JSON");
     add_limits(parser);
   }

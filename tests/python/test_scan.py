@@ -179,6 +179,8 @@ def test_a_payload_in_a_valid_safetensors_file_is_found(payload, marker, path):
         ),
         (b"ccollections\nOrderedDict\n}b", "collections.OrderedDict"),
         (b"cnumpy\nndarray\n)R", "numpy.ndarray"),
+        (b"ctorch.jit._pickle\nbuild_intlist\ncnumpy\nndarray\n\x85R)R", "numpy.ndarray"),
+        (b"ctorch._tensor\n_rebuild_from_type_v2\n(cnumpy\nndarray\nN)NtR", "numpy.ndarray"),
         (b"\x82\x01", "<extension 1>"),
         (b"c_codecs\nencode\n)R" + text("system") + b"\x93", "<a computed name>"),
     ],
@@ -227,7 +229,9 @@ def test_a_folder_is_scanned_to_the_bottom_whatever_the_names(payload, tmp_path)
     (tmp_path / "unet" / "again").symlink_to(tmp_path)
     (tmp_path / "unet" / "weights.1").write_bytes(payload + b".")
     (tmp_path / "config.json").write_text("{}")
-    assert unsafe_names(tmp_path) == ["io.FileIO"]
+    reports = tensorkeep.scan(tmp_path)
+    assert [each.verdict for each in reports] == ["passed", "not_examined", "failed"]
+    assert [each.name for each in reports[-1].imports] == ["io.FileIO"]
 
 
 def test_an_archive_behind_another_is_not_passed_over(payload, tmp_path):

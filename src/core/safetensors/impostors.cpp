@@ -82,6 +82,16 @@ bool may_be_safetensors(std::string_view start) {
 
 }  // namespace
 
+std::optional<std::string_view> name_other_kind(std::string_view start) {
+  using Signatures = std::span<const Signature>;
+  for (const Signatures each : {Signatures(unread_models), Signatures(other_files)}) {
+    for (const auto& [magic, kind] : each) {
+      if (start.starts_with(magic)) return kind;
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> describe_other_kind(std::string_view start) {
   if (may_be_safetensors(start)) return std::nullopt;
   const auto among = [&](std::span<const Signature> signatures, std::string_view rest) {
