@@ -236,7 +236,12 @@ def test_whatever_opens_is_read_to_the_end(folder):
 
 @pytest.mark.skipif(not CORPUS.exists(), reason="needs ../shared/corpus")
 def test_of_real_files_only_those_with_code_of_their_own_fail():
-    with_code = {"chemprop_lightning.ckpt", "silero_vad.jit", "vdsr_epoch_50.pth"}
+    with_code = {
+        "chemprop_lightning.ckpt",
+        "silero_vad.jit",
+        "vdsr_epoch_50.pth",
+        "fsrcnn_ckpt.meta",
+    }
     for path in [CORPUS, *json.loads((CORPUS / "expected.json").read_text())]:
         reports = tensorkeep.scan(CORPUS / path)
         failed = {os.path.basename(each.file) for each in reports if each.verdict == "failed"}
