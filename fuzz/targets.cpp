@@ -125,6 +125,7 @@ void run(std::string_view target, std::string_view input) {
     translate_pickle(input);
     return open_as(input, {"pickle", "paddle"}, true);
   }
+  if (target == "archive") return open_as(input, {"archive"}, true);
   if (target == "ggml") return open_as(input, {"gguf", "ggml"});
   const auto names = format_names();
   require(std::ranges::count(names, target) == 1, "there is no such target");

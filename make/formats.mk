@@ -2,7 +2,7 @@
 
 FORMATS := caffe coreml flax joblib keras matlab onnx onnx_quantized orbax tensorflow text tflite
 
-.PHONY: $(FORMATS:%=fixtures-%) fixtures-executorch fixtures-paddle fixtures-pt2 fixtures-torchao
+.PHONY: $(FORMATS:%=fixtures-%) fixtures-archive fixtures-executorch fixtures-paddle fixtures-pt2 fixtures-torchao
 bench: build/formats/.ready
 
 $(FORMATS:%=fixtures-%): fixtures-%: build/formats/.ready
@@ -10,6 +10,9 @@ $(FORMATS:%=fixtures-%): fixtures-%: build/formats/.ready
 
 fixtures-executorch: build/executorch/.ready
 	build/executorch/bin/python tests/fixtures/make_executorch.py
+
+fixtures-archive: build/archive/.ready
+	build/archive/bin/python tests/fixtures/make_archive.py
 
 fixtures-paddle: build/paddle/.ready
 	build/paddle/bin/python tests/fixtures/make_paddle.py
@@ -26,8 +29,9 @@ fixtures-torchao: | $(VENV)/.tensorkeep-dev
 build/formats/.ready: PACKAGES := -r requirements/formats.txt
 build/formats/.ready: requirements/formats.txt
 build/executorch/.ready: PACKAGES := torch==2.13.0 'executorch==1.5.*' ml_dtypes
+build/archive/.ready: PACKAGES := torch==2.13.0 'nemo_toolkit[core]==3.0.*' 'stable-baselines3==2.9.*' lz4 zstandard
 build/paddle/.ready: PACKAGES := 'paddlepaddle==3.3.*' ml_dtypes
-build/formats/.ready build/executorch/.ready build/paddle/.ready: | $(VENV)/.tensorkeep-run
+build/formats/.ready build/archive/.ready build/executorch/.ready build/paddle/.ready: | $(VENV)/.tensorkeep-run
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES)
 	@touch $@

@@ -51,7 +51,9 @@ class PackedModelFinder {
     InterruptionScope::poll();
     const FolderPtr folder = path.empty() ? archive_ : subfolder(archive_, path);
     const Listing listing = folder->list();
-    if (is_one_model(*folder, listing)) {
+    // Orbax would take the folder that was packed for an item of a step, and add its name.
+    const bool only_wraps = listing.size() == 1 && listing.front().is_folder;
+    if (!only_wraps && is_one_model(*folder, listing)) {
       named_.push_back({path, ""});
       return;
     }

@@ -22,6 +22,20 @@ struct Job {
 };
 
 constexpr const char* file_name = "model.safetensors";
+constexpr const char* compressed_name = "model.safetensors.zst";
+
+/// A zstd frame whose blocks are stored as they are.
+std::string zstd_frame_of(std::string_view bytes) {
+  std::string frame("\x28\xB5\x2F\xFD\0\x50", 6);
+  while (!bytes.empty()) {
+    const std::string_view block = bytes.substr(0, 128 * kib);
+    bytes.remove_prefix(block.size());
+    const std::size_t header = block.size() << 3U | (bytes.empty() ? 1U : 0U);
+    for (const unsigned shift : {0U, 8U, 16U}) frame += static_cast<char>(header >> shift);
+    frame += block;
+  }
+  return frame;
+}
 
 std::uint64_t shard_bytes(const Checkpoint& model) { return model.tensors[0].tensor.bytes(); }
 
@@ -36,6 +50,10 @@ const Job jobs[] = {
     {"Convert",
      [](const Checkpoint&, const fs::path& input, const fs::path& folder) {
        convert(input, folder / file_name, {.force = true});
+     }},
+    {"ConvertCompressed",
+     [](const Checkpoint&, const fs::path& input, const fs::path& folder) {
+       convert(input.parent_path() / compressed_name, folder / file_name, {.force = true});
      }},
     {"EditMetadata",
      [](const Checkpoint&, const fs::path&, const fs::path& folder) {
@@ -86,6 +104,7 @@ class EveryFailure : public testing::TestWithParam<std::tuple<Job, Kind>> {
     old_ = model_of(size, 1, "old");
     save(model_of(size, job().keeps_tensors ? 1 : 3, "new"), inputs_ / file_name,
          {.durable = false});
+    inputs_.write(compressed_name, zstd_frame_of(read_file(inputs_ / file_name)));
     wanted_ = open(inputs_ / file_name);
     old_bytes_ = contents(old_);
     new_bytes_ = contents(wanted_);

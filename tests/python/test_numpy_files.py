@@ -104,7 +104,9 @@ def test_numbers_that_cannot_be_stored_are_refused_by_name(array, tmp_path):
 
 def test_a_zip_of_something_else_says_so(tmp_path):
     (tmp_path / "a.zip").write_bytes(zip_bytes({"readme.txt": b"x"}, zipfile.ZIP_DEFLATED))
-    assert "neither a PyTorch checkpoint nor a NumPy" in refusal(tmp_path / "a.zip")
+    assert "holds no weights" in refusal(tmp_path / "a.zip")
+    named = (tmp_path / "a.zip").rename(tmp_path / "a.npz")
+    assert "neither a PyTorch checkpoint nor a NumPy" in refusal(named)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])

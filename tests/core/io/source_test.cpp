@@ -9,6 +9,7 @@
 #include "core/base/text.hpp"
 #include "core/base/workers.hpp"
 #include "core/io/file_source.hpp"
+#include "formats/containers/compressed.hpp"
 #include "formats/containers/pickle/literals.hpp"
 #include "formats/containers/window.hpp"
 #include "formats/containers/zip_member.hpp"
@@ -47,15 +48,30 @@ std::uint32_t crc_of(const std::string& bytes) {
       crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-SourcePointer open_deflated(const fs::path& path, Faults& /*faults*/) {
-  const std::string bytes = read_file(path);
+std::string zlib_of(const std::string& bytes) {
   uLongf size = compressBound(bytes.size());
   std::string packed(size, '\0');
   compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
             reinterpret_cast<const Bytef*>(bytes.data()), bytes.size(), 1);
-  // Without zlib's own header and checksum.
-  return deflated_member(memory_source(Bytes::of(packed.substr(2, size - 6))), bytes.size(),
-                         crc_of(bytes), std::make_shared<SpillFile>());
+  return packed.substr(0, size);
+}
+
+/// Without zlib's own header and checksum.
+SourcePointer deflated(const std::string& bytes) {
+  const std::string packed = zlib_of(bytes);
+  return memory_source(Bytes::of(packed.substr(2, packed.size() - 6)));
+}
+
+SourcePointer open_deflated(const fs::path& path, Faults& /*faults*/) {
+  const std::string bytes = read_file(path);
+  return deflated_member(deflated(bytes), bytes.size(), crc_of(bytes),
+                         std::make_shared<SpillFile>());
+}
+
+SourcePointer open_inflated_once(const fs::path& path, Faults& /*faults*/) {
+  const std::string bytes = read_file(path);
+  return inflated_member(StreamCodec::deflate, deflated(bytes), bytes.size(), crc_of(bytes),
+                         std::make_shared<SpillFile>());
 }
 
 SourcePointer open_latin1(const fs::path& path, Faults& /*faults*/) {
@@ -82,6 +98,11 @@ const SourceKind source_kinds[] = {
        return stored_member(open_file(path), crc_of(read_file(path)));
      }},
     {"DeflatedMember", open_deflated},
+    {"InflatedMember", open_inflated_once},
+    {"InflatedFile",
+     [](const fs::path& path, Faults&) {
+       return inflate_whole(memory_source(Bytes::of(zlib_of(read_file(path)))), 8 * mib);
+     }},
     {"Latin1Text", open_latin1},
     {"Memory",
      [](const fs::path& path, Faults&) { return memory_source(Bytes::of(read_file(path))); }},
