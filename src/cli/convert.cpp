@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "app/model_folder.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/json.hpp"
@@ -80,7 +81,8 @@ std::string structure_hint(const ConvertArguments& arguments, const ConvertRepor
   };
   const bool is_one_pickle = (report.format == "torch" || report.format == "pickle") &&
                              !arguments.input.empty() && !arguments.options.to_torch &&
-                             !arguments.input.ends_with(".json") && !is_folder(arguments.input);
+                             !arguments.input.ends_with(".json") && !is_folder(arguments.input) &&
+                             !is_wrapped_name(Location(arguments.input).leaf());
   if (!is_one_pickle || std::ranges::none_of(report.skipped, is_value) ||
       std::ranges::count(report.skipped, "training", &Skipped::name) > 0)
     return {};
