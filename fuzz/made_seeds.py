@@ -28,6 +28,7 @@ from tensorkeep.torch import _save_load, save, save_file, save_sharded
 
 sys.path.insert(0, str(FIXTURES.parent / "python"))
 
+from code_stand_ins import STAND_INS
 from quantized_support import tiny_model, train_bpe, train_sentencepiece
 from state_objects import OBJECTS, VALUES
 from support import header_of, run_cli
@@ -318,7 +319,27 @@ def rank_seeds(kind: str) -> Iterator[bytes]:
             )
 
 
+def code_seeds(folder: Path) -> Iterator[bytes]:
+    for name, write in STAND_INS.items():
+        (folder / name).mkdir()
+        path = write(folder / name)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                yield b"a.json\n" + archive.read(min(archive.namelist()))
+        elif path.is_file() and b"\0" not in (data := path.read_bytes()):
+            yield path.name.encode() + b"\n" + data
+    yield b"%s\n%s" % (
+        b"a.yaml",
+        b"%TAG !a! b\n---\na: &b [1, {c: 'd'}]\n? *b\n: >-\n  e\n\n  f\ng:\n- !a!h \"\\x41\"\n",
+    )
+    yield (
+        b"a.jinja\n{% macro m(a, b=1) %}{{ a[b ~ 'c'][1:] | map('int') }}{% endmacro %}{# d #}"
+        b"{% set n = namespace(e=[]) %}{% for f in g if f is h %}{% set n.e = m({'i': f}) %}"
+    )
+
+
 MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
+    "code": code_seeds,
     "torch": torch_seeds,
     "numpy": numpy_seeds,
     "onnx": lambda _folder: map(Path.read_bytes, FIXTURES.glob("formats/onnx_quantized/*.onnx")),

@@ -48,6 +48,7 @@ TARGETS = {
     "deepspeed": [],
     "dtensor": [],
     "text": [],
+    "code": [],
     "export": ["models/gguf"],
     "remote": ["stores"],
 }

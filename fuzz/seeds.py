@@ -10,6 +10,13 @@ from pathlib import Path
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
 # Models with every kind of layer that `--layout torch` knows.
+CODE_SEEDS = {
+    "coreml": ["*.mlmodel"],
+    "keras": ["*.h5"],
+    "onnx": ["*.onnx"],
+    "tensorflow": ["*.pb", "*/saved_model.pb"],
+    "tflite": ["*.tflite"],
+}
 LAYOUT_SEEDS = {
     "onnx": ["onnx/*.onnx"],
     "keras": ["awkward.*", "keras3_more.keras", "keras2.h5"],
@@ -69,6 +76,9 @@ def from_fixtures(target: str, program: Path) -> Iterator[bytes]:
             )
     if target == "keras":
         yield (folder / "keras2.h5").read_bytes()
+    for pattern in CODE_SEEDS.get(target, ()):
+        for path in sorted((FIXTURES / "code").glob(f"*/{pattern}")):
+            yield with_listing(path.read_bytes(), program)
     for pattern in LAYOUT_SEEDS.get(target, ()):
         for path in sorted((FIXTURES / "layouts").glob(pattern)):
             if path.is_dir():

@@ -12,6 +12,7 @@
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "core/io/read_text.hpp"
+#include "formats/code/text_files.hpp"
 #include "formats/layout/placer.hpp"
 #include "formats/state/saved_state.hpp"
 #include "models/derive/history.hpp"
@@ -49,6 +50,19 @@ void read_in_both_layouts(const Model& model) {
   }
 }
 
+template <class Search>
+void search_for_code(const Search& search) {
+  Findings found([](const SourcePtr& inner) { scan(inner); });
+  attempt([&] { search(found); });
+}
+
+/// The first line is the file's name.
+void find_code_in(std::string_view input) {
+  const std::string_view name = input.substr(0, input.find('\n'));
+  const SourcePtr source = source_of(input.substr(std::min(name.size() + 1, input.size())));
+  search_for_code([&](Findings& found) { find_code_in_text(source, name, found); });
+}
+
 /// A plain file is opened as each of `formats`, and a bundle as whatever it seems to be.
 void open_as(std::string_view input, std::initializer_list<std::string_view> formats,
              bool has_pickles = false) {
@@ -64,8 +78,11 @@ void open_as(std::string_view input, std::initializer_list<std::string_view> for
   }
   const auto source = source_of(input);
   if (input.size() % 8 == 0) attempt([&] { find_format(source, ""); });
-  for (const std::string_view format : formats)
+  for (const std::string_view format : formats) {
     attempt([&] { read_in_both_layouts(open_model(source, options_for(format))); });
+    if (const auto find_code = format_named(format).find_code)
+      search_for_code([&](Findings& found) { find_code(source, found); });
+  }
   if (has_pickles) attempt([&] { scan(source); });
 }
 
@@ -119,6 +136,7 @@ void run(std::string_view target, std::string_view input) {
   if (target == "to_torch") return convert_structure(input);
   if (target == "remote") return open_remote(input);
   if (target == "text") return open_text(input);
+  if (target == "code") return find_code_in(input);
   if (target == "numpy") return open_as(input, {"npy", "npz", "pickle"}, true);
   if (target == "torch" || target == "pt2") return open_as(input, {"torch"}, true);
   if (target == "joblib" || target == "paddle") {

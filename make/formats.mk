@@ -1,6 +1,6 @@
 # make fixtures-onnx  writes tests/fixtures/formats/onnx again, with its library; so for each format
 
-FORMATS := caffe coreml flax joblib keras matlab onnx onnx_quantized orbax tensorflow text tflite
+FORMATS := caffe code coreml flax joblib keras matlab onnx onnx_quantized orbax tensorflow text tflite
 
 .PHONY: $(FORMATS:%=fixtures-%) fixtures-archive fixtures-executorch fixtures-paddle fixtures-pt2 fixtures-torchao
 bench: build/formats/.ready
