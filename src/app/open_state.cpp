@@ -14,6 +14,7 @@
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
 #include "core/json/document.hpp"
+#include "formats/containers/compressed.hpp"
 #include "formats/containers/window.hpp"
 #include "formats/state/saved_state.hpp"
 #include "stores/locations/location.hpp"
@@ -66,6 +67,7 @@ bool is_pickled_state(const SourcePtr& source, std::string_view format) {
     const Format& found = find_format(source, format);
     if (found.name == "torch" || found.name == "pickle") return true;
     if (found.name == "safetensors") return false;
+    if (found.name == "archive" && !compression_of(source).empty()) return true;
     fail(ErrorCode::invalid_argument,
          "the file's format is {}, and only a saved state or a pickle holds nested state. "
          "`tensorkeep.open` and a plain `tensorkeep convert` give its tensors",

@@ -193,7 +193,10 @@ std::vector<Child> object_children(Value object) {
                          (state[0].kind() == Kind::dict || state[0].kind() == Kind::none);
   if (has_slots) list.add_unnamed(state[1]);
   const Value attributes = has_slots ? state[0] : state;
-  if (attributes.kind() != Kind::dict || (items.empty() && !has_unnamed_attribute(maker))) {
+  bool is_filtered = has_unnamed_attribute(maker);
+  for (std::size_t index = 0; index < attributes.pair_count(); ++index)
+    is_filtered = is_filtered || items.contains(attributes.value(index).id());
+  if (attributes.kind() != Kind::dict || !is_filtered) {
     list.add_unnamed(attributes);
     return list.take();
   }

@@ -25,6 +25,8 @@ constexpr auto content_arguments = std::to_array<std::pair<std::string_view, Con
 });
 
 constexpr auto unnamed_attributes = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"UserDict.IterableUserDict", "data"},  // as protocol 2 names them
+    {"UserList.UserList", "data"},
     {"collections.UserDict", "data"},
     {"collections.UserList", "data"},
     {"omegaconf.dictconfig.DictConfig", "_content"},

@@ -24,7 +24,7 @@ constexpr std::string_view weights_folder = "data/weights/";
 constexpr std::string_view constants_folder = "data/constants/";
 constexpr std::string_view inputs_folder = "data/sample_inputs/";
 constexpr std::string_view compiled_folder = "data/aotinductor/";
-constexpr std::string_view outside_state = "a constant of the program, outside its state dict";
+constexpr std::string_view outside_state = "its program holds it outside the state dict";
 constexpr std::uint64_t strided_layout = 7;
 
 constexpr auto scalar_types = std::to_array<std::pair<std::uint64_t, std::string_view>>({
@@ -203,7 +203,7 @@ class ExportReader {
       } else {
         read_saved(folder + file);
       }
-      into.skip(name, "an object of a custom class, which may hold weights");
+      into.skip(name, "it is an object of a custom class, which may hold weights");
     } else if (is_pickled) {
       add_saved(folder + file, name, into);
     } else {
@@ -297,8 +297,8 @@ class ExportReader {
     const auto describe = [](std::string& name) -> std::string_view {
       if (name.starts_with(inputs_folder) || name == "serialized_example_inputs.pt")
         return "sample inputs";
-      if (name.starts_with("models/") || name == early_export_mark) return "an exported program";
-      if (name.starts_with("data/executorch/")) return "a program for ExecuTorch";
+      if (name.starts_with("models/") || name == early_export_mark) return "the exported program";
+      if (name.starts_with("data/executorch/")) return "the program for ExecuTorch";
       if (!name.starts_with(compiled_folder)) return "another member of the archive";
       name.resize(std::min(name.size(), name.find('/', compiled_folder.size())));
       return "code that AOTInductor compiled";

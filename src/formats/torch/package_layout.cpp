@@ -66,7 +66,7 @@ void import_package(Archive& archive, Collector& out) {
     } else if (const pickle::Graph graph = read(name); find_tensor_holders(graph)[graph.root]) {
       holders.push_back(std::move(name));
     } else {
-      out.skip(name, "a pickle with no tensors");
+      out.skip(name, "this pickle has no tensors");
     }
   }
   for (const std::string& name : holders) {

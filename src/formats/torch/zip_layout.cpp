@@ -18,7 +18,7 @@ using pickle::Value;
 struct ZipLayout {
   std::string_view mark;
   void (*import)(torch::Archive& archive, Collector& out);
-  /// Such as "an exported program".
+  /// Such as "the exported program".
   std::string_view what;
 };
 
@@ -70,7 +70,7 @@ void import_checkpoint(torch::Archive& archive, Collector& out) {
     // The walk has listed the tensors of the storages that it did not open.
     if (name.starts_with("data/") || name.starts_with("constants/")) return {};
     if (name.starts_with("bytecode/") || name.starts_with("traced_inputs/")) return {};
-    if (name == "bytecode.pkl") return "a program for PyTorch Mobile";
+    if (name == "bytecode.pkl") return "the program for PyTorch Mobile";
     if (name == "traced_inputs.pkl") return "sample inputs";
     if (!name.starts_with("code/")) return "another member of the archive";
     name = "code/";

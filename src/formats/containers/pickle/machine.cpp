@@ -24,6 +24,14 @@ constexpr std::uint64_t kept_text_bytes = 4 * kib;
 constexpr std::uint64_t kept_bytes = kib;
 constexpr std::uint64_t steps_for_an_array = 16;
 
+/// Whether Python could take a value for a `str`. Most calls could give one.
+bool may_be_text(Value value) {
+  if (value.kind() != Kind::object) return value.is_string();
+  const std::string maker = value.callable().global_name();
+  if (value.form() == Form::made_new) return maker.empty() || maker == "builtins.str";
+  return maker != "collections.OrderedDict" && maker != "collections.defaultdict";
+}
+
 /// Reads each opcode's argument, and has the builder do what it says.
 class Machine {
  public:
@@ -39,6 +47,12 @@ class Machine {
   Graph run_as_joblib() {
     is_joblib_ = true;
     return run();
+  }
+  /// For the part of joblib's file that `pickle.load` misreads, where only what Python would
+  /// reach is news.
+  void run_as_far_as_python() {
+    stops_with_python_ = true;
+    run();
   }
   bool has_met_arrays() const { return has_met_arrays_; }
 
@@ -327,6 +341,8 @@ class Machine {
   Id stack_global() {
     const Value name = out_.value(out_.pop());
     const Value module = out_.value(out_.pop());
+    if (stops_with_python_ && (!may_be_text(module) || module.text() == "NumpyArrayWrapper"))
+      fail_pickle("an import names no module");
     const auto is_plain = [](Value part) { return part.is_string() && !part.text().empty(); };
     if (!is_plain(module) || !is_plain(name)) return out_.add_global(computed_name);
     return out_.add_global(std::string(module.text()), std::string(name.text()));
@@ -411,6 +427,7 @@ class Machine {
   std::uint64_t frame_end_ = 0;
   std::uint64_t operations_ = 0;
   bool is_joblib_ = false;
+  bool stops_with_python_ = false;
   bool has_met_arrays_ = false;
 };
 
@@ -419,7 +436,7 @@ class Machine {
 void add_imports_of_plain_reading(Cursor cursor, Imports& imports) {
   Imports found;
   try {
-    Machine(cursor, found).run();
+    Machine(cursor, found).run_as_far_as_python();
   } catch (const Error& error) {
     if (!is_fault_of_content(error)) throw;
     if (error.code() != ErrorCode::corrupt)
@@ -430,6 +447,15 @@ void add_imports_of_plain_reading(Cursor cursor, Imports& imports) {
     const std::string& name = entry.first;
     return name.starts_with("<extension ") || !is_utf8(name) ||
            std::ranges::any_of(name, [](unsigned char each) { return each < ' '; });
+  });
+  // An array of objects is a pickle with a memo of its own. Read with the outer one, it looks for
+  // NumPy's `dtype` in whichever string has that place there.
+  std::erase_if(found, [&](const auto& entry) {
+    if (!entry.first.ends_with(".dtype") || entry.first == "numpy.dtype") return false;
+    const std::string start = entry.first.substr(0, entry.first.rfind('.') + 1);
+    const auto next = imports.lower_bound(start);
+    return std::ranges::count(start, '.') == 1 ||
+           (next != imports.end() && next->first.starts_with(start));
   });
   merge(imports, found);
 }
