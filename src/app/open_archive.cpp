@@ -247,7 +247,7 @@ Model open_inflated(const SourcePtr& file, const SourcePtr& content, const Folde
   // Formats go by the last part of a name, and messages need the file's own.
   const std::string outer = file->name();
   const std::string name = outer.empty() ? "" : outer + "/" + inflated_name(file_name_of(*file));
-  const SourcePtr named = window(content, {0, content->size()}, name);
+  SourcePtr named = window(content, {0, content->size()}, name);
   Model model = open_one(named, beside, options);
   std::uint64_t stored = 0;
   for (ModelFile& each : model.files) {
