@@ -8,6 +8,7 @@ import tensorkeep
 from graph_support import codes, onnx_node, scales, write_onnx
 from support import FORMAT_FIXTURES, run_cli
 from tensorkeep import SafetensorError
+from wire_support import field
 
 FOLDER = FORMAT_FIXTURES / "onnx_quantized"
 EXACT = sorted(each.name.split(".")[0] for each in FOLDER.glob("*.exact.safetensors"))
@@ -84,6 +85,25 @@ def test_other_tensors_stay_and_a_name_that_is_taken_is_left(tmp_path):
     found = floats_of(write_onnx(tmp_path, arrays, *nodes))
     arrays["w_quantized"] = arrays["w_quantized"] * arrays.pop("s")
     np.testing.assert_equal(found, arrays)
+
+
+def test_two_branches_may_use_one_name_for_a_weight_and_for_activations(tmp_path):
+    def branch(arrays, *nodes):
+        whole = write_onnx(tmp_path, arrays, *nodes).read_bytes()
+        # Past the model's version, its graph (field 7) becomes an attribute's (field 6).
+        return field(5, field(1, "branch"), b"\x32" + whole[3:])
+
+    first = {"w_quantized": codes(4, 4), "w_scale": scales(4)}
+    second = {"v_quantized": codes(4, 4), "v_scale": scales(4)}
+    then = branch(first, onnx_node("MatMulInteger", ["x", "w_quantized"]))
+    otherwise = branch(
+        second,
+        onnx_node("DynamicQuantizeLinear", ["w"], ["w_quantized", "w_scale", "w_zero_point"]),
+        onnx_node("MatMulInteger", ["w_quantized", "v_quantized", "w_zero_point"]),
+    )
+    found = floats_of(write_onnx(tmp_path, {}, field(1, field(4, "If"), then, otherwise)))
+    expected = {"w": np.multiply(*first.values()), "v": np.multiply(*second.values())}
+    np.testing.assert_equal(found, expected)
 
 
 def dequantize(inputs, **attributes):

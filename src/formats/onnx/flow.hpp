@@ -26,16 +26,27 @@ class Flow {
 
   /// The names start with the prefix of the node's graph.
   void visit(std::string_view operation, const std::vector<std::string>& inputs,
-             const std::string& output);
+             const std::vector<std::string>& outputs);
 
   std::optional<Origin> origin(const std::string& value) const;
   /// The stored tensor that a value is, or is a copy of.
   std::optional<NamedTensor> stored(const std::string& value) const;
 
  private:
+  /// Branches of a graph may use one name for different values, and the latest one counts.
+  struct Computed {
+    /// Null if it comes from no stored tensor. The outputs of a node share it.
+    std::shared_ptr<const Origin> origin;
+    /// The stored tensor that had the name until then, if any.
+    std::string hidden;
+  };
+
+  std::optional<Origin> origin_through(std::string_view operation,
+                                       const std::vector<std::string>& inputs) const;
+
   const TensorReader& tensors_;
   Collector& out_;
-  std::map<std::string, Origin> origins_;
+  std::map<std::string, Computed> computed_;
 };
 
 /// Whether an operator gives its first input as it is, or in another dtype.

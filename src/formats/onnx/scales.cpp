@@ -100,7 +100,7 @@ void ScaleMarker::visit(const std::string& prefix, const std::string& operation,
   const Inputs inputs = names_in(inputs_field);
   const Inputs outputs = names_in(outputs_field);
   mark_inputs(operation, inputs);
-  flow_.visit(operation, inputs, outputs.get(0));
+  flow_.visit(operation, inputs, outputs);
   follow_integers(operation, inputs, outputs);
   for (const WeightOperator& known : weight_operators(operation))
     mark_weight(known, inputs, node, !prefix.empty());
@@ -199,6 +199,12 @@ void ScaleMarker::note_integers(const std::string& operation, const Inputs& inpu
 /// The result of such an operator is cast, and multiplied by the product of two scales.
 void ScaleMarker::follow_integers(std::string_view operation, const Inputs& inputs,
                                   const std::vector<std::string>& outputs) {
+  // Another branch of the graph may have had these names.
+  for (const std::string& output : outputs) {
+    unscaled_.erase(output);
+    computed_scales_.erase(output);
+    factors_.erase(output);
+  }
   if (operation == "DynamicQuantizeLinear" && outputs.size() > 1)
     computed_scales_.insert(outputs[1]);
   if (outputs.empty() || !(is_copy(operation) || operation == "Mul")) return;

@@ -3,6 +3,7 @@
 
 #include "core/base/dtype_names.hpp"
 #include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
 #include "formats/containers/pickle/imports.hpp"
 #include "formats/containers/pickle/machine.hpp"
 #include "formats/containers/window.hpp"
@@ -75,7 +76,7 @@ class DistributedReader {
            "it again");
     }
     OpenOptions options = out_.options();
-    options.max_bytes = std::numeric_limits<std::uint64_t>::max();  // the whole has its own limit
+    if (!options.max_bytes) options.max_bytes = expansion_allowance(file->size());
     Collector found(nullptr, nullptr, options);
     with_file(file->name(), [&] { import_torch(window(file, range, file->name()), found); });
     pickle::merge(out_.imports(), found.imports());
