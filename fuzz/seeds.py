@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
-# Models with every kind of layer that `--layout torch` knows.
 CODE_SEEDS = {
     "coreml": ["*.mlmodel"],
     "keras": ["*.h5"],
@@ -17,6 +16,7 @@ CODE_SEEDS = {
     "tensorflow": ["*.pb", "*/saved_model.pb"],
     "tflite": ["*.tflite"],
 }
+# Models with every kind of layer that `--layout torch` knows.
 LAYOUT_SEEDS = {
     "onnx": ["onnx/*.onnx"],
     "keras": ["awkward.*", "keras3_more.keras", "keras2.h5"],

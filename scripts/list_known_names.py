@@ -49,7 +49,8 @@ INSIDE = """TensorDataset TensorSliceDataset BatchDatasetV2 MapDataset RangeData
     RepeatDataset ZipDataset ReduceDataset ShardedFilename ShardedFilespec ScalarSummary
     HistogramSummary ImageSummary AudioSummary AudioSummaryV2 MergeSummary TensorSummary
     TensorSummaryV2 Iterator IteratorV2 IteratorGetNext MakeIterator IteratorToStringHandle
-    IteratorFromStringHandle IteratorFromStringHandleV2 XlaSharding Print"""
+    IteratorFromStringHandle IteratorFromStringHandleV2 XlaSharding Print
+    FlatMapDataset PaddedBatchDatasetV2 ShuffleDataset PrefetchDataset FilterDataset TakeDataset"""
 
 
 def keras_names(parts: list[str], is_wanted: Callable[[object], bool]) -> set[str]:

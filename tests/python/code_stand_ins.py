@@ -134,7 +134,7 @@ for _name, _expected in {
     "frozen.pb": "tensorflow_operation:tf.raw_ops.ReadFile",
     "frozen.pbtxt": "tensorflow_operation:tf.raw_ops.ReadFile",
     "flex.tflite": "tensorflow_operation:tf.raw_ops.ReadFile",
-    "custom.tflite": "tflite_operator:tflite.Fact",
+    "custom.tflite": "tflite_operator:tflite.StringUpper",
     "custom.onnx": "onnx_operator:own.Double",
     "python.onnx": "onnx_operator:com.microsoft.PythonOp",
     "branch.onnx": "onnx_operator:own.Double",

@@ -125,7 +125,11 @@ class ConfigSearch {
     } else if (kernel_keys.has(key)) {
       for_each_text(member, [&](std::string_view name) {
         if (name.find('/') != std::string_view::npos)
-          add("hub_kernel", name, "Transformers' from_pretrained, if `kernels` is installed", key);
+          add("hub_kernel", name,
+              key.starts_with('_')
+                  ? "from_pretrained of older releases of Transformers, with `kernels` installed"
+                  : "Transformers' from_pretrained, with `kernels` installed",
+              key);
       });
     } else if (activation_keys.has(key)) {
       judge_activation(member);
@@ -134,17 +138,18 @@ class ConfigSearch {
     } else if (key == "auto_mapping") {
       search_auto_mapping(member);
     } else if (key == "megatron_core" && member.is_text() && member.text != "megatron.core") {
-      add("peft_import", member, "PeftModel.from_pretrained, if megatron_config is set");
+      add("peft_import", member,
+          "PeftModel.from_pretrained of older releases, if megatron_config is set");
     } else if (key == "_target_") {
       judge_target(member, "hydra.utils.instantiate, as in NeMo's restore_from");
     } else if (key == "cls" && file_name_.ends_with("model_config.yaml")) {
       judge_target(member, "NeMo's restore_from");
-    } else if (key == "class_path") {
+    } else if (key == "class_path" || key == "_class_path") {
       judge_target(member, "LightningCLI, or Lightning's load_from_checkpoint");
     } else if (key == "_instantiator" &&
                member.text != "lightning.pytorch.cli.instantiate_module" &&
                member.text != "pytorch_lightning.cli.instantiate_module") {
-      judge_target(member, "Lightning's load_from_checkpoint");
+      judge_target(member, "load_from_checkpoint of older releases of Lightning");
     } else if (key == "flavors" && file_name_ == "mlmodel") {
       search_flavors(member);
     } else if (key.find("chat_template") != std::string_view::npos) {

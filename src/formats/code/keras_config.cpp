@@ -13,7 +13,8 @@ namespace tensorkeep::code {
 namespace {
 
 constexpr std::string_view bytecode_loader =
-    "Keras's load_model with safe_mode=False, and its older releases without";
+    "Keras's load_model with safe_mode=False; older releases, and tf_keras for .h5 files and "
+    "SavedModels, need no argument";
 constexpr std::string_view import_loader =
     "Keras's load_model with custom_objects or a registered class; tf_keras and older releases "
     "import the module themselves";
@@ -170,7 +171,8 @@ class KerasSearch {
           "that "
           "SavedModel");
     } else if (name == "TorchModuleWrapper") {
-      add("keras_torch_module", "keras.layers.TorchModuleWrapper", bytecode_loader);
+      add("keras_torch_module", "keras.layers.TorchModuleWrapper",
+          "Keras's load_model with safe_mode=False, and its older releases without");
       const Node& module = config["module"];
       const std::string_view pickle =
           module.is_text() ? module.text : module["config"].text_of("value");
@@ -187,9 +189,14 @@ class KerasSearch {
     const std::string_view registered = object.text_of("registered_name");
     if (name == "__lambda__") return add_bytecode(object["config"]);
     if (name == "function") return judge_function(object);
+    // Keras 2 registers its own optimizers so.
+    constexpr std::string_view registry = "Custom>";
+    if (name.starts_with(registry) && keras_classes().has(name.substr(registry.size())))
+      name.remove_prefix(registry.size());
     if (name == "__typespec__") name = object.text_of("spec_name");
     // Keras prefers a registered class to the one that `class_name` says.
-    const bool is_registered = !registered.empty() && registered != name;
+    const bool is_registered = !registered.empty() && registered != name &&
+                               registered != fmt::format("{}{}", registry, name);
     if (is_keras_hub_class(module, name)) return;
     const bool is_own = judge_calling_layer(name, object["config"]) || keras_classes().has(name);
     if (!is_keras_module(module) || (!is_own && !module.empty())) return add_import(module, name);

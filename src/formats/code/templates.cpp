@@ -75,9 +75,9 @@ class TemplatePass {
       const std::string_view name = read_name();
       values_.define_macro(name, read_parameters(Origin::number));
     } else if (keyword == "call" && is("(")) {
-      read_parameters(Origin::built);
+      read_parameters(values_.given_to_caller());
     } else if (keyword == "filter") {
-      read_filters(read_filter({Origin::built}));
+      read_filters(read_filter({values_.printed()}));
     }
   }
 
@@ -98,13 +98,13 @@ class TemplatePass {
     const auto targets = read_targets();
     if (targets.empty()) reject();
     const bool is_unpacked = at_ - start > (targets[0].second ? 3 : 1);
-    Value value{Origin::built};
+    Value value{values_.printed()};
     if (take("=")) {
       value = takes_tuple ? read_tuple() : read_expression();
     } else {
-      read_filters(value);
+      value = read_filters(value);
     }
-    if (is_unpacked) value = {std::max(value.origin, Origin::input)};
+    if (is_unpacked) value = {value.origin | Origin::input};
     for (const auto& [name, is_member] : targets) {
       if (is_member) values_.assign_member(name, value.origin);
       if (!is_member) values_.assign(name, value);
@@ -117,8 +117,8 @@ class TemplatePass {
     const Value items = read_tuple(false);
     if (take("if")) read_expression();
     Origin origin =
-        items.form == Value::Form::range ? Origin::number : std::max(items.origin, Origin::input);
-    if (take("recursive")) origin = std::max(origin, values_.recursion());
+        items.form == Value::Form::range ? Origin::number : items.origin | Origin::input;
+    if (take("recursive")) origin |= values_.recursion();
     values_.enter_loop(origin);
     for (const auto& target : targets) values_.assign(target.first, {origin});
   }
@@ -127,8 +127,7 @@ class TemplatePass {
     std::vector<std::string_view> names;
     for (expect("("); !take(")"); take(",")) {
       names.push_back(read_name());
-      values_.assign(names.back(),
-                     {take("=") ? std::max(origin, read_expression().origin) : origin});
+      values_.assign(names.back(), {take("=") ? origin | read_expression().origin : origin});
     }
     return names;
   }
@@ -136,9 +135,9 @@ class TemplatePass {
   Value read_tuple(bool takes_condition = true) {
     Value value = read_expression(takes_condition);
     while (take(",")) {
-      value = {std::max(value.origin, Origin::input)};
+      value = {value.origin | Origin::input};
       if (here().kind == Kind::close || is(")")) break;
-      value.origin = std::max(value.origin, read_expression(takes_condition).origin);
+      value.origin |= read_expression(takes_condition).origin;
     }
     return value;
   }
@@ -148,7 +147,7 @@ class TemplatePass {
     Value value = read_binary(0);
     while (takes_condition && take("if")) {
       read_binary(0);
-      value = {take("else") ? std::max(value.origin, read_binary(0).origin) : value.origin};
+      value = {take("else") ? value.origin | read_binary(0).origin : value.origin};
     }
     --depth_;
     return value;
@@ -204,7 +203,7 @@ class TemplatePass {
         text += here().text;
         is_inexact |= here().is_inexact;
       }
-      return is_inexact ? Value{Origin::built} : TemplateValues::string(std::move(text));
+      return is_inexact ? Value{Origin::hinted} : TemplateValues::string(std::move(text));
     }
     if (take("(")) {
       Value value = is(")") ? Value() : read_tuple();
@@ -215,8 +214,9 @@ class TemplatePass {
     if (!is_list) expect("{");
     Value value{Origin::input, {}, is_list ? Value::Form::list : Value::Form::other};
     while (!take(is_list ? "]" : "}")) {
-      value.origin = std::max(value.origin, read_expression().origin);
-      if (!take(",") && !is_list) take(":");
+      const Value item = read_expression();
+      value.origin |= take(":") ? values_.entry(item, read_expression().origin) : item.origin;
+      take(",");
     }
     return value;
   }
@@ -267,7 +267,7 @@ class TemplatePass {
       }
     }
     if (colons == 0) return read_member(owner, key);
-    return has_step ? Value{Origin::built} : TemplateValues::part_of(owner);
+    return has_step ? Value{owner.origin | Origin::built} : TemplateValues::part_of(owner);
   }
 
   Value read_postfixes(Value value) {
@@ -280,8 +280,7 @@ class TemplatePass {
       } else if (take("[")) {
         value = read_subscript(value);
       } else if (is("(")) {
-        read_arguments();
-        value = values_.call_value(value);
+        value = values_.call_value(value, read_arguments());
       } else {
         return value;
       }
@@ -313,8 +312,7 @@ class TemplatePass {
         read_test();
         value = {Origin::number};
       } else if (is("(")) {
-        read_arguments();
-        value = values_.call_value(value);
+        value = values_.call_value(value, read_arguments());
       } else {
         return value;
       }
@@ -332,7 +330,7 @@ class TemplatePass {
 void find_in_template(std::string_view text, const std::string& place, Findings& out) {
   out.checked("chat templates");
   const std::vector<JinjaToken> tokens = jinja_tokens(text);
-  TemplateValues values;
+  TemplateValues values(text);
   while (values.start_pass()) TemplatePass(tokens, values).read_all();
   const auto add = [&](std::string name) {
     out.add(
