@@ -217,12 +217,13 @@ def test_json_is_read_as_python_reads_it(text, tmp_path):
         ("config.json", "[" * 100_000),
         ("config.yaml", "_target_: own.Own".encode("utf-16")),
         ("config.yaml", "a: [1, 2"),
+        ("config.yaml", "---\n\ufeff_target_: own.Own"),
         ("config.yaml", "- " * 100_000),
         ("config.yaml", "? !!str {=: _target_}\n: own.Own"),
         ("chat_template.jinja", "{{ 'open }}"),
         ("chat_template.jinja", "{{ " + "(" * 100_000 + ")" * 100_000 + " }}"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_cannot_be_read_fails(name, content, tmp_path):
     [report] = tensorkeep.scan(text_file(name, content)(tmp_path))

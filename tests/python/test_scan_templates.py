@@ -60,6 +60,8 @@ def render(template):
         "{{ messages[ns['a']] }}",
         "{% set a = [] %}{% set b = a %}{{ a.append('__class__') }}{{ messages[b[0]] }}",
         "{{ messages['x' | int('__class__')] }}",
+        "{% if false %}{% set messages = 0 %}{% endif %}{% set names = ['__class__'] %}"
+        "{{ [][(messages + names) | last] }}",
         "{% raw %}{% endraw %}{# {% raw %} #}{{ {'a': {'b': messages}}.a.b.__class__ }}",
     ],
 )
@@ -95,6 +97,7 @@ def test_a_call_of_what_a_built_name_gives_is_found(call, tmp_path):
     [
         ("{{ lipsum }}", "lipsum"),
         ("{{ self }}", "self"),
+        ("{{ messages[a][b].getcwd() }}", "getcwd"),
         ("{% macro m() %}{% endmacro %}{{ m._func }}", "_func"),
         ("{{ (messages | select).gi_frame }}", "gi_frame"),
         ("{% include 'other' %}", "include"),

@@ -29,6 +29,16 @@ bool is_plain_method(std::string_view name) {
   return names.has(name);
 }
 
+/// The rest of what strings, lists, maps, dates and Jinja's `loop` have.
+bool is_rarer_method(std::string_view name) {
+  static const Words names(R"(
+      add casefold center changed clear copy cycle decode encode expandtabs extend format format_map
+      insert isalnum isascii isdecimal isidentifier islower isnumeric isprintable istitle isupper
+      ljust partition remove removeprefix removesuffix reverse rindex rjust rpartition setdefault
+      sort strftime swapcase update zfill)");
+  return names.has(name);
+}
+
 /// A new string keeps nothing of an object but its text.
 Origin text_from(Origin parts) {
   return may_be(parts, Origin::hinted) ? Origin::hinted : Origin::built;
@@ -229,12 +239,16 @@ TemplateValue TemplateValues::part_of(const Value& whole) {
 
 TemplateValue TemplateValues::combine(std::string_view sign, Value left, const Value& right) {
   const Origin worst = left.origin | right.origin;
-  const bool has_number = left.origin == Origin::number || right.origin == Origin::number;
+  // A variable that is only ever set to numbers may still have the caller's value.
+  const bool has_number = left.form == Value::Form::numeral || right.form == Value::Form::numeral ||
+                          ((left.origin == Origin::number || right.origin == Origin::number) &&
+                           !may_be(worst, Origin::literal));
   if ((sign == "+" || sign == "~") && left.constant && right.constant &&
       left.constant->size() + right.constant->size() <= longest_constant)
     return string(std::move(*left.constant) + *right.constant);
   if (sign == "~") return {text_from(worst)};
-  if (sign == "%") return {left.origin == Origin::number ? Origin::number : text_from(worst)};
+  if (sign == "%")
+    return {left.origin == Origin::number && has_number ? Origin::number : text_from(worst)};
   if (sign == "+") {
     if (left.form == Value::Form::items && right.form == left.form) return {worst, {}, left.form};
     if (left.form == Value::Form::list || right.form == Value::Form::list)
@@ -293,7 +307,7 @@ TemplateValue TemplateValues::call(std::string_view name, const TemplateArgument
 }
 
 TemplateValue TemplateValues::call_value(const Value& callee, const TemplateArguments& arguments) {
-  reaches_unknown_ |= may_be(callee.origin, Origin::built);
+  reaches_unknown_ |= callee.origin != Origin::number;
   return {worst_of(callee.origin | Origin::built, arguments)};
 }
 
@@ -301,7 +315,7 @@ TemplateValue TemplateValues::call_method(const Value& owner, std::string_view n
                                           const TemplateArguments& arguments) {
   static const Words selectors("get items keys values copy pop");
   static const Words cutters("strip lstrip rstrip split rsplit splitlines lower upper");
-  if (is_internal(name) || !std::ranges::all_of(name, is_name_letter)) reach(name);
+  if (!is_plain_method(name) && !is_rarer_method(name)) reach(name);
   reaches_unknown_ |=
       may_be(owner.origin, is_plain_method(name) ? Origin::disguised : Origin::object);
   if (name == "format" || name == "format_map") check_format(owner);

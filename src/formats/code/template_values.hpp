@@ -38,7 +38,7 @@ constexpr Origin& operator|=(Origin& left, Origin right) { return left = left | 
 constexpr bool may_be(Origin origin, Origin wanted) { return (origin | wanted) == origin; }
 
 struct TemplateValue {
-  enum class Form : std::uint8_t { other, list, range, space, items };
+  enum class Form : std::uint8_t { other, numeral, list, range, space, items };
 
   Origin origin = Origin::input;
   /// Its value, if it is a string that is the same on every run.

@@ -14,6 +14,8 @@
 namespace tensorkeep::code {
 namespace {
 
+constexpr std::size_t most_parameters = 256;
+
 class TemplatePass {
  public:
   using Kind = JinjaToken::Kind;
@@ -126,6 +128,9 @@ class TemplatePass {
   std::vector<std::string_view> read_parameters(Origin origin) {
     std::vector<std::string_view> names;
     for (expect("("); !take(")"); take(",")) {
+      // Each use of a macro visits all its parameters.
+      if (names.size() == most_parameters)
+        reject_template(fmt::format("parameter {}", names.size()));
       names.push_back(read_name());
       values_.assign(names.back(), {take("=") ? origin | read_expression().origin : origin});
     }
@@ -194,7 +199,7 @@ class TemplatePass {
     if (here().kind == Kind::name) return read_variable();
     if (here().kind == Kind::number) {
       ++at_;
-      return {Origin::number};
+      return {Origin::number, {}, Value::Form::numeral};
     }
     if (here().kind == Kind::text) {
       std::string text;

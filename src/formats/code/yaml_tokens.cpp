@@ -23,7 +23,9 @@ std::string with_line_feeds(std::string_view text) {
                              : rest.starts_with("\u2028") || rest.starts_with("\u2029") ? 3
                              : rest[0] == '\r'                                          ? 1
                                                                                         : 0;
-    if (rest[0] == '\0') reject_yaml(1 + std::ranges::count(plain, '\n'));
+    // libyaml skips a byte order mark at the start of any line, and PyYAML does not.
+    const bool is_marked = rest.starts_with("\ufeff") && (plain.empty() || plain.back() == '\n');
+    if (rest[0] == '\0' || is_marked) reject_yaml(1 + std::ranges::count(plain, '\n'));
     plain += size > 0 ? '\n' : rest[0];
     at += size > 0 ? size - 1 : 0;
   }
