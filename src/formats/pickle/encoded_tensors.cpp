@@ -216,7 +216,7 @@ torch::DecodeFloats EncodedReader::subclass(const Making& making, unsigned depth
       kind == "WeightTensorWithLinearActivationQuantizationMetadata") {
     const Value inner = entry_of(attributes, "original_weight_tensor");
     const Making wrapped = making_of(inner);
-    const torch::DecodeFloats floats =
+    torch::DecodeFloats floats =
         is_from_torchao(wrapped.type)
             ? subclass(wrapped, depth + 1)
             : [values = reader_.read(inner)](DType dtype) { return cast(values, dtype); };

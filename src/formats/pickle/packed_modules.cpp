@@ -81,15 +81,13 @@ std::optional<Layer> layer_in(const Native& packed) {
   const Value state = packed.state;
   const Value none = state[state.size()];
   std::optional<Layer> layer;
-  if (packed.kind == "LinearPackedParamsBase") {
-    layer = {state[0], state[1]};
-  } else if (packed.kind == "EmbeddingPackedParamsBase") {
+  if (packed.kind == "EmbeddingPackedParamsBase") {
     layer = {untagged(state[1])[0], none};
   } else if (packed.kind.starts_with("Conv") && state[0].text() == "2") {
     layer = {untagged(state[1])[1], untagged(state[2])[0]};
   } else if (packed.kind.starts_with("Conv") && state[0].integer() == 3) {
     layer = {untagged(state[2])[1], untagged(state[2])[2]};
-  } else if (packed.kind.starts_with("Conv")) {
+  } else if (packed.kind.starts_with("Conv") || packed.kind == "LinearPackedParamsBase") {
     layer = {state[0], state[1]};
   }
   return layer && is_tensor(layer->weight) ? layer : std::nullopt;
