@@ -167,6 +167,13 @@ def test_a_saver_passes_only_at_the_loaders_path(nodes, passes, tmp_path):
     assert found_in(with_graph(tmp_path, *nodes)) == expected
 
 
+@pytest.mark.parametrize("name", ["frozen.pb", "custom.onnx"])
+def test_a_group_that_protobuf_skips_hides_nothing(name, tmp_path):
+    group = bytes([15 << 3 | 3, 1 << 3, 1, 15 << 3 | 4])
+    path = text_file(name, group + (FIXTURES / "found" / name).read_bytes())(tmp_path)
+    assert found_in(path) == {EXPECTED[name]}
+
+
 def test_a_function_cannot_pose_as_an_operation(tmp_path):
     library = field(2, field(1, field(1, field(1, "ReadFile"))))
     path = with_graph(tmp_path, node("read", "ReadFile"), library)
@@ -365,6 +372,12 @@ def test_a_matlab_function_handle_is_found(tmp_path):
     data[144] = 16  # the class of the first variable
     path.write_bytes(data)
     assert found_in(path) == {"matlab_function:matlab.f"}
+
+
+def test_a_broken_config_does_not_excuse_its_graph(tmp_path):
+    broken = field(2, field(7, field(1, field(4, field(3, '{"a')))))
+    data = (FIXTURES / "found" / "read_file" / "saved_model.pb").read_bytes()
+    assert verdicts(text_file("saved_model.pb", broken + data)(tmp_path)) == {"failed"}
 
 
 def test_an_asset_cannot_leave_its_folder(tmp_path):

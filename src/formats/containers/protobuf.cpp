@@ -13,6 +13,7 @@ namespace tensorkeep {
 namespace {
 
 constexpr std::uint64_t largest_copy = 64 * kib;
+constexpr std::uint64_t group_start = 3, group_end = 4;
 constexpr std::uint64_t fields_per_tensor = 8;
 constexpr std::size_t max_leading_fields = 64;
 constexpr std::uint64_t max_text_bytes = 100'000'000;
@@ -36,6 +37,9 @@ Message::Message(std::shared_ptr<const Source> source, Range range, std::optiona
   const std::uint64_t origin = copy_ ? copy_->offset : 0;
   Cursor cursor(copy_ ? copy_->bytes : source_, range.offset - origin);
   const auto position = [&] { return origin + cursor.position(); };
+  // No schema here has groups, and protobuf skips those that it does not know.
+  std::vector<std::uint64_t> groups;
+  std::uint64_t group_offset = 0;
   while (position() < range.exclusive_end()) {
     const std::uint64_t start = position();
     const std::uint64_t tag = cursor.varint();
@@ -53,14 +57,21 @@ Message::Message(std::shared_ptr<const Source> source, Range range, std::optiona
       field.range.offset = position();
       if (!fits(position(), size, range.exclusive_end())) fail_at(start, "is cut off");
       cursor.skip(size);
+    } else if ((tag & 7U) == group_start) {
+      if (groups.empty()) group_offset = start;
+      groups.push_back(field.number);
+      check_limit(Limit::nesting, groups.size());
+    } else if ((tag & 7U) == group_end && !groups.empty() && groups.back() == field.number) {
+      groups.pop_back();
     } else {
       fail_at(start, "has no valid type");
     }
     if (position() > range.exclusive_end()) fail_at(start, "is cut off");
+    if (!groups.empty() || (tag & 7U) == group_end) continue;
 
-    const bool continues = field.wire != Wire::bytes && !fields_.empty() &&
-                           fields_.back().number == field.number &&
-                           fields_.back().wire == field.wire;
+    const bool continues =
+        field.wire != Wire::bytes && !fields_.empty() && fields_.back().number == field.number &&
+        fields_.back().wire == field.wire && fields_.back().range.exclusive_end() == start;
     if (!continues) fields_.push_back(field);
     Field& kept = fields_.back();
     kept.range.size = position() - kept.range.offset;
@@ -68,6 +79,7 @@ Message::Message(std::shared_ptr<const Source> source, Range range, std::optiona
     kept.value = field.value;
     check_per_tensor(fields_.size(), fields_per_tensor, "fields in one protobuf message");
   }
+  if (!groups.empty()) fail_at(group_offset, "has no valid type");
 }
 
 std::string Message::read(Range range) const {

@@ -17,6 +17,17 @@ namespace {
 
 using tensorflow::SaverPaths;
 
+/// For what protobuf takes as plain bytes. A fault in them leaves the file a graph that loads.
+template <class Read>
+void read_inner(const Read& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt) throw;
+    fail(ErrorCode::unsupported, "the graph has an asset or a Keras config that cannot be read");
+  }
+}
+
 /// One GraphDef with its functions, or a MetaGraphDef.
 class GraphSearch {
  public:
@@ -45,7 +56,8 @@ class GraphSearch {
       if (collection.text(1) != "saved_model_assets") return;
       collection.for_each(2, [&](const Message& value) {
         value.for_each(5, [&](const Message& list) {
-          list.for_each(1, [&](const Message& any) { judge_asset(any.message(2)); });
+          list.for_each(
+              1, [&](const Message& any) { read_inner([&] { judge_asset(any.message(2)); }); });
         });
       });
     });
@@ -162,7 +174,8 @@ class GraphSearch {
     // Until TensorFlow 2.4, Keras kept its configs here.
     object.for_each(4, [&](const Message& own) {
       const std::string json = own.text(3);
-      if (trimmed(json).starts_with('{')) find_in_keras_json(json, KerasHome::saved_model, out_);
+      if (!trimmed(json).starts_with('{')) return;
+      read_inner([&] { find_in_keras_json(json, KerasHome::saved_model, out_); });
     });
     object.for_each(6, [&](const Message& function) {
       for (std::string& name : function.texts(1)) called_elsewhere_.insert(std::move(name));
@@ -198,19 +211,21 @@ void find_in_tensorflow(const SourcePtr& source, Findings& out) {
   const std::string name = lower_case(file_name_of(*source));
   if (name == "keras_metadata.pb") return find_in_keras_metadata(source, out);
   if (is_of_checkpoint(*source, name)) return;
-  out.checked("TensorFlow's operations");
   const Message file(source);
+  out.checked("TensorFlow's operations");
   // The name decides how TensorFlow reads the file, and a graph never starts with a number.
   const bool has_version = std::ranges::any_of(file.fields(), [](const Message::Field& field) {
     return field.number == 1 && field.wire == Message::Wire::varint;
   });
+  const bool is_meta = name.ends_with(".meta");
+  if (is_meta) search_meta_graph(file, out);
+  if (!is_meta && name != "saved_model.pb" && (!has_version || file.range(1))) {
+    GraphSearch search(out);
+    search.add_graph(file);
+    search.judge();
+  }
   if (name == "saved_model.pb" || has_version)
     file.for_each(2, [&](const Message& meta) { search_meta_graph(meta, out); });
-  if (name.ends_with(".meta")) return search_meta_graph(file, out);
-  if (has_version && !file.range(1)) return;
-  GraphSearch search(out);
-  search.add_graph(file);
-  search.judge();
 }
 
 }  // namespace tensorkeep::code
