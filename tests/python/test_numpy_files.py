@@ -57,7 +57,7 @@ def test_pickled_arrays_open_in_every_protocol(protocol, tmp_path):
     checkpoint = tensorkeep.open(tmp_path / "weights")
     assert_same(checkpoint.load(), native(tensors))
     assert np.array_equal(checkpoint["long"][30_001:], tensors["long"][30_001:])
-    assert checkpoint.unsafe_imports == ["ml_dtypes.bfloat16"]
+    assert checkpoint.unsafe_imports == []
 
 
 def test_the_escapes_of_python_2_are_read(tmp_path):

@@ -3,6 +3,7 @@
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/weight_names.hpp"
+#include "core/base/content_fault.hpp"
 #include "core/base/text.hpp"
 #include "core/safetensors/impostors.hpp"
 
@@ -11,6 +12,7 @@ namespace tensorkeep::scanning {
 std::string_view leaf_of(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 const Format* format_of(const SourcePtr& file, const std::string& start, std::string_view path) {
+  if (is_paddle_program(path)) return nullptr;
   const Format* format = format_by_content({file, start, lower_case(leaf_of(path))});
   return format != nullptr && format->name == "archive" ? nullptr : format;
 }
@@ -19,6 +21,17 @@ const Format* code_format_named_by(std::string_view path) {
   const Format* format = leaf_of(path).starts_with("._") ? nullptr : format_by_ending(path);
   return format != nullptr && format->find_code != nullptr && !format->has_pickles ? format
                                                                                    : nullptr;
+}
+
+bool can_import(const Format& format, const SourcePtr& file) {
+  try {
+    Collector found;
+    format.import(file, found);
+    return true;
+  } catch (const Error& error) {
+    if (!is_fault_of_content(error)) throw;
+    return false;
+  }
 }
 
 bool must_be_weights(std::string_view start, std::string_view path) {
@@ -34,6 +47,8 @@ bool must_be_weights(std::string_view start, std::string_view path) {
   }
   return is_weights_name(name) || is_foreign_weights_name(name) || is_wrapped_name(name);
 }
+
+bool is_paddle_program(std::string_view path) { return lower_case(path).ends_with(".pdmodel"); }
 
 bool starts_with_protocol(std::string_view start) {
   return start.size() > 2 && start[0] == '\x80' && start[1] >= 0 && start[1] <= 5;

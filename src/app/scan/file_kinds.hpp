@@ -14,9 +14,12 @@ const Format* format_of(const SourcePtr& file, const std::string& start, std::st
 /// The format that the file is named as, if that can hold code other than pickles.
 const Format* code_format_named_by(std::string_view path);
 
+bool can_import(const Format& format, const SourcePtr& file);
+
 /// For a file of no known format: whether it is a failed download or damage, and not just data.
 bool must_be_weights(std::string_view start, std::string_view path);
 
+bool is_paddle_program(std::string_view path);
 bool starts_with_protocol(std::string_view start);
 
 // For the members of a file of torch or NumPy.

@@ -209,8 +209,8 @@ class FileScanner {
     kinds.is_bare_pickle = is_index || (is_part && is_named_as_pickle(file.path));
     if (!is_index && (!is_part || !kinds.archive.empty()))
       kinds.format = format_of(file.source, start, file.path);
-    if (!kinds.is_any() && !(is_part && is_named_as_storage(file.path)))
-      kinds.is_compressed = !compression_of(file.source).empty();
+    const bool is_raw = is_part ? is_named_as_storage(file.path) : is_bare_data_name(file.path);
+    if (!is_raw) kinds.is_compressed = !compression_of(file.source).empty();
 
     if (file.level > 0 || !kinds.is_any()) return;
     const std::string_view format = kinds.format != nullptr ? kinds.format->name : "archive";
@@ -252,7 +252,7 @@ class FileScanner {
       try {
         format.find_code(file.source, found);
       } catch (const Error& error) {
-        if (error.code() != ErrorCode::corrupt) throw;
+        if (error.code() != ErrorCode::corrupt || can_import(format, file.source)) throw;
         is_of_format = false;
       }
     });
@@ -299,7 +299,8 @@ class FileScanner {
       inner.path = inflated_name(file.path);
       bytes_left_ -= std::min(bytes_left_, inner.source->size());
       ++inner.level;
-      return examine(inner);
+      // Its own bytes may also be an archive.
+      attempt(source->name(), [&] { examine(inner); });
     }
     std::optional<std::uint64_t> zip_start;
     if (kinds.archive != "zip" && file.role != Role::part)

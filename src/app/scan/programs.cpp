@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "app/scan/file_kinds.hpp"
 #include "core/base/text.hpp"
 #include "core/io/read_text.hpp"
 #include "core/safetensors/impostors.hpp"
@@ -98,6 +99,7 @@ std::optional<CodeFinding> as_program(const Source& file, std::string_view start
 std::string why_not_examined(std::string_view start, std::string_view path) {
   const std::string name = lower_case(path);
   if (start.empty()) return "an empty file";
+  if (is_paddle_program(name)) return "a Paddle program, whose operations are not read";
   if (is_python(name)) return "Python code, which runs only if a config or a program imports it";
   if (is_script(start, name)) return "a script, which no model loader runs";
   if (const auto kind = name_other_kind(start)) return std::string(*kind);
