@@ -12,6 +12,7 @@
 #include "cli/table.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "formats/layout/placer.hpp"
 #include "stores/locations/location.hpp"
 
 namespace tensorkeep::cli {
@@ -89,6 +90,20 @@ std::string structure_hint(const ConvertArguments& arguments, const ConvertRepor
   return "\n--keep-structure keeps these values too, so that training can resume from the file\n";
 }
 
+/// A layout leaves out hundreds of tensors for one reason, which would hide what else is left out.
+std::vector<Skipped> with_many_folded(std::vector<Skipped> skipped) {
+  for (const std::string_view reason : {layout::constant_reason, layout::training_reason}) {
+    const auto has_it = [&](const Skipped& each) { return each.reason == reason; };
+    const auto count = static_cast<std::uint64_t>(std::ranges::count_if(skipped, has_it));
+    if (count < 2) continue;
+    const std::string first = abbreviate(std::ranges::find_if(skipped, has_it)->name, 40);
+    std::erase_if(skipped, has_it);
+    skipped.insert(skipped.begin(), {fmt::format("{} and {} more", first, with_commas(count - 1)),
+                                     std::string(reason)});
+  }
+  return skipped;
+}
+
 std::string as_text_report(const ConvertArguments& arguments,
                            const std::vector<std::string>& inputs, const ConvertReport& report) {
   const bool dry_run = arguments.options.dry_run;
@@ -113,7 +128,8 @@ std::string as_text_report(const ConvertArguments& arguments,
   return text + section("tensors", std::move(tensors), "<<<") + quantized_section(report, dry_run) +
          files_section("files", report.written) + files_section("copied", report.copied) +
          section("changed", std::move(changed), "<<", shown_skips, "--json") +
-         skipped_section(report.skipped, shown_skips, "--json") + structure_hint(arguments, report);
+         skipped_section(with_many_folded(report.skipped), shown_skips, "--json") +
+         structure_hint(arguments, report);
 }
 
 void warn_of_losses(const ConvertReport& report) {

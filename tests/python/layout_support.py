@@ -80,8 +80,10 @@ class Folded(nn.Module):
     def __init__(self):
         super().__init__()
         self.conv, self.norm = nn.Conv1d(4, 4, 2, bias=False), nn.BatchNorm1d(4)
-        nn.init.normal_(self.norm.running_mean)
-        nn.init.normal_(self.norm.weight)
+        self.dense, self.last_norm = nn.Linear(4, 4), nn.BatchNorm1d(4)
+        for norm in (self.norm, self.last_norm):
+            nn.init.normal_(norm.running_mean)
+            nn.init.normal_(norm.weight)
 
     def forward(self, x):
-        return self.norm(self.conv(x))
+        return self.last_norm(self.dense(self.norm(self.conv(x)).mean(2)))

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import tensorkeep
+from layout_support import LAYOUTS
 from model_support import convert, fixture_as, fixture_config, floats_of, write_folder
 from quantized_support import FIXTURES
 from remote_support import S3, Web, isolate, use_s3
@@ -233,3 +234,25 @@ def test_a_chain_of_steps_gives_what_torch_does(seed, places, tmp_path):
             weights = under_config(weights, folder)
         location = places(folder, rng)
         check_entry_points(location, folder, weights, rng)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_chain_that_starts_with_pytorchs_layout(seed, places, tmp_path):
+    rng = random.Random(seed)
+    (source := tmp_path / "exported").mkdir()
+    kind = rng.choice(["traced", "dynamo", "merged"])
+    shutil.copy(LAYOUTS / f"onnx/exported_{kind}.onnx", source / "model.onnx")
+    (source / "config.json").write_text('{"model_type": "own"}')
+    state = load_file(LAYOUTS / "onnx/exported.safetensors")
+    weights = {name: Weight(values) for name, values in state.items()}
+    location = f"{places(source, rng)}".removesuffix("/") + "/model.onnx"
+    for step in range(2):
+        folder = tmp_path / str(step)
+        naming, weights = choose_names(weights, rng)
+        typing, weights = choose_types(weights, rng)
+        # The second time, the layout changes nothing.
+        done = run_cli("convert", location, f"{folder}/", "--layout", "torch", *naming, *typing)
+        assert done.returncode == 0, done.stderr
+        location = places(folder, rng)
+        loaded = tensorkeep.open(location, "pt").load()
+        assert_same(loaded, {name: each.values for name, each in weights.items()})

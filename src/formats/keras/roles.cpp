@@ -33,6 +33,18 @@ std::vector<std::string> path_of_name(const std::string& name) {
   return path;
 }
 
+/// The path is the layer that saved it, the model, and then the variable's own path. A tied weight
+/// is saved by each layer that uses it.
+void add_transformers_variable(std::string_view dataset, const std::string& stored,
+                               layout::Layers& layers, layout::Placer& out) {
+  if (dataset.ends_with(":0")) dataset.remove_suffix(2);
+  const std::vector<std::string> path = layout::parts_of(dataset, '/');
+  if (path.size() < 3) return;
+  const std::string module = module_at({path.begin() + 2, path.end() - 1});
+  if (!layout::add_variable(layers, module, path.back(), stored))
+    out.drop(stored, "a copy of " + quote(layers[module].variables[path.back()]));
+}
+
 void place_contents(const Contents& contents, const std::string& config, layout::Placer& out) {
   std::optional<JsonDocument> document;
   parse_config(config, document);
@@ -45,7 +57,10 @@ void place_contents(const Contents& contents, const std::string& config, layout:
   known.advise(out);
 
   layout::Layers layers;
-  bool is_transformers = false;
+  const bool is_transformers = numbered.empty() && contents.group("model_weights") == nullptr &&
+                               std::ranges::any_of(contents.datasets(), [](const Entry& entry) {
+                                 return has_text(entry.path, "_._");
+                               });
   for (std::size_t at = 0; at < names.size(); ++at) {
     std::vector<std::string> path = path_of_name(names[at]);
     if (path.empty()) continue;
@@ -56,8 +71,9 @@ void place_contents(const Contents& contents, const std::string& config, layout:
     } else if (!numbered.empty()) {
       layout::add_variable(layers, numbered[at].layer, numbered[at].name, names[at]);
       layers[numbered[at].layer].facts = numbered[at].facts;
+    } else if (is_transformers) {
+      add_transformers_variable(contents.datasets()[at].path, names[at], layers, out);
     } else {
-      is_transformers |= has_text(contents.datasets()[at].path, "_._");
       std::string name = std::move(path.back());
       path.pop_back();
       const layout::LayerFacts facts = known.facts_of(path);
@@ -141,7 +157,7 @@ std::string module_at(const std::vector<std::string>& path) {
     if (const std::size_t mark = part.rfind("___"); mark != std::string::npos)
       part.erase(0, mark + 3);
     for (std::size_t mark = 0; (mark = part.find("_._", mark)) != std::string::npos;)
-      part.replace(mark, 3, ".");
+      part = part.substr(0, mark) + "." + part.substr(mark + 3);
     module = layout::below(module, part);
   }
   return module;

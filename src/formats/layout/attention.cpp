@@ -59,15 +59,14 @@ bool fits_multihead(const std::vector<Projection>& all) {
   return all.back().weight.tensor.shape()[1] == width &&
          std::ranges::all_of(all, [&](const Projection& each) {
            return each.weight.tensor.shape()[0] == width &&
-                  each.weight.tensor.dtype() == query.weight.tensor.dtype() &&
-                  each.bias.has_value() == query.bias.has_value() &&
-                  (!each.bias || each.bias->tensor.dtype() == query.bias->tensor.dtype());
+
+                  each.bias.has_value() == query.bias.has_value();
          });
 }
 
 Placed stacked(std::string name, const Placed& query, const Placed& key, const Placed& value) {
   return {std::move(name),
-          concatenate({query.tensor, key.tensor, value.tensor}),
+          joined_rows({query.tensor, key.tensor, value.tensor}),
           {query.name, key.name, value.name}};
 }
 

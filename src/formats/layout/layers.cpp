@@ -75,7 +75,11 @@ class LayerPlacer {
       return refuse(fmt::format("its class {} is not one of Keras's own", quote(class_)));
     if (class_ == "EinsumDense") return einsum(weight);
     if (shape.size() == 2 && (class_.empty() || class_ == "Dense")) {
-      if (!fits_bias(shape[1])) return refuse("the layer's bias does not fit its kernel");
+      // GPT-2's is [out, in] in Flax and [in, out] in PyTorch, so it is transposed too.
+      const bool is_gpt2 =
+          framework_ == Framework::flax && is_among(own_name_, "c_attn q_attn c_fc c_proj");
+      if (!fits_bias(shape[1]) && !(is_gpt2 && fits_bias(shape[0])))
+        return refuse("the layer's bias does not fit its kernel");
       add("weight", weight, transpose(weight.tensor));
       return add("bias", find("bias"));
     }

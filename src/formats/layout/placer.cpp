@@ -10,6 +10,12 @@
 
 namespace tensorkeep::layout {
 
+Placer::Placer(TensorMap tensors, std::map<std::string, std::string> float_names)
+    : tensors_(std::move(tensors)), float_names_(std::move(float_names)) {
+  for (const NamedTensor& each : tensors_) holders_.emplace(each.name, each.name);
+  for (const auto& [stored, name] : float_names_) holders_.emplace(name, stored);
+}
+
 const Placed* Placer::entry(const std::string& name) const {
   const auto found = positions_.find(name);
   return found == positions_.end() ? nullptr : &modules_[found->second.first][found->second.second];
@@ -20,7 +26,8 @@ bool Placer::put(std::vector<Placed> entries) {
   for (const Placed& each : entries) sources.insert(each.sources.begin(), each.sources.end());
   std::set<std::string_view> names;
   for (const Placed& each : entries) {
-    const bool is_stored = tensors_.find(each.name) != nullptr && !sources.contains(each.name);
+    const auto holder = holders_.find(each.name);
+    const bool is_stored = holder != holders_.end() && !sources.contains(holder->second);
     if (!is_stored && !positions_.contains(each.name) && names.insert(each.name).second) continue;
     for (const std::string& source : sources)
       leave(source, fmt::format("another tensor has the name {}", quote(each.name)));
@@ -89,6 +96,16 @@ Tensor with_blocks_in_order(const Tensor& tensor, const std::vector<std::uint64_
   for (const std::uint64_t block : order)
     blocks.push_back(slice(tensor, std::array{Slice{block * size, size}}));
   return concatenate(blocks);
+}
+
+Tensor joined_rows(std::vector<Tensor> tensors) {
+  DType dtype = tensors.front().dtype();
+  for (const Tensor& each : tensors) {
+    if (each.dtype() != dtype && dtype != DType::f64)
+      dtype = each.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  }
+  for (Tensor& each : tensors) each = cast(each, dtype);
+  return concatenate(tensors);
 }
 
 Tensor row_of(const Tensor& tensor, std::uint64_t index) {

@@ -24,8 +24,7 @@ struct Placed {
 class Placer {
  public:
   /// `float_names` has the names that quantized weights take as floats, by those of their codes.
-  Placer(TensorMap tensors, std::map<std::string, std::string> float_names)
-      : tensors_(std::move(tensors)), float_names_(std::move(float_names)) {}
+  Placer(TensorMap tensors, std::map<std::string, std::string> float_names);
 
   const TensorMap& tensors() const { return tensors_; }
   const std::map<std::string, std::string>& float_names() const { return float_names_; }
@@ -57,6 +56,8 @@ class Placer {
 
   TensorMap tensors_;
   std::map<std::string, std::string> float_names_;
+  /// The stored tensor that has each name, and keeps it unless it is placed.
+  std::map<std::string, std::string> holders_;
   std::vector<std::vector<Placed>> modules_;
   std::map<std::string, std::pair<std::size_t, std::size_t>> positions_;
   std::set<std::string> placed_;
@@ -90,6 +91,8 @@ bool is_small_constant(const Tensor& tensor);
 Tensor filled(TensorType type, float value);
 /// Cuts the first dimension into equal blocks, and puts them in this order.
 Tensor with_blocks_in_order(const Tensor& tensor, const std::vector<std::uint64_t>& order);
+/// Joins floats along the first dimension, in a dtype that holds them all.
+Tensor joined_rows(std::vector<Tensor> tensors);
 /// One index of the first dimension, without that dimension.
 Tensor row_of(const Tensor& tensor, std::uint64_t index);
 Tensor flattened(const Tensor& tensor);

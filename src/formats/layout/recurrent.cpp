@@ -120,14 +120,14 @@ std::optional<Gates> joined_gates(const Layers& layers, std::string_view module,
     if (!kernel || kernel->tensor.shape().size() != 2) return std::nullopt;
     const TensorType bias_type{kernel->tensor.dtype(), {kernel->tensor.shape()[1]}};
     weights.push_back(transpose(kernel->tensor));
-    if (weights.back().type() != weights.front().type() ||
-        (bias && bias->tensor.type() != bias_type))
+    if (weights.back().shape() != weights.front().shape() ||
+        (bias && bias->tensor.shape() != bias_type.shape))
       return std::nullopt;
     biases.push_back(bias ? bias->tensor : filled(bias_type, 0));
     weight_sources.push_back(kernel->name);
     if (bias) bias_sources.push_back(bias->name);
   }
-  return Gates{{{}, concatenate(weights), weight_sources}, {{}, concatenate(biases), bias_sources}};
+  return Gates{{{}, joined_rows(weights), weight_sources}, {{}, joined_rows(biases), bias_sources}};
 }
 
 bool place_flax_cell(const Layers& layers, std::string_view module, const GateNames& names,

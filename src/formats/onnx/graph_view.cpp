@@ -50,9 +50,13 @@ class GraphReader {
   GraphView read(const Message& model) {
     view_.is_from_torch = model.text(2) == "pytorch";
     const Message graph = model.message(7);
-    view_.parameters =
-        quoted_in(property_of(graph, 16, "pkg.torch.export.ExportedProgram.graph_signature"),
-                  "PARAMETER target='");
+    const std::string signature =
+        property_of(graph, 16, "pkg.torch.export.ExportedProgram.graph_signature");
+    for (std::string& name : quoted_in(signature, "PARAMETER target='"))
+      view_.parameters.insert(std::move(name));
+    view_.state_names = view_.parameters;
+    for (std::string& name : quoted_in(signature, "BUFFER target='"))
+      view_.state_names.insert(std::move(name));
     add_graph(graph);
     return std::move(view_);
   }
@@ -117,6 +121,9 @@ class GraphReader {
       if (key == "direction") node.texts[key] = attribute.text(4);
       if (key == "activations")
         node.texts[key] = fmt::format("{}", fmt::join(attribute.texts(9), " "));
+      if (key == "value" && node.op == "ConstantOfShape")
+        view_.node_constants.insert(
+            add_stored((node.name.empty() ? node.output : node.name) + ".value"));
       if (key == "perm") order = attribute.integers(8);
       for (const Message::Field& field : attribute.fields()) {
         if (field.wire == Message::Wire::bytes && (field.number == 6 || field.number == 11))

@@ -56,11 +56,13 @@ struct GraphView {
   std::vector<Constant> stored;
   /// The names that Identity nodes give to stored tensors.
   std::vector<Constant> copies;
-  /// The stored names of the outputs of Constant nodes.
+  /// The stored names of the outputs of Constant nodes, and of the values of ConstantOfShape.
   std::set<std::string> node_constants;
   /// From `torch.export`: what each folded tensor was computed from, and every parameter.
   std::map<std::string, std::vector<std::string>> folded_from;
-  std::vector<std::string> parameters;
+  std::set<std::string> parameters;
+  /// Those and its buffers.
+  std::set<std::string> state_names;
   bool is_from_torch = false;
 };
 

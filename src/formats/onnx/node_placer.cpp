@@ -6,6 +6,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "formats/onnx/float_names.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep::onnx {
@@ -17,7 +18,7 @@ using layout::is_among;
 
 constexpr const char* no_module = "the graph does not say which module this weight is of";
 constexpr const char* folded_advice =
-    "the exporter computed this convolution's weights, usually by folding in the batch norm that "
+    "the exporter computed this layer's weights, usually by folding in the batch norm that "
     "follows. Give the module a bias, and leave that norm out";
 
 /// Where an operator that multiplies by a matrix has it.
@@ -76,6 +77,9 @@ NodePlacer::NodePlacer(const GraphView& graph, layout::Placer& out)
   for (const GraphNode& node : graph.nodes) {
     for (const std::string& input : node.inputs)
       readers_.emplace(std::pair(node.graph, input), &node);
+    for (const auto& value : node.constants) {
+      if (value) ++readings_[value->stored];
+    }
     if (node.op.starts_with("Gather") && node.constant(0) != nullptr)
       tables_.insert(node.constant(0)->stored);
     const auto module = modules_.module_of(node);
@@ -93,22 +97,31 @@ bool NodePlacer::is_parameter(const Constant& value) const {
       name.ends_with(".MatMul.weight") || name.ends_with(".weight_bias") ||
       lower_case(name).ends_with("_transposed"))
     return false;
+  if (!graph_.state_names.empty()) return graph_.state_names.contains(name);
   // A Constant has whatever name the tracer gave to its value.
-  const bool is_usual = name.ends_with(".weight") || name.ends_with(".bias");
+  const bool is_usual =
+      has_text(name, ".") &&
+      is_among(split_module(name).second,
+               "weight bias running_mean running_var weight_ih weight_hh bias_ih bias_hh");
   return is_usual || (graph_.is_from_torch && !graph_.node_constants.contains(value.stored));
+}
+
+bool NodePlacer::is_copy(const Constant& value, const Tensor& values, const std::string& name,
+                         const Tensor& other) {
+  const auto [answer, is_new] = are_equal_.try_emplace({value.stored, name});
+  if (is_new) answer->second = have_same_values(other, values);
+  if (answer->second) out_.drop(value.stored, fmt::format("a copy of {}", quote(name)));
+  return answer->second;
 }
 
 bool NodePlacer::put(const std::string& name, const Constant& value, const Tensor& tensor) {
   const layout::Placed* taken = out_.entry(name);
   if (taken != nullptr && taken->sources == std::vector{value.stored}) return true;
-  // Each half of a merged model may have its own copy.
-  const std::pair pair(value.stored, name);
-  if (taken != nullptr && !are_equal_.contains(pair))
-    are_equal_[pair] = have_same_values(taken->tensor, tensor);
-  if (taken != nullptr && are_equal_[pair]) {
-    out_.drop(value.stored, fmt::format("a copy of {}", quote(name)));
-    return true;
-  }
+  // Each half of a merged model may have its own copy, and a tied head a transposed one.
+  const Tensor* other = taken != nullptr       ? &taken->tensor
+                        : name != value.stored ? out_.tensors().find(name)
+                                               : nullptr;
+  if (other != nullptr && is_copy(value, tensor, name, *other)) return true;
   return out_.put({{name, tensor, {value.stored}}});
 }
 
@@ -123,19 +136,37 @@ void NodePlacer::refuse(const Constant& value, const char* reason) {
 }
 
 bool NodePlacer::is_repeat(const std::string& module, const Constant& weight) {
-  std::set<std::string>& owners = owners_[weight.stored];
+  if (!graph_.is_from_torch || !graph_.state_names.empty()) return false;
+  // A quantizer may keep the floats beside the codes, for one of the calls.
+  std::set<std::string>& owners = owners_[float_name(weight.stored)];
   // The second call of "fc" is in "fc_1".
   for (std::size_t end = 0; end < module.size(); ++end) {
     end = std::min(module.find('.', end), module.size());
     const std::string_view start = layout::without_count(std::string_view(module).substr(0, end));
-    if (start.size() < end && owners.contains(std::string(start) + module.substr(end))) return true;
+    if (start.size() == end || !owners.contains(std::string(start) + module.substr(end))) continue;
+    out_.drop(weight.stored, "a copy for a further call of its module");
+    return true;
   }
   owners.insert(module);
   return false;
 }
 
+void NodePlacer::name_shared(const GraphNode& node) {
+  const auto module = node.scopes.empty() ? std::nullopt : modules_.module_of(node);
+  for (const auto& value : node.constants) {
+    if (!module || !value || !is_parameter(*value)) continue;
+    const std::string name = below(*module, split_module(value->name).second);
+    // A fused node has the module of the last of its parts, and shares nothing.
+    if (name != value->name && (readings_[value->stored] > 1 || node.op == "Gather") &&
+        graph_.state_names.contains(name) && out_.tensors().find(name) == nullptr &&
+        out_.entry(name) == nullptr)
+      put(name, *value, tensor_of(*value));
+  }
+}
+
 void NodePlacer::place(const GraphNode& node) {
   const std::string& op = node.op;
+  name_shared(node);
   if (const auto input = matrix_input(op)) {
     const bool has_bias = op.ends_with("Gemm") && *input == 1 && node.inputs.size() > 2;
     matrix(node, *input, node.is_set("transB"), has_bias ? floats(node, 2) : bias_after(node));
@@ -149,7 +180,7 @@ void NodePlacer::place(const GraphNode& node) {
     parameters(node, 1, "weight bias running_mean running_var");
   } else if (is_among(op, "LayerNormalization RMSNormalization PRelu")) {
     parameters(node, 1, "weight bias");
-  } else if (op == "Gather" && (torch_class(node) == "Embedding" || !graph_.is_from_torch)) {
+  } else if (op == "Gather" && !graph_.is_from_torch) {
     parameters(node, 0, "weight");
   } else if (const auto module = modules_.module_of(node);
              (op == "Mul" || op == "Add") && module && group_norms_.contains(*module)) {
@@ -179,8 +210,12 @@ const Constant* NodePlacer::bias_after(const GraphNode& node) const {
     last = reader->second;
     if (last->op == "Add") {
       const Constant* bias = floats(*last, last->constant(0) != nullptr ? 0 : 1);
-      const bool is_own = bias != nullptr && tensor_of(*bias).shape().size() == 1 &&
-                          modules_.module_of(*last) == modules_.module_of(node);
+      if (bias == nullptr || tensor_of(*bias).shape().size() != 1) break;
+      // A quantizer's own nodes lack the metadata of `torch.export`, which shares equal biases.
+      const auto module = modules_.module_of(node);
+      const bool is_own = module || last->scopes.empty()
+                              ? modules_.module_of(*last) == module
+                              : modules_.module_of(*last) == split_module(bias->name).first;
       return is_own ? bias : nullptr;
     }
     if (node.op != "MatMulInteger" || !is_among(last->op, "Cast Mul")) break;
@@ -219,8 +254,7 @@ void NodePlacer::matrix(const GraphNode& node, std::size_t input, bool is_by_row
   is_by_rows = is_by_rows != weight->is_transposed;
   if (is_parameter(*weight)) {
     named_matrix(node, *weight, is_by_rows);
-    if (node.op == "Gemm") parameters(node, 1, "weight bias");
-    return;
+    return advise_if_folded(node, *weight, bias);
   }
   if (node.attributes.contains("alpha") || node.attributes.contains("beta"))
     return refuse(*weight,
@@ -230,7 +264,8 @@ void NodePlacer::matrix(const GraphNode& node, std::size_t input, bool is_by_row
   const auto name = linear_name(node, *weight, bias);
   if (!name) return refuse(*weight, no_module);
   const std::string module(split_module(*name).first);
-  if (is_repeat(module, *weight) || !put(*name, *weight, values)) return;
+  const bool is_named_by_bias = bias != nullptr && is_parameter(*bias);
+  if ((is_repeat(module, *weight) && !is_named_by_bias) || !put(*name, *weight, values)) return;
   // `torch.export` stores equal biases once, under the first one's name.
   if (bias != nullptr && (torch_class(node) == "Linear" || !is_parameter(*bias)))
     put(below(module, "bias"), *bias, layout::flattened(tensor_of(*bias)));
@@ -258,19 +293,22 @@ void NodePlacer::named_matrix(const GraphNode& node, const Constant& weight, boo
     put(below(*module, "weight"), weight, tensor_of(weight));
 }
 
+/// `torch.export` keeps the name of a weight that it has folded a batch norm into.
+void NodePlacer::advise_if_folded(const GraphNode& node, const Constant& weight,
+                                  const Constant* bias) {
+  if (node.scopes.empty() || !has_text(node.scopes.back(), "batch_norm")) return;
+  const std::string module(split_module(weight.name).first);
+  if (bias != nullptr) put(below(module, "bias"), *bias, tensor_of(*bias));
+  out_.advise(module, folded_advice);
+}
+
 void NodePlacer::convolution(const GraphNode& node, std::size_t input, std::size_t bias_input) {
   const Constant* weight = floats(node, input);
   const Constant* bias = floats(node, bias_input);
   if (weight == nullptr) return;
   if (!graph_.is_from_torch && !is_parameter(*weight))
     return foreign(node, *weight, tensor_of(*weight), bias);
-  if (is_parameter(*weight)) {
-    const bool is_folded = !node.scopes.empty() && has_text(node.scopes.back(), "batch_norm");
-    const std::string module(split_module(weight->name).first);
-    if (!is_folded) return parameters(node, input, "weight bias");
-    if (bias != nullptr) put(below(module, "bias"), *bias, tensor_of(*bias));
-    return out_.advise(module, folded_advice);
-  }
+  if (is_parameter(*weight)) return advise_if_folded(node, *weight, bias);
   const auto module = modules_.module_of(node);
   if (!module || !modules_.is_innermost(node)) return refuse(*weight, no_module);
   if (is_repeat(*module, *weight) || !put(below(*module, "weight"), *weight, tensor_of(*weight)))
@@ -279,7 +317,7 @@ void NodePlacer::convolution(const GraphNode& node, std::size_t input, std::size
   out_.advise(*module, folded_advice);
 }
 
-/// For inputs that only need their names: anonymous ones, and those that `torch.export` shares.
+/// For anonymous inputs that only need their names.
 void NodePlacer::parameters(const GraphNode& node, std::size_t first, std::string_view names) {
   const auto module = modules_.module_of(node);
   for (const std::string& name : layout::parts_of(names, ' ')) {
@@ -294,10 +332,7 @@ void NodePlacer::parameters(const GraphNode& node, std::size_t first, std::strin
       if (norm && !is_parameter(*value)) put(below(*norm, name), *value, values);
       continue;
     }
-    if (!module || !modules_.is_innermost(node)) continue;
-    const bool is_shared = is_parameter(*value) && value->name.ends_with(name) &&
-                           !is_among(torch_class(node), "MultiheadAttention Sequential") &&
-                           !torch_class(node).empty();
+    if (!module || !modules_.is_innermost(node) || is_parameter(*value)) continue;
     // An exporter fills in ones and zeros for a norm that has no such parameter.
     const auto sources = graph_.folded_from.find(value->name);
     const bool is_filler = graph_.node_constants.contains(value->stored) ||
@@ -305,9 +340,7 @@ void NodePlacer::parameters(const GraphNode& node, std::size_t first, std::strin
                             std::ranges::none_of(sources->second, [](const std::string& source) {
                               return source.ends_with("weight") || source.ends_with("bias");
                             }));
-    if (!is_parameter(*value) && is_filler) continue;
-    if ((is_shared || !is_parameter(*value)) && !is_repeat(*module, *value))
-      put(below(*module, name), *value, values);
+    if (!is_filler && !is_repeat(*module, *value)) put(below(*module, name), *value, values);
   }
 }
 

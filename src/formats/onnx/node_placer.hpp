@@ -30,12 +30,18 @@ class NodePlacer {
   void refuse(const Constant& value, const char* reason);
   /// Whether the node is a further call of a module that has been given this weight.
   bool is_repeat(const std::string& module, const Constant& weight);
+  /// Leaves `value` out if `other`, which has that name, has the same values.
+  bool is_copy(const Constant& value, const Tensor& values, const std::string& name,
+               const Tensor& other);
 
+  /// `torch.export` stores equal parameters once, under the first one's name.
+  void name_shared(const GraphNode& node);
   void matrix(const GraphNode& node, std::size_t input, bool is_by_rows, const Constant* bias);
   void named_matrix(const GraphNode& node, const Constant& weight, bool is_by_rows);
   std::optional<std::string> linear_name(const GraphNode& node, const Constant& weight,
                                          const Constant* bias) const;
   const Constant* bias_after(const GraphNode& node) const;
+  void advise_if_folded(const GraphNode& node, const Constant& weight, const Constant* bias);
   void convolution(const GraphNode& node, std::size_t input, std::size_t bias_input);
   void parameters(const GraphNode& node, std::size_t first, std::string_view names);
   void foreign(const GraphNode& node, const Constant& weight, const Tensor& values,
@@ -49,6 +55,7 @@ class NodePlacer {
   std::multimap<std::pair<std::size_t, std::string>, const GraphNode*> readers_;
   /// The anonymous matrices that each module's own nodes read.
   std::map<std::string, std::set<std::string>> matrices_;
+  std::map<std::string, std::size_t> readings_;
   std::set<std::string> tables_;
   std::set<std::string> group_norms_;
   std::set<std::string> doubtful_;

@@ -7,6 +7,8 @@
 #include "core/base/text.hpp"
 #include "formats/layout/placer.hpp"
 #include "formats/onnx/float_names.hpp"
+#include "models/config/model_config.hpp"
+#include "models/config/model_files.hpp"
 #include "models/config/words.hpp"
 #include "models/derive/derive.hpp"
 #include "tensorkeep/steps.hpp"
@@ -184,6 +186,12 @@ Model to_torch_layout(const Model& model) {
   change_history(result).input.roles = nullptr;
   // A config beside such weights names PyTorch's modules, so it has nothing to follow.
   result.folder = model.folder;
+  // For the same reason it fits, though dequantizing has renamed the codes.
+  if (roles && model.format == "onnx" && history_of(model).deselected == 0) {
+    result.folder = edited(result.folder, [](FolderEdit& edit) {
+      edit.withdraw(config_name, "it describes the input's weights");
+    });
+  }
   return result;
 }
 
