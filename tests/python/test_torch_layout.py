@@ -5,6 +5,7 @@ import shutil
 import tarfile
 import warnings
 
+import h5py
 import pytest
 import torch
 import transformers
@@ -286,3 +287,11 @@ def test_inspect_folds_the_constants_of_a_graph():
     assert all(name in long and name not in short for name in constants)
     assert "constants of the graph" in short
     assert "square/kernel" in short
+
+
+def test_a_kernel_of_many_tiles(tmp_path):
+    kernel = torch.randn(1500, 1100)
+    with h5py.File(tmp_path / "large.h5", "w") as file:
+        file["dense/kernel"] = kernel.numpy()
+    state, _ = placed(tmp_path / "large.h5", tmp_path, dtype="bfloat16")
+    assert_same(state, {"dense.weight": kernel.T.bfloat16()})

@@ -80,7 +80,7 @@ bool is_small_constant(const Tensor& tensor) {
          (is_index && tensor.type().elements() <= most_integers);
 }
 
-Tensor filled(TensorType type, float value) {
+Tensor filled(const TensorType& type, float value) {
   const auto bytes = std::bit_cast<std::array<char, sizeof value>>(value);
   const auto source = memory_source(Bytes::of(std::string(bytes.begin(), bytes.end())), "constant");
   std::vector<std::int64_t> strides(type.shape.size());

@@ -88,7 +88,7 @@ bool is_float(const Tensor& tensor);
 /// Whether a constant of a graph is too small to be a weight: a scalar, or a few integers.
 bool is_small_constant(const Tensor& tensor);
 /// Takes no memory.
-Tensor filled(TensorType type, float value);
+Tensor filled(const TensorType& type, float value);
 /// Cuts the first dimension into equal blocks, and puts them in this order.
 Tensor with_blocks_in_order(const Tensor& tensor, const std::vector<std::uint64_t>& order);
 /// Joins floats along the first dimension, in a dtype that holds them all.

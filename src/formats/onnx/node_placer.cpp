@@ -313,7 +313,12 @@ void NodePlacer::convolution(const GraphNode& node, std::size_t input, std::size
   if (!module || !modules_.is_innermost(node)) return refuse(*weight, no_module);
   if (is_repeat(*module, *weight) || !put(below(*module, "weight"), *weight, tensor_of(*weight)))
     return;
-  if (bias != nullptr && !is_parameter(*bias)) put(below(*module, "bias"), *bias, tensor_of(*bias));
+  // Folding in a batch norm always computes a bias too.
+  if (bias == nullptr || is_parameter(*bias))
+    return out_.advise(*module,
+                       "the exporter computed this weight, as from a weight norm. Load it into a "
+                       "plain convolution");
+  put(below(*module, "bias"), *bias, tensor_of(*bias));
   out_.advise(*module, folded_advice);
 }
 

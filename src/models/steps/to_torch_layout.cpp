@@ -12,6 +12,7 @@
 #include "models/config/words.hpp"
 #include "models/derive/derive.hpp"
 #include "tensorkeep/steps.hpp"
+#include "transforms/views/crosswise.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -121,10 +122,18 @@ class Relayout {
       const std::size_t origin =
           is_new ? 0 : present_.at(entry.sources.front())->parts.front().origin;
       draft_.weights.emplace_back().parts.push_back(
-          {{{as_utf8(entry.name)}}, entry.tensor, origin, is_new});
+          {{{as_utf8(entry.name)}}, streamed(entry), origin, is_new});
       ++made_;
       count_bytes(entry);
     }
+  }
+
+  /// A tile of a transposed matrix would otherwise take a read for each stored row.
+  Tensor streamed(const layout::Placed& entry) const {
+    if (entry.sources.empty() || entry.tensor.shape().size() < 2 || entry.tensor.extent() ||
+        entry.tensor.is_same_as(present_.at(entry.sources.front())->parts.front().tensor))
+      return entry.tensor;
+    return read_crosswise(entry.tensor, cache_);
   }
 
   /// A small graph can give one large tensor any number of names.
@@ -167,6 +176,7 @@ class Relayout {
   std::set<std::string> fixed_;
   std::map<std::string, std::string> float_names_;
   std::set<std::string> used_;
+  std::shared_ptr<DecodeCache> cache_ = make_decode_cache();
   std::uint64_t made_ = 0;
   std::uint64_t bytes_left_ = 0;
 };
