@@ -86,7 +86,7 @@ SCANNERS = [
 
 def write_stand_ins(folder: Path) -> list[Path]:
     sys.path.append(str(ROOT / "tests" / "python"))
-    paths = []
+    paths: list[Path] = []
     for module in ("pickle_stand_ins", "code_stand_ins"):
         for write in import_module(module).STAND_INS.values():
             (own := folder / str(len(paths))).mkdir()
