@@ -98,7 +98,9 @@ void open_text(std::string_view input) {
 /// Whatever a pickle translates to must be a state that our own reader accepts.
 void translate_pickle(std::string_view input) {
   attempt([&] {
-    const Model model = open_pickled_state(source_of(input), {.max_bytes = max_bytes}).model;
+    const SourcePtr source = source_of(input);
+    const Model model =
+        open_pickled_state({source, source, "pickle"}, {.max_bytes = max_bytes}).model;
     require(attempt([&] { const state::SavedState checked(model.checkpoint); }),
             "we wrote a structure that we cannot read");
     read_all(model.checkpoint);

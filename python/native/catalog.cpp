@@ -95,6 +95,7 @@ Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
   std::filesystem::path path = object ? std::filesystem::path() : path_of(target);
   SourcePtr source = object ? reopened_if_plain(object) : nullptr;
   std::shared_ptr<const FileSource> local;
+  StateFile state;
   std::optional<SafetensorsFile> file;
   const auto read_header = [&] {
     if (!object && is_url(path.native())) {
@@ -104,15 +105,17 @@ Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
     } else if (!object) {
       source = local = std::make_shared<FileSource>(path);
     }
-    if (!is_pickled_state(source))
-      file.emplace(object ? first_saved_state(source) : SafetensorsFile(source));
+    state = state_file(source);
+    check_holds_state(state);
+    if (!state.is_pickle())
+      file.emplace(object ? first_saved_state(state.content) : SafetensorsFile(state.content));
   };
   in_stage("open", [&] { without_gil(read_header); });
 
   std::uint64_t end = file ? file->source()->size() : 0;
   const auto translate = [&] {
     OpenedPickle opened =
-        open_pickled_state(source, {.verify = verify ? Verify::always : Verify::never});
+        open_pickled_state(state, {.verify = verify ? Verify::always : Verify::never});
     end = opened.pickle.end;
     return std::move(opened.model);
   };
@@ -120,6 +123,12 @@ Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
   Catalog catalog =
       file ? Catalog(std::move(*file), verify) : Catalog(without_gil(translate), source->name());
   catalog.is_pickle_ = is_pickle;
+  // Places in what was inflated are none in the file.
+  if (state.is_inflated()) {
+    local = nullptr;
+    path.clear();
+    end = source->size();
+  }
   // A mapping could change after it was checked, so what is verified is read.
   if (local && mapped && !verify)
     (is_pickle ? catalog.pickle_mappings_ : catalog.mappings_).emplace(local, catalog.size());

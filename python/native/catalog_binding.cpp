@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "app/model_folder.hpp"
 #include "app/other_files.hpp"
 #include "catalog.hpp"
 #include "core/base/fail.hpp"
@@ -149,6 +150,12 @@ void bind_catalog(nb::module_& module) {
       .def("lazy", &Catalog::tensor_at)
       .def("cast", &Catalog::cast)
       .def("parts", &Catalog::parts)
+      .def("packed_builtin_plan",
+           [](Catalog& self) -> nb::object {
+             const Model& model = self.model();
+             const auto plan = without_gil([&] { return packed_builtin_plan(model); });
+             return plan ? nb::object(to_str(*plan)) : nb::none();
+           })
       .def("partition", &Catalog::partition)
       .def("share", &Catalog::share, "partition"_a, "rank"_a, "stage"_a, "cast_to"_a.none())
       .def("tensors", &Catalog::tensors, "adapter"_a, "cast_to"_a.none(), "names"_a.none())

@@ -145,6 +145,8 @@ class Catalog:
     def cast(self, dtype: str, /) -> Catalog: ...
     def parts(self, boxes: list[tuple[str, str, list[int], list[int]]], /) -> Catalog:
         """Return a catalog with a tensor for each `(new name, name, start, size)`."""
+    def packed_builtin_plan(self) -> str | None:
+        """Return the built-in plan by the config in its archive, or None if it is in none."""
     def partition(self, plan: str, world_size: int, stages: int, /) -> Partition: ...
     def share(
         self, partition: Partition, rank: int, stage: int, cast_to: str | None

@@ -8,9 +8,6 @@ namespace tensorkeep {
 /// Throws if the options do not fit each other or the output. It reads no input.
 void check_conversion(const std::filesystem::path& to, const ConvertOptions& options);
 
-/// `open_selection`, which also verifies any checksums that the input has.
-Model open_verified(const Location& from, ConvertOptions options, Wants wants);
-
 /// Applies the options from `dtype` on, and saves the result.
 Report save_converted(Model model, const std::filesystem::path& to, const ConvertOptions& options);
 

@@ -102,6 +102,11 @@ void report_unwidened(Model& model) {
                    count_of(std::ranges::count_if(tensors, is_fp8), "such tensor"))});
 }
 
+Model open_verified(const Location& from, ConvertOptions options, Wants wants) {
+  options.input.verify = std::max(options.input.verify, Verify::if_present);
+  return open_selection(from, options, wants);
+}
+
 }  // namespace
 
 void check_conversion(const std::filesystem::path& to, const ConvertOptions& options) {
@@ -113,11 +118,6 @@ void check_conversion(const std::filesystem::path& to, const ConvertOptions& opt
   }
   with_file(to.native(), [&] { check_writable(to); });
   if (options.to_torch) check_to_torch(to, options);
-}
-
-Model open_verified(const Location& from, ConvertOptions options, Wants wants) {
-  options.input.verify = std::max(options.input.verify, Verify::if_present);
-  return open_selection(from, options, wants);
 }
 
 Report save_converted(Model model, const std::filesystem::path& to, const ConvertOptions& options) {

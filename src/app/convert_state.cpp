@@ -44,7 +44,8 @@ void check_state_output(const Location& file, const ConvertOptions& options) {
 }
 
 Model open_to_keep(const Location& input, const Location& output, const OpenOptions& options) {
-  auto opened = open_whole_state(source_at(input, options.read_ahead), input, output, options);
+  const StateFile file = state_file(source_at(input, options.read_ahead), options);
+  auto opened = open_whole_state(file, input, output, options);
   if (!opened) {
     fail(ErrorCode::invalid_argument,
          "this safetensors file has only flat tensors, and no structure to keep. Leave out "

@@ -24,14 +24,15 @@
 namespace tensorkeep {
 namespace {
 
-/// It holds a program, whose tensors are all that can be kept.
 /// A saved state, or a pickle as one. Empty for any other file.
 std::optional<OpenedPickle> open_as_state(const SourcePtr& source, const Location& input,
                                           const Location& output, const OpenOptions& options) {
-  const std::string_view format = find_format(source, options.format).name;
-  const bool is_pickle = (format == "torch" || format == "pickle") && !is_torch_program(source);
-  if (!is_pickle && format != "safetensors") return std::nullopt;
-  return open_whole_state(source, input, output, options);
+  if (is_compressed_but_no_state(source)) return std::nullopt;
+  const StateFile file = state_file(source, options);
+  // Of a program, the tensors are all that can be kept.
+  const bool is_pickle = file.is_pickle() && !is_torch_program(file.content);
+  if (!is_pickle && file.format != "safetensors") return std::nullopt;
+  return open_whole_state(file, input, output, options);
 }
 
 /// The marks of how a file was written mean nothing in a pickle.

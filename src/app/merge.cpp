@@ -11,30 +11,24 @@
 namespace tensorkeep {
 namespace {
 
-bool holds_gguf(const Location& input, OpenOptions options) {
-  options.skip_unsupported = true;
-  options.dequantize = false;
-  return open_model_at(input, options).format == "gguf";
-}
-
 std::vector<Model> open_merge_inputs(const std::vector<std::filesystem::path>& from,
                                      ConvertOptions options) {
   options.input.adapters.clear();
+  options.input.verify = std::max(options.input.verify, Verify::if_present);
+  std::vector<Model> models;
+  models.reserve(from.size());
+  // As floats, so that the options and the comparison of configs see no quantization.
+  for (const auto& input : from)
+    models.push_back(open_to_select(input, options.input, Wants::floats));
+
   // Transformers' layout is for the inputs that are GGUF. If none is, it is refused as `convert`
   // refuses it.
   const std::string layout = options.layout;
-  std::vector<bool> are_gguf;
-  are_gguf.reserve(from.size());
-  for (const auto& input : from)
-    are_gguf.push_back(layout == "transformers" && holds_gguf(input, options.input));
-  const bool has_gguf = std::ranges::count(are_gguf, true) > 0;
-
-  std::vector<Model> models;
-  models.reserve(from.size());
-  for (const auto& input : from) {
-    options.layout = are_gguf[models.size()] || !has_gguf ? layout : "";
-    // As floats, so that the options and the comparison of configs see no quantization.
-    models.push_back(open_verified(input, options, Wants::floats));
+  const bool is_only_for_gguf =
+      layout == "transformers" && std::ranges::count(models, "gguf", &Model::format) > 0;
+  for (Model& model : models) {
+    options.layout = is_only_for_gguf && model.format != "gguf" ? "" : layout;
+    model = selection_of(std::move(model), options, Wants::floats);
   }
   // A sum shares its bytes with no other, so ties must be found before.
   if (options.tied == Tied::drop) models.front() = drop_tied(models.front());

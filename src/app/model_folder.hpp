@@ -20,6 +20,9 @@ Model open_component(const Place& folder, const OpenOptions& options);
 Model open_packed(const Place& folder, const std::string& file, const OpenOptions& options);
 /// `builtin_plan_at` for callers inside the library.
 std::string builtin_plan_for(const Location& model);
+/// The same for a model that is open, so that its archive is not inflated again. Empty if the
+/// model is in none.
+std::optional<std::string> packed_builtin_plan(const Model& model);
 
 /// Null unless the folder as a whole is a model, and has none of safetensors or torch beside it.
 /// `wanted` is the name of a format, or empty.

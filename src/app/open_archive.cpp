@@ -244,14 +244,11 @@ class ArchiveOpener {
 
 Model open_inflated(const SourcePtr& file, const SourcePtr& content, const FolderPtr& beside,
                     const OpenOptions& options) {
-  // Formats go by the last part of a name, and messages need the file's own.
-  const std::string outer = file->name();
-  const std::string name = outer.empty() ? "" : outer + "/" + inflated_name(file_name_of(*file));
-  SourcePtr named = window(content, {0, content->size()}, name);
+  const SourcePtr named = named_as_inflated(content, *file);
   Model model = open_one(named, beside, options);
   std::uint64_t stored = 0;
   for (ModelFile& each : model.files) {
-    if (each.name == name) each = {outer, file->size(), each.has_checksums};
+    if (each.name == named->name()) each = {file->name(), file->size(), each.has_checksums};
     stored += each.bytes;
   }
   check_total_bytes(model, options.max_bytes.value_or(expansion_allowance(stored)));
@@ -268,6 +265,11 @@ bool is_wrapped(const SourcePtr& file, std::string_view format) {
   return may_be && with_file(file->name(), [&] { return find_format(file, "").name == "archive"; });
 }
 
+bool is_compressed(const SourcePtr& file) {
+  // A tar starts with a name, which can look like anything.
+  return archive_kind_of(peek(*file, 0, tar_block_bytes)).empty() && !compression_of(file).empty();
+}
+
 Model open_wrapped(const SourcePtr& file, const Location& path, const FolderPtr& beside,
                    const OpenOptions& options) {
   return with_file(file->name(), [&] {
@@ -275,8 +277,7 @@ Model open_wrapped(const SourcePtr& file, const Location& path, const FolderPtr&
     if (inside.format == "archive") inside.format.clear();
     const std::uint64_t limit = options.max_bytes.value_or(expansion_allowance(file->size()));
     SourcePtr content = file;
-    // A tar starts with a name, which can look like anything.
-    if (archive_kind_of(peek(*file, 0, tar_block_bytes)).empty() && !compression_of(file).empty()) {
+    if (is_compressed(file)) {
       content = inflate_whole(file, limit);
       const std::string leaf = inflated_name(file_name_of(*file));
       const bool is_archive = !archive_kind_of(peek(*content, 0, tar_block_bytes)).empty() &&

@@ -11,6 +11,9 @@ namespace tensorkeep {
 /// one that the options name, which is then for what is inside.
 bool is_wrapped(const SourcePtr& file, std::string_view format);
 
+/// For a file that `is_wrapped`: whether it is compressed as a whole.
+bool is_compressed(const SourcePtr& file);
+
 /// Opens what `file` holds. A compressed file stands where its inflated self would, so it may need
 /// files of `beside`, which may be null. A model from an archive has `Input::is_in_archive`, and is
 /// complete but for `dequantize` and the adapters. `path` is empty for a bare source.

@@ -10,14 +10,20 @@
 namespace tensorkeep {
 
 Model open_selection(const Location& location, const ConvertOptions& options, Wants wants) {
+  return selection_of(open_to_select(location, options.input, wants), options, wants);
+}
+
+Model open_to_select(const Location& location, const OpenOptions& options, Wants wants) {
   // Whether an unreadable tensor matters depends on the selection.
-  OpenOptions lenient = options.input;
+  OpenOptions lenient = options;
   lenient.skip_unsupported = true;
   lenient.dequantize = false;
-  lenient.decode_torch_tensors |= options.input.dequantize || wants != Wants::as_stored;
+  lenient.decode_torch_tensors |= options.dequantize || wants != Wants::as_stored;
   lenient.adapters.clear();
-  Model model = open_model_at(location, lenient);
+  return open_model_at(location, lenient);
+}
 
+Model selection_of(Model model, const ConvertOptions& options, Wants wants) {
   const auto is_narrow = [](const NamedTensor& entry) {
     return is_float8(entry.tensor.dtype()) || entry.tensor.decoder();
   };

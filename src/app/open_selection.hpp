@@ -14,4 +14,8 @@ enum class Wants : std::uint8_t { as_stored, floats, gguf };
 Model open_selection(const Location& location, const ConvertOptions& options,
                      Wants wants = Wants::as_stored);
 
+/// The same in two steps, for a caller whose options depend on what the model is.
+Model open_to_select(const Location& location, const OpenOptions& options, Wants wants);
+Model selection_of(Model model, const ConvertOptions& options, Wants wants);
+
 }  // namespace tensorkeep

@@ -6,6 +6,7 @@
 
 #include "app/destination.hpp"
 #include "app/formats.hpp"
+#include "app/open_archive.hpp"
 #include "app/open_sets.hpp"
 #include "app/rank_checkpoints.hpp"
 #include "core/base/arithmetic.hpp"
@@ -15,7 +16,9 @@
 #include "core/base/text.hpp"
 #include "core/json/document.hpp"
 #include "formats/containers/compressed.hpp"
+#include "formats/containers/tar.hpp"
 #include "formats/containers/window.hpp"
+#include "formats/containers/zip.hpp"
 #include "formats/state/saved_state.hpp"
 #include "stores/locations/location.hpp"
 
@@ -47,10 +50,11 @@ std::string_view format_of(const state::PickledState& pickle) {
   return pickle.is_of_torch ? "torch" : "pickle";
 }
 
-void report_rest(const Source& source, std::uint64_t end, const Location& output,
+void report_rest(const StateFile& file, std::uint64_t end, const Location& output,
                  Collector& found) {
+  const Source& source = *file.content;
   if (end >= source.size()) return;
-  if (is_same_place(source.name(), output)) {
+  if (is_same_place(file.stored->name(), output)) {
     fail(ErrorCode::invalid_argument,
          "the file goes on after its first checkpoint, and replacing it would lose the rest. "
          "Choose another output");
@@ -62,17 +66,38 @@ void report_rest(const Source& source, std::uint64_t end, const Location& output
 
 }  // namespace
 
-bool is_pickled_state(const SourcePtr& source, std::string_view format) {
-  return with_file(source->name(), [&] {
-    const Format& found = find_format(source, format);
-    if (found.name == "torch" || found.name == "pickle") return true;
-    if (found.name == "safetensors") return false;
-    if (found.name == "archive" && !compression_of(source).empty()) return true;
-    fail(ErrorCode::invalid_argument,
-         "the file's format is {}, and only a saved state or a pickle holds nested state. "
-         "`tensorkeep.open` and a plain `tensorkeep convert` give its tensors",
-         found.name);
+StateFile state_file(const SourcePtr& source, const OpenOptions& options) {
+  return with_file(source->name(), [&]() -> StateFile {
+    std::string_view format = find_format(source, options.format).name;
+    const bool may_be_wrapped = format == "archive" || !options.format.empty();
+    if (!may_be_wrapped || !is_wrapped(source, options.format) || !is_compressed(source))
+      return {source, source, format};
+    const SourcePtr content = named_as_inflated(
+        inflate_whole(source, options.max_bytes.value_or(expansion_allowance(source->size()))),
+        *source);
+    if (format == "archive") format = find_format(content, "").name;
+    return {source, content, format};
   });
+}
+
+void check_holds_state(const StateFile& file) {
+  if (file.is_pickle() || file.format == "safetensors") return;
+  throw make_error(ErrorCode::invalid_argument,
+                   "the file's format is {}, and only a saved state or a pickle holds nested "
+                   "state. `tensorkeep.open` and a plain `tensorkeep convert` give its tensors",
+                   file.format)
+      .in_file(file.stored->name());
+}
+
+bool is_compressed_but_no_state(const SourcePtr& source) {
+  if (!is_wrapped(source, "") || !is_compressed(source)) return false;
+  const std::string start = inflated_start(source);
+  if (start.empty() || is_tar(start.substr(0, tar_block_bytes))) return true;
+  if (is_zip(start)) return start.substr(0, kib).find("data.pkl") == std::string::npos;
+  if (start.size() > 8 && start[7] == '\0' && start[8] == '{')
+    return start.find(state::structure_key) == std::string::npos;
+  // How a pickle starts.
+  return start.find_first_of("\x80(c]})") != 0;
 }
 
 SafetensorsFile first_saved_state(const SourcePtr& source) {
@@ -92,24 +117,26 @@ void fail_state_in_folder(std::string_view path) {
       .in_file(path);
 }
 
-OpenedPickle open_pickled_state(const SourcePtr& source, const OpenOptions& options) {
-  return with_file(source->name(), [&]() -> OpenedPickle {
-    Collector found(source, nullptr, options);
-    state::PickledState pickle = state::import_pickle_as_state(source, found);
+OpenedPickle open_pickled_state(const StateFile& file, const OpenOptions& options) {
+  return with_file(file.stored->name(), [&]() -> OpenedPickle {
+    Collector found(file.stored, nullptr, options);
+    state::PickledState pickle = state::import_pickle_as_state(file.content, found);
     Model model = model_of(found, format_of(pickle), options);
     return {std::move(model), std::move(pickle)};
   });
 }
 
-std::optional<OpenedPickle> open_whole_state(const SourcePtr& source, const Location& input,
+std::optional<OpenedPickle> open_whole_state(const StateFile& file, const Location& input,
                                              const Location& output, OpenOptions options) {
   options.verify = std::max(options.verify, Verify::if_present);
-  Collector found(source, nullptr, options);
+  check_holds_state(file);
+  const SourcePtr& source = file.content;
+  Collector found(file.stored, nullptr, options);
   state::PickledState pickle;
-  const bool is_pickle = is_pickled_state(source, options.format);
+  const bool is_pickle = file.is_pickle();
   if (is_pickle) {
     pickle = state::import_pickle_as_state(source, found);
-    report_rest(*source, pickle.end, output, found);
+    report_rest(file, pickle.end, output, found);
   } else {
     found.checkpoint() = SafetensorsFile(source).verifying(options.verify).checkpoint();
     if (!state::is_saved_state(found.checkpoint())) return std::nullopt;

@@ -31,6 +31,11 @@ bool is_other_weights(std::string_view name) {
          Words("onnx_data ot distcp").has_end_of(name);
 }
 
+bool has_name_below(const std::set<std::string>& names, const std::string& folder) {
+  const auto first = names.lower_bound(folder + "/");
+  return first != names.end() && first->starts_with(folder + "/");
+}
+
 /// Sorts the entries of a folder, and of the subfolders that the model needs.
 class Sorter {
  public:
@@ -95,7 +100,7 @@ class Sorter {
       return;
     // What was not read in an archive's folders has been reported as it was opened.
     if (entry.is_folder && subfolder.empty() && history_of(model_).input.is_in_archive &&
-        holds_own_weights(name))
+        (has_name_below(weight_paths_, folder_.path_of(name)) || has_name_below(reported_, name)))
       return;
     if (name.starts_with('.')) {
       skip(path, "it is hidden, and is not copied");
@@ -110,12 +115,6 @@ class Sorter {
     } else {
       files_.names.push_back(path);
     }
-  }
-
-  bool holds_own_weights(const std::string& inner) const {
-    const std::string start = folder_.path_of(inner) + "/";
-    const auto first = weight_paths_.lower_bound(start);
-    return first != weight_paths_.end() && first->starts_with(start);
   }
 
   bool has_adapter_beside(const std::string& subfolder) const {

@@ -28,6 +28,12 @@ bool may_lead_to_others(std::string_view name) {
   return is_index_name(name) || Words("onnx tflite pte weights.json").has_end_of(name);
 }
 
+/// NeMo puts 32 hexadecimal digits before the name of each file that its config refers to.
+bool is_nemo_artifact(std::string_view name) {
+  constexpr std::size_t digits = 32;
+  return name.find_first_not_of("0123456789abcdef") == digits && name[digits] == '_';
+}
+
 class PackedModelFinder {
  public:
   PackedModelFinder(const FolderPtr& archive, const OpenOptions& options)
@@ -60,9 +66,11 @@ class PackedModelFinder {
     const bool has_index = std::ranges::any_of(listing, [](const FolderEntry& entry) {
       return is_index_name(entry.name) && is_weights_name(entry.name);
     });
+    const bool is_of_nemo = find_entry(listing, "model_weights.ckpt") != nullptr ||
+                            find_entry(listing, "model_weights") != nullptr;
     for (const FolderEntry& entry : listing) {
       const std::string& name = entry.name;
-      if (name.starts_with('.')) continue;
+      if (name.starts_with('.') || (is_of_nemo && is_nemo_artifact(name))) continue;
       if (entry.is_folder) {
         visit(path_in(path, name));
       } else if (is_weights_name(name) && shard_stem(name) && !is_index_name(name)) {

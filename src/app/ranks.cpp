@@ -1,5 +1,6 @@
 #include "tensorkeep/ranks.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "app/model_folder.hpp"
@@ -7,20 +8,15 @@
 #include "core/io/read_text.hpp"
 #include "formats/containers/compressed.hpp"
 #include "models/config/model_config.hpp"
+#include "models/derive/history.hpp"
 #include "models/derive/map_weights.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep {
 
-std::string builtin_plan_at(const std::filesystem::path& model) { return builtin_plan_for(model); }
+namespace {
 
-std::string builtin_plan_for(const Location& model) {
-  const Location location = resolved(model);
-  FolderPtr folder = folder_around(location);
-  // The config beside an archive is not its model's.
-  if (!is_folder(location) && is_wrapped_name(location.leaf()) &&
-      !is_weights_name(inflated_name(location.leaf())))
-    folder = open_model_at(location, {.skip_unsupported = true}).folder;
+std::string builtin_plan_in(const FolderPtr& folder) {
   return with_file(folder->path_of(config_name), [&] {
     const auto file = folder->open_if_there(config_name);
     if (!file) {
@@ -29,6 +25,33 @@ std::string builtin_plan_for(const Location& model) {
     }
     return builtin_plan(read_text(*file));
   });
+}
+
+/// The config beside an archive is not its model's.
+bool may_be_archive(const Location& location, const Folder& around) {
+  const auto is_archive = [](const std::string& name) {
+    return is_wrapped_name(name) && !is_weights_name(inflated_name(name));
+  };
+  if (!is_folder(location)) return is_archive(location.leaf());
+  return !around.open_if_there(config_name) &&
+         std::ranges::any_of(around.list(), is_archive, &FolderEntry::name);
+}
+
+}  // namespace
+
+std::string builtin_plan_at(const std::filesystem::path& model) { return builtin_plan_for(model); }
+
+std::string builtin_plan_for(const Location& model) {
+  const Location location = resolved(model);
+  const FolderPtr around = folder_around(location);
+  return builtin_plan_in(may_be_archive(location, *around)
+                             ? open_model_at(location, {.skip_unsupported = true}).folder
+                             : around);
+}
+
+std::optional<std::string> packed_builtin_plan(const Model& model) {
+  if (!history_of(model).input.is_in_archive) return std::nullopt;
+  return builtin_plan_in(model.folder);
 }
 
 Checkpoint open_rank(const std::filesystem::path& path, const Plan& plan, const Rank& rank,

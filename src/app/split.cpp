@@ -193,10 +193,10 @@ void write_files(const Partition& partition, const std::vector<RankFile>& files,
 
 Plan plan_to_split(const Model& model, const Location& input, const SplitOptions& options) {
   if (options.plan) return *options.plan;
+  if (const auto packed = packed_builtin_plan(model)) return parse_plan(*packed);
   // An adapter may have changed the config, as one that unties the head does.
   const bool is_adapted = !options.input.adapters.empty() && model.folder;
-  const bool is_packed = history_of(model).input.is_in_archive;
-  const auto config = is_adapted || is_packed ? model.folder->open_if_there(config_name) : nullptr;
+  const auto config = is_adapted ? model.folder->open_if_there(config_name) : nullptr;
   return parse_plan(config ? builtin_plan(read_text(*config)) : builtin_plan_for(input));
 }
 

@@ -12,6 +12,7 @@
 #include "cli/value_report.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/safetensors/shard_names.hpp"
 #include "formats/layout/placer.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/open.hpp"
@@ -52,10 +53,13 @@ struct Summary {
   std::vector<ValueStatistics> values;
   /// The shapes, axes and texts of a graph, which would bury its weights.
   std::set<std::string> constants;
+  /// Its files may then be several models.
+  bool is_in_archive = false;
 };
 
 Summary summarise(const std::string& path, Model model) {
   Summary summary{path, model.format, model.files, std::move(model.checkpoint)};
+  summary.is_in_archive = history_of(model).input.is_in_archive;
   if (const auto& roles = history_of(model).input.roles; roles && roles->constants)
     summary.constants = roles->constants(roles->tensors);
   for (const Component& component : model.components) summary.components.push_back(component.name);
@@ -78,7 +82,11 @@ std::string where(const Summary& summary) {
   if (!summary.components.empty())
     return ", a pipeline of " + abbreviate(fmt::format("{}", fmt::join(summary.components, ", ")));
   if (summary.files.size() > 1) {
-    const bool are_shards = summary.format == "safetensors" || summary.format == "torch";
+    const auto is_shard = [&](const ModelFile& file) {
+      return !summary.is_in_archive || shard_stem(file.name.substr(file.name.rfind('/') + 1));
+    };
+    const bool are_shards = (summary.format == "safetensors" || summary.format == "torch") &&
+                            std::ranges::all_of(summary.files, is_shard);
     return ", in " + count_of(summary.files.size(), are_shards ? "shard" : "file");
   }
   const std::string& file = summary.files.front().name;

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 import transformers
@@ -105,6 +106,41 @@ def test_nemos_config_and_tokenizer_are_carried_or_reported(tmp_path):
     assert sorted(name.split("_")[-1] for name in report.copied) == ["config.yaml", "vocab.txt"]
     report = tensorkeep.convert(FIXTURES / "speech.nemo", tmp_path / "one.safetensors")
     assert "(other files)" in report.skipped
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_nemos_ties_and_hashed_files(mode, tmp_path):
+    state = WEIGHTS | {"head": WEIGHTS["weight"], "row": WEIGHTS["weight"][1]}
+    mark = "705f11d22dc04b169effc35ce5cd1361_"
+    members = {
+        "./model_config.yaml": b"a: 1\n",
+        "./model_weights.ckpt": saved(state),
+        f"./{mark}tokenizer.model": b"\n\x07\n\x05<unk>",
+        f"./{mark}stats.pkl": pickle.dumps(np.ones(2)),
+    }
+    file = written(tmp_path / "a.nemo", tar_bytes(members, mode=mode))
+    assert_same(loaded(file), state)
+    report = tensorkeep.convert(file, tmp_path / "out", tied="drop")
+    assert sorted(report.copied) == [f"{mark}tokenizer.model", "model_config.yaml"]
+    assert sorted(report.skipped) == [f"{mark}stats.pkl", "head"]
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_zip_is_not_torchs_for_having_a_data_pkl(order, tmp_path):
+    members = [("run/data.pkl", pickle.dumps(["cat"])), ("run/model.pt", saved(WEIGHTS))]
+    assert_same(loaded(written(tmp_path / "a.zip", zip_bytes(dict(order(members))))), WEIGHTS)
+
+
+def test_a_folder_that_is_left_out_is_reported_once(tmp_path):
+    file = written(tmp_path / "a.tar", tar_bytes({"m.pt": saved(WEIGHTS), "code/run.py": b"1"}))
+    assert list(tensorkeep.convert(file, tmp_path / "out").skipped) == ["code/run.py"]
+
+
+def test_inspect_tells_models_from_shards(llama, tmp_path):
+    two = written(tmp_path / "a.tar", tar_bytes({"a.pt": saved(WEIGHTS), "b.pt": saved(WEIGHTS)}))
+    assert "torch, in 2 files" in run_cli("inspect", two).stdout
+    sharded = written(tmp_path / "b.tar", tar_bytes(contents_of(llama)))
+    assert " shards\n" in run_cli("inspect", sharded).stdout
 
 
 def test_nemos_weights_may_lie_in_a_subfolder(tmp_path):
@@ -367,3 +403,91 @@ def test_no_room_for_the_inflated_file_is_explained(zeros):
             print(error)
     """
     assert "a temporary file in TMPDIR" in run_python(code, zeros)
+
+
+ONCE = """
+import sys, tensorkeep, tensorkeep.torch
+from tensorkeep.torch import load_rank, load_state
+file, out, call = sys.argv[1:]
+before = int(open("/proc/self/io").read().split()[3])
+eval(call)
+print(int(open("/proc/self/io").read().split()[3]) - before)
+"""
+
+
+def copies_made(call, file, size):
+    return round(int(run_python(ONCE, file, file.with_name("out.pt"), call)) / size)
+
+
+def test_the_built_in_plan_comes_from_the_archive_that_is_open(llama, tmp_path):
+    data = tar_bytes(contents_of(llama) | {"padding": bytes(8 * MIB)})
+    file = written(tmp_path / "model.tar.gz", gzip.compress(data, 0))
+    assert copies_made("load_rank(file, None, 1, 2)", file, len(data)) == 1
+    for target in (file, tmp_path):
+        assert tensorkeep.plan_for(target) == tensorkeep.plan_for(llama)
+        share = tensorkeep.torch.load_rank(target, None, 1, 2)
+        assert_same(share, tensorkeep.torch.load_rank(llama, None, 1, 2))
+
+
+def test_a_merge_with_a_layout_inflates_each_input_once(llama, tmp_path):
+    data = tar_bytes(contents_of(llama) | {"padding.bin": bytes(16 * MIB)})
+    file = written(tmp_path / "model.tar.gz", gzip.compress(data, 0))
+    tensorkeep.convert(llama, tmp_path / "m.gguf")
+    inputs = f"[file, {str(tmp_path / 'm.gguf')!r}]"
+    call = f"tensorkeep.merge({inputs}, out + '.d/', layout='transformers', dry_run=True)"
+    assert copies_made(call, file, len(data)) == 1
+
+
+STATE = {"step": 3, "layers": [WEIGHTS["weight"]]}
+
+
+def as_saved_state(folder):
+    tensorkeep.torch.save_state(STATE, folder / "state")
+    return (folder / "state").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda _: saved(STATE),
+        lambda _: saved(STATE, _use_new_zipfile_serialization=False),
+        lambda _: pickle.dumps(STATE, 0),
+        lambda _: pickle.dumps(STATE, 4),
+        as_saved_state,
+    ],
+    ids=["zip", "stream", "protocol 0", "protocol 4", "saved state"],
+)
+def test_compressed_state_keeps_its_structure(write, tmp_path):
+    file = written(tmp_path / "m.pt.gz", gzip.compress(write(tmp_path)))
+    tensorkeep.convert(file, tmp_path / "kept.safetensors", keep_structure=True)
+    tensorkeep.convert(file, tmp_path / "back.pt", to_torch=True)
+    states = [tensorkeep.torch.load_state(each) for each in (file, tmp_path / "kept.safetensors")]
+    with file.open("rb") as opened:
+        states += [tensorkeep.torch.load_state(opened), torch.load(tmp_path / "back.pt")]
+        assert opened.read() == b""
+    for state in states:
+        assert state["step"] == 3
+        assert torch.equal(state["layers"][0], WEIGHTS["weight"])
+
+
+@pytest.mark.parametrize("kind", ["pickle", "flat", "tar"])
+def test_to_torch_inflates_once(kind, noise, tmp_path):
+    data = safetensors.torch.save(noise) if kind == "flat" else saved(noise)
+    data = tar_bytes({"m.pt": data}) if kind == "tar" else data
+    file = written(tmp_path / "m.gz", gzip.compress(data, 0))
+    call = "tensorkeep.convert(file, out, to_torch=True, dry_run=True)"
+    assert copies_made(call, file, len(data)) == 1
+
+
+def test_a_second_pickle_behind_compression_is_not_lost_in_silence(tmp_path):
+    file = written(tmp_path / "m.pkl.gz", gzip.compress(pickle.dumps({"a": np.ones(2)}) * 2))
+    done = run_cli("convert", file, tmp_path / "out.safetensors", "--keep-structure")
+    assert "after the first checkpoint are not converted" in done.stderr
+    done = run_cli("convert", file, file, "--keep-structure", "--force")
+    assert "replacing it would lose the rest" in done.stderr
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_an_archive_is_no_state(mode, tmp_path):
+    file = written(tmp_path / "a.nemo", tar_bytes({"m.pt": saved(STATE)}, mode=mode))
+    assert "the file's format is archive" in refusal(file, "--keep-structure")

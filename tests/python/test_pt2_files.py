@@ -111,6 +111,22 @@ def test_a_program_with_no_state_gives_its_constants(tmp_path):
     assert_state(tmp_path / "m.pt2", {"by": shift.by})
 
 
+def test_weights_that_are_constants_beside_a_state_get_a_warning(tmp_path):
+    class Project(torch.nn.Module):
+        def forward(self, x):
+            return x @ self.matrix + self.shift + self.steps
+
+    module = Project()
+    module.matrix, module.shift = torch.randn(4, 4), torch.randn(4)
+    module.register_buffer("steps", torch.zeros(1))
+    torch.export.save(torch.export.export(module, INPUTS), tmp_path / "m.pt2")
+    done = run_cli("convert", tmp_path / "m.pt2", tmp_path / "out.safetensors")
+    assert "warning: matrix: this constant" in done.stderr
+    assert "not read, nor 1 more like it" in done.stderr
+    assert "shift" in done.stdout
+    assert_state(tmp_path / "out.safetensors", module.state_dict())
+
+
 def test_the_layout_of_torch_2_8(net, program, pt2):
     members = dict.fromkeys(name for name in members_of(pt2) if "/weights/" in name)
     members |= dict.fromkeys(name for name in members_of(pt2) if "/constants/" in name)

@@ -1,4 +1,4 @@
-"""How a wrapper pickles its content is no part of a tensor's name."""
+"""The place of a wrapper's content among its arguments is no part of a tensor's name."""
 
 import argparse
 import collections
@@ -20,7 +20,6 @@ MODULES = {
     "compiled": torch.compile,
     "compiled and shared": lambda inner: nn.Sequential(*[torch.compile(inner)] * 2),
     "compiled and parallel": lambda inner: torch.compile(nn.DataParallel(inner)),
-    "checkpointed": lambda inner: nn.Sequential(checkpoint_wrapper(inner)),
     "weight norm": nn.utils.weight_norm,
     "spectral norm": nn.utils.spectral_norm,
     "averaged": torch.optim.swa_utils.AveragedModel,
@@ -30,14 +29,11 @@ VALUE = torch.ones(2)
 CONTAINERS = [
     (collections.OrderedDict(a=VALUE), "a"),
     (collections.defaultdict(list, a=VALUE), "a"),
-    (collections.UserDict(a=VALUE), "a"),
     (argparse.Namespace(a=VALUE), "a"),
     (types.SimpleNamespace(a=VALUE), "a"),
     (immutable_dict(a=VALUE), "a"),
-    (omegaconf.OmegaConf.create({"a": {"b": [VALUE]}}, flags={"allow_objects": True}), "a.b.0"),
     (BaseModelOutput(last_hidden_state=VALUE), "last_hidden_state"),
     (collections.deque([VALUE]), "0"),
-    (collections.UserList([VALUE]), "0"),
     (immutable_list([VALUE]), "0"),
     ({VALUE}, "0"),
     (frozenset([VALUE]), "0"),
@@ -71,3 +67,25 @@ def test_only_a_known_class_stands_for_its_argument(maker, name, tmp_path):
     call = b"c" + maker + b"\n}" + text("a") + tensor_opcodes((4,), (1,)) + b"s\x85R"
     (tmp_path / "m.pt").write_bytes(torch_zip({"x": call}))
     assert list(read_all(tmp_path / "m.pt")) == [name]
+
+
+class EasyDict(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__.update(items)
+
+
+@pytest.mark.parametrize(
+    ("value", "names"),
+    [
+        (collections.UserDict(a=VALUE), ["data.a"]),
+        (collections.UserList([VALUE]), ["data.0"]),
+        (omegaconf.DictConfig({"a": VALUE}, flags={"allow_objects": True}), ["_content.a._val"]),
+        (checkpoint_wrapper(nn.Linear(2, 3, bias=False)), ["_checkpoint_wrapped_module.weight"]),
+        (EasyDict(a=VALUE), ["a", "a#2"]),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_released_names_that_had_no_argument_positions_stay(value, names, tmp_path):
+    torch.save(value, tmp_path / "m.pt")
+    assert list(read_all(tmp_path / "m.pt")) == names

@@ -6,15 +6,18 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <exception>
 #include <new>
 #include <optional>
 #include <utility>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "core/io/folder.hpp"
 #include "core/io/read_text.hpp"
 #include "core/io/spill_file.hpp"
 #include "formats/containers/inflate_stream.hpp"
+#include "formats/containers/window.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -155,6 +158,29 @@ std::shared_ptr<const Source> inflate_whole(const std::shared_ptr<const Source>&
     if (size > largest_in_memory) return spilled_source(spill, {0, size}, source->name());
     return memory_source(Bytes::of(std::move(held)), source->name());
   });
+}
+
+std::string inflated_start(const std::shared_ptr<const Source>& source) {
+  struct Enough : std::exception {};
+  const auto* kind = std::ranges::find(compressions, compression_of(source), &Compression::name);
+  if (kind == compressions.end() || !kind->codec) return {};
+  std::string start;
+  try {
+    inflate_stream(*kind->codec, *source, [&](std::span<const std::byte> piece) {
+      start = as_text(piece);
+      throw Enough();
+    });
+  } catch (const Enough&) {
+    return start;
+  }
+  return {};
+}
+
+std::shared_ptr<const Source> named_as_inflated(const std::shared_ptr<const Source>& content,
+                                                const Source& file) {
+  const std::string outer = file.name();
+  return window(content, {0, content->size()},
+                outer.empty() ? "" : outer + "/" + inflated_name(file_name_of(file)));
 }
 
 std::string inflated_name(std::string_view name) {

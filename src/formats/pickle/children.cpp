@@ -54,9 +54,6 @@ class ChildList {
  public:
   std::vector<Child> take() { return std::move(children_); }
 
-  /// Whatever is in `ids` is not added from now on.
-  void pass_over(std::set<Id> ids) { passed_over_ = std::move(ids); }
-
   void add_named(std::string_view name, Value value) {
     if (name.empty()) return add_unnamed(value);
     children_.push_back({std::string(name), value});
@@ -66,10 +63,10 @@ class ChildList {
     if (value.kind() != Kind::none) children_.push_back({std::nullopt, value});
   }
 
-  void add_items(Value value) {
+  void add_items(Value value, const std::set<Id>& passed_over = {}) {
     bool has_unlisted = false;
     for (std::size_t index = 0; index < value.size(); ++index) {
-      if (passed_over_.contains(value[index].id())) continue;
+      if (passed_over.contains(value[index].id())) continue;
       if (index < listed_items || value[index].has_content()) {
         children_.push_back({std::to_string(index), value[index]});
       } else if (!std::exchange(has_unlisted, true)) {
@@ -92,7 +89,6 @@ class ChildList {
 
  private:
   void add_pair(Value key, Value value) {
-    if (passed_over_.contains(value.id())) return;
     std::string name = key_text(key, children_.size());
     if (is_tensor(key)) children_.push_back({name + ".key", key, "a tensor that is a dict's key"});
     const bool is_whole_string =
@@ -110,7 +106,6 @@ class ChildList {
   }
 
   std::vector<Child> children_;
-  std::set<Id> passed_over_;
   std::map<std::pair<Kind, std::string>, std::size_t> positions_;
 };
 
@@ -133,8 +128,7 @@ Value attributes_of(Value object) {
 }
 
 std::vector<Child> module_children(Value module) {
-  const std::string maker = maker_of(module);
-  if (maker == compiled_module) return {{"_orig_mod", module.arguments()[0]}};
+  if (maker_of(module) == compiled_module) return {{"_orig_mod", module.arguments()[0]}};
   const std::vector<Child> attributes = pairs_of(attributes_of(module));
   std::set<std::string_view> transient;
   for (const Child& each : attributes) {
@@ -146,7 +140,6 @@ std::vector<Child> module_children(Value module) {
       for (Child& inner : pairs_of(each.value)) {
         if (each.name == "_buffers" && transient.contains(inner.name.value_or("")))
           inner.left_out = not_state;
-        if (is_unnamed_attribute(maker, inner.name.value_or(""))) inner.name.reset();
         if (inner.value.kind() != Kind::none) children.push_back(std::move(inner));
       }
     } else {
@@ -159,20 +152,24 @@ std::vector<Child> module_children(Value module) {
   return children;
 }
 
-/// A dict whose items are its attributes too, as in Transformers' `ModelOutput` or an `EasyDict`,
-/// gives each of them two or three times.
-std::set<Id> items_of(Value object) {
-  std::set<Id> ids;
+/// Transformers' `ModelOutput` gives each of its items three times: as an argument, as an item and
+/// as an attribute.
+std::set<Id> items_among_arguments(Value object) {
+  std::set<Id> items;
   for (std::size_t index = 0; index < object.pair_count(); ++index) {
-    if (object.value(index).has_content()) ids.insert(object.value(index).id());
+    if (object.value(index).has_content()) items.insert(object.value(index).id());
   }
-  return ids;
+  std::set<Id> both;
+  const Value arguments = object.arguments();
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    if (items.contains(arguments[index].id())) both.insert(arguments[index].id());
+  }
+  return both;
 }
 
 std::vector<Child> object_children(Value object) {
   ChildList list;
-  const std::set<Id> items = items_of(object);
-  list.pass_over(items);
+  const std::set<Id> repeated = items_among_arguments(object);
   const std::string maker = maker_of(object);
   const Value arguments = object.arguments();
   if (maker == "copyreg._reconstructor") {
@@ -180,10 +177,9 @@ std::vector<Child> object_children(Value object) {
   } else if (const auto known = content_argument(maker)) {
     list.add_named(known->name, arguments[known->position]);
   } else if (!is_mapping_class(object)) {
-    list.add_items(arguments);
+    list.add_items(arguments, repeated);
   }
   list.add_pairs(object.keywords());
-  list.pass_over({});
   list.add_items(object);
   list.add_pairs(object);
 
@@ -193,10 +189,7 @@ std::vector<Child> object_children(Value object) {
                          (state[0].kind() == Kind::dict || state[0].kind() == Kind::none);
   if (has_slots) list.add_unnamed(state[1]);
   const Value attributes = has_slots ? state[0] : state;
-  bool is_filtered = has_unnamed_attribute(maker);
-  for (std::size_t index = 0; index < attributes.pair_count(); ++index)
-    is_filtered = is_filtered || items.contains(attributes.value(index).id());
-  if (attributes.kind() != Kind::dict || !is_filtered) {
+  if (attributes.kind() != Kind::dict || repeated.empty()) {
     list.add_unnamed(attributes);
     return list.take();
   }
@@ -204,9 +197,7 @@ std::vector<Child> object_children(Value object) {
   std::set<std::pair<std::optional<std::string>, Id>> listed;
   for (const Child& child : children) listed.emplace(child.name, child.value.id());
   for (Child& child : pairs_of(attributes)) {
-    if (listed.contains({child.name, child.value.id()})) continue;
-    if (is_unnamed_attribute(maker, child.name.value_or(""))) child.name.reset();
-    children.push_back(std::move(child));
+    if (!listed.contains({child.name, child.value.id()})) children.push_back(std::move(child));
   }
   return children;
 }

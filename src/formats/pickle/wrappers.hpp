@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-// Classes that only wrap their content. How they pickle it is no part of a tensor's name.
+// Classes that only wrap their content. Its place among their arguments is no part of a name.
 namespace tensorkeep::pickle {
 
 struct ContentArgument {
@@ -14,9 +14,5 @@ struct ContentArgument {
 };
 /// The one argument of `maker` that can hold tensors; empty if the class is not known.
 std::optional<ContentArgument> content_argument(std::string_view maker);
-
-/// Whether the class's own users, or its `state_dict()`, do not see the attribute's name.
-bool is_unnamed_attribute(std::string_view maker, std::string_view attribute);
-bool has_unnamed_attribute(std::string_view maker);
 
 }  // namespace tensorkeep::pickle

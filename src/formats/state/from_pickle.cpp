@@ -3,9 +3,7 @@
 #include <utility>
 
 #include "core/base/fail.hpp"
-#include "core/base/limits.hpp"
 #include "core/base/text.hpp"
-#include "formats/containers/compressed.hpp"
 #include "formats/containers/tar.hpp"
 #include "formats/containers/zip.hpp"
 #include "formats/pickle/plain_file.hpp"
@@ -16,26 +14,11 @@
 namespace tensorkeep::state {
 namespace {
 
-/// As joblib compresses its files.
-SourcePtr inflated_pickle(const SourcePtr& source, const Collector& out) {
-  SourcePtr plain =
-      inflate_whole(source, out.options().max_bytes.value_or(expansion_allowance(source->size())));
-  const std::string start = peek(*plain, 0, tar_block_bytes);
-  if (start.size() < 2 || start[0] != '\x80' || start[1] < 2 || start[1] > 5 ||
-      is_torch_stream(start)) {
-    fail(ErrorCode::unsupported,
-         "the file is compressed, and only a plain pickle or joblib's is read so as nested state. "
-         "Unpack it first");
-  }
-  return plain;
-}
-
 torch::Saved read_first_pickle(const SourcePtr& source, Collector& out) {
   const std::string start = peek(*source, 0, tar_block_bytes);
   if (is_zip(start) || is_tar(start) || is_torch_stream(start) || is_mobile_flatbuffer(start))
     return torch::read_any_layout(source, out.imports());
-  Cursor cursor(compression_of(source).empty() ? pickle::without_joblib_zfile(source, out)
-                                               : inflated_pickle(source, out));
+  Cursor cursor(pickle::without_joblib_zfile(source, out));
   pickle::Graph graph = pickle::read_plain_file(cursor, out);
   return {std::move(graph), {}, cursor.source() == source ? cursor.position() : source->size()};
 }

@@ -172,6 +172,24 @@ class ExportReader {
       out_.skip(each.name, std::string(outside_state));
     for (const auto& each : constants.checkpoint().skipped)
       out_.skip(each.name, each.is_tensor ? std::string(outside_state) : each.reason);
+    warn_of_constants(constants.checkpoint());
+  }
+
+  /// A module may keep its weights as plain attributes, which the program cannot run without.
+  void warn_of_constants(const Checkpoint& constants) {
+    std::vector<std::pair<std::uint64_t, std::string>> sizes;
+    for (const auto& [name, tensor] : constants.tensors) sizes.emplace_back(tensor.bytes(), name);
+    for (const auto& each : constants.skipped) {
+      if (each.is_tensor) sizes.emplace_back(0, each.name);
+    }
+    if (sizes.empty()) return;
+    const std::string others =
+        sizes.size() > 1 ? fmt::format(", nor {} more like it", with_commas(sizes.size() - 1)) : "";
+    out_.warn(std::ranges::max(sizes).second,
+              fmt::format("this constant of the program is not in the state dict, so it is not "
+                          "read{}. If it is a weight, make it a parameter or a persistent buffer "
+                          "and export again, or take it from `torch.export.load(...).constants`",
+                          others));
   }
 
   void add_part(const std::string& folder, const std::string& model, const std::string& ending,

@@ -96,16 +96,35 @@ std::string_view kind_of_program(const Zip& zip) {
   return {};
 }
 
+/// Someone's archive of models, where one file happens to be called data.pkl. torch always writes
+/// a version, and cannot load an archive without one.
+bool only_packs_models(const Zip& zip) {
+  if (torch::has_mark(zip, "version") || torch::has_mark(zip, ".data/version") ||
+      torch::has_mark(zip, torch::export_mark) || torch::has_mark(zip, torch::early_export_mark) ||
+      torch::has_mark(zip, torch::package_mark))
+    return false;
+  return std::ranges::any_of(zip.entries(), [](const ZipEntry& entry) {
+    constexpr auto endings = std::to_array<std::string_view>(
+        {".pt", ".pth", ".bin", ".ckpt", ".pt2", ".safetensors", ".gguf", ".onnx", ".h5", ".keras",
+         ".tflite", ".pb", ".npy", ".npz", ".joblib", ".pdparams", ".msgpack"});
+    return std::ranges::any_of(endings, [&](auto each) { return entry.name.ends_with(each); });
+  });
+}
+
 }  // namespace
 
 bool is_torch_zip(const SourcePtr& source) {
   const std::string start = peek(*source, 0, kib);
-  if (start.size() > 30 && start[27] == 0 &&
-      torch::folder_of_mark(start.substr(30, static_cast<unsigned char>(start[26])),
-                            torch::checkpoint_mark)) {
-    return true;
+  if (start.size() > 30 && start[27] == 0) {
+    const std::size_t length = static_cast<unsigned char>(start[26]);
+    // torch aligns each member with an extra field of its own.
+    const bool is_aligned = start.size() > 32 + length && start.substr(30 + length, 2) == "FB";
+    if (torch::folder_of_mark(start.substr(30, length), torch::checkpoint_mark) &&
+        (is_aligned || find_cut(source)))
+      return true;
   }
   const Zip zip(source);
+  if (only_packs_models(zip)) return false;
   return std::ranges::any_of(
       zip_layouts, [&](const ZipLayout& layout) { return torch::has_mark(zip, layout.mark); });
 }

@@ -51,6 +51,8 @@ class _Share:
             path = resolved(path)  # so that the plan and the weights are of one commit
         self.shares_cache = shares_cache
         self.stored, self._cast_to = open_for_ranks(path, options, shares_cache), cast_target(dtype)
+        if plan is None:
+            plan = self.stored.packed_builtin_plan()
         self.partition = self.stored.partition(plan_text(plan, path), self.world_size, self.stages)
         self.own = self.stored.share(self.partition, self.rank, self.stage, self._cast_to)
 
