@@ -17,7 +17,7 @@ std::optional<std::string> exported_model_in(const Folder& folder, const Listing
     return is_weights_name(entry.name) || is_foreign_weights_name(entry.name);
   };
   if (inner == nullptr || !inner->is_folder || find_entry(listing, config_name) == nullptr ||
-      std::ranges::any_of(listing, is_weights))
+      std::ranges::any_of(listing, is_weights) || format_of_folder(folder, listing, "") != nullptr)
     return std::nullopt;
   std::string name = variant.empty() ? "model.onnx" : "model_" + variant + ".onnx";
   if (find_entry(folder.list(onnx_subfolder), name) == nullptr) return std::nullopt;

@@ -64,6 +64,7 @@ void place_contents(const Contents& contents, const std::string& config, layout:
   for (std::size_t at = 0; at < names.size(); ++at) {
     std::vector<std::string> path = path_of_name(names[at]);
     if (path.empty()) continue;
+    if (!numbered.empty() && !numbered[at].name.empty()) path.back() = numbered[at].name;
     if (is_training_state(path)) {
       out.drop(names[at], layout::training_reason);
     } else if (!numbered.empty() && numbered[at].name.empty()) {
@@ -144,10 +145,21 @@ void KnownLayers::advise(layout::Placer& out) const {
 }
 
 bool is_training_state(const std::vector<std::string>& path) {
-  return std::ranges::any_of(path, [](const std::string& part) {
-    return part.ends_with("_optimizer") || has_text(part, "seed_generator") ||
-           layout::is_among(part, "optimizer optimizer_weights keras_api metrics _metrics");
-  });
+  // A layer may have any name. But a metric has no such variables, nor an optimizer of its own.
+  const bool is_of_layer =
+      !path.empty() &&
+      layout::is_among(path.back(),
+                       "kernel _kernel recurrent_kernel depthwise_kernel pointwise_kernel bias "
+                       "gamma beta moving_mean moving_variance embeddings _embeddings");
+  for (std::size_t at = 0; at < path.size(); ++at) {
+    const std::string& part = path[at];
+    const bool is_optimizer =
+        part.ends_with("_optimizer") || layout::is_among(part, "optimizer optimizer_weights");
+    const bool is_other =
+        has_text(part, "seed_generator") || layout::is_among(part, "keras_api metrics _metrics");
+    if (is_of_layer ? is_optimizer && at + 2 < path.size() : is_optimizer || is_other) return true;
+  }
+  return false;
 }
 
 std::string module_at(const std::vector<std::string>& path) {

@@ -145,11 +145,20 @@ class LayerPlacer {
     }
   }
 
+  /// As "conv_t2" and "convtr" are, and "conv_top" is not.
+  bool is_named_transposed() const {
+    if (is_named("transpose") || is_named("deconv")) return true;
+    const std::size_t start = own_name_.find("conv");
+    if (start == std::string::npos) return false;
+    std::string_view next = std::string_view(own_name_).substr(start + 4);
+    if (next.starts_with('_')) next.remove_prefix(1);
+    return is_among(next.substr(0, next.find_first_of("_0123456789")), "t tr trans");
+  }
+
   /// Flax records no classes, so only a module's name tells.
   void flax_convolution(const Placed& weight) {
     const Shape& shape = weight.tensor.shape();
-    if (is_named("transpose") || is_named("deconv") || is_named("convt") || is_named("conv_t"))
-      return flax_transposed(weight);
+    if (is_named_transposed()) return flax_transposed(weight);
     if (is_named("densegeneral") || is_named("einsum") || is_named("convlocal") ||
         (shape.size() == 3 && !is_named("conv")) || !fits_bias(shape.back()))
       return refuse(unknown_class);
@@ -223,7 +232,10 @@ class LayerPlacer {
     auto weight = find(has("gamma") ? "gamma" : "scale");
     auto bias = find(has("beta") ? "beta" : "bias");
     const auto mean = find("moving_mean");
-    if (layer_.facts.is_custom && !has_text(lower_case(class_), "norm")) return;
+    if (!class_.empty() && !has_text(lower_case(class_), "norm")) return;
+    // A `gamma` or a `beta` by itself is as often a layer scale's or an activation's.
+    const bool is_flax_norm = framework_ == Framework::flax && has("scale");
+    if (class_.empty() && !mean && !(weight && bias) && !is_flax_norm && !is_named("norm")) return;
     // PyTorch's modules have both or neither, except that a layer norm can do without a bias.
     const bool needs_bias = mean || class_ == "GroupNormalization" || is_named("groupnorm");
     if (bias && !weight) {

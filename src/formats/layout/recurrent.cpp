@@ -23,11 +23,21 @@ struct Cell {
 };
 
 /// The module of a cell that lies in a recurrent layer, which may lie in a bidirectional one.
-Cell layer_around(std::string_view module) {
+Cell layer_around(std::string_view module, const Layers& layers, Placer& out) {
   const auto [outer, own] = split_module(module);
   const bool is_backward = own.starts_with("backward_");
-  const bool is_wrapped = is_backward || own.starts_with("forward_");
-  return {std::string(is_wrapped ? outer : module), is_backward ? "_l0_reverse" : "_l0"};
+  // A model's own layers may have such names too.
+  const bool may_be_half =
+      (is_backward || own.starts_with("forward_")) && (!outer.empty() || own.ends_with("ward_rnn"));
+  if (!may_be_half) return {std::string(module), "_l0"};
+  const std::string other = below(outer, is_backward ? "forward_" : "backward_");
+  if (const auto found = layers.lower_bound(other);
+      found != layers.end() && found->first.starts_with(other))
+    return {std::string(outer), is_backward ? "_l0_reverse" : "_l0"};
+  out.advise(std::string(module),
+             "no layer is named as the other direction of this one, so each is a module by itself. "
+             "Reverse the input and the output of one that goes backwards");
+  return {std::string(module), "_l0"};
 }
 
 void advise_of_settings(const Cell& cell, const LayerFacts& facts, std::uint64_t gates,
@@ -45,7 +55,8 @@ void advise_of_settings(const Cell& cell, const LayerFacts& facts, std::uint64_t
 }
 
 /// Gives the reason if the layer cannot be placed.
-const char* place_keras_cell(std::string_view module, const Layer& layer, Placer& out) {
+const char* place_keras_cell(const Layers& layers, const std::string& module, Placer& out) {
+  const Layer& layer = layers.at(module);
   const auto input = variable_of(layer, "kernel", out);
   const auto state = variable_of(layer, "recurrent_kernel", out);
   const auto bias = variable_of(layer, "bias", out);
@@ -67,7 +78,11 @@ const char* place_keras_cell(std::string_view module, const Layer& layer, Placer
 
   const auto [outer, own] = split_module(module);
   const bool is_inner = own == "cell" || (!outer.empty() && without_count(own).ends_with("_cell"));
-  const Cell cell = layer_around(is_inner ? outer : module);
+  // The cells of a stack may differ in kind and size, so each is a module.
+  const bool is_stacked =
+      is_among(without_count(split_module(outer).second), "cells stacked_rnn_cells");
+  const Cell cell =
+      is_stacked ? Cell{module, ""} : layer_around(is_inner ? outer : module, layers, out);
   const auto ordered = [&](const Tensor& values) {
     return is_gru ? with_blocks_in_order(values, {1, 0, 2}) : values;
   };
@@ -141,7 +156,8 @@ bool place_flax_cell(const Layers& layers, std::string_view module, const GateNa
       (rows != units && rows != 3 * units && rows != 4 * units))
     return false;
   const auto [outer, own] = split_module(module);
-  const Cell cell = own == "cell" ? layer_around(outer) : Cell{std::string(module), ""};
+  const Cell cell =
+      own == "cell" ? layer_around(outer, layers, out) : Cell{std::string(module), ""};
   const auto named = [&](std::string_view kind, const Placed& entry) {
     return Placed{cell.name(kind), entry.tensor, entry.sources};
   };
@@ -154,12 +170,15 @@ bool place_flax_cell(const Layers& layers, std::string_view module, const GateNa
 }  // namespace
 
 void place_keras_recurrent(Layers& layers, Placer& out) {
-  std::erase_if(layers, [&](const auto& each) {
-    if (!each.second.variables.contains("recurrent_kernel")) return false;
-    if (const char* reason = place_keras_cell(each.first, each.second, out))
+  const auto is_recurrent = [](const auto& each) {
+    return each.second.variables.contains("recurrent_kernel");
+  };
+  for (const auto& each : layers) {
+    if (!is_recurrent(each)) continue;
+    if (const char* reason = place_keras_cell(layers, each.first, out))
       leave_layer(each.second, reason, out);
-    return true;
-  });
+  }
+  std::erase_if(layers, is_recurrent);
 }
 
 void place_flax_recurrent(Layers& layers, Placer& out) {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
@@ -132,6 +133,12 @@ class GraphReader {
     });
     for (const std::string& input : node.inputs) node.constants.push_back(find(input));
     if (pass_on(node, order)) return;
+    if (node.op.starts_with("Reduce") ||
+        layout::is_among(node.op, "Reshape Split Squeeze Unsqueeze Slice Expand Tile Pad")) {
+      for (const auto& value : node.constants | std::views::drop(1)) {
+        if (value) view_.shapes.insert(value->stored);
+      }
+    }
     node.scopes = quoted_in(property_of(message, 9, "pkg.torch.onnx.name_scopes"));
     node.classes = quoted_in(property_of(message, 9, "pkg.torch.onnx.class_hierarchy"));
     view_.is_from_torch |= !node.scopes.empty() || (node.name.starts_with('/') &&
@@ -177,6 +184,8 @@ std::optional<std::string> scope_of(const GraphNode& node) {
   }
   if (!node.name.starts_with('/') || node.name.size() > longest_module_name) return std::nullopt;
   std::vector<std::string> parts = layout::parts_of(node.name, '/');
+  // ONNX Runtime names a fused node for one of its parts, as in "/fc/MatMul/MatMulAddFusion".
+  while (parts.size() > 1 && layout::has_text(parts.back(), "Fusion")) parts.pop_back();
   if (parts.empty()) return std::nullopt;
   parts.pop_back();
   std::string module;
@@ -201,7 +210,9 @@ bool is_anonymous(std::string_view name) {
   return name.empty() || name.starts_with('/') || layout::has_text(name, "::") ||
          parse_count(name).has_value() ||
          layout::is_among(layout::without_count(name), "val _val _v t permute transpose const") ||
-         name.starts_with("const_fold_opt") || name.starts_with("ortshared_");
+         name.starts_with("const_fold_opt") || name.starts_with("ortshared_") ||
+         name.starts_with("const_transpose_optimizer") ||
+         (name.starts_with("Conv") && layout::has_text(name.substr(0, name.find('.')), "Fusion_"));
 }
 
 ModuleFinder::ModuleFinder(const GraphView& graph) {

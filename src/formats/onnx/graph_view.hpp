@@ -58,6 +58,8 @@ struct GraphView {
   std::vector<Constant> copies;
   /// The stored names of the outputs of Constant nodes, and of the values of ConstantOfShape.
   std::set<std::string> node_constants;
+  /// The stored names of what nodes take as shapes, axes and bounds.
+  std::set<std::string> shapes;
   /// From `torch.export`: what each folded tensor was computed from, and every parameter.
   std::map<std::string, std::vector<std::string>> folded_from;
   std::set<std::string> parameters;

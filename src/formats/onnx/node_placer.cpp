@@ -193,7 +193,7 @@ void NodePlacer::place(const GraphNode& node) {
         out_.drop(value->stored, layout::constant_reason);
     }
   } else if (!node.is_standard && !has_text(op, "Norm") && !has_text(op, "Gelu") &&
-             !op.starts_with("Gather")) {
+             !op.starts_with("Gather") && !fused_attention(node)) {
     for (const auto& value : node.constants) {
       if (value) refuse(*value, "an operator outside ONNX's standard reads it, in its own layout");
     }
@@ -266,6 +266,11 @@ void NodePlacer::matrix(const GraphNode& node, std::size_t input, bool is_by_row
   const std::string module(split_module(*name).first);
   const bool is_named_by_bias = bias != nullptr && is_parameter(*bias);
   if ((is_repeat(module, *weight) && !is_named_by_bias) || !put(*name, *weight, values)) return;
+  if (weight->name.ends_with("_fused")) {
+    out_.advise(module,
+                "an optimizer has folded what follows this layer, such as a scale, into its "
+                "weights. Leave that out of the model");
+  }
   // `torch.export` stores equal biases once, under the first one's name.
   if (bias != nullptr && (torch_class(node) == "Linear" || !is_parameter(*bias)))
     put(below(module, "bias"), *bias, layout::flattened(tensor_of(*bias)));
@@ -279,11 +284,18 @@ void NodePlacer::named_matrix(const GraphNode& node, const Constant& weight, boo
       node.op != "Gemm" && !is_by_rows && (has_text(node.name, "_MatMul") || node.name.empty()) &&
       (has_text(node.name, "Gemm") || has_text(node.name, "node_linear") ||
        (node.name.empty() && node.op != "MatMul") || has_text(node.name, "node_addmm"));
-  if (was_gemm && !has_text(node.name, "node_addmm") &&
-      !is_among(split_module(own).second, "c_attn q_attn c_proj c_fc")) {
+  const bool is_gpt2 = is_among(split_module(own).second, "c_attn q_attn c_proj c_fc");
+  if (was_gemm && !has_text(node.name, "node_addmm") && !is_gpt2) {
     if (tables_.contains(weight.stored)) return;
     put(weight.name, weight, transpose(tensor_of(weight)));
     out_.note(weight.name, "transposed back, as ONNX Runtime had made its Gemm a MatMul");
+    return;
+  }
+  if (!graph_.is_from_torch && !is_by_rows && !is_gpt2 && !tables_.contains(weight.stored)) {
+    put(weight.name, weight, transpose(tensor_of(weight)));
+    out_.advise(weight.name,
+                "the graph multiplies by this matrix as [in, out] and does not come from PyTorch, "
+                "so the matrix was transposed for nn.Linear");
     return;
   }
   const auto module = modules_.module_of(node);

@@ -47,6 +47,8 @@ class NodePlacer {
   void foreign(const GraphNode& node, const Constant& weight, const Tensor& values,
                const Constant* bias);
   void recurrent(const GraphNode& node);
+  /// Parts what ONNX Runtime's optimizer has joined. False unless the modules' names are known.
+  bool fused_attention(const GraphNode& node);
 
   const GraphView& graph_;
   layout::Placer& out_;

@@ -26,6 +26,7 @@ bool is_graph_constant(const GraphView& graph, const NamedTensor& entry) {
   // The older exporter makes an initializer only of what depends on a parameter.
   if (layout::is_float(entry.tensor)) return is_anonymous(name) && !name.starts_with("onnx::");
   return is_anonymous(name) || !graph.is_from_torch ||
+         (graph.shapes.contains(entry.name) && !layout::has_text(name, ".")) ||
          (!graph.state_names.empty() && !graph.state_names.contains(name));
 }
 

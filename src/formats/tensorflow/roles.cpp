@@ -90,8 +90,9 @@ class VariablePlacer {
     known_.advise(out_);
     if (is_transformers_) keras::place_transformers_weights(layers_, out_);
     std::erase_if(layers_, [&](const auto& each) {
-      const bool is_fused = has_text(each.first, "_cell") &&
-                            each.second.variables.contains("kernel") &&
+      const bool is_cell = has_text(each.first, "lstm_cell") || has_text(each.first, "gru_cell") ||
+                           has_text(each.first, "rnn_cell");
+      const bool is_fused = is_cell && each.second.variables.contains("kernel") &&
                             !each.second.variables.contains("recurrent_kernel");
       if (is_fused)
         leave_layer(each.second, "PyTorch has no module like TensorFlow 1's cells", out_);
