@@ -21,7 +21,7 @@ fixtures-pt2: build/executorch/.ready build/oldest-torch/.ready
 	build/executorch/bin/python tests/fixtures/make_pt2.py build/oldest-torch/bin/python
 
 fixtures-torchao: | $(VENV)/.tensorkeep-dev
-	for version in 0.18.0 0.10.0; do \
+	for version in 0.18.0 0.15.0 0.10.0; do \
 	  $(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/torchao-$$version torchao==$$version && \
 	  PYTHONPATH=build/torchao-$$version $(BIN)/python tests/fixtures/make_torchao.py || exit 1; \
 	done

@@ -32,9 +32,11 @@ def test_the_floats_are_those_of_onnx_runtime_under_their_old_names(name, path):
         )
 
 
-@pytest.mark.parametrize("name", ["dynamic", "dynamic_channels"])
-def test_a_dynamically_quantized_model_comes_back_within_a_step_of_its_floats(name):
-    found = floats_of(FOLDER / f"{name}.onnx")
+@pytest.mark.parametrize("name", ["dynamic", "dynamic_channels", "constants", "embed_norm"])
+def test_a_quantized_model_comes_back_within_a_step_of_its_floats(name, path):
+    report = tensorkeep.convert(FOLDER / f"{name}.onnx", path, dequantize=True)
+    assert not report.left_alone
+    found = load_file(path)
     expected = load_file(FOLDER / f"{name}.float.safetensors")
     assert found.keys() == expected.keys()
     for key, values in expected.items():
@@ -71,6 +73,43 @@ def test_a_scale_is_found_through_the_graph_whatever_its_name(tmp_path):
     ]
     expected = (arrays["w"].astype("f4") - arrays["8"]) * arrays["7"]
     np.testing.assert_equal(floats_of(write_onnx(tmp_path, arrays, *nodes)), {"w": expected})
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("g_MatMul_quant", "y"), ("", "y_MatMul_output_quantized")]
+)
+def test_a_gemm_that_may_have_been_transposed_without_a_mark_gets_a_warning(
+    name, output, tmp_path, path
+):
+    arrays = {"fc.weight_quantized": codes(4, 3), "fc.weight_scale": scales()}
+    inputs = field(1, "x"), field(1, "fc.weight_quantized")
+    product = field(1, *inputs, field(2, output), field(3, name), field(4, "MatMulInteger"))
+    file = write_onnx(tmp_path, arrays, product)
+    assert [each.name for each in tensorkeep.convert(file, path).left_alone] == [min(arrays)]
+    (note,) = tensorkeep.convert(file, path, dequantize=True, force=True).left_alone
+    assert "'fc.weight_quantized'" in note.reason
+    assert "--layout torch" in note.reason
+    np.testing.assert_equal(load_file(path), {"fc.weight": np.multiply(*arrays.values())})
+    report = tensorkeep.convert(file, path, dequantize=True, layout="torch", force=True)
+    assert note.reason not in [each.reason for each in report.left_alone]
+
+
+def test_gathered_codes_may_be_the_first_factor_and_codes_that_stay_are_named(tmp_path, path):
+    arrays = {"table": codes(4, 4), "w": codes(4, 4), "s": scales(), "t": scales(), "z": codes()}
+    arrays["fill_quantized"] = codes()
+    nodes = [
+        onnx_node("Gather", ["table", "ids"], "rows"),
+        onnx_node("MatMulIntegerToFloat", ["rows", "w", "s", "t", "z"]),
+        onnx_node("Pad", ["x", "pads", "fill_quantized"]),
+    ]
+    report = tensorkeep.convert(write_onnx(tmp_path, arrays, *nodes), path, dequantize=True)
+    expected = {
+        "table": (arrays["table"].astype("f4") - arrays["z"]) * arrays["s"],
+        "w": arrays["w"] * arrays["t"],
+        "fill_quantized": arrays["fill_quantized"],
+    }
+    np.testing.assert_equal(load_file(path), expected)
+    assert [each.name for each in report.left_alone] == ["fill_quantized"]
 
 
 def test_other_tensors_stay_and_a_name_that_is_taken_is_left(tmp_path):

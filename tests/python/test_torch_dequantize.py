@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch import nn
 from torch.ao import quantization as ao
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import tensorkeep
 from pickle_support import refusal
@@ -272,6 +274,29 @@ def test_shards_are_cast_selected_and_compared(tmp_path, path):
     assert_same(load_file(path), {"a": codes.dequantize().bfloat16(), "b": torch.eye(3).bfloat16()})
     tensorkeep.convert(folder, path, dequantize=True, force=True)
     assert run_cli("diff", folder, path, "--dequantize").returncode == 0
+
+
+def test_a_distributed_checkpoint_has_its_quantized_tensors_decoded(tmp_path):
+    codes = torch.quantize_per_tensor(torch.randn(4, 4), 0.01, 3, torch.qint8)
+    checkpoint.save({"codes": codes}, checkpoint_id=tmp_path, no_dist=True)
+    assert_same(floats_of(tmp_path), {"codes": codes.dequantize()})
+    with pytest.raises(SafetensorError, match=r"'codes'.*Add --dequantize"):
+        tensorkeep.open(tmp_path)
+
+
+def test_packed_weights_in_a_distributed_checkpoint_are_not_lost_in_silence(file, tmp_path):
+    model, _ = quantized_model("dynamic")
+    state = {k: v for k, v in model.state_dict().items() if k.startswith(("fc.", "both.", "cell."))}
+    checkpoint.save(state, checkpoint_id=(folder := tmp_path / "distributed"), no_dist=True)
+    with pytest.raises(SafetensorError, match=r"'fc\._packed_params.*dcp_to_torch_save"):
+        floats_of(folder)
+    skipped = tensorkeep.open(folder, skip_unsupported=True).skipped
+    refused = {name.split(".")[0] for name, why in skipped.items() if "packed weights" in why}
+    assert refused == {"fc", "both", "cell"}
+    dcp_to_torch_save(folder, file)
+    assert_same(
+        floats_of(file), {k: v for k, v in unpacked(model).items() if k.split(".")[0] in refused}
+    )
 
 
 def test_a_frozen_module_has_its_weights_among_its_constants(file):

@@ -13,7 +13,7 @@ from tensorkeep import SafetensorError
 from tensorkeep.torch import load_file
 
 FOLDER = FORMAT_FIXTURES / "torchao"
-FILES = ["current.pt", "affine.pt", "flat.safetensors"]
+FILES = ["current.pt", "between.pt", "affine.pt", "flat.safetensors"]
 
 
 def expected_of(name):
@@ -77,6 +77,16 @@ def test_what_cannot_be_decoded_is_refused_by_name():
     assert "Int4TilePackedTo4dTensor" in model.skipped["tiled"]
     assert "'rotation'" in model.skipped["odd"]
     assert "transposed" in model.skipped["transposed"]
+
+
+def test_swizzled_scales_that_were_transposed_are_refused(path):
+    name = "nvfp4_tiled._weight_scale"
+    parts = load_file(FOLDER / "flat.safetensors")
+    parts[name] = parts[name].t().contiguous()
+    metadata = tensorkeep.open(FOLDER / "flat.safetensors").metadata()
+    tensorkeep.torch.save_file(parts, path, metadata)
+    with pytest.raises(SafetensorError, match="NVFP4Tensor whose scale"):
+        tensorkeep.open(path, dequantize=True)
 
 
 def test_codes_without_their_description_are_not_passed_off_as_floats(path):

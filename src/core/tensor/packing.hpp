@@ -48,6 +48,8 @@ struct Packing {
     std::string name;
     /// Its last two dimensions are the other way round.
     bool is_transposed = false;
+    /// The quantizer may have transposed it, and left no mark.
+    bool is_in_doubt = false;
   };
   std::optional<FloatForm> float_form = {};
   /// The tensors of its file that only scale activations. The file's weights share the list.

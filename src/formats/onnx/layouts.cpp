@@ -139,16 +139,18 @@ void describe_bnb4(const Operands& given, const Message& node, WeightLayout& lay
 
 using CodesAre = WeightOperator::Codes;
 
-// The rows of one operator are neighbours.
 constexpr auto operator_rows = std::to_array<WeightOperator>({
     {"DequantizeLinear", 0, 1, 2, {}, linear_block},
     {"QLinearConv", 3, 4, 5, {}, filter_block},
+    {"QLinearConv", 0, 1, 2, {}, single_block},
     {"QLinearMatMul", 3, 4, 5, {}, column_block},
     {"QLinearMatMul", 0, 1, 2, {}, single_block},
     {"QGemm", 3, 4, 5, {}, gemm_block},
+    {"QGemm", 0, 1, 2, {}, single_block},
     {"QAttention", 1, 4, 7, {}, column_block},
     {"DynamicQuantizeMatMul", 1, 2, 3, {}, column_block},
     {"MatMulIntegerToFloat", 1, 3, 5, {}, column_block},
+    {"MatMulIntegerToFloat", 0, 2, 4, {}, single_block},
     {"DynamicQuantizeLSTM", 1, 8, 9, {}, recurrent_block},
     {"DynamicQuantizeLSTM", 2, 10, 11, {}, recurrent_block},
     {"QLinearAdd", 0, 1, 2, {}, single_block},
@@ -169,10 +171,15 @@ constexpr auto operator_rows = std::to_array<WeightOperator>({
 
 }  // namespace
 
-std::span<const WeightOperator> weight_operators(std::string_view name) {
-  const auto* first = std::ranges::find(operator_rows, name, &WeightOperator::name);
-  return {first,
-          static_cast<std::size_t>(std::ranges::count(operator_rows, name, &WeightOperator::name))};
+std::vector<WeightOperator> weight_operators(std::string_view name, std::size_t input_count) {
+  std::vector<WeightOperator> rows;
+  for (const WeightOperator& row : operator_rows) {
+    if (row.name == name) rows.push_back(row);
+  }
+  // The output's scale and zero point come first, and then three inputs for each part.
+  for (std::size_t at = 2; name == "QLinearConcat" && at < input_count; at += 3)
+    rows.push_back({"QLinearConcat", at, at + 1, at + 2, {}, single_block});
+  return rows;
 }
 
 std::uint64_t setting(const Message& node, std::string_view key, std::uint64_t absent) {

@@ -2,8 +2,8 @@
 
 #include <functional>
 #include <optional>
-#include <span>
 #include <string_view>
+#include <vector>
 
 #include "formats/containers/protobuf.hpp"
 #include "formats/weight_layout.hpp"
@@ -37,7 +37,7 @@ struct WeightOperator {
 };
 
 /// A row for each input that may be a weight; none if the operator's layouts are not known.
-std::span<const WeightOperator> weight_operators(std::string_view name);
+std::vector<WeightOperator> weight_operators(std::string_view name, std::size_t input_count);
 
 /// An integer attribute of a node, or `absent`. A negative value wraps around.
 std::uint64_t setting(const Message& node, std::string_view key, std::uint64_t absent);

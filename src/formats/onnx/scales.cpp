@@ -12,7 +12,7 @@ namespace tensorkeep::onnx {
 namespace {
 
 // The numbers of fields in onnx.proto.
-constexpr std::uint32_t inputs_field = 1, outputs_field = 2;
+constexpr std::uint32_t inputs_field = 1, outputs_field = 2, name_field = 3;
 
 bool takes_quantized_weights(std::string_view operation) {
   constexpr auto marks =
@@ -83,6 +83,12 @@ float alpha_of(const Message& node) {
   return alpha;
 }
 
+/// ONNX Runtime's quantizer names the node, and the sum before the bias, after the Gemm.
+bool was_gemm(const Message& node, std::string_view output) {
+  return node.text(name_field).ends_with("_MatMul_quant") ||
+         output.ends_with("_MatMul_output_quantized");
+}
+
 constexpr const char* computed_cause = "the graph computes its zero points or groups";
 
 }  // namespace
@@ -102,11 +108,15 @@ void ScaleMarker::visit(const std::string& prefix, const std::string& operation,
   mark_inputs(operation, inputs);
   flow_.visit(operation, inputs, outputs);
   follow_integers(operation, inputs, outputs);
-  for (const WeightOperator& known : weight_operators(operation))
+  for (const WeightOperator& known : weight_operators(operation, inputs.size()))
     mark_weight(known, inputs, node, !prefix.empty());
   if (operation == "QLinearConv" || operation == "QGemm") mark_bias(operation, inputs, node);
   if (operation == "MatMulInteger" || operation == "ConvInteger")
     note_integers(operation, inputs, outputs.get(0));
+  if (operation.find("MatMul") != std::string::npos && was_gemm(node, outputs.get(0))) {
+    if (const auto matrix = flow_.stored(inputs.get(operation == "QLinearMatMul" ? 3 : 1)))
+      weights_.note_gemm(matrix->name);
+  }
 }
 
 void ScaleMarker::mark_inputs(std::string_view operation, const Inputs& inputs) {

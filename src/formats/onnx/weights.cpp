@@ -101,7 +101,7 @@ Packing::FloatForm WeightList::float_form(const Found& weight,
   if (original != name && weight.layout.shape().size() == 2 && !has(original + "_quantized") &&
       claim(original))
     return {codes, original, !is_transposed};
-  return {codes, claim(name) ? name : codes, is_transposed};
+  return {codes, claim(name) ? name : codes, is_transposed, from_gemms_.contains(codes)};
 }
 
 void WeightList::finish(const std::set<std::string>& activation_scales) {
@@ -119,6 +119,12 @@ void WeightList::finish(const std::set<std::string>& activation_scales) {
   const auto others = std::make_shared<std::vector<Tensor>>();
   for (const std::string& name : activation_scales)
     others->push_back(out_.checkpoint().tensors.at(name));
+
+  // A quantizer that marks one matrix as transposed marks them all.
+  const auto is_marked = [](const std::string& codes) {
+    return untransposed_name(float_name(codes)) != float_name(codes);
+  };
+  if (std::ranges::any_of(from_gemms_, is_marked)) from_gemms_.clear();
 
   std::set<std::string> given_names;
   for (Found& weight : found_) {

@@ -26,6 +26,9 @@ class WeightList {
                    const std::function<Reading()>& read, std::optional<DType> dtype = {});
   bool has(const std::string& codes) const { return positions_.contains(codes); }
 
+  /// Says that these codes were the matrix of a Gemm, which the quantizer made a MatMul.
+  void note_gemm(const std::string& codes) { from_gemms_.insert(codes); }
+
   /// Says that `operation` takes these codes, so that something must say how to decode them.
   void require(std::string_view operation, const std::string& codes);
   /// `codes` may be empty.
@@ -53,6 +56,7 @@ class WeightList {
   std::map<std::string, std::size_t> positions_;
   /// The operator that takes each of these codes.
   std::map<std::string, std::string> required_;
+  std::set<std::string> from_gemms_;
 };
 
 }  // namespace tensorkeep::onnx

@@ -195,7 +195,7 @@ void EncodedReader::take_attributes(Value attributes, std::string_view except,
   if (attributes.kind() != Kind::dict || attributes.pair_count() > max_attributes)
     fail_field("attributes");
   for (std::size_t index = 0; index < attributes.pair_count(); ++index) {
-    const std::string name(attributes.key(index).text());
+    const std::string name = torch::attribute_name(attributes.key(index).text());
     const Value value = attributes.value(index);
     if (value.kind() == Kind::none || name == except) continue;
     if (!is_tensor(value)) {

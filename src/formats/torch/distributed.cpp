@@ -4,6 +4,7 @@
 #include "core/base/dtype_names.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
+#include "core/base/text.hpp"
 #include "formats/containers/pickle/imports.hpp"
 #include "formats/containers/pickle/machine.hpp"
 #include "formats/containers/window.hpp"
@@ -28,6 +29,13 @@ Value attribute(Value object, std::string_view name) {
   return object[object.size()];
 }
 
+/// Where a module of torch.ao keeps its weights. They are no tensor, so they are saved as bytes.
+bool holds_packed_weights(std::string_view name) {
+  const std::string_view leaf = split_module(name).second;
+  return leaf == "_packed_params" || leaf.starts_with("_packed_weight_") ||
+         (leaf == "param" && name.find("_all_weight_values.") != std::string_view::npos);
+}
+
 class DistributedReader {
  public:
   DistributedReader(Value root, Collector& out) : out_(out) {
@@ -45,8 +53,11 @@ class DistributedReader {
     const Value dtype =
         properties.state().is_sequence() ? properties.state()[0] : attribute(properties, "dtype");
     const std::string dtype_name = dtype.global_name();
-    TensorType type{dtype_called(dtype_name.substr(dtype_name.find('.') + 1)),
-                    sizes_from(attribute(description, "size"), "shape")};
+    // Each piece of a quantized tensor has its own scales, and is decoded or refused as it is read.
+    const bool is_quantized = dtype_name.starts_with("torch.q");
+    TensorType type{
+        is_quantized ? DType::f32 : dtype_called(dtype_name.substr(dtype_name.find('.') + 1)),
+        sizes_from(attribute(description, "size"), "shape")};
     const Value chunks = attribute(description, "chunks");
     std::vector<Piece> pieces;
     for (std::size_t index = 0; index < chunks.size(); ++index) {
@@ -102,10 +113,14 @@ void import_distributed(const SourcePtr& index, Collector& out) {
   DistributedReader reader(root, out);
   for (std::size_t at = 0; at < entries.pair_count(); ++at) {
     const std::string_view name = entries.key(at).text();
-    if (maker_of(entries.value(at)).ends_with("BytesStorageMetadata")) {
-      out.skip(std::string(name), "a value that is not a tensor");
-    } else {
+    if (!maker_of(entries.value(at)).ends_with("BytesStorageMetadata")) {
       out.add(std::string(name), [&] { return reader.tensor(name, entries.value(at)); });
+    } else if (holds_packed_weights(name)) {
+      out.refuse(std::string(name),
+                 "a quantized module's packed weights are not read from a distributed checkpoint. "
+                 "Make one file of it with torch's `dcp_to_torch_save`");
+    } else {
+      out.skip(std::string(name), "a value that is not a tensor");
     }
   }
 }

@@ -181,7 +181,10 @@ DecodeFloats microscaled_decoder(const Subclass& tensor) {
   if (scales.dtype() != dtype && scales.dtype() != DType::u8) fail_part(tensor, "scale");
   if (number_called(tensor, "is_swizzled_scales") != 0) {
     const Shape matrix{element_count(grid) / grid.back(), grid.back()};
-    if (scales.bytes() != element_count(scale_tiles_of(matrix))) fail_part(tensor, "scale");
+    const Shape tiles = scale_tiles_of(matrix);
+    // Each tile is stored as 32 rows of 16. Those of a transposed tensor lie the other way round.
+    const bool is_crossed = scales.shape().size() > 1 && scales.shape().back() != tiles[1] * 16;
+    if (is_crossed || scales.bytes() != element_count(tiles)) fail_part(tensor, "scale");
     scales = reshape(untiled_scales({dtype, matrix}, scales), grid);
   } else {
     scales = reinterpret(gridded(tensor, "scale", grid), {dtype, grid});
@@ -242,6 +245,12 @@ const SubclassRow& subclass_row(std::string_view kind) {
 }
 
 }  // namespace
+
+std::string attribute_name(std::string_view stored) {
+  const bool is_old =
+      stored == "_elem_dtype" || stored == "_orig_dtype" || stored == "_is_swizzled_scales";
+  return std::string(stored.substr(is_old ? 1 : 0));
+}
 
 void check_subclass(std::string_view kind) { subclass_row(kind); }
 

@@ -23,6 +23,9 @@ struct Subclass {
 
 using DecodeFloats = std::function<Tensor(DType)>;
 
+/// The name that an attribute has today. torchao 0.15 started some with an underscore.
+std::string attribute_name(std::string_view stored);
+
 /// Throws `unsupported`, naming the class, unless it is one that can be decoded.
 void check_subclass(std::string_view kind);
 

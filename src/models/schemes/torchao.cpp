@@ -14,16 +14,20 @@ constexpr const char* torchao_names_key = "tensor_names";
 
 /// The name of the dtype in an attribute such as {"_type": "torch.dtype", "_data": "bfloat16"}.
 std::string_view dtype_in(const JsonDocument& json, Json attributes, std::string_view key) {
-  const auto found = JsonDocument::find(attributes, key);
-  return found && found->is_object() ? json.text_or(*found, "_data") : "";
+  for (const auto [stored, value] : json.object(attributes, "_data")) {
+    if (torch::attribute_name(stored) == key && value.is_object())
+      return json.text_or(value, "_data");
+  }
+  return "";
 }
 
 torch::Subclass subclass_in(const JsonDocument& json, Json attributes) {
   torch::Subclass tensor{std::string(json.text_or(json.root(), "_type"))};
   torch::check_subclass(tensor.kind);
-  for (const auto [key, value] : json.object(attributes, "_data")) {
+  for (const auto [stored, value] : json.object(attributes, "_data")) {
     if (value.is_null()) continue;
-    Shape& numbers = tensor.settings[std::string(key)];
+    const std::string key = torch::attribute_name(stored);
+    Shape& numbers = tensor.settings[key];
     if (value.is_bool()) numbers = {json.flag(value, key) ? 1U : 0U};
     if (value.is_uint64()) numbers = {json.count(value, key)};
     if (value.is_array() && (key == "block_size" || key == "shape"))

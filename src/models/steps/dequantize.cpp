@@ -2,6 +2,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "formats/onnx/float_names.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/derive.hpp"
 #include "models/schemes/marks.hpp"
@@ -30,9 +31,23 @@ Tensor floats_of(const QuantizedWeight& weight, std::optional<DType> dtype) {
 /// ONNX's weights go by the names and the axes of their codes until they are decoded.
 NamedTensor as_in_float_model(const QuantizedWeight& weight, const Tensor& floats) {
   if (!weight.packing || !weight.packing->float_form) return {weight.name, floats};
-  const auto& [codes, name, is_transposed] = *weight.packing->float_form;
-  return {with_ending_changed(weight.name, codes, name).value_or(weight.name),
-          is_transposed ? transpose(floats) : floats};
+  const Packing::FloatForm& form = *weight.packing->float_form;
+  return {with_ending_changed(weight.name, form.codes_name, form.name).value_or(weight.name),
+          form.is_transposed ? transpose(floats) : floats};
+}
+
+void warn_of_gemms(Draft& draft, const Checkpoint& input) {
+  const auto is_in_doubt = [](const QuantizedWeight& weight) {
+    return weight.packing && weight.packing->float_form && weight.packing->float_form->is_in_doubt;
+  };
+  const auto first = std::ranges::find_if(input.quantized, is_in_doubt);
+  if (first == input.quantized.end()) return;
+  draft.left_alone.push_back(
+      {std::string(onnx::gemm_note),
+       fmt::format("ONNX Runtime's quantizer made {} of these a MatMul, such as that of {}. Their "
+                   "matrices are [in, out], and the float model may have had [out, in]. For "
+                   "PyTorch's orientation, add --layout torch",
+                   std::ranges::count_if(input.quantized, is_in_doubt), quote(first->name))});
 }
 
 /// The tensors that a file's graph uses only to scale activations, each known by its handle.
@@ -51,6 +66,7 @@ void decode_weights(Draft& draft, const Checkpoint& input, std::optional<DType> 
   if (draft.quantization_fault) throw Error(*draft.quantization_fault);
   const quant::ScaleFinder scales(input);
   const auto declared = declared_activation_scales(input);
+  warn_of_gemms(draft, input);
   if (draft.metadata && !input.quantized.empty()) quant::remove_torchao_metadata(*draft.metadata);
   for (Weight& weight : draft.weights) {
     if (weight.encoding) {
@@ -71,6 +87,11 @@ void decode_weights(Draft& draft, const Checkpoint& input, std::optional<DType> 
                (!input.quantized.empty() && quant::is_attention_scale(entry))) {
       draft.skipped.push_back({entry.name, activations_reason});
       weight.parts.clear();
+    } else if (!input.quantized.empty() && entry.name.ends_with("_quantized") &&
+               (entry.tensor.dtype() == DType::u8 || entry.tensor.dtype() == DType::i8)) {
+      draft.left_alone.push_back(
+          {entry.name,
+           "the tensor seems to hold codes whose scale is not known, and stays as stored"});
     } else if (entry.tensor.decoder() ||
                (is_float8(entry.tensor.dtype()) && !scales.is_scale(entry))) {
       // FP8 with no scale has no wider dtype of its own, and waits for a cast.

@@ -194,6 +194,8 @@ Model to_torch_layout(const Model& model) {
     (*draft.metadata)["format"] = "pt";
   });
   change_history(result).input.roles = nullptr;
+  std::erase_if(change_history(result).left_alone,
+                [&](const Note& note) { return roles && note.name == onnx::gemm_note; });
   // A config beside such weights names PyTorch's modules, so it has nothing to follow.
   result.folder = model.folder;
   // For the same reason it fits, though dequantizing has renamed the codes.
