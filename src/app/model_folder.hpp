@@ -16,8 +16,8 @@ namespace tensorkeep {
 Model open_model_at(const Location& location, const OpenOptions& options);
 /// The same for a resolved folder, which is not taken for a pipeline.
 Model open_component(const Place& folder, const OpenOptions& options);
-/// A folder of an archive, or the `file` in it if that is not empty.
-Model open_packed(const Place& folder, const std::string& file, const OpenOptions& options);
+/// A folder of an archive, or the `file` in it if that is not null.
+Model open_packed(const Place& folder, const SourcePtr& file, const OpenOptions& options);
 /// `builtin_plan_at` for callers inside the library.
 std::string builtin_plan_for(const Location& model);
 /// The same for a model that is open, so that its archive is not inflated again. Empty if the

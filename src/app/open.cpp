@@ -284,14 +284,15 @@ Model open_model_at(const Location& location, const OpenOptions& options) {
   return with_adapters(std::move(model), options);
 }
 
-Model open_packed(const Place& folder, const std::string& file, const OpenOptions& options) {
-  if (file.empty()) return open_resolved(folder, options, true);
-  const SourcePtr source = folder.packed->open(file);
-  check_variant(source->name(), options);
-  Model model = open_with_others(source, folder.path / file, folder.packed, options).value();
+Model open_packed(const Place& folder, const SourcePtr& file, const OpenOptions& options) {
+  if (!file) return open_resolved(folder, options, true);
+  const std::string name = file->name();
+  check_variant(name, options);
+  const Location path = folder.path / name.substr(name.rfind('/') + 1);
+  Model model = open_with_others(file, path, folder.packed, options).value();
   model.folder = with_configs_kept(folder.packed);
   change_history(model).input.folder = folder.path;
-  return with_schemes(std::move(model), source->name(), options);
+  return with_schemes(std::move(model), name, options);
 }
 
 Model open_component(const Place& folder, const OpenOptions& options) {

@@ -12,6 +12,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/limits.hpp"
 #include "core/io/read_text.hpp"
+#include "core/safetensors/impostors.hpp"
 #include "formats/containers/archive_folder.hpp"
 #include "formats/containers/compressed.hpp"
 #include "formats/containers/tar.hpp"
@@ -27,6 +28,8 @@ constexpr const char* baselines_mark = "_stable_baselines3_version";
 /// Stands for the path of an archive that has none.
 constexpr const char* nameless_archive = "(archive)";
 constexpr std::size_t most_reported_members = 100;
+/// Each may be held in memory.
+constexpr std::size_t most_compressed_pickles = 16;
 
 /// Each layer has checked its own expansion, and these would multiply.
 void check_total_bytes(const Model& model, std::uint64_t limit) {
@@ -46,10 +49,11 @@ void check_total_bytes(const Model& model, std::uint64_t limit) {
 class ArchiveOpener {
  public:
   ArchiveOpener(std::shared_ptr<const ArchiveFolder> archive, const Location& path,
-                OpenOptions options)
+                OpenOptions options, std::uint64_t max_bytes)
       : archive_(std::move(archive)),
         top_{path.as_folder(), archive_},
-        options_(std::move(options)) {
+        options_(std::move(options)),
+        bytes_left_(max_bytes) {
     options_.decode_torch_tensors |= std::exchange(options_.dequantize, false);
   }
 
@@ -86,12 +90,26 @@ class ArchiveOpener {
          count_of(names.size(), "file"), listed_names(names));
   }
 
+  /// Null for a folder. A pickle is inflated, as joblib compresses its files by itself.
+  SourcePtr file_of(const PackedModel& member) {
+    if (member.file.empty()) return nullptr;
+    SourcePtr file = archive_->open(member.path());
+    return with_file(file->name(), [&] {
+      const bool is_compressed_pickle =
+          is_wrapped(file, "") && is_compressed(file) && inflated_start(file).starts_with('\x80');
+      if (!is_compressed_pickle || ++compressed_pickles_ > most_compressed_pickles) return file;
+      SourcePtr content = inflate_whole(file, bytes_left_);
+      bytes_left_ -= content->size();
+      return content;
+    });
+  }
+
   void open_each(const std::vector<PackedModel>& found) {
     std::optional<std::pair<PackedModel, Model>> first_empty;
     std::uint64_t tensors = 0;
     for (const PackedModel& member : found) {
       if (read_.contains(archive_->path_of(member.path()))) continue;
-      Model model = open_packed(top_.inner(member.folder), member.file, options_);
+      Model model = open_packed(top_.inner(member.folder), file_of(member), options_);
       unsafe_imports_.insert(model.unsafe_imports.begin(), model.unsafe_imports.end());
       if (!member.file.empty()) read_.insert(archive_->path_of(member.path()));
       for (const ModelFile& file : model.files) read_.insert(file.name);
@@ -231,6 +249,9 @@ class ArchiveOpener {
   std::shared_ptr<const ArchiveFolder> archive_;
   Place top_;
   OpenOptions options_;
+  /// For compressed members, whose expansion would multiply that of the archive.
+  std::uint64_t bytes_left_;
+  std::size_t compressed_pickles_ = 0;
   /// Those with tensors. `models_` follows it.
   std::vector<PackedModel> members_;
   std::vector<Model> models_;
@@ -242,9 +263,19 @@ class ArchiveOpener {
   std::set<std::string> carried_folders_{"additional_chat_templates"};
 };
 
+/// What inflated without a fault is no damaged safetensors file, unless it is named as weights.
+void refuse_unknown_content(const SourcePtr& content) {
+  const Probe file{content, peek(*content, 0, tar_block_bytes), lower_case(file_name_of(*content))};
+  if (format_by_ending(file.name) != nullptr || describe_impostor(file.start) ||
+      format_by_content(file) != nullptr)
+    return;
+  fail(ErrorCode::unsupported, "this compressed file holds no weights in a format that is read");
+}
+
 Model open_inflated(const SourcePtr& file, const SourcePtr& content, const FolderPtr& beside,
                     const OpenOptions& options) {
   const SourcePtr named = named_as_inflated(content, *file);
+  if (options.format.empty()) refuse_unknown_content(named);
   Model model = open_one(named, beside, options);
   std::uint64_t stored = 0;
   for (ModelFile& each : model.files) {
@@ -289,7 +320,8 @@ Model open_wrapped(const SourcePtr& file, const Location& path, const FolderPtr&
     auto archive =
         std::make_shared<const ArchiveFolder>(content, name, std::max(limit, content->size()));
     Model model =
-        ArchiveOpener(std::move(archive), path.empty() ? nameless_archive : path, inside).run();
+        ArchiveOpener(std::move(archive), path.empty() ? nameless_archive : path, inside, limit)
+            .run();
     check_total_bytes(model, limit);
     return model;
   });

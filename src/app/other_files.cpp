@@ -28,7 +28,7 @@ constexpr Words harmless_starts = ".git .cache .huggingface .DS_Store ._ .metada
 
 bool is_other_weights(std::string_view name) {
   return is_weights_name(name) || is_foreign_weights_name(name) ||
-         Words("onnx_data ot distcp").has_end_of(name);
+         Words("onnx_data ot distcp pdopt pdema pdstates pdtensor").has_end_of(name);
 }
 
 bool has_name_below(const std::set<std::string>& names, const std::string& folder) {

@@ -8,6 +8,7 @@ import zipfile
 from fractions import Fraction
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -129,6 +130,33 @@ def test_nemos_ties_and_hashed_files(mode, tmp_path):
 def test_a_zip_is_not_torchs_for_having_a_data_pkl(order, tmp_path):
     members = [("run/data.pkl", pickle.dumps(["cat"])), ("run/model.pt", saved(WEIGHTS))]
     assert_same(loaded(written(tmp_path / "a.zip", zip_bytes(dict(order(members))))), WEIGHTS)
+
+
+def test_joblibs_own_compression_is_no_second_level(tmp_path):
+    joblib.dump({"a": np.arange(3.0)}, tmp_path / "m", compress=3)
+    members = {"model.joblib": (tmp_path / "m").read_bytes()}
+    file = written(tmp_path / "model.tar.gz", tar_bytes(members, mode="w:gz"))
+    assert_same(loaded(file), {"a": torch.arange(3.0, dtype=torch.float64)})
+    assert run_cli("scan", file).returncode == 0
+
+
+def test_compressed_pickles_share_their_archives_limit(tmp_path):
+    member = gzip.compress(pickle.dumps({"a": np.ones(2), "padding": bytes(MIB)}))
+    file = written(tmp_path / "a.tar", tar_bytes({"a.pkl": member, "b.pkl": member}))
+    assert list(loaded(file, max_bytes=3 * MIB)) == ["a.a", "b.a"]
+    assert "b.pkl: it inflates to more than" in refusal(file, "--max-bytes", str(3 * MIB // 2))
+
+
+def test_compressed_text_is_not_called_damaged(tmp_path):
+    file = written(tmp_path / "notes.gz", gzip.compress(b"Some words.\n" * 9))
+    assert "holds no weights in a format that is read" in refusal(file)
+
+
+def test_paddles_optimizer_is_reported_and_not_copied(tmp_path):
+    state = pickle.dumps({"a": np.ones(2)})
+    file = written(tmp_path / "a.tar", tar_bytes({"best.pdparams": state, "best.pdopt": state}))
+    assert list(tensorkeep.convert(file, tmp_path / "out").skipped) == ["best.pdopt"]
+    assert names_in(tmp_path / "out") == ["model.safetensors"]
 
 
 def test_a_folder_that_is_left_out_is_reported_once(tmp_path):
