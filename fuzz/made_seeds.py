@@ -28,6 +28,7 @@ from tensorkeep.torch import _save_load, save, save_file, save_sharded
 
 sys.path.insert(0, str(FIXTURES.parent / "python"))
 
+import pickle_stand_ins
 from code_stand_ins import STAND_INS
 from quantized_support import tiny_model, train_bpe, train_sentencepiece
 from state_objects import OBJECTS, VALUES
@@ -338,7 +339,24 @@ def code_seeds(folder: Path) -> Iterator[bytes]:
     )
 
 
+def scan_seeds(folder: Path) -> Iterator[bytes]:
+    for name, write in (STAND_INS | pickle_stand_ins.STAND_INS).items():
+        (folder / name).mkdir()
+        write(folder / name)
+        yield bundle("", files_in(folder / name))
+    yield bundle("", files_in(FIXTURES / "code" / "ordinary" / "vocabulary"))
+    dcp.save(dict(SMALL), checkpoint_id=folder / "step", no_dist=True)
+    index = json.dumps({"weight_map": {"b": "a"}}).encode()
+    shards = {"model.safetensors.index.json": index, "a": save(SMALL)}
+    for files in (files_in(folder / "step"), shards):
+        for what in ("", min(files), max(files)):
+            yield bundle(what, files)
+        links = {"b/c.json": pickle_stand_ins.link_to(f"../{min(files)}")}
+        yield pickle_stand_ins.tar_bytes(files | links)
+
+
 MAKERS: dict[str, Callable[[Path], Iterator[bytes]]] = {
+    "scan": scan_seeds,
     "code": code_seeds,
     "torch": torch_seeds,
     "numpy": numpy_seeds,

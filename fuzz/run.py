@@ -49,6 +49,7 @@ TARGETS = {
     "dtensor": [],
     "text": [],
     "code": [],
+    "scan": ["app/scan", "formats/code/configs.cpp", "formats/code/text_files.cpp"],
     "export": ["models/gguf"],
     "remote": ["stores"],
 }

@@ -63,6 +63,17 @@ void find_code_in(std::string_view input) {
   search_for_code([&](Findings& found) { find_code_in_text(source, name, found); });
 }
 
+void scan_download(std::string_view input) {
+  const ScanOptions options{.allow = {"own.*", "python_source:*.py"}, .max_bytes = max_bytes};
+  const auto bundle = Bundle::parse(input);
+  const std::vector<ScanReport> reports =
+      bundle ? scan(bundle->unpack(), options) : std::vector{scan(source_of(input), options)};
+  for (const ScanReport& report : reports) {
+    require(report.verdict() != Verdict::not_examined || !report.not_examined.empty(),
+            "a file has neither a verdict nor a reason for having none");
+  }
+}
+
 /// A plain file is opened as each of `formats`, and a bundle as whatever it seems to be.
 void open_as(std::string_view input, std::initializer_list<std::string_view> formats,
              bool has_pickles = false) {
@@ -139,6 +150,7 @@ void run(std::string_view target, std::string_view input) {
   if (target == "remote") return open_remote(input);
   if (target == "text") return open_text(input);
   if (target == "code") return find_code_in(input);
+  if (target == "scan") return scan_download(input);
   if (target == "numpy") return open_as(input, {"npy", "npz", "pickle"}, true);
   if (target == "torch" || target == "pt2") return open_as(input, {"torch"}, true);
   if (target == "joblib" || target == "paddle") {

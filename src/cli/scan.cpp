@@ -92,6 +92,14 @@ std::string imports_as_text(const ScanReport& report) {
         "  Run by pickle.load and the loaders that use it: joblib.load, torch.load with\n"
         "  weights_only=False, and numpy.load with allow_pickle=True.\n";
   }
+  const auto rebuilds_code = [](const PickleImport& each) {
+    return each.name.starts_with("cloudpickle.") || each.name.starts_with("dill.");
+  };
+  if (std::ranges::any_of(report.imports, rebuilds_code)) {
+    text +=
+        "  cloudpickle and dill rebuild functions from bytecode, which is not examined. To allow\n"
+        "  their names is to pass any code in the file.\n";
+  }
   return text;
 }
 

@@ -141,6 +141,8 @@ for _name, _expected in {
     "function.onnx": "onnx_operator:own.Double",
     "outside.onnx": "outside_file:../weights.bin",
     "custom.mlmodel": "coreml_class:coreml.Double",
+    "program.mlmodel": "coreml_class:coreml.Double",
+    "linked.mlmodel": "outside_file:other.mlmodelc",
 }.items():
     add(_name, _expected, fixture(_name))
 
@@ -275,6 +277,43 @@ for _name, _expected, _file, _content in [
         "model.json",
         {"py/reduce": [{"py/function": "builtins.print"}, {"py/tuple": [1]}]},
     ),
+    (
+        "mxnet_custom",
+        "mxnet_operator:mxnet.own",
+        "model-symbol.json",
+        {
+            "nodes": [
+                {"op": "null", "name": "x", "inputs": []},
+                {"op": "Custom", "name": "y", "attrs": {"op_type": "own"}, "inputs": [[0, 0, 0]]},
+            ],
+            "arg_nodes": [0],
+            "heads": [[1, 0, 0]],
+        },
+    ),
+    (
+        "paddle_protobuf",
+        "paddle_operation:paddle.py_func",
+        "model.pdmodel",
+        b"\x0a\x0f\x08\x00\x10\x00\x22\x09\x1a\x07py_func",
+    ),
+    (
+        "paddle_json",
+        "paddle_operation:paddle.read_file",
+        "inference.json",
+        {"program": {"regions": [{"blocks": [{"ops": [{"#": "1.read_file"}]}]}]}},
+    ),
+    (
+        "zarr_codec",
+        "zarr_pickle:numcodecs.Pickle",
+        ".zarray",
+        {"dtype": "|O", "filters": [{"id": "pickle", "protocol": 5}]},
+    ),
+    (
+        "sentence_path",
+        "outside_file:.git/head",
+        "modules.json",
+        [{"path": ".git/head", "type": "sentence_transformers.models.Dense"}],
+    ),
     ("base64_pickle", "import:fractions.Fraction", "model.json", {"extras": [PICKLED]}),
 ]:
     add(_name, _expected, text_file(_file, _content))
@@ -290,6 +329,13 @@ add(
     "import:fractions.Fraction",
     zip_file("agent.zip", {"data": {"gamma": {":type:": "Fraction", ":serialized:": PICKLED}}}),
 )
+for _name, _setting in {"os:getcwd": "handler", "requirements.txt": "requirementsFile"}.items():
+    _model = {"modelName": "own", "handler": "image_classifier", _setting: _name}
+    add(
+        f"torchserve_{_setting}",
+        f"torchserve_code:{_name}",
+        zip_file("model.mar", {"MAR-INF/MANIFEST.json": {"model": _model}, "requirements.txt": ""}),
+    )
 _SKOPS_CALL = {
     "__class__": "methodcaller",
     "__module__": "builtins",

@@ -105,6 +105,7 @@ FILES = {f"{name}.pkl": lambda name=name: calling(name) for name in CALLS} | {
         b"\x80\x03cpickle\nloads\n" + pickle.dumps((calling(),), 3)[2:-1] + b"R."
     ),
     "other_name.dat": calling,
+    "seventh.dat": lambda: b"N." * 6 + calling(),
     "named_as.safetensors": calling,
     "zip.pt": checkpoint,
     "stream.pt": lambda: checkpoint(_use_new_zipfile_serialization=False),
@@ -126,6 +127,10 @@ FILES = {f"{name}.pkl": lambda name=name: calling(name) for name in CALLS} | {
     "behind_text.zip": lambda: b"Some text.\n" + zip_bytes({"model.pkl": calling()}),
     "bundle.tar": lambda: tar_bytes({"model.pkl": calling()}),
     "model.tar.gz": lambda: tar_bytes({"model/model.pt": checkpoint()}, "w:gz"),
+    "image.tar": lambda: tar_bytes(
+        {"blobs/sha256/0a": tar_bytes({"models/model.pkl": calling()}, "w:gz"), "oci-layout": b"{}"}
+    ),
+    "served.mar": lambda: zip_bytes({"MAR-INF/MANIFEST.json": b"{}", "model.pt": checkpoint()}),
     "speech.nemo": lambda: tar_bytes({"./model_weights.ckpt": checkpoint()}),
     "climbing.tar": lambda: tar_bytes({"../notes.txt": b"text"}),
     "climbing.zip": lambda: zip_bytes({"../notes.txt": b"text"}),

@@ -202,6 +202,18 @@ def test_executorch_operators_outside_its_libraries_are_found(tmp_path):
     assert all(each.startswith("executorch_operator:mine::") for each in found)
 
 
+def test_an_executorch_delegate_of_another_backend_is_found(tmp_path):
+    data = (FORMAT_FIXTURES / "executorch" / "delegated.pte").read_bytes()
+    path = text_file("a.pte", data.replace(b"XnnpackBackend", b"UnknownBackend"))(tmp_path)
+    assert found_in(path) == {"executorch_delegate:executorch.UnknownBackend"}
+
+
+def test_tflites_external_data_cannot_leave_its_folder(tmp_path):
+    data = (FORMAT_FIXTURES / "tflite" / "external" / "model.tflite").read_bytes()
+    path = text_file("a.tflite", data.replace(b"weights.dat", b"../ghts.dat"))(tmp_path)
+    assert found_in(path) == {"outside_file:../ghts.dat"}
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -5,6 +5,7 @@
 #include "core/base/text.hpp"
 #include "core/safetensors/shard_index.hpp"
 #include "core/safetensors/shard_names.hpp"
+#include "formats/code/words.hpp"
 
 namespace tensorkeep::scanning {
 namespace {
@@ -28,6 +29,10 @@ void follow_distributed_index(Entry& index, const EntriesByPath& by_path) {
 void follow_shard_index(const Entry& index, const EntriesByPath& by_path) {
   const std::string folder = index.path.substr(0, index.path.rfind('/') + 1);
   for (const std::string& shard : read_shard_index(*index.open()).shards()) {
+    if (code::is_in_git(shard)) {
+      fail(ErrorCode::unsupported, "the shard {} is in Git's own folder, which is not examined",
+           quote(shard));
+    }
     auto [named, end] = by_path.equal_range(folder + normal_name(shard));
     for (; named != end; ++named) named->second->is_named = true;
   }

@@ -19,7 +19,12 @@ bool can_import(const Format& format, const SourcePtr& file);
 /// For a file of no known format: whether it is a failed download or damage, and not just data.
 bool must_be_weights(std::string_view start, std::string_view path);
 
-bool is_paddle_program(std::string_view path);
+bool is_named_as_config(std::string_view path);
+/// The "._" files of macOS have the endings of the files that they describe. This is true
+/// only for endings whose loaders refuse such a start; Jinja, for one, would read on.
+bool is_apple_double(std::string_view start, std::string_view path);
+/// Throws if a model is cut off or damaged in a part that no search for code reads.
+void check_is_whole(const Format& format, const SourcePtr& file, std::string_view path);
 bool starts_with_protocol(std::string_view start);
 
 // For the members of a file of torch or NumPy.

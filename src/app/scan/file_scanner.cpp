@@ -10,6 +10,7 @@
 #include "app/scan/members.hpp"
 #include "app/scan/programs.hpp"
 #include "app/scan/stray_pickles.hpp"
+#include "core/base/arithmetic.hpp"
 #include "core/base/content_fault.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
@@ -32,6 +33,9 @@ namespace tensorkeep::scanning {
 namespace {
 
 constexpr unsigned most_levels = 8;
+/// As many as `torch.load` reads from a file in its stream layout. Raw values follow them.
+constexpr unsigned pickles_in_a_checkpoint = 5;
+constexpr unsigned pickles_in_other_files = 1000;
 constexpr const char* pickle_check = "pickle imports";
 
 /// How a file came to be scanned, from which follows what to do if it is of no known kind.
@@ -156,7 +160,11 @@ class FileScanner {
   }
 
   void examine_pieces(const Subject& file, const Pieces& pieces) {
+    std::uint64_t end = 0;
     for (const auto& [offset, size] : pieces) {
+      if (offset < end)
+        fail_damaged("its index lists pieces that overlap at byte {}", with_commas(offset));
+      end = checked_add(offset, size);
       const std::string name =
           fmt::format("{}, piece at byte {}", file.source->name(), with_commas(offset));
       attempt(name, [&, range = Range{offset, size}] {
@@ -177,21 +185,11 @@ class FileScanner {
     const std::string start = peek(*source, 0, tar_block_bytes);
     Kinds kinds{.archive = archive_kind_of(start)};
     bool is_model = !attempt(name, [&] { find_kinds(file, start, kinds); }) || kinds.is_any();
-    bool is_other = false;
-
-    if (auto program = as_program(*source, start, file.path, file.is_in_archive)) {
-      add(std::move(*program), name);
-      checks_.insert("programs");
-      is_other = true;
-    }
-    const auto find_in_text = [&](Findings& found) {
-      is_other |= find_code_in_text(source, file.path, found);
-    };
-    if (!search(file, find_in_text)) is_other = true;
+    const bool is_other = !is_apple_double(start, file.path) && examine_as_code(file, start);
     if (kinds.format != nullptr) examine_as(*kinds.format, file);
     if (const Format* named = code_format_named_by(file.path);
         named != nullptr && named != kinds.format)
-      is_model |= examine_by_name(*named, file);
+      is_model |= examine_by_name(*named, file) && source->size() > 0;
     attempt(name, [&] { examine_pickles(file, start, kinds); });
     attempt(name, [&] { examine_inside(file, kinds); });
     if (is_model || file.role == Role::part) return;
@@ -201,6 +199,24 @@ class FileScanner {
     } else if (!is_other) {
       report_.not_examined.push_back({name, why_not_examined(start, file.path)});
     }
+  }
+
+  /// False if it is no program, config or template.
+  bool examine_as_code(const Subject& file, const std::string& start) {
+    bool is_code = false;
+    if (auto program = as_program(*file.source, start, file.path, file.is_in_archive)) {
+      add(std::move(*program), file.source->name());
+      checks_.insert("programs");
+      is_code = true;
+    }
+    const bool is_read = search(file, [&](Findings& found) {
+      const bool is_text = find_code_in_text(file.source, file.path, found);
+      if (!is_text && file.role == Role::named && is_named_as_config(file.path))
+        fail(ErrorCode::corrupt,
+             "the text is cut off, or is not the JSON or YAML that its name says");
+      is_code |= is_text;
+    });
+    return is_code || !is_read;
   }
 
   void find_kinds(const Subject& file, const std::string& start, Kinds& kinds) {
@@ -243,6 +259,7 @@ class FileScanner {
       collect_imports(file.source, format.import);
     if (format.find_code != nullptr)
       search(file, [&](Findings& found) { format.find_code(file.source, found); });
+    attempt(file.source->name(), [&] { check_is_whole(format, file.source, file.path); });
   }
 
   /// A loader goes by a file's name, and may make more of its content than our probes do.
@@ -259,8 +276,9 @@ class FileScanner {
     return is_of_format;
   }
 
-  void take_stray_pickles(const SourcePtr& source, std::uint64_t offset, bool is_model) {
-    const StrayPickles stray = read_stray_pickles(source, offset);
+  void take_stray_pickles(const SourcePtr& source, std::uint64_t offset, bool is_model,
+                          unsigned most = pickles_in_a_checkpoint) {
+    const StrayPickles stray = read_stray_pickles(source, offset, most);
     if (!is_model && !stray.does_something()) return;
     pickle::merge(imports_, stray.imports);
     if (!stray.imports.empty()) checks_.insert(pickle_check);
@@ -286,7 +304,8 @@ class FileScanner {
       if (is_piece || starts_with_protocol(start)) take_stray_pickles(source, 0, is_piece);
     } else if (format != "pickle") {
       const bool is_raw = format == "text" || is_bare_data_name(file.path);
-      take_stray_pickles(source, 0, format.empty() ? file.role == Role::named : !is_raw);
+      take_stray_pickles(source, 0, format.empty() ? file.role == Role::named : !is_raw,
+                         format.empty() ? pickles_in_other_files : pickles_in_a_checkpoint);
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
+#include "core/base/limits.hpp"
 #include "core/base/text.hpp"
 #include "formats/containers/archive.hpp"
 #include "formats/containers/cursor.hpp"
@@ -16,6 +17,8 @@ namespace {
 using Kind = ArchiveMember::Kind;
 
 constexpr unsigned most_links = 8;
+/// Linux unpacks no longer one.
+constexpr std::size_t longest_path = 4096;
 constexpr const char* unpacker = "tar, unzip, or Python's extractall with no filter";
 
 /// Without "./", and without a slash at its end.
@@ -29,19 +32,29 @@ class Links {
  public:
   explicit Links(const std::vector<ArchiveMember>& members) {
     for (const ArchiveMember& member : members) {
+      if (std::max(member.name.size(), member.link_target.size()) > longest_path) {
+        fail(ErrorCode::unsupported,
+             "the member {} has a path of more than {} bytes. Pack the files under shorter names",
+             quote(member.name), with_commas(longest_path));
+      }
       std::string path = plain_path(member.name);
       if (member.kind == Kind::link) links_.insert(path);
       last_[std::move(path)] = &member;
     }
   }
 
-  /// Whether a folder on the way is a link. Where that leads is up to the file system.
+  /// Whether a folder on the way is a link. Where that leads is up to the file system. `name` has
+  /// no "..".
   bool is_behind_link(std::string_view name) const {
     if (links_.empty()) return false;
-    std::filesystem::path folder;
-    for (const std::filesystem::path& part : std::filesystem::path(name).parent_path()) {
-      folder = (folder / part).lexically_normal();
-      if (links_.contains(plain_path(folder.generic_string()))) return true;
+    if (links_.contains(".")) return true;
+    std::string folder;
+    for (std::size_t end = 0; (end = name.find('/')) != std::string_view::npos;
+         name.remove_prefix(end + 1)) {
+      const std::string_view part = name.substr(0, end);
+      if (part.empty() || part == ".") continue;
+      folder.append(folder.empty() ? "" : "/").append(part);
+      if (links_.contains(folder)) return true;
     }
     return false;
   }
@@ -85,12 +98,20 @@ std::shared_ptr<const Source> open_nothing() {
   fail(ErrorCode::unsupported, "this link leads to no file of the archive. Pack the file itself");
 }
 
+std::shared_ptr<const Source> open_link_too_many() {
+  fail_limit(Limit::expansion, "the archive's links repeat its members too often");
+}
+
 }  // namespace
 
 Members members_of(const std::shared_ptr<const Source>& archive) {
   const std::vector<ArchiveMember> members = list_archive(archive);
   const Links links(members);
   Members found;
+  // A link costs a few bytes, and its target is examined again under its name.
+  const double most_linked = static_cast<double>(get_limit(Limit::expansion)) / 4 *
+                             static_cast<double>(archive->size() + mib);
+  double linked = 0;
   for (const ArchiveMember& member : members) {
     std::string name = member_name(*archive, member.name);
     if (auto harm = harm_of(member, links)) {
@@ -102,6 +123,9 @@ Members members_of(const std::shared_ptr<const Source>& archive) {
     if (file == nullptr) continue;
     found.files.push_back({plain_path(member.name), std::move(name),
                            file->kind == Kind::file ? file->open : open_nothing});
+    if (file == &member) continue;
+    linked += static_cast<double>(file->size);
+    if (linked > most_linked) found.files.back().open = open_link_too_many;
   }
   follow_indexes(found.files);
   return found;

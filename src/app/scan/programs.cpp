@@ -21,7 +21,7 @@ using Ending = std::pair<std::string_view, std::string_view>;
 /// Files that a loader imports because of their names alone.
 constexpr auto imported_by_name = std::to_array<Ending>({
     {"/custom_generate/generate.py", "Transformers' from_pretrained, with trust_remote_code=True"},
-    {"/pipeline.py", "Diffusers' from_pretrained, with custom_pipeline"},
+    {"/pipeline.py", "Diffusers' from_pretrained, with custom_pipeline and trust_remote_code=True"},
     {"/hubconf.py", "torch.hub.load"},
     {"/handler.py", "Hugging Face's Inference Endpoints, and TorchServe"},
     {"/code/inference.py", "SageMaker's inference containers"},
@@ -99,7 +99,8 @@ std::optional<CodeFinding> as_program(const Source& file, std::string_view start
 std::string why_not_examined(std::string_view start, std::string_view path) {
   const std::string name = lower_case(path);
   if (start.empty()) return "an empty file";
-  if (is_paddle_program(name)) return "a Paddle program, whose operations are not read";
+  if (is_apple_double(start, path)) return "attributes that macOS keeps for another file";
+  if (is_named_as_config(name)) return "malformed JSON or YAML, with no sign of code";
   if (is_python(name)) return "Python code, which runs only if a config or a program imports it";
   if (is_script(start, name)) return "a script, which no model loader runs";
   if (const auto kind = name_other_kind(start)) return std::string(*kind);

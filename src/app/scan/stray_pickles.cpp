@@ -9,9 +9,6 @@
 namespace tensorkeep::scanning {
 namespace {
 
-/// As many as `torch.load` reads from a file in its stream layout.
-constexpr unsigned most_pickles = 5;
-
 /// Other formats spell an import by chance, but never one that could succeed.
 bool could_be_imported(const pickle::Imports::value_type& entry) {
   return std::ranges::all_of(entry.first, [](unsigned char each) {
@@ -27,7 +24,8 @@ bool StrayPickles::does_something() const {
          });
 }
 
-StrayPickles read_stray_pickles(const std::shared_ptr<const Source>& source, std::uint64_t offset) {
+StrayPickles read_stray_pickles(const std::shared_ptr<const Source>& source, std::uint64_t offset,
+                                unsigned most_pickles) {
   StrayPickles found;
   if (peek(*source, offset, 1) == "P") return found;  // a persistent id stops every loader
   try {

@@ -23,6 +23,7 @@ struct StrayPickles {
 };
 
 /// `pickle.load` does not ask what a file is, and a file can be two things at once.
-StrayPickles read_stray_pickles(const std::shared_ptr<const Source>& source, std::uint64_t offset);
+StrayPickles read_stray_pickles(const std::shared_ptr<const Source>& source, std::uint64_t offset,
+                                unsigned most_pickles);
 
 }  // namespace tensorkeep::scanning

@@ -5,6 +5,7 @@
 
 #include "formats/code/known_names.hpp"
 #include "formats/code/searches.hpp"
+#include "formats/containers/archive.hpp"
 
 // The settings by which a config makes a loader import something.
 namespace tensorkeep::code {
@@ -14,6 +15,7 @@ constexpr std::string_view remote_code_loader =
     "from_pretrained of Transformers or Diffusers, with trust_remote_code=True";
 constexpr std::string_view sentence_loader =
     "Sentence Transformers with trust_remote_code=True, and its older releases without";
+constexpr std::string_view nemo_loader = "NeMo's restore_from, if its allowlist has the name";
 
 /// Hydra follows attributes, so a name inside a library can lead to any module that the library
 /// imports. Only what is named as a part of a model passes.
@@ -75,12 +77,16 @@ class ConfigSearch {
   void search(const Node& root) {
     if (file_name_.ends_with("model_index.json")) search_pipeline(root);
     if (file_name_ == "modules.json") {
-      for (const Node& module : root.items) judge_sentence_module(module["type"]);
+      for (const Node& module : root.items) {
+        judge_sentence_module(module["type"]);
+        if (const Node& path = module["path"]; leaves_archive(path.text) || is_in_git(path.text))
+          add("outside_file", path, "Sentence Transformers, which loads a module from there");
+      }
     }
+    if (file_name_ == "manifest.json") search_served_model(root["model"]);
     if (file_name_ == "config.json" && root["model_file"].is_text())
-      add("model_file", root["model_file"], "mlx_lm.load");
-    if (file_name_.ends_with("model_config.yaml"))
-      judge_target(root["target"], "NeMo's restore_from");
+      add("model_file", root["model_file"], "mlx_lm.load with trust_remote_code=True");
+    if (file_name_.ends_with("model_config.yaml")) judge_target(root["target"], nemo_loader);
     if (root.has("structure") || file_name_ == "router_config.json") {
       for (const Node& type : root["types"].items) judge_sentence_module(type);
     }
@@ -88,6 +94,7 @@ class ConfigSearch {
       if (node.is_text() && file_name_.ends_with("ml")) search_interpolations(node);
       if (!node.is_map() || node.is_alias) return;
       for (const Node& member : node.items) search_member(member);
+      search_operation(node);
       if (node.has("params") || node.has("<<"))
         judge_target(node["target"], "instantiate_from_config of Stable Diffusion's own code");
     });
@@ -141,9 +148,9 @@ class ConfigSearch {
       add("peft_import", member,
           "PeftModel.from_pretrained of older releases, if megatron_config is set");
     } else if (key == "_target_") {
-      judge_target(member, "hydra.utils.instantiate, as in NeMo's restore_from");
+      judge_target(member, "hydra.utils.instantiate; NeMo's restore_from, if its allowlist has it");
     } else if (key == "cls" && file_name_.ends_with("model_config.yaml")) {
-      judge_target(member, "NeMo's restore_from");
+      judge_target(member, nemo_loader);
     } else if (key == "class_path" || key == "_class_path") {
       judge_target(member, "LightningCLI, or Lightning's load_from_checkpoint");
     } else if (key == "_instantiator" &&
@@ -156,6 +163,34 @@ class ConfigSearch {
       const std::string place = fmt::format("the setting '{}'", key.substr(0, 200));
       for_each_text(member, [&](std::string_view text) { find_in_template(text, place, out_); });
     }
+  }
+
+  /// A step of MXNet's or Paddle's graph, or a codec of zarr.
+  void search_operation(const Node& node) {
+    if (node.text_of("op") == "Custom" && node.has("inputs")) {
+      std::string_view type;
+      for (const char* key : {"param", "attr", "attrs"}) {
+        if (node[key].has("op_type")) type = node[key].text_of("op_type");
+      }
+      add("mxnet_operator", fmt::format("mxnet.{}", type),
+          "MXNet, once the program has registered the operator", "op_type");
+    }
+    if (const std::string_view name = node.text_of("#"); !name.empty())
+      judge_paddle_operation(last_part(name), out_);
+    if ((file_name_ == ".zarray" || file_name_ == ".zmetadata" || file_name_ == "zarr.json") &&
+        (node.text_of("id") == "pickle" || node.text_of("name") == "numcodecs.pickle"))
+      add("zarr_pickle", "numcodecs.Pickle", "zarr, which unpickles each chunk that it reads", "");
+  }
+
+  /// A handler need not be in the archive: "module:function" names any that is installed.
+  void search_served_model(const Node& model) {
+    static const Words handlers(
+        "base_handler image_classifier image_segmenter object_detector text_classifier "
+        "vision_handler text_handler dali_image_classifier vllm_handler trt_llm_handler");
+    if (const Node& handler = model["handler"]; handler.is_text() && !handlers.has(handler.text))
+      add("torchserve_code", handler, "TorchServe, which imports the handler and calls it");
+    if (const Node& file = model["requirementsFile"]; file.is_text())
+      add("torchserve_code", file, "TorchServe with install_py_dep_per_model, which runs pip");
   }
 
   /// A vocabulary maps any word to a number.

@@ -18,8 +18,8 @@ void find_in_yaml_tag(std::string_view tag, Findings& out);
 void find_serialized(const Node& root, Findings& out);
 /// Scans `text` if it is a pickle or a zip archive in Base64.
 void find_in_base64(std::string_view text, Findings& out);
-/// Scans what a loader decodes from Base64 and unpickles.
-void scan_base64_pickle(std::string_view text, Findings& out);
+/// Scans what a loader decodes from Base64 and unpickles. Reports name it after `key`.
+void scan_base64_pickle(std::string_view text, Findings& out, std::string_view key = {});
 
 /// A SavedModel has the traced graph of each custom layer, so Keras needs no class for one.
 enum class KerasHome : std::uint8_t { config, saved_model };
@@ -31,6 +31,11 @@ void find_in_keras_metadata(const std::shared_ptr<const Source>& source, Finding
 
 /// A graph of TensorFlow or a net of Caffe, in protobuf's text form.
 void find_in_text_protobuf(std::string_view text, Findings& out);
+
+/// A Paddle program in protobuf.
+void find_in_paddle_program(const std::shared_ptr<const Source>& source, Findings& out);
+/// Adds a finding if the operation is one of those that run Python or touch files.
+void judge_paddle_operation(std::string_view operation, Findings& out);
 
 /// `place` says which template it is, and may be empty.
 void find_in_template(std::string_view text, const std::string& place, Findings& out);

@@ -74,6 +74,10 @@ void find_serialized_within(const Node& root, unsigned depth, Findings& out) {
       for (const Node& inner : key.roots) find_serialized_within(inner, depth + 1, out);
     }
     if (node.is_map() && !node.is_alias) {
+      for (const Node& member : node.items) {
+        if (member.key == ":serialized:" && member.is_text())
+          scan_base64_pickle(member.text, out, node.key);
+      }
       if (node["__loader__"].is_text()) find_in_skops_node(node, out);
       if (node["@module"].is_text()) {
         const std::string_view member = node.text_of(node.has("@class") ? "@class" : "@callable");
@@ -81,8 +85,7 @@ void find_serialized_within(const Node& root, unsigned depth, Findings& out) {
                  "monty's MontyDecoder"});
       }
     }
-    if (!node.is_text()) return;
-    if (node.key == ":serialized:") return scan_base64_pickle(node.text, out);
+    if (!node.is_text() || node.key == ":serialized:") return;
     if (node.key.starts_with("py/") && import_keys.has(node.key) && !is_plain_type(node.text)) {
       out.add({"json_object", std::string(node.text), "jsonpickle.decode",
                fmt::format("the key '{}'", node.key)});
@@ -108,8 +111,9 @@ bool starts_with_import(std::string_view bytes) {
 
 }  // namespace
 
-void scan_base64_pickle(std::string_view text, Findings& out) {
-  out.scan_inner(memory_source(Bytes::of(lenient_base64(text)), "base64.pkl"));
+void scan_base64_pickle(std::string_view text, Findings& out, std::string_view key) {
+  const std::string_view stem = is_dotted_name(key) ? key.substr(0, 100) : "base64";
+  out.scan_inner(memory_source(Bytes::of(lenient_base64(text)), fmt::format("{}.pkl", stem)));
 }
 
 void find_in_base64(std::string_view text, Findings& out) {

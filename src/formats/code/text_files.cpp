@@ -1,6 +1,7 @@
 #include "formats/code/text_files.hpp"
 
-#include <fmt/core.h>
+#include <algorithm>
+#include <initializer_list>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
@@ -51,6 +52,45 @@ bool search_if_json(std::string_view text, std::string_view file_name, Findings&
 /// Only the `tokenizers` library reads these, and they are nearly all of its file.
 bool holds_tokens(std::string_view key) { return key == "vocab" || key == "merges"; }
 
+bool has_any(std::string_view text, std::initializer_list<std::string_view> pieces) {
+  return std::ranges::any_of(
+      pieces, [&](std::string_view each) { return text.find(each) != std::string_view::npos; });
+}
+
+/// For text that we cannot parse. Another parser may be more lenient, so it is passed over only if
+/// no loader asks for its name, and if it has nothing that a finding needs.
+bool may_ask_for_code(std::string_view name, std::string_view text) {
+  using namespace std::string_view_literals;
+  return has_any(name, {"config", "index", "params", "modules", "token", "template", "schema",
+                        "model", "manifest", "zarr"}) ||
+         has_any(text,
+                 {"\0"sv,    "!!",      "!<",           "%TAG",     "!new",        "!name",
+                  "!module", "!apply",  "!include",     "\\u002",   "\\u003",      "\\u004",
+                  "\\u005",  "\\u006",  "\\u007",       "\\U00",    "\\x",         "\\\n",
+                  "\\\r",    "target",  "class_",       "auto_map", "remote_code", "template",
+                  "py/",     "@module", ":serialized:", "eval:",    "oc.create",   "oc.decode"});
+}
+
+/// False if it is malformed, and of no concern.
+bool search_config(std::string_view text, std::string_view name, bool is_json, Findings& out) {
+  code::Tree tree;
+  try {
+    if (is_json) {
+      const bool is_tokenizer = name == "tokenizer.json" || name == "tekken.json";
+      code::parse_json(text, tree, is_tokenizer ? holds_tokens : nullptr);
+    } else {
+      code::parse_yaml(text, tree, [&](std::string_view tag) { code::find_in_yaml_tag(tag, out); });
+      out.checked("YAML tags");
+    }
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::corrupt || may_ask_for_code(name, text)) throw;
+    return false;
+  }
+  if (tree.roots.empty()) tree.roots.emplace_back();
+  search_tree(tree, name, out);
+  return true;
+}
+
 }  // namespace
 
 bool find_code_in_text(const std::shared_ptr<const Source>& source, std::string_view path,
@@ -68,19 +108,10 @@ bool find_code_in_text(const std::shared_ptr<const Source>& source, std::string_
       code::find_in_keras_metadata(source, out);
     } else if (ending == "pbtxt" || ending == "prototxt") {
       code::find_in_text_protobuf(read_text(*source), out);
+    } else if (ending == "pdmodel") {
+      code::find_in_paddle_program(source, out);
     } else if (is_json || is_yaml) {
-      const std::string text = read_text(*source);
-      code::Tree tree;
-      if (is_json) {
-        const bool is_tokenizer = name == "tokenizer.json" || name == "tekken.json";
-        code::parse_json(text, tree, is_tokenizer ? holds_tokens : nullptr);
-      } else {
-        out.checked("YAML tags");
-        code::parse_yaml(text, tree,
-                         [&](std::string_view tag) { code::find_in_yaml_tag(tag, out); });
-      }
-      if (tree.roots.empty()) tree.roots.emplace_back();
-      search_tree(tree, name, out);
+      return search_config(read_text(*source), name, is_json, out);
     } else {
       // Stable-Baselines3 calls its JSON "data". Rows of data are no config, and can be huge.
       const std::string start = peek(*source, 0, 512);

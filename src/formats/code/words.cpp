@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/text.hpp"
+
 namespace tensorkeep::code {
 
 Words::Words(std::string_view text) {
@@ -30,6 +32,12 @@ bool is_dotted_name(std::string_view name) {
 
 bool is_class_name(std::string_view name) {
   return is_dotted_name(name) && last_part(name)[0] >= 'A' && last_part(name)[0] <= 'Z';
+}
+
+bool is_in_git(std::string_view path) {
+  std::string whole = '/' + lower_case(path) + '/';
+  std::ranges::replace(whole, '\\', '/');
+  return whole.find("/.git/") != std::string::npos;
 }
 
 }  // namespace tensorkeep::code

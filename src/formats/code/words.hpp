@@ -28,6 +28,9 @@ inline std::string_view last_part(std::string_view dotted) {
   return dotted.substr(dotted.rfind('.') + 1);
 }
 
+/// Whether a path leads through Git's own folder, which a scan does not enter.
+bool is_in_git(std::string_view path);
+
 inline bool is_digit(char each) { return each >= '0' && each <= '9'; }
 inline bool is_name_letter(char each) {
   return is_digit(each) || each == '_' || ((each | 32) >= 'a' && (each | 32) <= 'z');

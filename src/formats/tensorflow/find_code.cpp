@@ -9,6 +9,7 @@
 #include "formats/code/searches.hpp"
 #include "formats/containers/archive.hpp"
 #include "formats/containers/sorted_table.hpp"
+#include "formats/tensorflow/assets.hpp"
 #include "formats/tensorflow/saver.hpp"
 
 // Protobuf merges a message that is given twice, so every copy of one is visited.
@@ -46,6 +47,7 @@ class GraphSearch {
   }
 
   void add_meta_graph(const Message& meta) {
+    assets_.add_meta_graph(meta);
     meta.for_each(2, [&](const Message& graph) { add_graph(graph); });
     meta.for_each(3, [&](const Message& saver) {
       has_saver_ = true;
@@ -63,17 +65,19 @@ class GraphSearch {
     });
     meta.for_each(7, [&](const Message& objects) {
       objects.for_each(1, [&](const Message& object) { search_object(object); });
-      objects.for_each(2, [&](const Message& entry) { called_elsewhere_.insert(entry.text(1)); });
+      objects.for_each(2, [&](const Message& entry) { called_plainly_.insert(entry.text(1)); });
     });
   }
 
   void judge() {
     SaverPaths paths(nodes_, fed_);
     for (const Message& node : nodes_) {
-      const std::string operation = node.text(2);
-      const bool is_call = operation == "StatefulPartitionedCall" || operation == "PartitionedCall";
-      const bool passes_path = is_call && node.has(3) && paths.is_path(node.texts(3).at(0));
-      note_calls(node, passes_path ? called_with_path_ : called_elsewhere_);
+      if (tensorflow::plainly_called(node).empty()) {
+        note_calls(node, called_elsewhere_);
+      } else {
+        const bool passes_path = node.has(3) && paths.is_path(node.texts(3).at(0));
+        note_calls(node, passes_path ? called_with_path_ : called_plainly_);
+      }
     }
     for (const Function& function : functions_) {
       for (const Message& node : function.nodes) note_calls(node, called_elsewhere_);
@@ -82,32 +86,49 @@ class GraphSearch {
     for (const Function& function : functions_) {
       std::optional<SaverPaths> inner;
       if (has_saver_ && called_with_path_.contains(function.name) &&
-          !called_elsewhere_.contains(function.name))
-        inner.emplace(function.nodes, function.first_argument);
-      for (const Message& node : function.nodes)
-        judge_node(node, inner ? &*inner : nullptr, function.name);
+          !called_plainly_.contains(function.name) && !called_elsewhere_.contains(function.name))
+        inner.emplace(function.nodes, function.arguments.empty() ? "" : function.arguments[0]);
+      for (const Message& node : function.nodes) {
+        if (!reads_own_vocabulary(function, node))
+          judge_node(node, inner ? &*inner : nullptr, function.name);
+      }
     }
   }
 
  private:
   struct Function {
-    std::string name, first_argument;
+    std::string name;
+    std::vector<std::string> arguments;
+    /// Whether an argument can stand for several tensors.
+    bool has_lists = false;
     std::vector<Message> nodes;
   };
 
   void keep(std::vector<Message>& nodes, const Message& node) {
     check_per_tensor(++node_count_, 8, "nodes in one graph");
     nodes.push_back(node);
+    assets_.add_node(node, &nodes != &nodes_);
+  }
+
+  bool reads_own_vocabulary(const Function& function, const Message& node) {
+    // Following a path takes a pass over the calls, so a graph gets only so many.
+    constexpr unsigned most_vocabularies = 4096;
+    if (node.text(2) != "InitializeTableFromTextFileV2" || function.has_lists ||
+        called_elsewhere_.contains(function.name) || ++vocabularies_ > most_vocabularies)
+      return false;
+    const std::vector<std::string> inputs = node.texts(3);
+    return inputs.size() >= 2 && inputs[1].find(':') == std::string::npos &&
+           assets_.is_always_asset(function.name, function.arguments, inputs[1]);
   }
 
   void add_function(const Message& definition) {
     check_per_tensor(functions_.size(), 1, "functions in one graph");
     Function& function = functions_.emplace_back();
-    bool has_argument = false;
     definition.for_each(1, [&](const Message& signature) {
       if (signature.has(1)) function.name = signature.text(1);
       signature.for_each(2, [&](const Message& argument) {
-        if (!std::exchange(has_argument, true)) function.first_argument = argument.text(1);
+        function.arguments.push_back(argument.text(1));
+        function.has_lists |= argument.has(5) || argument.has(6);
       });
     });
     definition.for_each(3, [&](const Message& node) { keep(function.nodes, node); });
@@ -178,15 +199,20 @@ class GraphSearch {
       read_inner([&] { find_in_keras_json(json, KerasHome::saved_model, out_); });
     });
     object.for_each(6, [&](const Message& function) {
-      for (std::string& name : function.texts(1)) called_elsewhere_.insert(std::move(name));
+      for (std::string& name : function.texts(1)) called_plainly_.insert(std::move(name));
     });
-    object.for_each(8, [&](const Message& bare) { called_elsewhere_.insert(bare.text(1)); });
+    object.for_each(8, [&](const Message& bare) { called_plainly_.insert(bare.text(1)); });
   }
 
   Findings& out_;
   std::vector<Message> nodes_;
   std::vector<Function> functions_;
-  std::set<std::string> function_names_, called_with_path_, called_elsewhere_;
+  std::set<std::string> function_names_;
+  /// Functions that the main graph calls with the saver's path; that it calls otherwise, or that an
+  /// object has; and that anything else names.
+  std::set<std::string> called_with_path_, called_plainly_, called_elsewhere_;
+  tensorflow::AssetPaths assets_;
+  unsigned vocabularies_ = 0;
   std::uint64_t node_count_ = 0;
   bool has_saver_ = false;
   std::string fed_;
