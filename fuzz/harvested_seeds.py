@@ -14,6 +14,8 @@ TESTS = {
     "torch": ["bad_pickles", "scan"],
     "state": ["pickled_states"],
     "ggml": ["gguf_reading"],
+    "archive": ["archives"],
+    "scan": ["scan_folders", "scan_gate", "scan_code"],
 }
 MAX_BYTES = 40_000
 

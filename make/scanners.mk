@@ -1,4 +1,4 @@
-# make bench-scanners  `scan` beside picklescan, ModelScan and ModelAudit, for docs/scan.md
+# make bench-scanners  `scan` beside picklescan, ModelScan and ModelAudit, for docs/performance.md
 
 .PHONY: bench-scanners
 bench-scanners: $(VENV)/.tensorkeep-dev build build/scanners/.ready
