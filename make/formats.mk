@@ -1,8 +1,9 @@
 # make fixtures-onnx  writes tests/fixtures/formats/onnx again, with its library; so for each format
 
-FORMATS := caffe code coreml flax joblib keras matlab onnx onnx_quantized orbax tensorflow text tflite
+FORMATS := caffe code coreml flax joblib keras layouts matlab onnx onnx_quantized orbax tensorflow text tflite
 
 .PHONY: $(FORMATS:%=fixtures-%) fixtures-archive fixtures-executorch fixtures-paddle fixtures-pt2 fixtures-torchao
+.PHONY: fixtures-onnx_layouts fixtures-transformers_layouts
 bench: build/formats/.ready
 
 $(FORMATS:%=fixtures-%): fixtures-%: build/formats/.ready
@@ -25,6 +26,17 @@ fixtures-torchao: | $(VENV)/.tensorkeep-dev
 	  $(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/torchao-$$version torchao==$$version && \
 	  PYTHONPATH=build/torchao-$$version $(BIN)/python tests/fixtures/make_torchao.py || exit 1; \
 	done
+
+fixtures-onnx_layouts: build/layouts/.ready | $(VENV)/.tensorkeep-dev
+	PYTHONPATH=build/layouts $(BIN)/python tests/fixtures/make_onnx_layouts.py
+
+fixtures-transformers_layouts: build/layouts/.ready build/formats/.ready
+	PYTHONPATH=build/layouts build/formats/bin/python tests/fixtures/make_transformers_layouts.py
+
+build/layouts/.ready: requirements/layouts.txt | $(VENV)/.tensorkeep-run
+	rm -rf $(@D)
+	$(PIP) --no-deps --target $(@D) -r $<
+	@touch $@
 
 build/formats/.ready: PACKAGES := -r requirements/formats.txt
 build/formats/.ready: requirements/formats.txt

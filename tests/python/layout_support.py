@@ -87,3 +87,19 @@ class Folded(nn.Module):
 
     def forward(self, x):
         return self.last_norm(self.dense(self.norm(self.conv(x)).mean(2)))
+
+
+class Scaled(nn.Module):
+    """Layers with something after them that an optimizer folds in."""
+
+    def __init__(self):
+        super().__init__()
+        self.plain, self.scaled, self.shifted = (nn.Linear(4, 4) for _ in range(3))
+        self.conv = nn.Conv1d(4, 4, 1)
+        self.scale, self.shift = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4))
+        self.gain = nn.Parameter(torch.randn(4, 1))
+
+    def forward(self, x):
+        x = (self.scaled(self.plain(x).tanh()) * self.scale).tanh()
+        x = (self.shifted(x) + self.shift).tanh()
+        return (self.conv(x) * self.gain).tanh()

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import tensorkeep
-from layout_support import LAYOUTS, Exported, Folded, kept_as_stored, placed
+from layout_support import LAYOUTS, Exported, Folded, Scaled, kept_as_stored, placed
 from quantized_support import hub_folder
 from support import assert_same
 
@@ -37,19 +37,60 @@ def test_where_nodes_have_no_names_the_biases_tell(tmp_path):
     assert sum(name.startswith("onnx::MatMul") for name in kept) == 5  # those with no bias
 
 
-@pytest.mark.parametrize("kind", ["traced", "dynamo"])
+@pytest.mark.parametrize("kind", ["traced", "dynamo", "slim"])
 def test_a_folded_batch_norm_is_reported(kind, tmp_path):
     state, report = placed(ONNX / f"folded_{kind}.onnx", tmp_path)
     assert "batch norm" in dict(report.left_alone)["conv"]
     original, folded = Folded().eval(), Folded().eval()
     original.load_state_dict(load_file(ONNX / "folded.safetensors"))
     folded.conv, folded.norm = nn.Conv1d(4, 4, 2), nn.Identity()
-    if kind == "dynamo":  # which folds a norm into a linear layer too
-        assert "'dense'" in dict(report.left_alone)["conv"]
+    if kind != "traced":  # torch.export folds a norm into a linear layer too
         folded.last_norm = nn.Identity()
+    if kind == "dynamo":  # OnnxSlim removes the metadata that says so
+        assert "'dense'" in dict(report.left_alone)["conv"]
     folded.load_state_dict(state)
     x = torch.randn(2, 4, 5)
     torch.testing.assert_close(folded(x), original(x))
+
+
+@pytest.mark.parametrize("kind", ["runtime", "slim"])
+def test_a_weight_that_an_optimizer_changed_is_named(kind, tmp_path):
+    original = load_file(ONNX / "scaled.safetensors")
+    state, report = placed(ONNX / f"scaled_{kind}.onnx", tmp_path)
+    assert state.keys() <= Scaled().state_dict().keys()
+    changed = {name for name in state if not torch.equal(state[name], original[name])}
+    assert changed
+    warned = " ".join(f"'{name}' {reason}" for name, reason in report.left_alone)
+    assert "an optimizer has folded" in warned
+    assert all(f"'{name.split('.')[0]}'" in warned for name in changed)
+    assert "plain.weight" in state.keys() - changed
+
+
+@pytest.mark.parametrize(
+    ("file", "error"), [("bert_fused", 0), ("distilbert_fused", 0), ("bert_quantized", 0.01)]
+)
+def test_fused_attention_is_split_into_its_projections(file, error, tmp_path):
+    state, report = placed(ONNX / f"{file}.onnx", tmp_path, dequantize=error > 0)
+    assert report.left_alone == []
+    expected = load_file(ONNX / f"{file.split('_')[0]}.safetensors")
+    torch.testing.assert_close(state, expected, atol=error, rtol=0)
+
+
+def test_fused_attention_of_an_unknown_family_is_kept_as_stored(tmp_path):
+    state, report = placed(ONNX / "bert_unknown.onnx", tmp_path)
+    fused = {name for name in tensorkeep.open(ONNX / "bert_unknown.onnx") if "qkv" in name}
+    assert len(fused) == 4
+    assert fused <= kept_as_stored(report)
+    stored = tensorkeep.open(ONNX / "bert_unknown.onnx", "pt").load(names=fused)
+    assert_same({name: state[name] for name in fused}, stored)
+
+
+def test_pytorchs_names_from_another_exporter_do_not_decide_the_orientation(tmp_path):
+    state, report = placed(ONNX / "named.onnx", tmp_path)
+    run = load_file(ONNX / "named.safetensors")
+    hidden = nn.functional.linear(run["x"], state["first.weight"])
+    torch.testing.assert_close(nn.functional.linear(hidden, state["second.weight"]), run["y"])
+    assert "transposed for nn.Linear" in dict(report.left_alone)["first.weight"]
 
 
 def test_other_exporters_matrices_go_by_their_operators(tmp_path):

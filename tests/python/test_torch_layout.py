@@ -79,11 +79,18 @@ def twins():
         "SimpleCell_0": ("sequence", nn.RNNCell(4, 4)),
         "attention": ("sequence", nn.MultiheadAttention(4, 2, **first)),
         "wide": ("sequence", WideAttention()),
+        "forward_long": ("sequence", nn.LSTM(4, 4, **first)),
+        "backward_gated": ("sequence", nn.GRU(4, 4, **first)),
+        "metrics": ("sequence", nn.Linear(4, 4)),
+        "route_optimizer": ("sequence", nn.Linear(4, 4)),
+        "conv_top": ("image", nn.Conv2d(4, 4, (2, 3))),
+        "conv_t2": ("image", nn.ConvTranspose2d(4, 3, 2, 2)),
+        "tconv": ("image", nn.ConvTranspose2d(4, 3, 2, 2)),
     }
 
 
-def output_of(module, kind):
-    x = INPUTS[kind]
+def output_of(module, kind, x=None):
+    x = INPUTS[kind] if x is None else x
     if kind in ("image", "volume") or isinstance(module, nn.Conv1d):
         return module(x.movedim(-1, 1)).movedim(1, -1)
     if isinstance(module, nn.MultiheadAttention):
@@ -96,8 +103,9 @@ def output_of(module, kind):
     return module(x)[0] if isinstance(module, nn.RNNBase) else module(x)
 
 
-def check_twins(state, outputs):
+def check_twins(state, outputs, without=None):
     expected = load_file(LAYOUTS / f"{outputs}.safetensors")
+    expected.pop(without, None)
     chosen = {name: twin for name, twin in twins().items() if name in expected}
     assert chosen.keys() == expected.keys()
     nn.ModuleDict({name: twin[1] for name, twin in chosen.items()}).load_state_dict(state)
@@ -162,6 +170,58 @@ def test_what_pytorch_cannot_compute_is_kept_and_named(file, tmp_path):
     optimizer = {name for name in stored if name.startswith("optimizer")}
     assert optimizer
     assert all("training state" in report.skipped[name] for name in optimizer)
+
+
+def take_module(state, name, module):
+    """Load `module` with the tensors below `name`, and remove them from `state`."""
+    own = [key for key in state if key.startswith(f"{name}.")]
+    module.load_state_dict({key.removeprefix(f"{name}."): state.pop(key) for key in own})
+    return module
+
+
+@pytest.mark.parametrize(
+    ("file", "stack"),
+    [
+        ("keras2_misleading.h5", "stack.stacked_rnn_cells"),
+        ("keras3_misleading.h5", "stack.stacked_rnn_cells"),
+        ("keras3_misleading.keras", "stack.cell.cells"),
+    ],
+)
+def test_stacked_cells_and_layers_with_misleading_names(file, stack, tmp_path):
+    state, report = placed(LAYOUTS / file, tmp_path)
+    assert report.left_alone == []
+    outputs, x = file.split(".")[0], INPUTS["sequence"]
+    for name, cell in (("lstm_cell", nn.LSTMCell(4, 4)), ("gru_cell", nn.GRUCell(4, 4))):
+        x = output_of(take_module(state, f"{stack}.{name}", cell), "sequence", x)
+    torch.testing.assert_close(x, load_file(LAYOUTS / f"{outputs}.safetensors")["stack"])
+    check_twins(state, outputs, without="stack")
+
+
+def test_directions_with_unrelated_names_are_two_modules(tmp_path):
+    state, report = placed(LAYOUTS / "halves.h5", tmp_path)
+    assert "reverse its input" in dict(report.left_alone)["halves.other"]
+    forward, backward = (
+        take_module(state, f"halves.{name}", nn.GRU(4, 4, batch_first=True))
+        for name in ("forward_one", "other")
+    )
+    x = INPUTS["sequence"]
+    both = torch.cat([forward(x)[0], backward(x.flip(1))[0].flip(1)], -1)
+    torch.testing.assert_close(both, load_file(LAYOUTS / "halves.safetensors")["halves"])
+
+
+def test_flaxs_short_names_are_guesses_and_a_lone_gamma_is_no_norm(tmp_path):
+    state, report = placed(LAYOUTS / "linen_misleading.msgpack", tmp_path)
+    kept = kept_as_stored(report)
+    assert kept == {"params.layer_scale.gamma", "params.snake.beta"}
+    assert "'tconv'" in dict(report.left_alone)["conv_t2"]
+    check_twins({name: state[name] for name in state.keys() - kept}, "linen_misleading")
+
+
+def test_only_the_recurrent_cells_of_tensorflow_1_are_kept_as_stored(tmp_path):
+    state, report = placed(LAYOUTS / "cells", tmp_path)
+    stored = tensorkeep.open(LAYOUTS / "cells", "pt").load()
+    assert kept_as_stored(report) == {name for name in stored if "lstm" in name}
+    assert torch.equal(state["normal_cell_1.dense.weight"], stored["normal_cell_1/dense/kernel"].T)
 
 
 def test_epsilon_and_guesses_are_warnings(tmp_path):

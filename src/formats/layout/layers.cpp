@@ -145,20 +145,29 @@ class LayerPlacer {
     }
   }
 
-  /// As "conv_t2" and "convtr" are, and "conv_top" is not.
-  bool is_named_transposed() const {
-    if (is_named("transpose") || is_named("deconv")) return true;
+  /// As in "conv_t2", "convtr" and "tconv", but not in "conv_top".
+  bool abbreviates_transpose() const {
     const std::size_t start = own_name_.find("conv");
     if (start == std::string::npos) return false;
-    std::string_view next = std::string_view(own_name_).substr(start + 4);
-    if (next.starts_with('_')) next.remove_prefix(1);
-    return is_among(next.substr(0, next.find_first_of("_0123456789")), "t tr trans");
+    std::string words = own_name_.substr(0, start) + "_" + own_name_.substr(start + 4);
+    std::ranges::replace_if(words, [](char each) { return each < 'a' || each > 'z'; }, '_');
+    return std::ranges::any_of(parts_of(words, '_'), [](const std::string& word) {
+      return is_among(word, "t tr trans transp");
+    });
   }
 
   /// Flax records no classes, so only a module's name tells.
   void flax_convolution(const Placed& weight) {
     const Shape& shape = weight.tensor.shape();
-    if (is_named_transposed()) return flax_transposed(weight);
+    if (is_named("transpose") || is_named("deconv")) return flax_transposed(weight);
+    if (abbreviates_transpose()) {
+      // The "t" may also stand for time.
+      out_.advise(module_,
+                  "the file records no classes, and this kernel was taken for a ConvTranspose's by "
+                  "its name. A Conv's would have to be flipped back, with its first two dimensions "
+                  "swapped");
+      return flax_transposed(weight);
+    }
     if (is_named("densegeneral") || is_named("einsum") || is_named("convlocal") ||
         (shape.size() == 3 && !is_named("conv")) || !fits_bias(shape.back()))
       return refuse(unknown_class);

@@ -22,20 +22,21 @@ constexpr auto attention_families = std::to_array<AttentionFamily>({
 
 }  // namespace
 
-bool NodePlacer::fused_attention(const GraphNode& node) {
+void NodePlacer::fused_attention(const GraphNode& node) {
   const Constant* weight = floats(node, 1);
   const Constant* bias = floats(node, 2);
+  // The optimizer calls what it has joined "Attention_0_qkv_weight" or "qkv_weights".
   if (!layout::is_among(node.op, "Attention QAttention") || weight == nullptr ||
-      weight->is_transposed || is_parameter(*weight) ||
+      weight->is_transposed || !layout::has_text(weight->name, "qkv_weight") ||
       node.attributes.contains("qkv_hidden_sizes"))
-    return false;
+    return;
   const Shape& shape = tensor_of(*weight).shape();
   if (shape.size() != 2 || shape[1] % 3 != 0 ||
       (bias != nullptr && tensor_of(*bias).shape() != Shape{shape[1]}))
-    return false;
+    return;
   // The output keeps its name, as in "/layer.0/attention/self/Reshape_3_output_0".
   const auto own = modules_.module_of({.name = node.output});
-  if (!own) return false;
+  if (!own) return;
 
   for (const AttentionFamily& family : attention_families) {
     const std::string_view inner = split_module(family.inputs[0]).first;
@@ -45,15 +46,19 @@ bool NodePlacer::fused_attention(const GraphNode& node) {
     if (!matrices_.contains(fmt::format("{} {}", node.graph, layout::below(module, family.output))))
       continue;
     const std::uint64_t size = shape[1] / 3;
+    std::vector<layout::Placed> entries;
     for (std::size_t at = 0; at < family.inputs.size(); ++at) {
       const std::string name = layout::below(module, family.inputs[at]);
       const std::array rows{Slice{at * size, size}};
-      put(name + ".weight", *weight, slice(transpose(tensor_of(*weight)), rows));
-      if (bias != nullptr) put(name + ".bias", *bias, slice(tensor_of(*bias), rows));
+      entries.push_back(
+          {name + ".weight", slice(transpose(tensor_of(*weight)), rows), {weight->stored}});
+      if (bias != nullptr)
+        entries.push_back({name + ".bias", slice(tensor_of(*bias), rows), {bias->stored}});
     }
-    return true;
+    // All or none, as a tensor that is placed in part would lose the rest.
+    out_.put(std::move(entries));
+    return;
   }
-  return false;
 }
 
 }  // namespace tensorkeep::onnx

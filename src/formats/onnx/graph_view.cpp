@@ -206,13 +206,20 @@ GraphView view_of(const Message& model, const TensorMap& tensors,
   return GraphReader(tensors, float_names).read(model);
 }
 
+bool is_fused(std::string_view name) {
+  // ONNX Runtime's are like "ConvBnFusion_W_conv.weight", and OnnxSlim's are named for an output.
+  const bool is_of_output = name.starts_with('/') || !layout::has_text(name, ".");
+  return (is_of_output && (name.ends_with("_weight_fused") || name.ends_with("_bias_fused"))) ||
+         layout::is_among(name.substr(0, name.find('_')),
+                          "ConvAddFusion ConvBnFusion ConvMulFusion MatMulBnFusion");
+}
+
 bool is_anonymous(std::string_view name) {
   return name.empty() || name.starts_with('/') || layout::has_text(name, "::") ||
          parse_count(name).has_value() ||
          layout::is_among(layout::without_count(name), "val _val _v t permute transpose const") ||
          name.starts_with("const_fold_opt") || name.starts_with("ortshared_") ||
-         name.starts_with("const_transpose_optimizer") ||
-         (name.starts_with("Conv") && layout::has_text(name.substr(0, name.find('.')), "Fusion_"));
+         name.starts_with("const_transpose_optimizer") || is_fused(name);
 }
 
 ModuleFinder::ModuleFinder(const GraphView& graph) {

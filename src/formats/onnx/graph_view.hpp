@@ -72,6 +72,8 @@ struct GraphView {
 GraphView view_of(const Message& model, const TensorMap& tensors,
                   const std::map<std::string, std::string>& float_names);
 
+/// Whether an optimizer made this tensor, by folding a later operation into a layer's weights.
+bool is_fused(std::string_view name);
 /// Whether an exporter made the name up, as in "onnx::MatMul_12" or "val_3".
 bool is_anonymous(std::string_view name);
 

@@ -193,7 +193,8 @@ void NodePlacer::place(const GraphNode& node) {
         out_.drop(value->stored, layout::constant_reason);
     }
   } else if (!node.is_standard && !has_text(op, "Norm") && !has_text(op, "Gelu") &&
-             !op.starts_with("Gather") && !fused_attention(node)) {
+             !op.starts_with("Gather")) {
+    fused_attention(node);
     for (const auto& value : node.constants) {
       if (value) refuse(*value, "an operator outside ONNX's standard reads it, in its own layout");
     }
@@ -266,11 +267,7 @@ void NodePlacer::matrix(const GraphNode& node, std::size_t input, bool is_by_row
   const std::string module(split_module(*name).first);
   const bool is_named_by_bias = bias != nullptr && is_parameter(*bias);
   if ((is_repeat(module, *weight) && !is_named_by_bias) || !put(*name, *weight, values)) return;
-  if (weight->name.ends_with("_fused")) {
-    out_.advise(module,
-                "an optimizer has folded what follows this layer, such as a scale, into its "
-                "weights. Leave that out of the model");
-  }
+  advise_if_fused(module, *weight, bias);
   // `torch.export` stores equal biases once, under the first one's name.
   if (bias != nullptr && (torch_class(node) == "Linear" || !is_parameter(*bias)))
     put(below(module, "bias"), *bias, layout::flattened(tensor_of(*bias)));
@@ -308,10 +305,23 @@ void NodePlacer::named_matrix(const GraphNode& node, const Constant& weight, boo
 /// `torch.export` keeps the name of a weight that it has folded a batch norm into.
 void NodePlacer::advise_if_folded(const GraphNode& node, const Constant& weight,
                                   const Constant* bias) {
-  if (node.scopes.empty() || !has_text(node.scopes.back(), "batch_norm")) return;
+  // An optimizer may have removed the nodes' metadata, but not the name of the bias that was made.
+  const bool is_folded =
+      (!node.scopes.empty() && has_text(node.scopes.back(), "batch_norm")) ||
+      (bias != nullptr && bias->name == weight.name + "_bias" && weight.name.ends_with(".weight"));
+  if (!is_folded) return;
   const std::string module(split_module(weight.name).first);
   if (bias != nullptr) put(below(module, "bias"), *bias, tensor_of(*bias));
   out_.advise(module, folded_advice);
+}
+
+bool NodePlacer::advise_if_fused(const std::string& module, const Constant& weight,
+                                 const Constant* bias) {
+  if (!is_fused(weight.name) && (bias == nullptr || !is_fused(bias->name))) return false;
+  out_.advise(module,
+              "an optimizer has folded what follows this layer, such as a scale, an offset or a "
+              "batch norm, into its weights. Leave that out of the model");
+  return true;
 }
 
 void NodePlacer::convolution(const GraphNode& node, std::size_t input, std::size_t bias_input) {
@@ -326,12 +336,14 @@ void NodePlacer::convolution(const GraphNode& node, std::size_t input, std::size
   if (is_repeat(*module, *weight) || !put(below(*module, "weight"), *weight, tensor_of(*weight)))
     return;
   // Folding in a batch norm always computes a bias too.
-  if (bias == nullptr || is_parameter(*bias))
-    return out_.advise(*module,
-                       "the exporter computed this weight, as from a weight norm. Load it into a "
-                       "plain convolution");
-  put(below(*module, "bias"), *bias, tensor_of(*bias));
-  out_.advise(*module, folded_advice);
+  const bool has_new_bias = bias != nullptr && !is_parameter(*bias);
+  if (has_new_bias) put(below(*module, "bias"), *bias, tensor_of(*bias));
+  if (advise_if_fused(*module, *weight, bias)) return;
+  out_.advise(*module,
+              has_new_bias
+                  ? folded_advice
+                  : "the exporter computed this weight, as from a weight norm. Load it into a "
+                    "plain convolution");
 }
 
 /// For anonymous inputs that only need their names.

@@ -42,13 +42,15 @@ class NodePlacer {
                                          const Constant* bias) const;
   const Constant* bias_after(const GraphNode& node) const;
   void advise_if_folded(const GraphNode& node, const Constant& weight, const Constant* bias);
+  /// Warns, and returns true, if an optimizer has folded a later operation into either tensor.
+  bool advise_if_fused(const std::string& module, const Constant& weight, const Constant* bias);
   void convolution(const GraphNode& node, std::size_t input, std::size_t bias_input);
   void parameters(const GraphNode& node, std::size_t first, std::string_view names);
   void foreign(const GraphNode& node, const Constant& weight, const Tensor& values,
                const Constant* bias);
   void recurrent(const GraphNode& node);
-  /// Parts what ONNX Runtime's optimizer has joined. False unless the modules' names are known.
-  bool fused_attention(const GraphNode& node);
+  /// Splits the projections that ONNX Runtime's optimizer has joined, if their names are known.
+  void fused_attention(const GraphNode& node);
 
   const GraphView& graph_;
   layout::Placer& out_;

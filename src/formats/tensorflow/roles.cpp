@@ -1,6 +1,7 @@
 #include "formats/tensorflow/roles.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
@@ -49,6 +50,13 @@ bool is_slot(const std::string& stored, const Path& path, const TensorMap& tenso
          tensors.find(stored.substr(0, stored.rfind('/'))) != nullptr;
 }
 
+/// Such as "rnn.basic_lstm_cell" or "lstm_fused_cell", but not NASNet's "normal_cell_1".
+bool is_recurrent_cell(std::string_view module) {
+  return has_text(module, "_cell") &&
+         std::ranges::any_of(std::array{"lstm", "gru", "rnn", "sru"},
+                             [&](const char* kind) { return has_text(module, kind); });
+}
+
 /// Google's BERT and ELECTRA, whose names differ from Transformers' in a few more ways.
 void follow_bert(Path& path) {
   if (!is_among(path.front(), "bert electra cls")) return;
@@ -90,9 +98,8 @@ class VariablePlacer {
     known_.advise(out_);
     if (is_transformers_) keras::place_transformers_weights(layers_, out_);
     std::erase_if(layers_, [&](const auto& each) {
-      const bool is_cell = has_text(each.first, "lstm_cell") || has_text(each.first, "gru_cell") ||
-                           has_text(each.first, "rnn_cell");
-      const bool is_fused = is_cell && each.second.variables.contains("kernel") &&
+      const bool is_fused = is_recurrent_cell(each.first) &&
+                            each.second.variables.contains("kernel") &&
                             !each.second.variables.contains("recurrent_kernel");
       if (is_fused)
         leave_layer(each.second, "PyTorch has no module like TensorFlow 1's cells", out_);
