@@ -136,8 +136,11 @@ std::optional<std::uint64_t> start_of_trailing_zip(const std::shared_ptr<const S
   constexpr std::uint64_t zip64_bytes = 56 + 20;
   const std::uint64_t searched = std::min(file->size(), 64 * kib + end_bytes);
   if (searched < end_bytes) return std::nullopt;
-  const std::size_t at =
-      peek(*file, file->size() - searched, searched).rfind("PK\5\6", searched - end_bytes);
+  const std::string tail = peek(*file, file->size() - searched, searched);
+  constexpr std::string_view signature = "PK\5\6";
+  // Searching forwards is vectorised, and most files have no zip.
+  if (tail.find(signature) == std::string::npos) return std::nullopt;
+  const std::size_t at = tail.rfind(signature, searched - end_bytes);
   if (at == std::string::npos) return std::nullopt;
 
   std::uint64_t end = file->size() - searched + at;

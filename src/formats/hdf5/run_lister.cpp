@@ -71,8 +71,8 @@ std::string run_lister(const Source& source) {
   Lister child;
   child.send(&size, sizeof size);
   Message message;
-  // Its cache is small, so it reads some parts many times.
-  std::uint64_t allowance = 64 * std::min(size, std::uint64_t{1} << 56) + 1024 * mib;
+  // Its cache is small, so it reads some pages many times.
+  std::uint64_t allowance = 512 * std::min(size, std::uint64_t{1} << 53) + 1024 * mib;
   for (;;) {
     child.receive(&message, sizeof message);
     if (message.say != static_cast<std::uint64_t>(Say::read)) break;

@@ -1,9 +1,11 @@
 #include "formats/hdf5/lister/parent.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <vector>
 
 #include "core/platform/confined.hpp"
 
@@ -11,6 +13,7 @@ namespace tensorkeep::hdf5::lister {
 namespace {
 
 constexpr std::uint64_t mib = 1 << 20;
+constexpr std::uint64_t page_bytes = 4096;
 constexpr const char* file_name = "the file";
 
 std::uint64_t file_size = 0;
@@ -22,6 +25,33 @@ void transmit(Say say, std::uint64_t offset, std::uint64_t size) {
   platform::send_to_parent(&message, sizeof message);
 }
 
+void ask_parent(std::uint64_t offset, std::size_t size, char* out) {
+  transmit(Say::read, offset, size);
+  platform::receive_from_parent(out, size);
+}
+
+/// libhdf5 reads a few hundred bytes at a time, and each request costs two context switches.
+void read_through_pages(std::uint64_t offset, std::size_t size, char* out) {
+  struct Page {
+    std::uint64_t offset = no_address;
+    std::vector<char> bytes;
+  };
+  static std::array<Page, 256> pages;
+  while (size > 0) {
+    const std::size_t skipped = offset % page_bytes;
+    Page& page = pages[offset / page_bytes % pages.size()];
+    if (page.offset != offset - skipped) {
+      page.offset = offset - skipped;
+      page.bytes.resize(std::min(page_bytes, file_size - page.offset));
+      ask_parent(page.offset, page.bytes.size(), page.bytes.data());
+    }
+    const std::size_t taken = std::min(size, page.bytes.size() - skipped);
+    out = std::copy_n(&page.bytes[skipped], taken, out);
+    offset += taken;
+    size -= taken;
+  }
+}
+
 herr_t read_range(H5FD_t* /*file*/, H5FD_mem_t kind, hid_t /*transfer*/, haddr_t offset,
                   std::size_t size, void* out) {
   if (wanted_chunk != nullptr && kind == H5FD_MEM_DRAW) {
@@ -31,10 +61,7 @@ herr_t read_range(H5FD_t* /*file*/, H5FD_mem_t kind, hid_t /*transfer*/, haddr_t
   }
   // libhdf5 reads ahead, and expects zeros past the end.
   const std::size_t there = offset < file_size ? std::min(size, file_size - offset) : 0;
-  if (there > 0) {
-    transmit(Say::read, offset, there);
-    platform::receive_from_parent(out, there);
-  }
+  (there > page_bytes ? ask_parent : read_through_pages)(offset, there, static_cast<char*>(out));
   std::memset(static_cast<char*>(out) + there, 0, size - there);
   return 0;
 }
