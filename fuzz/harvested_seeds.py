@@ -45,5 +45,5 @@ def from_tests(target: str, program: Path) -> Iterator[bytes]:
         command = [sys.executable, "-m", "pytest", "-m", "not slow", f"--basetemp={scratch}"]
         subprocess.run([*command, *tests], stdout=subprocess.DEVNULL, check=True)
         for folder in sorted(Path(scratch).iterdir()):
-            if not folder.is_symlink():
+            if folder.is_dir() and not folder.is_symlink():
                 yield from inputs_in(folder, program)

@@ -133,7 +133,7 @@ std::optional<Model> open_in_folder(const Place& place, const OpenOptions& optio
   if (history_of(*model).input.is_in_archive) {
     if (listing.size() > 1) {
       model->checkpoint.skipped.push_back(
-          {"(files beside the archive)", "the model's files are those in its archive"});
+          {files_beside_archive, "the model's files are those in its archive"});
     }
     return model;
   }

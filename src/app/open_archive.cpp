@@ -17,6 +17,7 @@
 #include "formats/containers/compressed.hpp"
 #include "formats/containers/tar.hpp"
 #include "formats/containers/window.hpp"
+#include "models/config/model_config.hpp"
 #include "models/derive/components.hpp"
 #include "models/derive/history.hpp"
 
@@ -61,7 +62,35 @@ class ArchiveOpener {
     open_each(find_packed_models(archive_, options_));
     // So that the names are the same before the optimizer has any state.
     const bool needs_prefixes = models_.size() > 1 || has(members_.front().folder, baselines_mark);
-    Model model = needs_prefixes ? joined() : alone();
+    if (!needs_prefixes) return finished(alone());
+    const auto opened = std::make_shared<const ArchiveOpener>(*this);
+    Model model = finished(joined());
+    if (model.components.empty()) {
+      change_history(model).input.model_at = [opened](const std::string& root) {
+        return opened->model_at(root);
+      };
+    }
+    return model;
+  }
+
+ private:
+  std::optional<std::pair<Model, std::string>> model_at(const std::string& root) const {
+    const std::vector<std::string> names = packed_model_names(members_);
+    const std::string first = root.substr(0, root.find('.'));
+    const auto index = static_cast<std::size_t>(std::ranges::find(names, first) - names.begin());
+    if (index == names.size()) return std::nullopt;
+    ArchiveOpener one = *this;
+    one.members_ = {members_[index]};
+    one.models_ = {models_[index]};
+    Model model = one.finished(one.alone());
+    for (const Model& other : models_) {
+      if (&other != &models_[index])
+        change_history(model).deselected += other.checkpoint.tensors.size();
+    }
+    return std::pair(std::move(model), root.substr(std::min(root.size(), first.size() + 1)));
+  }
+
+  Model finished(Model model) {
     model.unsafe_imports.assign(unsafe_imports_.begin(), unsafe_imports_.end());
     Input& input = change_history(model).input;
     input.is_in_archive = true;
@@ -70,7 +99,6 @@ class ArchiveOpener {
     return model;
   }
 
- private:
   bool has(const std::string& folder, std::string_view name) const {
     return find_entry(archive_->list(folder), name) != nullptr;
   }
@@ -148,6 +176,11 @@ class ArchiveOpener {
     return model;
   }
 
+  bool is_described(const PackedModel& member) const {
+    if (member.file.empty()) return has(member.folder, config_name);
+    return is_adapter_stem(stem_of(member.file)) && has(member.folder, adapter_config_name);
+  }
+
   Model joined() {
     const std::vector<std::string> names = packed_model_names(members_);
     const std::string common = common_folder(members_);
@@ -178,6 +211,13 @@ class ArchiveOpener {
       notes.push_back({*rank,
                        "this is one rank's part of a model-parallel checkpoint. The parts are not "
                        "joined, and each has its own prefix"});
+    }
+    for (std::size_t index = 0; index < members_.size() && !are_subfolders; ++index) {
+      if (!is_described(members_[index])) continue;
+      notes.push_back(
+          {names[index], fmt::format("this model's config does not describe the archive's joined "
+                                     "weights. Take the model by itself with --root {}",
+                                     printable(names[index]))});
     }
     whole.checkpoint = join_components(components, checkpoints);
     // Each can then be written as the folder that it was, with its own config.

@@ -7,6 +7,9 @@
 // Models in an archive or a compressed file. docs/archives.md has the rules.
 namespace tensorkeep {
 
+/// What a report calls the other files of a folder that stands for an archive in it.
+inline constexpr const char* files_beside_archive = "(files beside the archive)";
+
 /// Whether it is an archive or is compressed, and is not a format's own zip or tar. `format` is the
 /// one that the options name, which is then for what is inside.
 bool is_wrapped(const SourcePtr& file, std::string_view format);

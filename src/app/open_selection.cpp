@@ -3,11 +3,31 @@
 #include "app/exported_models.hpp"
 #include "app/model_folder.hpp"
 #include "app/open_adapters.hpp"
+#include "app/open_archive.hpp"
 #include "core/base/fail.hpp"
 #include "models/derive/history.hpp"
 #include "models/gguf/repack.hpp"
 
 namespace tensorkeep {
+namespace {
+
+/// Changes `model` to the one in its archive that `root` leads into. Gives the rest of the root.
+std::string narrow_to_member(Model& model, const std::string& root) {
+  const History& history = history_of(model);
+  auto member =
+      history.input.model_at && !history.origins ? history.input.model_at(root) : std::nullopt;
+  if (!member) return root;
+  Input& input = change_history(member->first).input;
+  input.name = history.input.name;
+  input.location = history.input.location;
+  for (const Skipped& entry : model.checkpoint.skipped) {
+    if (entry.name == files_beside_archive) member->first.checkpoint.skipped.push_back(entry);
+  }
+  model = std::move(member->first);
+  return std::move(member->second);
+}
+
+}  // namespace
 
 Model open_selection(const Location& location, const ConvertOptions& options, Wants wants) {
   return selection_of(open_to_select(location, options.input, wants), options, wants);
@@ -24,6 +44,7 @@ Model open_to_select(const Location& location, const OpenOptions& options, Wants
 }
 
 Model selection_of(Model model, const ConvertOptions& options, Wants wants) {
+  const std::string root = narrow_to_member(model, options.root);
   const auto is_narrow = [](const NamedTensor& entry) {
     return is_float8(entry.tensor.dtype()) || entry.tensor.decoder();
   };
@@ -40,7 +61,7 @@ Model selection_of(Model model, const ConvertOptions& options, Wants wants) {
   if (options.layout == "torch") model = to_torch_layout(model);
   model = with_adapters(std::move(model), options.input);
 
-  model = select(model, {options.root, options.include, options.exclude});
+  model = select(model, {root, options.include, options.exclude});
   for (const Skipped& entry : model.checkpoint.skipped) {
     if (!entry.is_tensor || options.input.skip_unsupported) continue;
     throw make_error(ErrorCode::unsupported, "{}, or leave it out with --exclude", entry.reason)

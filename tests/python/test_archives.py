@@ -230,6 +230,30 @@ def test_each_of_several_folders_keeps_its_config(llama, tmp_path):
     assert_same(loaded(tmp_path / "both/small"), WEIGHTS)
 
 
+@pytest.mark.parametrize(
+    ("folder", "root", "others"),
+    [
+        ("run/v1.0/", "v1_0", {"run/v1.1/net.pth": saved(WEIGHTS)}),
+        ("x/big/", "x/big.", {"small/pytorch_model.bin": saved(WEIGHTS)}),
+        ("big/", "big", {"loose.pt": saved(WEIGHTS)}),
+        ("base/", "base", {"adapter_model.bin": saved(WEIGHTS), "adapter_config.json": b"{}"}),
+    ],
+    ids=["dots", "nested", "loose", "adapter"],
+)
+def test_a_root_gives_any_model_with_its_own_files(tmp_path, llama, folder, root, others):
+    file = written(tmp_path / "a.tar", tar_bytes(contents_of(llama, folder) | others))
+    tensorkeep.convert(file, tmp_path / "one", root=root, dtype="bfloat16")
+    tensorkeep.convert(llama, tmp_path / "plain", dtype="bfloat16")
+    assert contents_of(tmp_path / "one") == contents_of(tmp_path / "plain")
+
+    tensorkeep.convert(file, tmp_path / "part.safetensors", root=root.rstrip(".") + ".model")
+    tensorkeep.convert(llama, tmp_path / "plain.safetensors", root="model")
+    assert_same(loaded(tmp_path / "part.safetensors"), loaded(tmp_path / "plain.safetensors"))
+
+    warnings = dict(tensorkeep.convert(file, tmp_path / "all").left_alone)
+    assert f"--root {root.rstrip('.')}" in warnings[root.rstrip(".")]
+
+
 def test_what_is_no_model_gives_no_prefix_and_is_reported(tmp_path):
     others = {"labels.pkl": pickle.dumps(Fraction(1, 3)), "optimizer.pt": saved(WEIGHTS)}
     others |= {

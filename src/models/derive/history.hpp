@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "models/weights/weight.hpp"
@@ -64,6 +65,9 @@ struct Input {
   std::shared_ptr<const layout::StoredRoles> roles;
   /// `folder` then leads through the archive's file, and only `files` has what is there.
   bool is_in_archive = false;
+  /// For an archive of several models that are no components: the one that a root leads into, by
+  /// itself and with its own files, and the rest of that root.
+  std::function<std::optional<std::pair<Model, std::string>>(const std::string& root)> model_at;
 };
 
 /// A tensor that a cast made, and what it was before any cast.
