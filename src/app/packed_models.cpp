@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "app/exported_models.hpp"
 #include "app/formats.hpp"
 #include "app/model_folder.hpp"
 #include "app/open_pipeline.hpp"
@@ -32,6 +33,12 @@ bool may_lead_to_others(std::string_view name) {
 bool is_nemo_artifact(std::string_view name) {
   constexpr std::size_t digits = 32;
   return name.find_first_not_of("0123456789abcdef") == digits && name[digits] == '_';
+}
+
+/// scikit-learn has scalers too, which are part of a model.
+bool is_of_training(std::string_view name) {
+  return is_training_state(name) &&
+         (!name.starts_with("scaler") || Words("pt pth bin").has_end_of(name));
 }
 
 class PackedModelFinder {
@@ -76,7 +83,7 @@ class PackedModelFinder {
       } else if (is_weights_name(name) && shard_stem(name) && !is_index_name(name)) {
         add_shard({path, name}, has_index);
       } else if (is_named_as_model({path, name})) {
-        (is_training_state(name) ? training_state_ : named_).push_back({path, name});
+        (is_of_training(name) ? training_state_ : named_).push_back({path, name});
       } else if (!entry.is_special && entry.size > 0 && unnamed_.size() < most_unnamed) {
         unnamed_.push_back({path, name});
       }
@@ -92,6 +99,7 @@ class PackedModelFinder {
       return true;
     if (has(config_name) && std::ranges::any_of(main_weight_names(), has)) return true;
     if (!options_.variant.empty() && find_variant_in(folder, options_.variant)) return true;
+    if (exported_model_in(folder, listing, options_.variant)) return true;
     if (!components_in(folder, listing).empty() || !placed_pieces_in(listing).empty()) return true;
     const Format* format = format_of_folder(folder, listing, options_.format);
     return format != nullptr && (format->name != "text" || options_.format == "text");

@@ -254,6 +254,15 @@ def test_a_root_gives_any_model_with_its_own_files(tmp_path, llama, folder, root
     assert f"--root {root.rstrip('.')}" in warnings[root.rstrip(".")]
 
 
+def test_a_scaler_of_scikit_learn_is_no_training_state(tmp_path):
+    arrays = pickle.dumps({"mean": np.ones(2)})
+    members = {"model.pkl": arrays, "scaler.pkl": arrays, "scaler.pt": saved(WEIGHTS)}
+    assert set(loaded(written(tmp_path / "a.tar", tar_bytes(members)))) == {
+        "model.mean",
+        "scaler.mean",
+    }
+
+
 def test_what_is_no_model_gives_no_prefix_and_is_reported(tmp_path):
     others = {"labels.pkl": pickle.dumps(Fraction(1, 3)), "optimizer.pt": saved(WEIGHTS)}
     others |= {

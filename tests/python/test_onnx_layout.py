@@ -115,6 +115,12 @@ def test_quantized_weights_are_placed_once_they_are_dequantized(tmp_path):
     assert_same({name: state[name] for name in parts}, stored.load(names=parts))
 
 
+def test_a_statically_quantized_attention_keeps_its_names(tmp_path):
+    state, _ = placed(ONNX / "attention_static.onnx", tmp_path, dequantize=True)
+    expected = load_file(ONNX / "attention_static.safetensors")
+    torch.testing.assert_close(state, expected, atol=0.02, rtol=0)
+
+
 def test_the_result_can_be_quantized(tmp_path):
     options = {"quantize": "fp8", "quantize_only": "*mlp.0.weight"}
     folder = repository(tmp_path)
@@ -141,6 +147,12 @@ def test_a_repository_stands_for_the_model_in_its_onnx_folder(tmp_path):
     report = tensorkeep.convert(folder / "onnx/model.onnx", f"{tmp_path}/one/", layout="torch")
     assert report.copied == ["config.json"]
     assert "W1" in tensorkeep.open(folder, variant="other")
+
+    packed = shutil.make_archive(tmp_path / "export", "gztar", tmp_path, "in")
+    report = tensorkeep.convert(packed, tmp_path / "unpacked", layout="torch")
+    assert sorted(report.copied) == ["config.json", "vocab.txt"]
+    assert "onnx/model_other.onnx" in report.skipped
+    assert_same(load_file(tmp_path / "unpacked/model.safetensors"), STATE)
 
 
 @pytest.mark.parametrize(("variant", "error"), [(None, 1e-6), ("quantized", 0.05)])

@@ -78,7 +78,10 @@ NodePlacer::NodePlacer(const GraphView& graph, layout::Placer& out)
     for (const std::string& input : node.inputs)
       readers_.emplace(std::pair(node.graph, input), &node);
     for (const auto& value : node.constants) {
-      if (value) ++readings_[value->stored];
+      if (!value) continue;
+      ++readings_[value->stored];
+      if (const auto [owner, leaf] = split_module(value->name); leaf == "in_proj_bias")
+        attentions_.emplace(owner);
     }
     if (node.op.starts_with("Gather") && node.constant(0) != nullptr)
       tables_.insert(node.constant(0)->stored);
@@ -244,8 +247,9 @@ std::optional<std::string> NodePlacer::linear_name(const GraphNode& node, const 
         module && module->starts_with(std::string(split_module(name).first) + ".");
     if (!is_outer) return name;
   }
-  if (module && modules_.is_innermost(node)) return below(*module, "weight");
-  return std::nullopt;
+  if (!module || !modules_.is_innermost(node)) return std::nullopt;
+  // A static quantizer puts its own nodes between a product and its bias.
+  return below(*module, attentions_.contains(*module) ? "in_proj_weight" : "weight");
 }
 
 void NodePlacer::matrix(const GraphNode& node, std::size_t input, bool is_by_rows,

@@ -62,6 +62,8 @@ class NodePlacer {
   std::map<std::string, std::size_t> readings_;
   std::set<std::string> tables_;
   std::set<std::string> group_norms_;
+  /// The modules that are an nn.MultiheadAttention, by their biases.
+  std::set<std::string> attentions_;
   std::set<std::string> doubtful_;
   /// Whether a stored tensor has the values of the entry that took a name before it.
   std::map<std::pair<std::string, std::string>, bool> are_equal_;
