@@ -5,6 +5,8 @@ import json
 import shutil
 import zipfile
 
+import h5py
+import numpy as np
 import pytest
 
 import tensorkeep
@@ -24,6 +26,17 @@ def changed(name, tmp_path, find, replacement, offset=0):
     at = data.index(find) + offset
     (tmp_path / name).write_bytes(data[:at] + replacement + data[at + len(replacement) :])
     return tmp_path / name
+
+
+def test_a_newer_layout_is_read_or_named_and_never_called_damaged(tmp_path):
+    with h5py.File(tmp_path / "new.h5", "w", libver="latest") as file:
+        file.create_dataset("packed", data=np.arange(99.0), compression="gzip")
+    model = tensorkeep.open(tmp_path / "new.h5", skip_unsupported=True)
+    if "packed" in model:
+        assert model.load()["packed"].tolist() == list(range(99))
+    else:
+        assert "later encoding" in dict(model.skipped)["packed"]
+    assert "damaged" not in (tensorkeep.scan(tmp_path / "new.h5")[0].error or "")
 
 
 def test_what_cannot_be_read_is_refused_by_name(tmp_path):

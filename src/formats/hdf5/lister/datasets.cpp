@@ -234,8 +234,8 @@ void describe_refused(const Element& element, std::string_view reason, Record& o
 
 void describe_newer_dataset(Record& out) {
   describe_refused({Content::other, "an unknown type"},
-                   "its type is damaged, or is in a later encoding than HDF5 " H5_PACKAGE_VERSION
-                   " reads, such as libver=\"latest\" writes",
+                   "its type or its layout is in a later encoding than HDF5 " H5_PACKAGE_VERSION
+                   " reads, such as libver=\"latest\" writes. Save it again without that setting",
                    out);
 }
 

@@ -36,8 +36,12 @@ std::string last_error() {
   return innermost;
 }
 
-/// Later releases have other encodings of enums, compounds and references.
-bool met_newer_type() { return last_error().starts_with("bad version number for datatype"); }
+/// Later releases have other encodings of enums, compounds, references and filtered chunks.
+bool met_newer_type() {
+  const std::string error = last_error();
+  return error.starts_with("bad version number for datatype") ||
+         error.starts_with("bad version number for layout");
+}
 
 haddr_t address_of(hid_t group, const char* name) {
   H5O_info_t info{};
