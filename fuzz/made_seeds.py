@@ -326,7 +326,8 @@ def code_seeds(folder: Path) -> Iterator[bytes]:
         path = write(folder / name)
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                yield b"a.json\n" + archive.read(min(archive.namelist()))
+                programs = [each for each in archive.namelist() if "/models/" in each]
+                yield b"a.json\n" + archive.read(min(programs or archive.namelist()))
         elif path.is_file() and b"\0" not in (data := path.read_bytes()):
             yield path.name.encode() + b"\n" + data
     yield b"%s\n%s" % (

@@ -51,8 +51,8 @@ void read_in_both_layouts(const Model& model) {
 }
 
 template <class Search>
-void search_for_code(const Search& search) {
-  Findings found([](const SourcePtr& inner) { scan(inner); });
+void search_for_code(const Source& source, const Search& search) {
+  Findings found(file_name_of(source), [](const SourcePtr& inner) { scan(inner); });
   attempt([&] { search(found); });
 }
 
@@ -60,7 +60,7 @@ void search_for_code(const Search& search) {
 void find_code_in(std::string_view input) {
   const std::string_view name = input.substr(0, input.find('\n'));
   const SourcePtr source = source_of(input.substr(std::min(name.size() + 1, input.size())));
-  search_for_code([&](Findings& found) { find_code_in_text(source, name, found); });
+  search_for_code(*source, [&](Findings& found) { find_code_in_text(source, name, found); });
 }
 
 void scan_download(std::string_view input) {
@@ -92,7 +92,7 @@ void open_as(std::string_view input, std::initializer_list<std::string_view> for
   for (const std::string_view format : formats) {
     attempt([&] { read_in_both_layouts(open_model(source, options_for(format))); });
     if (const auto find_code = format_named(format).find_code)
-      search_for_code([&](Findings& found) { find_code(source, found); });
+      search_for_code(*source, [&](Findings& found) { find_code(source, found); });
   }
   if (has_pickles) attempt([&] { scan(source); });
 }

@@ -318,6 +318,36 @@ for _name, _expected, _file, _content in [
 ]:
     add(_name, _expected, text_file(_file, _content))
 
+
+def exported_program(change):
+    """`change` edits the JSON of a program that torch wrote."""
+
+    def write(folder):
+        with zipfile.ZipFile(FIXTURES.parent / "formats/pt2/exported.pt2") as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        name = next(name for name in members if name.endswith("models/model.json"))
+        change(program := json.loads(members[name]))
+        return zip_file("model.pt2", members | {name: program})(folder)
+
+    return write
+
+
+def set_first_size(program):
+    values = next(iter(program["graph_module"]["graph"]["tensor_values"].values()))
+    values["sizes"][0] = {"as_expr": {"expr_str": "print('ran') or 2", "hint": None}}
+
+
+def set_first_operator(program):
+    program["graph_module"]["graph"]["nodes"][0]["target"] = "torch.ops.aten.from_file.default"
+
+
+add("export_size", "export_code:print('ran') or 2", exported_program(set_first_size))
+add("export_operator", "export_operator:*.from_file.*", exported_program(set_first_operator))
+add(
+    "export_guard",
+    "export_code:print('ran') is None",
+    exported_program(lambda program: program.update(guards_code=["print('ran') is None"])),
+)
 add("nemo", "config_target:builtins.print", nemo_file("encoder:\n  _target_: builtins.print\n"))
 add(
     "safetensors_target",

@@ -1,5 +1,6 @@
 """A scan accounts for every file of a folder or an archive, and takes whatever `open` takes."""
 
+import datetime
 import gzip
 import json
 import os
@@ -157,6 +158,43 @@ def test_raw_values_that_start_like_something_else_pass(tmp_path):
     values = [bytearray(start + noise.bytes(600)) for start in [*starts, b"MZ", b"BZh9"]]
     torch.save([torch.frombuffer(each, dtype=torch.uint8) for each in values], tmp_path / "a.pt")
     assert failures(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "text", [b"checkpoints/\n*.pyc\n.env\n", b"cffi\nnumpy\n./own\n", b"cat\ndog\n.\n"]
+)
+def test_lines_that_start_like_a_pickle_are_text_unless_more_follows(text, tmp_path):
+    second = text[: text.index(b"\n.") + 2] + pickle.dumps(Fraction(1, 3), 0)
+    write(tmp_path, {"words.txt": text, "words.pkl": text, "words.bin": text, "two.txt": second})
+    failing = dict.fromkeys(["words.pkl", "words.bin", "two.txt"], "failed")
+    assert verdicts(tmp_path) == {"words.txt": "not_examined"} | failing
+
+
+def test_dates_with_a_zone_pass(tmp_path):
+    now = datetime.datetime.now(datetime.timezone.utc)
+    torch.save({"at": now, "time": now.time()}, tmp_path / "log.pt")
+    assert verdicts(tmp_path) == {"log.pt": "passed"}
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *sorted(FORMAT_FIXTURES.glob("*/")),
+        *sorted(FORMAT_FIXTURES.parent.glob("code/*/")),
+        *sorted(CORPUS.glob("*/")),
+    ],
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+def test_packing_a_folder_changes_no_finding(folder, tmp_path):
+    def outcome(path):
+        reports = tensorkeep.scan(path)
+        names = {each.name for report in reports for each in report.imports}
+        kinds = {each.kind for report in reports for each in report.findings}
+        return names, kinds - {"python_source", "script"}, any(each.error for each in reports)
+
+    with tarfile.open(tmp_path / "all.tar", "w", dereference=True) as archive:
+        archive.add(folder, "all")
+    assert outcome(tmp_path / "all.tar") == outcome(folder)
 
 
 def test_nesting_and_expansion_are_bounded(tmp_path):

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "app/formats.hpp"
+#include "app/model_folder.hpp"
 #include "app/scan/allowed.hpp"
 #include "app/scan/file_kinds.hpp"
 #include "app/scan/members.hpp"
@@ -219,12 +220,22 @@ class FileScanner {
     return is_code || !is_read;
   }
 
+  /// Where to look for pickles in a file that nothing says is one.
+  static std::size_t text_before_pickles(const Subject& file, std::string_view start) {
+    const Format* named = format_by_ending(file.path);
+    const bool is_plain = file.role == Role::found && !is_named_as_pickle(file.path) &&
+                          (named == nullptr || named->name == "text") &&
+                          !is_weights_name(leaf_of(file.path));
+    return is_plain ? length_of_idle_lines(start) : 0;
+  }
+
   void find_kinds(const Subject& file, const std::string& start, Kinds& kinds) {
     const bool is_part = file.role == Role::part;
     const bool is_index = is_distributed_index(file.path);
     kinds.is_bare_pickle = is_index || (is_part && is_named_as_pickle(file.path));
     if (!is_index && (!is_part || !kinds.archive.empty()))
       kinds.format = format_of(file.source, start, file.path);
+    if (text_before_pickles(file, start) > 0) kinds.format = nullptr;
     const bool is_raw = is_part ? is_named_as_storage(file.path) : is_bare_data_name(file.path);
     if (!is_raw) kinds.is_compressed = !compression_of(file.source).empty();
 
@@ -236,7 +247,7 @@ class FileScanner {
   /// Runs a search for code, and keeps what it found even if it fails.
   template <class Search>
   bool search(const Subject& file, const Search& find) {
-    Findings found([&](const SourcePtr& inner) {
+    Findings found(std::string(leaf_of(file.path)), [&](const SourcePtr& inner) {
       spend(inner->size(), file.level + 1);
       examine({window(inner, {0, inner->size()}, member_name(*file.source, inner->name())),
                inner->name(), Role::named, true, file.level + 1});
@@ -304,7 +315,8 @@ class FileScanner {
       if (is_piece || starts_with_protocol(start)) take_stray_pickles(source, 0, is_piece);
     } else if (format != "pickle") {
       const bool is_raw = format == "text" || is_bare_data_name(file.path);
-      take_stray_pickles(source, 0, format.empty() ? file.role == Role::named : !is_raw,
+      take_stray_pickles(source, text_before_pickles(file, start),
+                         format.empty() ? file.role == Role::named : !is_raw,
                          format.empty() ? pickles_in_other_files : pickles_in_a_checkpoint);
     }
   }

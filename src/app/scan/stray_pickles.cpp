@@ -24,6 +24,17 @@ bool StrayPickles::does_something() const {
          });
 }
 
+std::size_t length_of_idle_lines(std::string_view start) {
+  if (!start.starts_with('c')) return 0;
+  const std::size_t first = start.find('\n');
+  const std::size_t second = first == std::string_view::npos ? first : start.find('\n', first + 1);
+  const bool stops = second != std::string_view::npos && start.substr(second + 1).starts_with('.');
+  // A real pickle would end here, and text goes on to a line's end.
+  return stops && start.size() > second + 2 && start.find('\0') == std::string_view::npos
+             ? second + 2
+             : 0;
+}
+
 StrayPickles read_stray_pickles(const std::shared_ptr<const Source>& source, std::uint64_t offset,
                                 unsigned most_pickles) {
   StrayPickles found;

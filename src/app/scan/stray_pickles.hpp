@@ -26,4 +26,8 @@ struct StrayPickles {
 StrayPickles read_stray_pickles(const std::shared_ptr<const Source>& source, std::uint64_t offset,
                                 unsigned most_pickles);
 
+/// Three lines of text such as "cat", "dog" and ".env" start with a pickle that names an import
+/// and stops. Gives its length, or 0.
+std::size_t length_of_idle_lines(std::string_view start);
+
 }  // namespace tensorkeep::scanning

@@ -19,7 +19,11 @@ class Findings {
   /// Scans a file that lies inside another, such as a pickle in Base64.
   using ScanInner = std::function<void(const std::shared_ptr<const Source>&)>;
 
-  explicit Findings(ScanInner scan_inner) : scan_inner_(std::move(scan_inner)) {}
+  Findings(std::string file_name, ScanInner scan_inner)
+      : file_name_(std::move(file_name)), scan_inner_(std::move(scan_inner)) {}
+
+  /// What a loader would see the file as. The name of a member's source is only for messages.
+  const std::string& file_name() const { return file_name_; }
 
   /// Says what the search looks for, such as "custom operators". A verdict claims no more.
   void checked(std::string_view what) { checks_.emplace(what); }
@@ -33,6 +37,7 @@ class Findings {
   const std::vector<CodeFinding>& found() const { return found_; }
 
  private:
+  std::string file_name_;
   ScanInner scan_inner_;
   std::set<std::string> checks_;
   std::set<std::pair<std::string, std::string>> seen_;

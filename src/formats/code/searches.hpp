@@ -32,6 +32,9 @@ void find_in_keras_metadata(const std::shared_ptr<const Source>& source, Finding
 /// A graph of TensorFlow or a net of Caffe, in protobuf's text form.
 void find_in_text_protobuf(std::string_view text, Findings& out);
 
+/// The JSON of a program that `torch.export.save` wrote.
+void find_in_exported_program(const Node& root, Findings& out);
+
 /// A Paddle program in protobuf.
 void find_in_paddle_program(const std::shared_ptr<const Source>& source, Findings& out);
 /// Adds a finding if the operation is one of those that run Python or touch files.

@@ -25,6 +25,7 @@ void search_tree(const code::Tree& tree, std::string_view file_name, Findings& o
     code::find_in_config(root, file_name, out);
     code::find_serialized(root, out);
     search_keras_objects(root, out);
+    if (root["graph_module"].is_map()) code::find_in_exported_program(root, out);
   }
 }
 
@@ -113,9 +114,12 @@ bool find_code_in_text(const std::shared_ptr<const Source>& source, std::string_
     } else if (is_json || is_yaml) {
       return search_config(read_text(*source), name, is_json, out);
     } else {
-      // Stable-Baselines3 calls its JSON "data". Rows of data are no config, and can be huge.
+      // Stable-Baselines3 calls its JSON "data", and `torch.export` reads any file in "models".
+      // Rows of data are no config, and can be huge.
       const std::string start = peek(*source, 0, 512);
-      const bool is_padded = name == "data" && !start.empty() && trimmed(start).empty();
+      const bool is_program = path.find("models/") != std::string_view::npos;
+      const bool is_padded =
+          (name == "data" || is_program) && !start.empty() && trimmed(start).empty();
       if (rows.has(ending) || !(is_padded || starts_object(start))) return false;
       return search_if_json(read_text(*source), name, out);
     }

@@ -234,7 +234,7 @@ bool is_of_checkpoint(const Source& source, std::string_view name) {
 }  // namespace
 
 void find_in_tensorflow(const SourcePtr& source, Findings& out) {
-  const std::string name = lower_case(file_name_of(*source));
+  const std::string name = lower_case(out.file_name());
   if (name == "keras_metadata.pb") return find_in_keras_metadata(source, out);
   if (is_of_checkpoint(*source, name)) return;
   const Message file(source);
