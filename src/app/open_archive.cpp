@@ -314,7 +314,7 @@ void refuse_unknown_content(const SourcePtr& content) {
 
 Model open_inflated(const SourcePtr& file, const SourcePtr& content, const FolderPtr& beside,
                     const OpenOptions& options) {
-  const SourcePtr named = named_as_inflated(content, *file);
+  SourcePtr named = named_as_inflated(content, *file);
   if (options.format.empty()) refuse_unknown_content(named);
   Model model = open_one(named, beside, options);
   std::uint64_t stored = 0;
