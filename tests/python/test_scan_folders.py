@@ -170,6 +170,13 @@ def test_lines_that_start_like_a_pickle_are_text_unless_more_follows(text, tmp_p
     assert verdicts(tmp_path) == {"words.txt": "not_examined"} | failing
 
 
+def test_an_index_of_no_known_kind_is_listed_with_a_reason(tmp_path):
+    write(tmp_path, {"vectors.index": b"IxF2" + bytes(60), "labels.pkl": pickle.dumps([1])})
+    _, index = tensorkeep.scan(tmp_path)
+    assert index.verdict == "not_examined"
+    assert list(index.not_examined) == [index.file]
+
+
 def test_dates_with_a_zone_pass(tmp_path):
     now = datetime.datetime.now(datetime.timezone.utc)
     torch.save({"at": now, "time": now.time()}, tmp_path / "log.pt")

@@ -279,6 +279,7 @@ class FileScanner {
     search(file, [&](Findings& found) {
       try {
         format.find_code(file.source, found);
+        is_of_format = !found.checks().empty();
       } catch (const Error& error) {
         if (error.code() != ErrorCode::corrupt || can_import(format, file.source)) throw;
         is_of_format = false;
