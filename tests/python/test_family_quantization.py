@@ -27,6 +27,9 @@ def family(request, tmp_path_factory):
 
 def float_activations(model):
     """Decode the weights, and stop rounding the activations, which only adds noise."""
+    # With AVX512-BF16, bitsandbytes would round them to BF16, and need rows of whole blocks.
+    for module in model.modules():
+        module.support_avx512bf16_for_cpu = False
     outputs_of(model)
     for module in model.modules():
         module.quantization_enabled = False
