@@ -25,11 +25,23 @@ def family(request, tmp_path_factory):
     return folder, load_whole(folder)
 
 
+def same_on_every_cpu(layer):
+    """Keep a layer of bitsandbytes from the AVX-512 kernels that need rows of whole blocks."""
+    layer.support_avx512bf16_for_cpu = False
+    state = layer.weight.quant_state
+    if state.shape[1] % state.blocksize:
+        one_row = (1, state.shape.numel())
+        weight = torch.ops.bitsandbytes.dequantize_4bit(
+            layer.weight.data, state.absmax, state.blocksize, "nf4", one_row, state.dtype
+        ).view(state.shape)
+        layer.forward = lambda inputs: torch.nn.functional.linear(inputs, weight, layer.bias)
+
+
 def float_activations(model):
     """Decode the weights, and stop rounding the activations, which only adds noise."""
-    # With AVX512-BF16, bitsandbytes would round them to BF16, and need rows of whole blocks.
     for module in model.modules():
-        module.support_avx512bf16_for_cpu = False
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            same_on_every_cpu(module)
     outputs_of(model)
     for module in model.modules():
         module.quantization_enabled = False
@@ -162,6 +174,18 @@ def test_four_bits_of_a_model_that_is_not_bf16_come_with_advice(tmp_path):
     assert "--dtype bf16" in note.reason
     assert not convert(folder, tmp_path / "packed", quantize="nvfp4", dtype="bfloat16").left_alone
     assert outputs_of(load_whole(tmp_path / "packed")).isfinite().all()
+
+
+def test_nf4_blocks_that_cross_rows_come_with_advice(tmp_path):
+    folder = made(tmp_path, "gpt2")
+    (note,) = convert(folder, tmp_path / "packed", quantize="nf4").left_alone
+    assert note.name.endswith("mlp.c_proj.weight")
+    assert "rows of 96" in note.reason
+    report = convert(folder, tmp_path / "kept", quantize="nf4", keep_float="*.mlp.c_proj.weight")
+    assert not report.left_alone
+    convert(tmp_path / "kept", tmp_path / "back", dequantize=True)
+    outputs = [outputs_of(load_whole(tmp_path / each)) for each in ("kept", "back")]
+    assert distance(*outputs) < 0.05
 
 
 @pytest.mark.parametrize("scheme", ["fp8", "fp8-block", "nvfp4"])

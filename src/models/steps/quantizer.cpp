@@ -35,6 +35,18 @@ void encode_weight(Weight& weight, const quant::Matrix& matrix, const quant::Enc
   weight.parts.front().tally = tally;
 }
 
+/// The format lets a block run on into the next row, but one of bitsandbytes' kernels does not.
+void warn_of_blocks_across_rows(std::span<const quant::Matrix> matrices, Draft& draft) {
+  const auto found = std::ranges::find_if(
+      matrices, [](const quant::Matrix& each) { return each.tensor.shape()[1] % 64 != 0; });
+  if (found == matrices.end()) return;
+  draft.left_alone.push_back(
+      {found->name, fmt::format("its rows of {} are not whole blocks of 64. On a CPU with AVX-512, "
+                                "bitsandbytes 0.50 fails on such layers or computes wrong values. "
+                                "For that CPU, name them in --keep-float",
+                                found->tensor.shape()[1])});
+}
+
 }  // namespace
 
 Quantizer::Quantizer(const quant::Writer& writer, const Model& model, const Component& component,
@@ -371,6 +383,7 @@ EditableJson Quantizer::run(Draft& draft, std::vector<Weight>& added) {
                                         "Load it in that dtype, or convert it with --dtype bf16",
                                         dtype_name(loaded), writer_->name)});
   }
+  if (writer_ == &quant::nf4_writer) warn_of_blocks_across_rows(matrices, draft);
   const EditableJson config{{"model_type", model_type_},
                             {"dtype", framework_name(dtype)},
                             {"quantization_config", encoder.settings}};
