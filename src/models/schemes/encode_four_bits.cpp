@@ -15,7 +15,6 @@
 namespace tensorkeep::quant {
 namespace {
 
-constexpr std::size_t nf4_block = 64;
 constexpr std::size_t mx_block = 32;
 
 // The quantiles of a normal distribution, from the QLoRA paper.

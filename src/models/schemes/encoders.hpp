@@ -13,6 +13,8 @@ namespace tensorkeep::quant {
 
 using Tally = std::shared_ptr<LossTally>;
 
+inline constexpr std::size_t nf4_block = 64;
+
 std::vector<NamedTensor> encode_nf4(const Tensor& weight, const Tally& tally);
 std::vector<NamedTensor> encode_mxfp4(const Tensor& weight, const Tally& tally);
 

@@ -171,7 +171,7 @@ Encoder start_fp8_comfy(std::span<const Matrix> /*weights*/, const FloatModules&
 
 Encoder start_nf4(std::span<const Matrix> weights, const FloatModules& floats) {
   const auto encode = [](const Matrix& weight, const Tally& tally) {
-    check_groups(weight.tensor, weight.tensor.type().elements(), 64);
+    check_groups(weight.tensor, weight.tensor.type().elements(), nf4_block);
     return encode_nf4(weight.tensor, tally);
   };
   return {encode,

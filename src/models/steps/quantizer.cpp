@@ -37,14 +37,15 @@ void encode_weight(Weight& weight, const quant::Matrix& matrix, const quant::Enc
 
 /// The format lets a block run on into the next row, but one of bitsandbytes' kernels does not.
 void warn_of_blocks_across_rows(std::span<const quant::Matrix> matrices, Draft& draft) {
-  const auto found = std::ranges::find_if(
-      matrices, [](const quant::Matrix& each) { return each.tensor.shape()[1] % 64 != 0; });
+  const auto found = std::ranges::find_if(matrices, [](const quant::Matrix& each) {
+    return each.tensor.shape()[1] % quant::nf4_block != 0;
+  });
   if (found == matrices.end()) return;
   draft.left_alone.push_back(
-      {found->name, fmt::format("its rows of {} are not whole blocks of 64. On a CPU with AVX-512, "
+      {found->name, fmt::format("its rows of {} are not whole blocks of {}. On a CPU with AVX-512, "
                                 "bitsandbytes 0.50 fails on such layers or computes wrong values. "
                                 "For that CPU, name them in --keep-float",
-                                found->tensor.shape()[1])});
+                                found->tensor.shape()[1], quant::nf4_block)});
 }
 
 }  // namespace
