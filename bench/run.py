@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -97,6 +98,7 @@ def main() -> None:
     if unknown := set(arguments.rows) - set(CASES):
         parser.error(f"there is no row {', '.join(sorted(unknown))}")
 
+    runpy.run_path(str(Path(__file__).parents[1] / "tests/python/no_cloud.py"))["keep_off_clouds"]()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(HEADING)
     for key in arguments.rows or [key for key in CASES if not CASES[key].on_request]:

@@ -15,6 +15,7 @@ target_compile_options(tensorkeep_tests PRIVATE -O0 -Wno-cpp)
 target_precompile_headers(tensorkeep_tests PRIVATE
   <filesystem> <functional> <random> <thread> <fmt/format.h> <gtest/gtest.h>)
 target_compile_definitions(tensorkeep_tests PRIVATE
+  NO_CLOUD_SETTINGS="${CMAKE_CURRENT_SOURCE_DIR}/no_cloud.txt"
   STORE_SERVER="${CMAKE_CURRENT_SOURCE_DIR}/stores/serve.py"
   TENSORKEEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
