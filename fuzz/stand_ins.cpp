@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/base/text.hpp"
+#include "core/platform/program.hpp"
 #include "stores/http/exchange.hpp"
 
 namespace tensorkeep::fuzz {
@@ -12,6 +13,9 @@ std::string real_lister(const Source& source) asm("__real_" LISTER_SYMBOL);
 std::string lister(const Source& source) asm("__wrap_" LISTER_SYMBOL);
 remote::Reply exchange(const std::string& url, const remote::Request& request,
                        const remote::Credentials& credentials) asm("__wrap_" EXCHANGE_SYMBOL);
+platform::ProgramResult run_program(
+    const std::vector<std::string>& arguments, std::size_t most_bytes,
+    const std::function<void()>& on_wait) asm("__wrap_" PROGRAM_SYMBOL);
 
 namespace {
 
@@ -51,6 +55,13 @@ std::string lister(const Source& source) {
   source.read_at(0, std::as_writable_bytes(std::span(file)));
   const std::size_t mark = file.rfind(listing_mark);
   return mark == std::string::npos ? real_lister(source) : file.substr(mark + listing_mark.size());
+}
+
+platform::ProgramResult run_program(const std::vector<std::string>& /*arguments*/,
+                                    std::size_t /*most_bytes*/,
+                                    const std::function<void()>& /*on_wait*/) {
+  const std::string_view output = server().replies->bytes_of("program-output");
+  return {!output.empty(), std::string(output)};
 }
 
 void serve(const Bundle& replies) { server() = {&replies}; }

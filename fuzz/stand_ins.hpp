@@ -4,8 +4,9 @@
 
 #include "bundle.hpp"
 
-// The linker puts these in the place of the HDF5 child and of the network, so that an input can say
-// whatever a hostile one might. No request leaves the process.
+// The linker puts these in the place of the HDF5 child, the network and the programs that give
+// keys, so that an input can say whatever a hostile one might. No request leaves the process, and
+// no program that an input names is run.
 namespace tensorkeep::fuzz {
 
 /// An HDF5 file with its listing after it. Given such a file, the stand-in starts no child.

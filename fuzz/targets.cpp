@@ -167,12 +167,16 @@ void run(std::string_view target, std::string_view input) {
 /// Nothing of the user's own settings, caches or credentials may be reached.
 void isolate() {
   for (const char* variable :
-       {"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "AWS_SHARED_CREDENTIALS_FILE"})
+       {"HF_HOME", "HF_HUB_CACHE", "HF_TOKEN_PATH", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"})
     ::setenv(variable, (scratch_folder() / "none").c_str(), 1);
   ::setenv("AWS_CONFIG_FILE", (scratch_folder() / "aws").c_str(), 1);
   ::setenv("TENSORKEEP_RETRIES", "0", 1);
+  // The stand-in answers for it, whatever the address.
+  ::setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://127.0.0.1:1", 1);
   for (const char* variable :
-       {"AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "HF_HUB_OFFLINE"})
+       {"AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "HF_HUB_OFFLINE",
+        "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_EC2_METADATA_DISABLED"})
     ::unsetenv(variable);
   set_num_threads(1);
 }

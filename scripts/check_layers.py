@@ -13,6 +13,7 @@ LAYERS = [
     ["core/tensor"],
     ["core/safetensors"],
     ["stores/http"],
+    ["stores/aws"],
     ["stores/s3", "stores/hub"],
     ["stores/locations"],
     ["devices"],

@@ -29,10 +29,11 @@ class Location {
   std::filesystem::path path() const;
 
   /// `name`, which may have slashes, inside this folder. For HTTP, the name is percent-encoded and
-  /// the query is dropped.
+  /// the folder's query follows it.
   Location join(std::string_view name) const;
   Location operator/(std::string_view name) const { return join(name); }
   /// What comes before the leaf. It is empty for a bare name, and for a URL it ends in a slash.
+  /// A file's query is dropped, unless it is a signature of Azure's that covers the folder too.
   Location parent() const;
   /// What comes after the last slash, which is nothing if the text names a folder.
   std::string leaf() const;

@@ -16,6 +16,9 @@ struct WriteHints {
   unsigned depth = 0;
   /// With `in_order`: a writer that cannot keep the order may try another.
   bool can_seek = false;
+  /// Writes are cheapest if each is the bytes between two multiples of this, as the parts of an
+  /// upload are. It is a whole number of MiB, or 0 if any size will do.
+  std::uint64_t write_bytes = 0;
 };
 
 struct OutputOptions {

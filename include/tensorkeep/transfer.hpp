@@ -13,6 +13,8 @@
 
 namespace tensorkeep {
 
+inline constexpr std::uint64_t tile_bytes = std::uint64_t{4} << 20;
+
 /// One tensor's place in a sink's address space.
 struct Placement {
   Tensor tensor;
@@ -27,6 +29,8 @@ struct SinkPlan {
   /// By ascending offset, with no overlap.
   std::vector<Placement> placements;
   WriteHints hints;
+  /// For a sink with no memory: a whole number of MiB.
+  std::uint64_t tile_size = tile_bytes;
 };
 
 /// A destination. It only says where bytes go; `transfer` moves them.
@@ -39,17 +43,15 @@ class Sink {
 
   /// `checkpoint` outlives the transfer.
   virtual SinkPlan begin(const Checkpoint& checkpoint) = 0;
-  /// Memory of `tile_bytes` for the next tile, if the sink wants its own. It is dropped after
+  /// Memory of a tile's size for the next tile, if the sink wants its own. It is dropped after
   /// `write`.
   virtual Buffer staging() { return {}; }
-  /// Takes one tile: the placed bytes between two multiples of `tile_bytes`, with any gap among
+  /// Takes one tile: the placed bytes between two multiples of `tile_size`, with any gap among
   /// them zeroed. Called from many threads at once unless the plan says `in_order`.
   virtual void write(std::uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) {}
   /// Called only if every byte arrived.
   virtual void finish() {}
 };
-
-inline constexpr std::uint64_t tile_bytes = std::uint64_t{4} << 20;
 
 struct TransferOptions {
   /// The most threads to use; 0 leaves it to `num_threads()` and the devices.

@@ -48,7 +48,9 @@ class Sorter {
 
   OtherFiles run() {
     if (!folder_.lists_everything())
-      skip("(other files)", "HTTP cannot list a folder, so only the usual ones are copied");
+      skip("(other files)",
+           "the server gives no listing of the folder, so only the usual or cached files are "
+           "copied");
     const Listing listing = folder_.list();
     std::set<std::string> needed;
     if (folder_.lists_everything()) needed.insert("additional_chat_templates");

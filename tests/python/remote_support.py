@@ -1,5 +1,6 @@
 """A loopback server that speaks plain HTTP, S3 or the Hub's API, and injects faults."""
 
+import base64
 import hashlib
 import json
 import os
@@ -7,12 +8,15 @@ import re
 import socket
 import struct
 import threading
+import time
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 KEY, SECRET = "AKIDEXAMPLE", "s3cr3t/with+marks"
 PAGE = 2
+_used_ports = set()
 
 
 def isolate(monkeypatch, home):
@@ -99,6 +103,11 @@ class Web(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
+        # The process remembers what it has learnt of a server, such as its region or its keys.
+        while self.server_port in _used_ports:
+            self.socket.close()
+            super().__init__(("127.0.0.1", 0), Handler)
+        _used_ports.add(self.server_port)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.log = {}, []
         #: Gets each request first, and says whether it has answered.
@@ -134,13 +143,38 @@ class Web(ThreadingHTTPServer):
         request.serve(self.files.get(request.name))
 
 
+def error_xml(code, message=""):
+    return f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+
+
+def signed_by(request):
+    """The ID of the key that a request is signed with, or None."""
+    found = re.search(r"Credential=([^/]+)", request.headers.get("Authorization", ""))
+    return found and found[1]
+
+
+def checksums_of(data):
+    digests = {
+        "x-amz-checksum-crc32": zlib.crc32(data).to_bytes(4, "big"),
+        "Content-MD5": hashlib.md5(data).digest(),
+    }
+    return {name: base64.b64encode(each).decode() for name, each in digests.items()}
+
+
 class S3(Web):
-    """Files are named "bucket/key". botocore checks each signature."""
+    """Files are named "bucket/key". botocore checks each signature.
+
+    As with Object Lock, each part must have a checksum.
+    """
 
     def __init__(self):
         super().__init__()
         self.region, self.token, self.is_public = "us-east-1", None, False
         self.uploads, self.started = {}, 0
+        #: More keys that it takes, by their IDs, each as its secret, its token and its expiry.
+        self.keys = {}
+        self._lock = threading.Lock()
+        self.knows_crcs, self._uploads_with_crcs = True, set()
 
     def refusal(self, request):
         given = request.headers.get("Authorization")
@@ -159,11 +193,17 @@ class S3(Web):
         headers = {name: request.headers[name] for name in names.split(";")}
         signed = AWSRequest(request.command, url, headers, params=request.query)
         signed.context["timestamp"] = request.headers["x-amz-date"]
-        signer = S3SigV4Auth(Credentials(KEY, SECRET), "s3", self.region)
+        known = {KEY: (SECRET, self.token, None)} | self.keys
+        if signed_by(request) not in known:
+            return 403, "InvalidAccessKeyId"
+        secret, token, expiry = known[signed_by(request)]
+        if expiry is not None and expiry < time.time():
+            return 400, "ExpiredToken"
+        signer = S3SigV4Auth(Credentials(signed_by(request), secret), "s3", self.region)
         text = signer.string_to_sign(signed, signer.canonical_request(signed))
         is_right = (
             signature == signer.signature(text, signed)
-            and headers.get("x-amz-security-token") == self.token
+            and headers.get("x-amz-security-token") == token
             and "x-amz-content-sha256" in headers
         )
         return None if is_right else (403, "SignatureDoesNotMatch")
@@ -199,12 +239,24 @@ class S3(Web):
 
     def upload(self, request):
         if "uploads" in request.query:
-            self.started += 1
-            self.uploads[f"id/{self.started}"] = {}
-            return request.reply(200, f"<UploadId>id/{self.started}</UploadId>")
+            with self._lock:
+                self.started += 1
+                upload = f"id/{self.started}"
+            self.uploads[upload] = {}
+            echo = {"x-amz-checksum-algorithm": None}
+            if self.knows_crcs and request.headers["x-amz-checksum-algorithm"] == "CRC32":
+                echo["x-amz-checksum-algorithm"] = "CRC32"
+                self._uploads_with_crcs.add(upload)
+            return request.reply(200, f"<UploadId>{upload}</UploadId>", echo)
         if request.query["uploadId"] not in self.uploads:
             return request.reply(404, "<Error><Code>NoSuchUpload</Code></Error>")
+        has_crcs = request.query["uploadId"] in self._uploads_with_crcs
         if request.command == "PUT":
+            checksum = "x-amz-checksum-crc32" if has_crcs else "Content-MD5"
+            if checksum not in request.headers:
+                return request.reply(400, error_xml("InvalidRequest", f"{checksum} is required"))
+            if request.headers[checksum] != checksums_of(request.body)[checksum]:
+                return request.reply(400, error_xml("BadDigest"))
             tag = f'"{hashlib.md5(request.body).hexdigest()}"'
             self.uploads[request.query["uploadId"]][request.query["partNumber"], tag] = request.body
             return request.reply(200, headers={"ETag": tag})
@@ -216,6 +268,9 @@ class S3(Web):
         named = re.findall(r"<PartNumber>(\d+)</PartNumber><ETag>(.*?)<", request.body.decode())
         if any(len(parts[each]) < 5 << 20 for each in named[:-1]):
             return request.reply(400, "<Error><Code>EntityTooSmall</Code></Error>")
+        crcs = [checksums_of(parts[each])["x-amz-checksum-crc32"] for each in named if has_crcs]
+        if re.findall("<ChecksumCRC32>(.*?)<", request.body.decode()) != crcs:
+            return request.reply(400, error_xml("InvalidPart"))
         self.files[request.name] = b"".join(parts[each] for each in named)
         return request.reply(200, "<CompleteMultipartUploadResult></CompleteMultipartUploadResult>")
 
@@ -228,7 +283,7 @@ class Hub(Web):
         self.revisions = {"main": "a" * 40}
 
     def answer(self, request):
-        pattern = r"(?:api/models/)?owner/name/(revision|tree|resolve)/(.*)"
+        pattern = r"(?:api/models/|(?:api/)?kernels/)?owner/name/(revision|tree|resolve)/(.*)"
         if not (found := re.fullmatch(pattern, request.name)):
             return request.reply(401, headers={"X-Error-Code": "RepoNotFound"})
         verb, rest = found.groups()

@@ -383,7 +383,6 @@ def test_a_file_with_no_version_is_read_from_one_reply(web, monkeypatch):
 
 def test_a_folder_that_cannot_be_listed_is_not_vouched_for(web):
     assert "Name each file" in run_cli("scan", f"{web.url}/").stderr
-    assert "can have no query" in run_cli("inspect", f"{web.url}/?sig=1").stderr
     web.fault = lambda request: request.reply(401)
     assert "denies access" in run_cli("inspect", f"{web.url}/").stderr
 

@@ -47,7 +47,7 @@ TEST_F(Schemes, OneThatNoStoreServesIsRefusedByNameEverywhere) {
       [&](Url url) { split(url, "out", {}); },
       [&](Url url) { edit_metadata(url, {{"a", "b"}}); },
   };
-  for (const std::string scheme : {"gs://", "a-much+longer.one://", "cache::s3://"}) {
+  for (const std::string scheme : {"az://", "a-much+longer.one://", "cache::s3://"}) {
     for (const char* rest : {"bucket/out/", "me:hunter2@bucket/out.safetensors"}) {
       for (const auto& call : calls) {
         const Error error = error_of([&] { call(scheme + rest); });
@@ -61,10 +61,10 @@ TEST_F(Schemes, OneThatNoStoreServesIsRefusedByNameEverywhere) {
 
 TEST_F(Schemes, TheCApiRefusesThemToo) {
   tensorkeep_checkpoint* model = nullptr;
-  EXPECT_EQ(tensorkeep_open("gs://bucket/in/", &model), TENSORKEEP_UNSUPPORTED);
+  EXPECT_EQ(tensorkeep_open("az://bucket/in/", &model), TENSORKEEP_UNSUPPORTED);
   ASSERT_EQ(tensorkeep_open(input_.c_str(), &model), TENSORKEEP_OK);
-  EXPECT_EQ(tensorkeep_save(model, "gs://bucket/out", nullptr), TENSORKEEP_UNSUPPORTED);
-  EXPECT_EQ(tensorkeep_save_sharded(model, "gs://bucket/out/", 100, nullptr),
+  EXPECT_EQ(tensorkeep_save(model, "az://bucket/out", nullptr), TENSORKEEP_UNSUPPORTED);
+  EXPECT_EQ(tensorkeep_save_sharded(model, "az://bucket/out/", 100, nullptr),
             TENSORKEEP_UNSUPPORTED);
   tensorkeep_checkpoint_free(model);
   EXPECT_TRUE(here_.names().empty());
@@ -93,7 +93,7 @@ TEST_F(Schemes, TheStoreThatWasAddedLastServesItsScheme) {
   const auto store = std::make_shared<MemoryStore>();
   add_store("Twice", store);
   EXPECT_EQ(&store_for("TWICE://a"), store.get());
-  EXPECT_TRUE(mentions(error_of([] { store_for("gs://a"); }), "twice://"));
+  EXPECT_TRUE(mentions(error_of([] { store_for("az://a"); }), "twice://"));
   for (const char* scheme : {"file", "", "gs://", "3d", "a/b"})
     EXPECT_ERROR(invalid_argument, add_store(scheme, store)) << scheme;
   EXPECT_ERROR(invalid_argument, add_store("null", nullptr));

@@ -39,7 +39,7 @@ class Site {
       throw std::runtime_error("the tests of remote stores need python3");
     std::string url(line.data());
     url.pop_back();
-    for (const char* name : {"AWS_ENDPOINT_URL_S3", "HF_ENDPOINT"})
+    for (const char* name : {"AWS_ENDPOINT_URL_S3", "STORAGE_EMULATOR_HOST", "HF_ENDPOINT"})
       variables_.emplace_back(name, url.c_str());
     return url;
   }
@@ -65,6 +65,12 @@ const StoreKind store_kinds[] = {
      [](Site& site) -> Location {
        site.serve("S3", "bucket/top");
        return "s3://bucket/top";
+     },
+     true},
+    {"Google",
+     [](Site& site) -> Location {
+       site.serve("S3", "bucket/top");
+       return "gs://bucket/top";
      },
      true},
     {"Hub",

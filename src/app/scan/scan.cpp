@@ -72,7 +72,8 @@ std::vector<ScanReport> scan_folder(const Location& path, const ScanOptions& opt
   };
   const FolderPtr folder = folder_at(path);
   if (!folder->lists_everything()) {
-    fail_folder("HTTP cannot list a folder, so a file might be missed. Name each file");
+    fail_folder(
+        "the server gives no listing of the folder, so a file might be missed. Name each file");
   } else if (std::ranges::count(reports, Verdict::not_examined, &ScanReport::verdict) ==
                  std::ssize(reports) &&
              format_of_folder(*folder, folder->list(), "") == nullptr) {

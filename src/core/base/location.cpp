@@ -7,6 +7,17 @@
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep {
+namespace {
+
+/// Whether it is one of Azure's signatures for a container, a directory or an account.
+bool signs_many_files(std::string_view query) {
+  if (query.empty()) return false;
+  const std::string pairs = "&" + std::string(query.substr(1)) + "&";
+  const auto has = [&](const char* text) { return pairs.find(text) != std::string::npos; };
+  return has("&sig=") && (has("&sr=c&") || has("&sr=d&") || has("&srt="));
+}
+
+}  // namespace
 
 Location::Location(std::string text) : text_(std::move(text)) {
   if (is_local()) return;
@@ -33,13 +44,14 @@ Location Location::join(std::string_view name) const {
   if (is_local()) return path() / name;
   const Url url(text_);
   return url.origin() + std::string(url.path) + (url.path.ends_with('/') ? "" : "/") +
-         (url.is_http() ? percent_encoded(name, "/") : std::string(name));
+         (url.is_http() ? percent_encoded(name, "/") : std::string(name)) + std::string(url.query);
 }
 
 Location Location::parent() const {
   if (is_local()) return path().parent_path();
   const Url url(text_);
-  return url.origin() + std::string(url.path.substr(0, url.path.rfind('/'))) + "/";
+  return url.origin() + std::string(url.path.substr(0, url.path.rfind('/'))) + "/" +
+         std::string(url.path.ends_with('/') || signs_many_files(url.query) ? url.query : "");
 }
 
 std::string Location::leaf() const {

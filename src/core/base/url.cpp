@@ -19,7 +19,11 @@ Url::Url(std::string_view text) {
   if (end == std::string_view::npos) return;
   scheme = lower_case(text.substr(0, end));
   text.remove_prefix(end + 3);
-  if (is_http()) text = text.substr(0, text.find_first_of("?#"));
+  if (is_http()) {
+    text = text.substr(0, text.find('#'));
+    query = text.substr(std::min(text.find('?'), text.size()));
+    text.remove_suffix(query.size());
+  }
   authority = text.substr(0, text.find('/'));
   path = text.substr(authority.size());
 }

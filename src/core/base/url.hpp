@@ -18,6 +18,8 @@ struct Url {
   std::string_view authority;
   /// Empty, or from its slash.
   std::string_view path;
+  /// Empty, or from its question mark.
+  std::string_view query;
 
   bool is_http() const { return scheme == "https" || scheme == "http"; }
   std::string origin() const { return scheme + "://" + std::string(authority); }

@@ -3,6 +3,7 @@
 // These calls link 25 kB of libcrypto, and their successors all of it.
 #define OPENSSL_API_COMPAT 10101
 #include <fmt/format.h>
+#include <openssl/md5.h>
 #include <openssl/sha.h>
 
 #include <array>
@@ -58,6 +59,15 @@ std::string hmac_sha256(std::string key, std::string_view message) {
     return block;
   };
   return hash(masked(0x5c) + hash(masked(0x36).append(message)));
+}
+
+std::string md5_of(std::span<const std::byte> bytes) {
+  MD5_CTX state;
+  std::array<unsigned char, MD5_DIGEST_LENGTH> digest{};
+  MD5_Init(&state);
+  MD5_Update(&state, bytes.data(), bytes.size());
+  MD5_Final(digest.data(), &state);
+  return {digest.begin(), digest.end()};
 }
 
 std::string as_hex(std::string_view bytes) {

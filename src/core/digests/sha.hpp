@@ -32,6 +32,9 @@ class Sha {
 /// As bytes.
 std::string hmac_sha256(std::string key, std::string_view message);
 
+/// As bytes. Only for servers that check it.
+std::string md5_of(std::span<const std::byte> bytes);
+
 /// In lower case.
 std::string as_hex(std::string_view bytes);
 

@@ -37,18 +37,25 @@ Stats write_shards(ShardSet& set, std::vector<FilePlan> files, const TransferOpt
   std::uint64_t next_start = 0;
   unsigned passes = 1;
   for (FilePlan& file : files) {
-    ChecksumOutput& output = outputs.emplace_back(file, set.output(starts.size()));
+    ChecksumOutput& output = outputs.emplace_back(file, set.output(outputs.size()));
     const WriteHints hints = output.prepare(file.size);
     plan.hints.in_order |= hints.in_order;
     plan.hints.aligned |= hints.aligned;
-    plan.hints.depth = std::max(plan.hints.depth, hints.depth);
+    // The largest writes set the pace, since their size bounds how many fit in memory.
+    if (std::pair(hints.write_bytes, hints.depth) >
+        std::pair(plan.hints.write_bytes, plan.hints.depth)) {
+      plan.hints.write_bytes = hints.write_bytes;
+      plan.hints.depth = hints.depth;
+    }
     passes = std::max(passes, output.read_ahead_if_in_order(file, options));
+  }
+  for (FilePlan& file : files) {
     for (Placement& placement : file.placements) {
       placement.offset += next_start;
       plan.placements.push_back(std::move(placement));
     }
     starts.push_back(next_start);
-    next_start = checked_add(next_start, round_up(file.size, tile_bytes));
+    next_start = checked_add(next_start, round_up(file.size, tile_size_for(plan.hints)));
   }
   PassingSink sink(std::move(plan), [&](std::uint64_t offset, auto bytes) {
     const auto start = std::ranges::upper_bound(starts, offset) - 1;

@@ -35,14 +35,19 @@ std::uint64_t normalise(std::vector<Placement>& placements) {
 }
 
 Pace pace_of(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
-  if (plan.hints.in_order || total <= tile_bytes) return {};
+  const std::uint64_t tile = plan.tile_size;
+  if (tile == 0 || tile % mib != 0)
+    fail(ErrorCode::invalid_argument, "a sink's tiles must be a whole number of MiB");
+  if (plan.hints.in_order || total <= tile_bytes) return {.task_bytes = tile};
   ProfileSample sample(total);
   for (const Placement& placement : plan.placements) sample.pass(placement.tensor);
   const bool is_staged = plan.placements.front().memory == nullptr;
-  return choose_pace(sample.profile(), {.bytes = total,
-                                        .thread_memory = is_staged ? tile_bytes : 0,
-                                        .writes_in_flight = plan.hints.depth,
-                                        .most_threads = requested});
+  Pace pace = choose_pace(sample.profile(), {.bytes = total,
+                                             .thread_memory = is_staged ? tile : 0,
+                                             .writes_in_flight = plan.hints.depth,
+                                             .most_threads = requested});
+  if (is_staged) pace.task_bytes = tile;
+  return pace;
 }
 
 std::uint64_t stage_tile(const Tile& tile, Sink& sink, std::span<std::byte> staging) {

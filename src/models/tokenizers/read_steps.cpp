@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/base64.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "models/tokenizers/base64.hpp"
 #include "models/tokenizers/readers.hpp"
 #include "models/tokenizers/splitters.hpp"
 

@@ -1,7 +1,7 @@
 #include <array>
 
+#include "core/base/base64.hpp"
 #include "core/base/fail.hpp"
-#include "models/tokenizers/base64.hpp"
 #include "models/tokenizers/readers.hpp"
 #include "models/tokenizers/splitters.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "core/base/base64.hpp"
 #include "core/base/text.hpp"
 #include "models/config/editable_json.hpp"
-#include "models/tokenizers/base64.hpp"
 #include "models/tokenizers/splitters.hpp"
 
 namespace tensorkeep::tokenizers {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <cmath>
 #include <cstdlib>
 #include <ctime>
 #include <memory>
@@ -78,11 +79,17 @@ class Exchange {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &call<&Exchange::take_body>);
     set(CURLOPT_WRITEDATA, this);
+    set(CURLOPT_TIMEOUT_MS, static_cast<long>(std::ceil(request.timeout_seconds * 1000)));
+    if (request.skips_proxies) set(CURLOPT_PROXY, "");
     std::vector<std::string> headers = request.headers;
     if (request.method == "PUT" || request.method == "POST") {
       set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : as_text(request.body).data());
-      headers.emplace_back("Content-Type: application/octet-stream");
+      const auto is_type = [](const std::string& line) {
+        return line.starts_with("Content-Type:");
+      };
+      if (std::ranges::none_of(headers, is_type))
+        headers.emplace_back("Content-Type: application/octet-stream");
     }
     if (request.method == "HEAD") set(CURLOPT_NOBODY, 1L);
     set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
@@ -90,12 +97,13 @@ class Exchange {
     headers.insert(headers.end(), credentials.headers.begin(), credentials.headers.end());
     for (const std::string& header : headers) add_header(header);
     if (!credentials.key_id.empty()) {
-      for (const std::string& header : signing_headers(request.method, url, headers, credentials,
-                                                       std::chrono::system_clock::now()))
+      for (const std::string& header :
+           signing_headers(request.method, url, headers, request.body, credentials,
+                           std::chrono::system_clock::now()))
         add_header(header);
     }
     set(CURLOPT_HTTPHEADER, headers_.get());
-    trust_authorities(!credentials.region.empty());
+    trust_authorities(credentials.authorities);
   }
 
   Reply run() {
@@ -126,12 +134,12 @@ class Exchange {
   }
 
   /// libcurl itself reads the variables for proxies, but none of these.
-  void trust_authorities(bool is_s3) {
-    for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
-                                 is_s3 ? "AWS_CA_BUNDLE" : "REQUESTS_CA_BUNDLE"}) {
+  void trust_authorities(const std::string& preferred) {
+    for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       const std::string file(environment_variable(variable));
       if (!file.empty()) set(CURLOPT_CAINFO, file.c_str());
     }
+    if (!preferred.empty()) set(CURLOPT_CAINFO, preferred.c_str());
     const std::string folder(environment_variable("SSL_CERT_DIR"));
     if (!folder.empty()) set(CURLOPT_CAPATH, folder.c_str());
   }

@@ -14,10 +14,13 @@ namespace tensorkeep::remote {
 
 struct Credentials {
   std::vector<std::string> headers;
-  /// With these, the request is signed for S3.
+  /// With these, the request is signed as AWS wants.
   std::string region;
   std::string key_id;
   std::string secret_key;
+  std::string service = "s3";
+  /// A file of the certificates to trust, in the place of the usual ones.
+  std::string authorities;
 };
 
 struct Reply {
@@ -41,6 +44,10 @@ struct Request {
   std::span<const std::byte> body;
   /// For a successful reply: it is called once with no bytes, and then with each piece of the body.
   std::function<void(const Reply&, std::span<const std::byte>)> receive;
+  /// For the whole exchange. With 0, only silence ends it.
+  double timeout_seconds = 0;
+  /// For a service on this machine or its link, which a proxy must not see.
+  bool skips_proxies = false;
 };
 
 /// A fault that may pass if the request is sent again.

@@ -13,6 +13,8 @@ namespace {
 constexpr std::uint64_t start_bytes = 64 * kib;
 // Less than this between two faults does not count as progress.
 constexpr std::uint64_t progress_bytes = 64 * kib;
+// The largest file that the Hub serves itself, and not from its CDN.
+constexpr std::uint64_t most_bytes_from_resolver = 10 * mib;
 
 [[noreturn]] void fail_range() {
   fail(ErrorCode::unavailable,
@@ -63,11 +65,57 @@ struct Object::Changed : Error {
 };
 
 Object::Object(std::shared_ptr<const Service> service, std::string target)
-    : service_(std::move(service)), target_(std::move(target)) {
+    : service_(std::move(service)),
+      target_(std::move(target)),
+      is_lost_(service_->must_locate(target_)) {
   with_retries([&] { open(); });
 }
 
+std::optional<Reply> Object::locate(std::string* whole) const {
+  const auto receive = [&](const Reply& reply, std::span<const std::byte> piece) {
+    if (whole == nullptr || reply.status != 200) throw TooLarge();
+    *whole += as_text(piece);
+    const std::uint64_t promised = parse_count(reply.header("content-length")).value_or(0);
+    if (std::max<std::uint64_t>(promised, whole->size()) > most_bytes_from_resolver)
+      throw TooLarge();
+  };
+  try {
+    Reply reply = service_->locate(target_, {.receive = receive}, found_at_);
+    is_lost_ = false;
+    return reply.is_success() ? std::optional(std::move(reply)) : std::nullopt;
+  } catch (const TooLarge&) {
+    is_lost_ = false;  // it serves the file itself, as mirrors do
+    return std::nullopt;
+  }
+}
+
+Reply Object::send_to_address(const Request& request) const {
+  auto lock = lock_interruptibly(address_mutex_);
+  if (is_lost_) locate(nullptr);
+  const std::string tried = found_at_;
+  lock.unlock();
+  std::string found_at = tried;
+  try {
+    Reply reply = service_->send_once(target_, request, &found_at);
+    lock = lock_interruptibly(address_mutex_);
+    if (found_at_ == tried) found_at_ = std::move(found_at);
+    return reply;
+  } catch (const AddressRefused&) {
+    lock = lock_interruptibly(address_mutex_);
+    is_lost_ |= found_at_ == tried;
+    throw;
+  }
+}
+
 void Object::open() {
+  if (std::string whole; is_lost_) {
+    if (const auto reply = locate(&whole)) {
+      start_ = std::move(whole);
+      size_ = start_.size();
+      version_ = version_of(*reply);
+      return;
+    }
+  }
   constexpr Range asked{0, start_bytes};
   std::optional<std::uint64_t> promised;
   std::uint64_t received = 0;
@@ -94,8 +142,7 @@ void Object::open() {
     }
     copy_->write(copy_->reserve(piece.size()), piece);
   };
-  const Reply reply = service_->send_once(
-      target_, {.headers = {range_header(asked)}, .receive = receive}, &found_at_);
+  const Reply reply = send_to_address({.headers = {range_header(asked)}, .receive = receive});
   if (received < promised.value_or(0)) throw Transient("the connection broke");
   // 416 says that not even its first byte exists.
   if (!promised) size_ = received;
@@ -123,15 +170,9 @@ void Object::fetch_once(Range& rest, const Take& take) const {
     promised -= piece.size();
     rest = {rest.offset + piece.size(), rest.size - piece.size()};
   };
-  std::unique_lock lock(mutex_);
-  std::string found_at = found_at_;
-  lock.unlock();
-  const Reply reply = service_->send_once(
-      target_, {.headers = {range_header(asked)}, .receive = receive}, &found_at);
+  const Reply reply = send_to_address({.headers = {range_header(asked)}, .receive = receive});
   if (reply.status == 416) throw Changed();
   if (promised > 0) throw Transient("the connection broke");
-  lock.lock();
-  found_at_ = std::move(found_at);
 }
 
 const SpillFile& Object::download() const {
@@ -155,6 +196,8 @@ const SpillFile& Object::download() const {
 }
 
 void Object::fetch(Range range, const Take& take) const {
+  if (fits(range.offset, range.size, start_.size()))
+    return take(std::as_bytes(std::span(start_)).subspan(range.offset, range.size));
   if (version_.empty() && !service_->is_immutable() &&
       setting("TENSORKEEP_ASSUME_UNCHANGED", 0) == 0) {
     const SpillFile& whole = download();

@@ -18,7 +18,7 @@ class Object {
  public:
   using Take = std::function<void(std::span<const std::byte>)>;
 
-  /// One request learns the size and the version, and brings the start.
+  /// One request learns the size and the version, and brings the start. A resolver costs one more.
   Object(std::shared_ptr<const Service> service, std::string target);
 
   std::uint64_t size() const { return size_; }
@@ -34,7 +34,14 @@ class Object {
  private:
   struct Changed;
 
+  struct TooLarge {};
+
   void open();
+  /// Asks a resolver, with no range, where the file is. It may send the file instead: if that is
+  /// small and wanted, it goes into `whole`, and the reply is returned.
+  std::optional<Reply> locate(std::string* whole) const;
+  /// Sends a request to where the file was last found.
+  Reply send_to_address(const Request& request) const;
   /// All of it from one reply, for a file whose replies do not say that they are of one version.
   const SpillFile& download() const;
   /// Advances `rest` past what arrives.
@@ -49,8 +56,10 @@ class Object {
   std::unique_ptr<SpillFile> copy_;
   mutable std::mutex download_mutex_;
   mutable std::unique_ptr<SpillFile> download_;
-  mutable std::mutex mutex_;
+  /// Held while the file is located, so that one request serves all threads.
+  mutable std::mutex address_mutex_;
   mutable std::string found_at_;
+  mutable bool is_lost_;
 };
 
 }  // namespace tensorkeep::remote

@@ -1,36 +1,23 @@
 #include "stores/http/service.hpp"
 
 #include <algorithm>
-#include <chrono>
-#include <cmath>
-#include <random>
-#include <thread>
+#include <cstdlib>
 #include <utility>
 
-#include <cstdlib>
 #include "core/base/fail.hpp"
-#include "core/base/interruption.hpp"
+#include "core/base/text.hpp"
 #include "core/base/url.hpp"
-#include "core/platform/random.hpp"
 
 namespace tensorkeep::remote {
 namespace {
 
 constexpr unsigned max_redirects = 10;
-constexpr double first_wait_seconds = 0.2;
-constexpr double max_wait_seconds = 20;
-constexpr double max_retry_after_seconds = 300;
+// A region, new keys, and one more for what another thread changed meanwhile.
+constexpr unsigned max_adaptations = 3;
+constexpr std::size_t signature_digits = 64;
 
 bool is_transient(long status) {
   return status == 408 || status == 429 || (status / 100 == 5 && status != 501 && status != 505);
-}
-
-/// The Hub says it as `RateLimit: "api";r=0;t=55`.
-double wait_asked_by(const Reply& reply) {
-  const std::string limit = reply.status == 429 ? reply.header("ratelimit") : "";
-  const std::size_t at = limit.find("t=");
-  return std::max(reply.retry_after_seconds,
-                  at == std::string::npos ? 0 : std::atof(&limit[at + 2]));
 }
 
 void check_redirect(const std::string& from, const std::string& to) {
@@ -40,77 +27,133 @@ void check_redirect(const std::string& from, const std::string& to) {
        "the server redirects to another protocol, which is not followed. Check the URL");
 }
 
-}  // namespace
+void hide(std::string& text, const std::string& secret) {
+  if (secret.empty()) return;
+  for (std::size_t at = 0; (at = text.find(secret, at)) != std::string::npos; at += 3)
+    text.replace(at, secret.size(), "***");
+}
 
-void Retries::wait_after(const Transient& fault) {
-  const double allowed = setting("TENSORKEEP_RETRIES", 7);
-  if (++failures_ > (fault.may_last ? std::min(allowed, 3.0) : allowed)) {
-    fail(ErrorCode::unavailable, "{}, in {} attempts. Check the URL and the network, or try later",
-         fault.cause(), failures_);
-  }
-  if (fault.wait_seconds > max_retry_after_seconds) {
-    fail(ErrorCode::unavailable, "{}, and asks for a wait of {} s. Try again then", fault.cause(),
-         fault.wait_seconds);
-  }
-  // Uneven, so that many readers do not all come back at once.
-  std::mt19937_64 random(platform::random_bits());
-  const double pause =
-      std::min(std::ldexp(first_wait_seconds, static_cast<int>(failures_) - 1), max_wait_seconds) *
-      std::uniform_real_distribution(0.5, 1.0)(random);
-  const auto end = std::chrono::steady_clock::now() +
-                   std::chrono::duration<double>(std::max(pause, fault.wait_seconds));
-  while (std::chrono::steady_clock::now() < end) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(interruption_milliseconds));
-    InterruptionScope::poll();
+void hide_signatures(std::string& text) {
+  constexpr const char* digits = "0123456789abcdef";
+  for (std::size_t at = 0; (at = text.find_first_of(digits, at)) != std::string::npos; ++at) {
+    const std::size_t end = std::min(text.find_first_not_of(digits, at), text.size());
+    if (end - at >= signature_digits) text.replace(at, end - at, "***");
   }
 }
 
-Reply Service::send_once(const std::string& target, const Request& request,
-                         std::string* found_at) const {
+}  // namespace
+
+// The Hub writes `RateLimit: "api";r=0;t=55`, with several limits separated by commas.
+double seconds_until_allowed(const Reply& reply) {
+  std::string limits = reply.header("ratelimit");
+  std::erase(limits, ' ');
+  std::ranges::replace(limits, ',', '\n');
+  double seconds = 0;
+  for (const std::string_view line : lines_of(limits)) {
+    const std::string limit = std::string(line) + ";";
+    const std::size_t reset = limit.find(";t=");
+    if (reset == std::string::npos || limit.find(";r=0;") == std::string::npos) continue;
+    // It is rounded to whole seconds.
+    const double given = std::strtod(&limit[reset + 3], nullptr);
+    seconds = std::max(seconds, given + 1 > max_retry_after_seconds ? given : given + 1);
+  }
+  return seconds;
+}
+
+std::string quoted_words(std::string_view words, const Credentials& sent) {
+  std::string text(trimmed(words));
+  std::vector<std::string> secrets{sent.secret_key, sent.key_id};
+  for (const std::string& header : sent.headers)
+    secrets.push_back(header.substr(header.rfind(' ') + 1));
+  // The longest first, as one may be part of another.
+  std::ranges::sort(secrets, std::greater(), &std::string::size);
+  for (const std::string& secret : secrets) {
+    hide(text, secret);
+    hide(text, percent_encoded(secret));
+  }
+  constexpr std::size_t shown = 400;
+  text.resize(std::min(text.size(), 2 * shown));
+  hide_signatures(text);
+  while (text.ends_with('.')) text.pop_back();
+  return "\"" + abbreviate(text, shown) + "\"";
+}
+
+Reply Service::follow(const std::string& target, const Request& request, std::string* found_at,
+                      bool is_locating) const {
   bool is_remembered = found_at != nullptr && !found_at->empty();
   std::string url = is_remembered ? *found_at : url_of(target);
-  for (unsigned hop = 0; hop <= max_redirects; ++hop) {
+  for (unsigned redirects = 0, adaptations = 0; redirects <= max_redirects;) {
     const std::string own = url_of(target);
     const bool is_own = Url(url).origin() == Url(own).origin();
     if (found_at != nullptr) *found_at = url == own ? "" : url;
-    Reply reply = exchange(url, request, is_own ? credentials() : Credentials());
+    const Credentials sent = is_own ? credentials() : Credentials();
+    Reply reply = is_own ? ask(url, request, sent) : exchange(url, request, sent);
     if (reply.is_success() || reply.status == 416) return reply;
     if (is_transient(reply.status)) {
-      throw Transient(fmt::format("the server answered {}", reply.status), wait_asked_by(reply));
+      const double limited = reply.status == 429 ? seconds_until_allowed(reply) : 0;
+      throw Transient(fmt::format("the server answered {}", describe(reply, sent)),
+                      std::max(reply.retry_after_seconds, limited));
     }
-    if (is_own && adapt_to(reply)) {
+    if (is_own && adaptations < max_adaptations && adapt_to(reply, sent)) {
+      ++adaptations;
       url = url_of(target);
     } else if (!reply.location.empty() && (request.method == "GET" || request.method == "HEAD")) {
       check_redirect(url, reply.location);
+      if (is_locating && !is_resolver(reply.location)) {
+        *found_at = reply.location;
+        return reply;
+      }
+      ++redirects;
       url = std::move(reply.location);
-    } else if (std::exchange(is_remembered, false)) {
-      url = own;  // a signed address has expired
+    } else if (!std::exchange(is_remembered, false)) {
+      fail_with(reply, sent);
+    } else if (is_resolver(own)) {
+      throw AddressRefused(fmt::format(
+          "the address that the server gave for the download answered {}", reply.status));
     } else {
-      fail_with(reply);
+      url = own;  // a signed address has expired
     }
   }
   fail(ErrorCode::unavailable, "the server redirects more than {} times. Check the URL",
        max_redirects);
 }
 
+Reply Service::send_once(const std::string& target, const Request& request,
+                         std::string* found_at) const {
+  return follow(target, request, found_at, false);
+}
+
+Reply Service::locate(const std::string& target, const Request& request,
+                      std::string& found_at) const {
+  found_at.clear();
+  return follow(target, request, &found_at, true);
+}
+
 Reply Service::send(const std::string& target, const Request& request) const {
   return with_retries([&] {
     Reply reply = send_once(target, request);
-    if (!reply.is_success()) fail_with(reply);
+    if (!reply.is_success()) fail_with(reply, credentials());
     return reply;
   });
 }
 
-void Service::fail_with(const Reply& reply) const {
+std::string Service::describe(const Reply& reply, const Credentials& /*sent*/) const {
+  // Azure's. A body is never shown, as it may repeat the URL's signature.
+  const std::string code = reply.header("x-ms-error-code");
+  return fmt::format("{}{}{}", reply.status, code.empty() ? "" : " ", abbreviate(code, 60));
+}
+
+void Service::fail_with(const Reply& reply, const Credentials& sent) const {
+  const std::string answer = describe(reply, sent);
   if (reply.status == 404 || reply.status == 410)
-    fail(ErrorCode::not_found, "the server has no such file ({}). Check the URL", reply.status);
+    fail(ErrorCode::not_found, "the server has no such file ({}). Check the URL", answer);
   if (reply.status == 401 || reply.status == 403) {
     fail(ErrorCode::io,
          "the server denies access ({}). Check the URL's password or signature, which may have "
-         "expired. For a token or keys, name it with hf:// or s3://",
-         reply.status);
+         "expired. For a token or keys, name it with hf://, s3:// or gs://",
+         answer);
   }
-  fail(ErrorCode::unavailable, "the server answered {}. Check the URL{}", reply.status,
+  fail(ErrorCode::unavailable, "the server answered {}. Check the URL{}", answer,
        reply.status == 407 ? ", and the proxy's password" : "");
 }
 

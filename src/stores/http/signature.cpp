@@ -15,7 +15,6 @@ namespace tensorkeep::remote {
 namespace {
 
 constexpr const char* algorithm = "AWS4-HMAC-SHA256";
-constexpr const char* unsigned_payload = "UNSIGNED-PAYLOAD";
 
 /// The value of the Host header, which has no user, and no port that the scheme implies.
 std::string host_of(const Url& url) {
@@ -57,7 +56,8 @@ std::map<std::string, std::string> headers_to_sign(const std::vector<std::string
   for (const std::string_view line : lines) {
     const std::size_t colon = line.find(':');
     const std::string name = lower_case(line.substr(0, colon));
-    if (name == "host" || name == "content-type" || name.starts_with("x-amz-"))
+    if (name == "host" || name == "content-type" || name == "content-md5" ||
+        name.starts_with("x-amz-"))
       chosen[name] = canonical_value(line.substr(colon + 1));
   }
   return chosen;
@@ -73,13 +73,16 @@ std::string hash_of(std::string_view text) {
 
 std::vector<std::string> signing_headers(std::string_view method, std::string_view url,
                                          const std::vector<std::string>& headers,
+                                         std::span<const std::byte> body,
                                          const Credentials& credentials,
                                          std::chrono::system_clock::time_point now) {
   const Url parts(url);
   const std::string time =
       fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(now)));
-  std::vector<std::string> added{"Host: " + host_of(parts), "x-amz-date: " + time,
-                                 fmt::format("x-amz-content-sha256: {}", unsigned_payload)};
+  std::vector<std::string> added{"Host: " + host_of(parts), "x-amz-date: " + time};
+  const bool is_s3 = credentials.service == "s3";
+  const std::string payload = is_s3 ? "UNSIGNED-PAYLOAD" : hash_of(as_text(body));
+  if (is_s3) added.push_back("x-amz-content-sha256: " + payload);
   std::vector<std::string> all = headers;
   all.insert(all.end(), added.begin(), added.end());
   std::string lines;
@@ -92,9 +95,9 @@ std::vector<std::string> signing_headers(std::string_view method, std::string_vi
   const std::string path =
       parts.path.empty() ? "/" : percent_encoded(percent_decoded(parts.path), "/");
   const std::string request = fmt::format("{}\n{}\n{}\n{}\n{}\n{}", method, path,
-                                          canonical_query(url), lines, names, unsigned_payload);
-  const std::vector<std::string> steps{time.substr(0, time.find('T')), credentials.region, "s3",
-                                       "aws4_request"};
+                                          canonical_query(url), lines, names, payload);
+  const std::vector<std::string> steps{time.substr(0, time.find('T')), credentials.region,
+                                       credentials.service, "aws4_request"};
   const std::string scope = fmt::format("{}", fmt::join(steps, "/"));
   std::string key = "AWS4" + credentials.secret_key;
   for (const std::string& step : steps) key = hmac_sha256(key, step);

@@ -29,27 +29,29 @@ constexpr auto usual_names = std::to_array<const char*>(
      "processor_config.json", "special_tokens_map.json", "spiece.model", "tokenizer.json",
      "tokenizer.model", "tokenizer_config.json", "vocab.json", "vocab.txt"});
 
-std::shared_ptr<const Source> open_web(const std::string& url) {
-  return std::make_shared<RemoteSource>(std::make_shared<Service>(), url,
-                                        percent_decoded(without_secrets(url)));
+std::shared_ptr<const Source> open_web(std::shared_ptr<const Service> service,
+                                       const Location& url) {
+  return std::make_shared<RemoteSource>(std::move(service), url.text(),
+                                        percent_decoded(url.without_secrets()));
 }
 
 class WebFolder final : public Folder {
  public:
-  explicit WebFolder(std::string url) : url_(std::move(url)) {}
+  WebFolder(std::shared_ptr<const Service> service, Location url)
+      : service_(std::move(service)), url_(std::move(url)) {}
 
   std::string path_of(std::string_view name) const override {
-    return percent_decoded(without_secrets(url_)) + std::string(name);
+    return percent_decoded(url_.without_secrets()) + std::string(name);
   }
   bool lists_everything() const override { return false; }
 
  private:
   std::shared_ptr<const Source> open_checked(std::string_view name) const override {
-    return open_web(url_ + percent_encoded(name, "/"));
+    return open_web(service_, url_ / name);
   }
 
   Listing list_checked(std::string_view inner) const override {
-    const std::string start = inner.empty() ? "" : percent_encoded(inner, "/") + "/";
+    const std::string start = inner.empty() ? "" : std::string(inner) + "/";
     Listing listing(usual_names.size());
     for_each_index(listing.size(), worker_count(0, usual_names.size()), [&](std::size_t at) {
       if (const auto size = size_of(start + usual_names[at]))
@@ -64,7 +66,7 @@ class WebFolder final : public Folder {
   /// Reads no body, which might be the whole file.
   std::optional<std::uint64_t> size_of(const std::string& name) const {
     try {
-      const Reply reply = Service().send(url_ + name, {"HEAD"});
+      const Reply reply = service_->send((url_ / name).text(), {"HEAD"});
       return std::strtoull(reply.header("content-length").c_str(), nullptr, 10);
     } catch (const Error& error) {
       // A bucket that cannot be listed denies what it lacks.
@@ -73,7 +75,8 @@ class WebFolder final : public Folder {
     }
   }
 
-  std::string url_;
+  std::shared_ptr<const Service> service_;
+  Location url_;
 };
 
 }  // namespace
@@ -95,19 +98,20 @@ void RemoteStore::refuse_folder(const Location& file) {
 
 std::shared_ptr<const Source> WebStore::open(const Location& file, bool /*read_ahead*/) const {
   refuse_folder(file);
-  return open_web(file.text());
+  return open_web(service_for(file), file);
 }
 
 Location WebStore::resolve(const Location& location) const {
-  if (!location.names_folder()) return location;
-  if (location.text().find('?') != std::string::npos)
-    fail(ErrorCode::invalid_argument, "a folder's URL can have no query. Name one of its files");
-  return location.as_folder();
+  return location.names_folder() ? location.as_folder() : location;
 }
 
 std::shared_ptr<const Folder> WebStore::folder(const Location& location,
                                                bool /*read_ahead*/) const {
-  return std::make_shared<WebFolder>(location.as_folder().text());
+  return std::make_shared<WebFolder>(service_for(location), location.as_folder());
+}
+
+std::shared_ptr<const Service> WebStore::service_for(const Location& /*location*/) const {
+  return std::make_shared<Service>();
 }
 
 }  // namespace tensorkeep::remote

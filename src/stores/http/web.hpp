@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/io/folder.hpp"
+#include "stores/http/service.hpp"
 #include "tensorkeep/store.hpp"
 
 namespace tensorkeep::remote {
@@ -18,11 +19,14 @@ class RemoteStore : public Store {
 
 /// Any web server. HTTP has no listings, so a folder lists those of a model's usual files that
 /// answer.
-class WebStore final : public RemoteStore {
+class WebStore : public RemoteStore {
  public:
   std::shared_ptr<const Source> open(const Location& file, bool read_ahead) const override;
   Location resolve(const Location& location) const override;
   std::shared_ptr<const Folder> folder(const Location& location, bool read_ahead) const override;
+
+ protected:
+  virtual std::shared_ptr<const Service> service_for(const Location& location) const;
 };
 
 }  // namespace tensorkeep::remote

@@ -4,18 +4,28 @@
 
 namespace tensorkeep::remote {
 
-/// The Hugging Face Hub: hf://[datasets/|spaces/]owner/name[@revision][/path]. Files that are in
-/// the Hub client's cache are read from there.
+/// The Hugging Face Hub: hf://[kind/]owner/name[@revision][/path]. Files that are in the Hub
+/// client's cache are read from there.
 class HubStore final : public RemoteStore {
  public:
   std::shared_ptr<const Source> open(const Location& file, bool read_ahead) const override;
   /// The result has a commit as its revision.
   Location resolve(const Location& location) const override;
   std::shared_ptr<const Folder> folder(const Location& location, bool read_ahead) const override;
-  /// A commit never changes.
-  bool is_current(const Source& /*file*/, const Location& /*location*/) const override {
-    return true;
-  }
+  bool is_current(const Source& file, const Location& location) const override;
+};
+
+/// Any web server, the Hub among them: there, the URL of a page stands for what the page shows.
+class WebAndHubStore final : public WebStore {
+ public:
+  std::shared_ptr<const Source> open(const Location& file, bool read_ahead) const override;
+  Location resolve(const Location& location) const override;
+  std::shared_ptr<const Folder> folder(const Location& location, bool read_ahead) const override;
+
+ private:
+  std::shared_ptr<const Service> service_for(const Location& location) const override;
+
+  HubStore hub_;
 };
 
 }  // namespace tensorkeep::remote

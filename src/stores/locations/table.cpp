@@ -25,7 +25,7 @@ union Lasting {
 };
 
 constinit const Lasting<LocalStore> local_files;
-constinit const Lasting<remote::WebStore> web_servers;
+constinit const Lasting<remote::WebAndHubStore> web_servers;
 constinit const Lasting<remote::S3Store> buckets;
 constinit const Lasting<remote::HubStore> hub_repositories;
 
@@ -35,8 +35,8 @@ struct BuiltInRow {
 };
 
 constexpr BuiltInRow built_in_rows[] = {
-    {"file", &local_files.store}, {"http", &web_servers.store},    {"https", &web_servers.store},
-    {"s3", &buckets.store},       {"hf", &hub_repositories.store},
+    {"file", &local_files.store}, {"http", &web_servers.store}, {"https", &web_servers.store},
+    {"s3", &buckets.store},       {"gs", &buckets.store},       {"hf", &hub_repositories.store},
 };
 
 struct AddedRow {

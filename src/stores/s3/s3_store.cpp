@@ -7,18 +7,23 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "stores/aws/xml.hpp"
 #include "stores/http/remote_source.hpp"
-#include "stores/s3/s3.hpp"
+#include "stores/s3/aws_bucket.hpp"
+#include "stores/s3/google_bucket.hpp"
 #include "stores/s3/upload.hpp"
-#include "stores/s3/xml.hpp"
 
 namespace tensorkeep::remote {
 namespace {
 
+std::shared_ptr<const Bucket> bucket_of(const std::string& url) {
+  if (Url(url).scheme == "gs") return std::make_shared<GoogleBucket>(url);
+  return std::make_shared<AwsBucket>(url);
+}
+
 class S3Folder final : public Folder {
  public:
-  explicit S3Folder(std::string url)
-      : url_(std::move(url)), bucket_(std::make_shared<Bucket>(url_)) {}
+  explicit S3Folder(std::string url) : url_(std::move(url)), bucket_(bucket_of(url_)) {}
 
   std::string path_of(std::string_view name) const override { return url_ + std::string(name); }
 
@@ -78,14 +83,14 @@ std::shared_ptr<const Folder> S3Store::folder(const Location& location, bool /*r
 }
 
 std::unique_ptr<Output> S3Store::create(const Location& file, const OutputOptions& options) const {
-  return s3_output(file.text(), options);
+  return s3_output(bucket_of(file.text()), file.text(), options);
 }
 
 void S3Store::remove(const Location& file) const {
   with_file(file.text(), [&] {
     // To S3, deleting the empty key means deleting the bucket.
     refuse_folder(file);
-    Bucket(file.text()).send(Bucket::target_of(file.text()), {"DELETE"});
+    bucket_of(file.text())->send(Bucket::target_of(file.text()), {"DELETE"});
   });
 }
 

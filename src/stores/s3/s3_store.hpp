@@ -4,7 +4,7 @@
 
 namespace tensorkeep::remote {
 
-/// s3://bucket/key, on AWS or on any server that speaks its protocol.
+/// s3://bucket/key, on AWS or on any server that speaks its protocol, and gs://bucket/key.
 class S3Store final : public RemoteStore {
  public:
   std::shared_ptr<const Folder> folder(const Location& location, bool read_ahead) const override;

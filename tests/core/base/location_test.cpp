@@ -22,12 +22,20 @@ TEST(Locations, AJoinedNameComesBackAsTheLeaf) {
       const Location file = folder / name;
       EXPECT_EQ(file.leaf(), name);
       EXPECT_EQ(file.extension(), ".gguf");
-      EXPECT_EQ(file.parent().as_folder(), folder.as_folder());
+      EXPECT_EQ(file.parent().as_folder().without_secrets(), folder.as_folder().without_secrets());
       EXPECT_FALSE(file.names_folder());
     }
   }
-  EXPECT_EQ((Location("https://h/p?sig=1") / "a b/c").text(), "https://h/p/a%20b/c");
+  EXPECT_EQ((Location("https://h/p?sig=1") / "a b/c").text(), "https://h/p/a%20b/c?sig=1");
   EXPECT_EQ((Location("s3://b/k") / "a b/c").text(), "s3://b/k/a b/c");
+}
+
+TEST(Locations, AFilesQueryReachesItsFolderOnlyIfItIsSignedForThat) {
+  for (const std::string query : {"?sig=1", "?sr=b&sig=1", "?X-Amz-Signature=1", "?sr=c"})
+    EXPECT_EQ(Location("https://h/p/f" + query).parent().text(), "https://h/p/");
+  for (const std::string query : {"?sr=c&sig=1", "?sig=1&sr=d", "?srt=co&sig=1"})
+    EXPECT_EQ(Location("https://h/p/f" + query).parent().text(), "https://h/p/" + query);
+  EXPECT_EQ(Location("https://h/p/?a=/#b").parent().text(), "https://h/p/?a=/");
 }
 
 TEST(Locations, ASlashAtTheEndOrABareHostNamesAFolder) {

@@ -1,8 +1,8 @@
-#include "models/tokenizers/base64.hpp"
+#include "core/base/base64.hpp"
 
 #include <cstdint>
 
-namespace tensorkeep::tokenizers {
+namespace tensorkeep {
 namespace {
 
 constexpr std::string_view base64_digits =
@@ -38,4 +38,4 @@ std::optional<std::string> from_base64(std::string_view text) {
   return bytes;
 }
 
-}  // namespace tensorkeep::tokenizers
+}  // namespace tensorkeep

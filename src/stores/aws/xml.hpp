@@ -5,9 +5,12 @@
 #include <string>
 #include <string_view>
 
+#include "stores/http/exchange.hpp"
+
 namespace tensorkeep::remote {
 
-/// A reply of S3's. What is not well-formed, such as a reply that was cut short, has no elements.
+/// A reply of S3's or STS's. What is not well-formed, such as a reply that was cut short, has no
+/// elements.
 class Xml {
  public:
   explicit Xml(std::string_view text) {
@@ -27,5 +30,8 @@ class Xml {
  private:
   pugi::xml_document document_;
 };
+
+/// Such as `403 AccessDenied: "..."`. The rest of the reply can repeat the key and the token.
+std::string describe_xml_error(const Reply& reply, const Credentials& sent);
 
 }  // namespace tensorkeep::remote
