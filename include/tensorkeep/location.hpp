@@ -33,7 +33,8 @@ class Location {
   Location join(std::string_view name) const;
   Location operator/(std::string_view name) const { return join(name); }
   /// What comes before the leaf. It is empty for a bare name, and for a URL it ends in a slash.
-  /// A file's query is dropped, unless it is a signature of Azure's that covers the folder too.
+  /// A file's query is dropped, unless it came by `join`, or is a signature of Azure's that covers
+  /// the folder too.
   Location parent() const;
   /// What comes after the last slash, which is nothing if the text names a folder.
   std::string leaf() const;
@@ -45,10 +46,11 @@ class Location {
   /// With a slash at its end.
   Location as_folder() const { return join(""); }
 
-  bool operator==(const Location&) const = default;
+  bool operator==(const Location& other) const { return text_ == other.text_; }
 
  private:
   std::string text_;
+  bool has_folders_query_ = false;
 };
 
 }  // namespace tensorkeep

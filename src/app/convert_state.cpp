@@ -76,7 +76,7 @@ Report convert_keeping_structure(const std::filesystem::path& from, const std::f
 
   Model model = with_file(input.text(), [&] { return open_to_keep(input, output, options.input); });
   Input& origin = change_history(model).input;
-  origin.name = input.text();
+  origin.name = input.without_secrets();
   origin.format = model.format;
 
   Report report = report_on(model);

@@ -168,7 +168,8 @@ std::optional<Report> convert_state_to_torch(const Location& from, const Locatio
     auto opened = source && !looks_like_json(*source)
                       ? open_as_state(source, input, to, options.input)
                       : std::nullopt;
-    if (opened) return write_state(std::move(opened->model), input.text(), resolved(to), options);
+    if (opened)
+      return write_state(std::move(opened->model), input.without_secrets(), resolved(to), options);
     if (!options.keep_structure) return std::nullopt;
     fail(ErrorCode::invalid_argument,
          "--keep-structure needs one file that is a saved state or a pickle. Name such a file");

@@ -1,5 +1,7 @@
 #include "app/exported_models.hpp"
 
+#include "core/base/url.hpp"
+
 #include <algorithm>
 
 #include "app/model_folder.hpp"
@@ -32,10 +34,12 @@ void take_config_of_export(Model& model) {
   if (before.is_folder || !before.roles || !model.folder || !is_usual) return;
   Input& input = change_history(model).input;
   if (model.format == "onnx" && !model.folder->open_if_there(config_name)) {
-    std::string text = input.folder.text();
+    const std::string whole = input.folder.text();
+    const std::string query(input.folder.is_local() ? "" : Url(whole).query);
+    std::string text = whole.substr(0, whole.size() - query.size());
     if (text.ends_with('/')) text.pop_back();
     if (Location(text).leaf() != onnx_subfolder) return;
-    input.folder = Location(text).parent();
+    input.folder = Location(text).parent().text() + query;
     input.files = model.folder = with_configs_kept(folder_at(input.folder));
   }
   input.stem = "model";

@@ -31,7 +31,7 @@ struct Member {
 
 NamedModel open_alone(const ListedFile& file, const OpenOptions& options) {
   if (file.source) return {open_model(file.source, options), file.source->name()};
-  return {open_model(file.location, options), file.location.native()};
+  return {open_model(file.location, options), Location(file.location).without_secrets()};
 }
 
 bool is_named_as_shard(const std::filesystem::path& location) {

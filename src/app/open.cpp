@@ -212,7 +212,7 @@ Model with_schemes(Model model, const std::string& name, const OpenOptions& opti
   if (checkpoint.quantization_fault) checkpoint.quantization_fault->in_file(name);
 
   Input& input = change_history(model).input;
-  input.name = name;
+  input.name = without_secrets(name);
   input.format = model.format;
   input.files = model.folder;
   input.is_unverified = options.verify == Verify::never &&
@@ -229,7 +229,7 @@ Model with_schemes(Model model, const std::string& name, const OpenOptions& opti
 Model from_archive(Model model, const Location& path, const std::string& name,
                    const OpenOptions& options) {
   Input& input = change_history(model).input;
-  input.name = name;
+  input.name = without_secrets(name);
   input.location = path;
   if (options.dequantize) return dequantize(model);
   return model;

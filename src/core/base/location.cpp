@@ -43,15 +43,20 @@ std::filesystem::path Location::path() const {
 Location Location::join(std::string_view name) const {
   if (is_local()) return path() / name;
   const Url url(text_);
-  return url.origin() + std::string(url.path) + (url.path.ends_with('/') ? "" : "/") +
-         (url.is_http() ? percent_encoded(name, "/") : std::string(name)) + std::string(url.query);
+  Location inner = url.origin() + std::string(url.path) + (url.path.ends_with('/') ? "" : "/") +
+                   (url.is_http() ? percent_encoded(name, "/") : std::string(name)) +
+                   std::string(url.query);
+  inner.has_folders_query_ = true;
+  return inner;
 }
 
 Location Location::parent() const {
   if (is_local()) return path().parent_path();
   const Url url(text_);
+  const bool keeps_query =
+      has_folders_query_ || url.path.ends_with('/') || signs_many_files(url.query);
   return url.origin() + std::string(url.path.substr(0, url.path.rfind('/'))) + "/" +
-         std::string(url.path.ends_with('/') || signs_many_files(url.query) ? url.query : "");
+         std::string(keeps_query ? url.query : "");
 }
 
 std::string Location::leaf() const {

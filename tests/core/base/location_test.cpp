@@ -22,7 +22,7 @@ TEST(Locations, AJoinedNameComesBackAsTheLeaf) {
       const Location file = folder / name;
       EXPECT_EQ(file.leaf(), name);
       EXPECT_EQ(file.extension(), ".gguf");
-      EXPECT_EQ(file.parent().as_folder().without_secrets(), folder.as_folder().without_secrets());
+      EXPECT_EQ(file.parent().as_folder(), folder.as_folder());
       EXPECT_FALSE(file.names_folder());
     }
   }
