@@ -23,6 +23,7 @@ Pace choose_pace(const ReadProfile& profile, const Demand& demand) {
   // Each request costs a round trip, so they are long, and as many for each connection.
   const std::uint64_t share = divide_up(demand.bytes, pace.threads);
   pace.task_bytes = round_up(divide_up(share, divide_up(share, profile.request_bytes)), 64 * kib);
+  pace.is_by_request = true;
   return pace;
 }
 

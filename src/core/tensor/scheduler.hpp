@@ -26,6 +26,8 @@ struct Pace {
   unsigned threads = 1;
   /// What a thread takes at a time. It is more than a tile only if threads hold no memory.
   std::uint64_t task_bytes = tile_bytes;
+  /// Each task costs a round trip, and no memory.
+  bool is_by_request = false;
 };
 
 Pace choose_pace(const ReadProfile& profile, const Demand& demand);

@@ -8,6 +8,8 @@
 namespace tensorkeep {
 namespace {
 
+constexpr std::uint64_t longest_last_tile = 16 * tile_bytes;
+
 std::uint64_t end_of(const Placement& placement) {
   return placement.offset + placement.tensor.bytes();
 }
@@ -21,11 +23,29 @@ Range part_in(const Tile& tile, const Placement& placement) {
 
 }  // namespace
 
+TileQueue::TileQueue(std::span<const Placement> placements, std::uint64_t total_bytes,
+                     unsigned threads)
+    : rest_(placements),
+      grid_(64 * kib),
+      tiles_in_round_(threads),
+      share_left_(divide_up(total_bytes, threads)) {}
+
+void TileQueue::start_round() {
+  // Gaps among the placements can leave more than was reckoned.
+  if (share_left_ == 0) return;
+  const std::uint64_t wanted = share_left_ <= longest_last_tile
+                                   ? share_left_
+                                   : std::min(share_left_ / 10 * 7, longest_tile_bytes);
+  size_ = round_up(wanted, grid_);
+  share_left_ -= std::min(share_left_, size_);
+}
+
 std::optional<Tile> TileQueue::next() {
   const std::scoped_lock lock(mutex_);
   if (rest_.empty()) return std::nullopt;
+  if (tiles_in_round_ > 0 && tiles_given_++ % tiles_in_round_ == 0) start_round();
   const std::uint64_t start = std::max(position_, rest_.front().offset);
-  const std::uint64_t limit = round_down(start, size_) + size_;
+  const std::uint64_t limit = round_down(start, grid_) + size_;
   std::size_t count = 1;
   while (count < rest_.size() && rest_[count].offset < limit) ++count;
   const std::uint64_t last_end = end_of(rest_[count - 1]);

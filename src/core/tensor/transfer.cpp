@@ -30,7 +30,7 @@ std::uint64_t normalise(std::vector<Placement>& placements) {
     end = checked_add(placement.offset, placement.tensor.bytes());
     total += placement.tensor.bytes();
   }
-  checked_add(end, network_request_bytes);
+  checked_add(end, longest_tile_bytes);
   return total;
 }
 
@@ -76,7 +76,8 @@ Stats move_all(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
   passes.run_before(job);
 
   const Pace pace = pace_of(plan, total, options.threads);
-  TileQueue tiles(plan.placements, pace.task_bytes);
+  TileQueue tiles = pace.is_by_request ? TileQueue(plan.placements, total, pace.threads)
+                                       : TileQueue(plan.placements, pace.task_bytes);
   job.run(pace.threads, tiles, [&](const Tile& tile) {
     const bool is_staged = tile.placements.front().memory == nullptr;
     const ReadManner::Scope manner(

@@ -10,7 +10,6 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
-#include "core/base/workers.hpp"
 #include "stores/s3/multipart.hpp"
 #include "tensorkeep/bytes.hpp"
 
@@ -20,8 +19,8 @@ namespace {
 // The least that S3 takes in any part but the last.
 constexpr std::uint64_t least_part_bytes = 5 * mib;
 constexpr std::uint64_t max_parts = 10'000;
-/// For the parts that writers hold, one each.
-constexpr std::uint64_t writers_budget = network_depth * least_part_bytes;
+/// For the parts that writers hold, one each. It keeps a conversion within 256 MB.
+constexpr std::uint64_t writers_budget = 180 * mib;
 /// For the parts that arrive in pieces.
 constexpr std::uint64_t buffer_budget = 96 * mib;
 constexpr unsigned least_writers = 2;
