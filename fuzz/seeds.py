@@ -93,6 +93,37 @@ def reply(status: int, body: bytes | str = b"", **headers: str) -> bytes:
     return "\n".join([*lines, "", ""]).encode() + (body.encode() if isinstance(body, str) else body)
 
 
+def identities(file: bytes) -> Iterator[bytes]:
+    keys = {"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "b", "Token": "c"}
+    as_json = json.dumps(keys | {"Expiration": "2100-01-02T03:04:05.6+05:30"})
+    as_xml = "<A><AccessKeyId>a</AccessKeyId><SecretAccessKey>b</SecretAccessKey>"
+    as_xml += "<Expiration>2001-01-02T03:04:05Z</Expiration></A>"
+    expired = "<Error><Code>ExpiredToken</Code><Message>a b</Message></Error>"
+    servers = {
+        "api/token": reply(200, "token"),
+        "credentials/role": reply(200, as_json),
+        "security-credentials/": reply(200, "role"),
+        "sts.": reply(200, as_xml),
+        "program-output": as_json.encode(),
+        "m.safe": reply(400, expired),
+        "m.safetensors": file,
+    }
+    for config in (
+        "",
+        "credential_process = 'a b' c\\ d",
+        "sso_role_name = r\nuse_fips_endpoint = true\nregion = us-iso-east-1",
+        "role_arn = r\ncredential_source = Ec2InstanceMetadata\nduration_seconds = 900",
+        'role_arn = r\nsource_profile = a b\n[profile "a b"]\nlogin_session = s',
+    ):
+        yield bundle(
+            "s3://b/m.safetensors", {"aws-config": f"[default]\n{config}".encode()} | servers
+        )
+    yield bundle("gs://b/m.safetensors", servers)
+    cdn = {"/resolve/": reply(302, location="https://c.invalid/x"), "c.inv": file}
+    yield bundle("hf://buckets/o/n/m.safetensors", cdn)
+    yield bundle(f"https://hf.co/o/n/blob/{'a' * 40}/m.safetensors", cdn)
+
+
 def remote(model: bytes) -> Iterator[bytes]:
     whole = reply(206, model, content_range=f"bytes 0-{len(model) - 1}/{len(model)}", etag='"1"')
     start = reply(206, model[:40], content_range=f"bytes 0-39/{len(model)}", last_modified="Monday")
@@ -128,6 +159,7 @@ def remote(model: bytes) -> Iterator[bytes]:
             "?uploadId": reply(200, "</CompleteMultipartUploadResult>"),
         },
     )
+    yield from identities(whole)
     moved = reply(301, "<Code>PermanentRedirect</Code><Region>us-west-2</Region>")
     yield bundle("s3://c.d/m", {"east": moved, "west": reply(403, "<Code>ExpiredToken</Code>")})
     tree = json.dumps([{"path": "model.safetensors", "size": 99, "type": "file"}])

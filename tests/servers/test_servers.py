@@ -119,6 +119,27 @@ def test_boto3_and_tensorkeep_read_what_the_other_writes(s3):
     assert_same(load_file(signed), TENSORS)
 
 
+@pytest.mark.parametrize("checksums", ["when_supported", "when_required"])
+def test_a_bucket_with_object_lock_takes_either_checksum(s3, monkeypatch, checksums):
+    bucket = checksums.replace("_", "-")
+    s3.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    s3.put_object_lock_configuration(
+        Bucket=bucket, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", checksums)
+    save_file(TENSORS, f"s3://{bucket}/m")
+    assert s3.get_object(Bucket=bucket, Key="m")["Body"].read() == safetensors.numpy.save(TENSORS)
+
+
+def test_googles_scheme_speaks_to_a_real_server(s3, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", s3.meta.endpoint_url)
+    monkeypatch.setenv("GS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("GS_SECRET_ACCESS_KEY", SECRET)
+    save_file(TENSORS, "gs://bucket/google/m.safetensors")
+    assert_same(tensorkeep.open("gs://bucket/google").load(), TENSORS)
+
+
 def test_wrong_keys_are_refused(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(SafetensorError, match="403 SignatureDoesNotMatch"):
