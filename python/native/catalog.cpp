@@ -228,13 +228,16 @@ Catalog Catalog::parts(const std::vector<Part>& boxes) const {
 
 Partition Catalog::partition(nb::handle plan, unsigned world_size, unsigned stages) {
   Plan rules = parse_plan(text_of(plan, "the plan"));
-  return with_file(
-      name_, [&] { return Partition(model().checkpoint, std::move(rules), world_size, stages); });
+  const Checkpoint& whole = model().checkpoint;
+  return with_file(name_, [&] {
+    return without_gil([&] { return Partition(whole, std::move(rules), world_size, stages); });
+  });
 }
 
 Catalog Catalog::share(const Partition& partition, unsigned rank, unsigned stage,
                        nb::handle cast_to) {
-  Checkpoint own = with_file(name_, [&] { return partition.share(rank, stage); });
+  Checkpoint own = 
+      with_file(name_, [&] { return without_gil([&] { return partition.share(rank, stage); }); });
   if (!cast_to.is_none()) {
     // The whole model says what is cast, since a share may hold a scale without its weight.
     const DType dtype = dtype_named(cast_to);

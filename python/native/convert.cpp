@@ -6,11 +6,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "core/base/text.hpp"
-#include "core/base/url.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 #include "models/steps/dtype_rules.hpp"
-#include "stores/locations/location.hpp"
 #include "tensorkeep/convert.hpp"
 #include "tensorkeep/shards.hpp"
 
@@ -135,17 +133,6 @@ void bind_convert(nb::module_& module) {
   using namespace nb::literals;
   module.def("is_gguf_type",
              [](const std::string& name) { return gguf_type_rule("", name).has_value(); });
-  module.def("is_url", [](nb::handle path) { return is_url(path_of(path).native()); });
-  module.def("without_secrets", [](nb::handle path) {
-    const std::string shown = without_secrets(path_of(path).native());
-    return nb::steal(PyUnicode_DecodeFSDefaultAndSize(shown.data(), std::ssize(shown)));
-  });
-  module.def("location_text", [](nb::handle path) {
-    const Location location = path_of(path);
-    const std::string& text = location.text();
-    return nb::steal(PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text)));
-  });
-  module.def("check_writable", [](nb::handle path) { check_writable(path_of(path)); });
   module.def("convert", convert_files, "input"_a.none(), "output"_a.none(), "options"_a);
   module.def("merge", merge_inputs, "inputs"_a, "output"_a.none(), "weights"_a, "is_slerp"_a,
              "options"_a);

@@ -49,6 +49,12 @@ std::filesystem::path path_of(nb::handle object) {
   return nb::steal<nb::bytes>(encoded).c_str();
 }
 
+nb::object to_path_str(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text));
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal(decoded);
+}
+
 DType dtype_named(nb::handle name) {
   const std::string_view text = text_of(name, "a dtype");
   const auto dtype = parse_dtype(text);

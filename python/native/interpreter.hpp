@@ -37,6 +37,8 @@ std::string_view text_of(nb::handle object, const char* role);
 inline nb::str to_str(std::string_view text) { return nb::str(text.data(), text.size()); }
 /// From `str`, `bytes` or `os.PathLike`.
 std::filesystem::path path_of(nb::handle object);
+/// As `os.fsdecode` makes it.
+nb::object to_path_str(std::string_view text);
 DType dtype_named(nb::handle name);
 
 nb::list to_list(std::span<const std::uint64_t> shape);

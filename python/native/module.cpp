@@ -25,10 +25,12 @@ NB_MODULE(_native, module) {
   tk::python::bind_catalog(module);
   tk::python::bind_convert(module);
   tk::python::bind_lazy_tensor(module);
+  tk::python::bind_locations(module);
   tk::python::bind_pieces(module);
   tk::python::bind_prefetch(module);
   tk::python::bind_ranks(module);
   tk::python::bind_scan(module);
+  tk::python::bind_stores(module);
   tk::python::bind_writer(module);
   tk::python::bind_stream_writer(module);
 }

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "core/base/fail.hpp"
-#include "core/io/file_output.hpp"
 #include "interpreter.hpp"
 #include "models/plans/manifest.hpp"
+#include "stores/locations/location.hpp"
 
 namespace tensorkeep::python {
 namespace {
@@ -42,11 +42,11 @@ void write_manifest_at(nb::handle path, std::string id, std::vector<std::string>
     manifest.values.push_back({name, file, stored_name});
   manifest.paths = std::move(paths);
 
-  const std::filesystem::path target = path_of(path);
+  const Location target = path_of(path);
   without_gil([&] {
-    with_file(target.native(), [&] {
+    with_file(target.text(), [&] {
       const std::string text = manifest_json(manifest);
-      const auto output = create_file_output(target, {.durable = durable});
+      const auto output = check_writable(target).create(target, {.durable = durable});
       output->prepare(text.size());
       output->write(0, std::as_bytes(std::span(text)));
       output->commit();
@@ -55,9 +55,9 @@ void write_manifest_at(nb::handle path, std::string id, std::vector<std::string>
 }
 
 nb::tuple read_manifest_at(nb::handle path) {
-  const std::filesystem::path source = path_of(path);
+  const Location source = path_of(path);
   const Manifest manifest = without_gil([&] {
-    return with_file(source.native(), [&] { return read_manifest(*open_file(source)); });
+    return with_file(source.text(), [&] { return read_manifest(*source_at(source)); });
   });
   nb::list values;
   for (const auto& [name, file, stored_name] : manifest.values)

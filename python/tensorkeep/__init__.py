@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tensorkeep._state.background import PendingSave
     from tensorkeep._state.classes import register_classes
     from tensorkeep._state.record import Record, RecordWarning
+    from tensorkeep._stores.table import add_store
     from tensorkeep._writer import Writer
 
 # Loaded at first use, which keeps the import quick.
@@ -37,6 +38,7 @@ _LAZY = {
     "RecordWarning": "_state.record",
     "register_classes": "_state.classes",
     "Writer": "_writer",
+    "add_store": "_stores.table",
     "get_limit": "_limits",
     "install": "_install",
     "limits": "_limits",
@@ -63,6 +65,7 @@ __all__ = [
     "TensorSpec",
     "Writer",
     "__version__",
+    "add_store",
     "concatenate",
     "convert",
     "deserialize",

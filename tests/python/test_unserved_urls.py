@@ -56,8 +56,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("call", [*SAVES, *LOADS])
 def test_python_refuses_a_scheme_by_name(call):
-    with pytest.raises((tensorkeep.SafetensorError, ValueError), match="gs://") as caught:
-        (SAVES | LOADS)[call]("gs://me:hunter2@bucket/out")
+    with pytest.raises((tensorkeep.SafetensorError, ValueError), match="nowhere://") as caught:
+        (SAVES | LOADS)[call]("nowhere://me:hunter2@bucket/out")
     assert "hunter2" not in str(caught.value)
     assert os.listdir() == []
 

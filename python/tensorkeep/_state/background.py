@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
+from tensorkeep import _native
 from tensorkeep._errors import SafetensorError
 
 # Unfinished saves, oldest first. Each list operation is atomic, so there is no lock that a fork
@@ -24,16 +25,25 @@ def _ahead_at(file: str, turns: list["Turn"]) -> list["Turn"]:
     return [turn for turn in turns if turn.file == file and turn.thread != thread]
 
 
+def _file_at(path: str) -> str:
+    """A URL names the same file whatever its signature and the working folder are."""
+    return _native.without_secrets(path) if _native.is_url(path) else os.path.realpath(path)
+
+
 def wait_for_saves(path: str) -> None:
     if _turns:
-        _wait_for(_ahead_at(os.path.realpath(path), _turns.copy()))
+        _wait_for(_ahead_at(_file_at(path), _turns.copy()))
+
+
+def wait_for_all_saves() -> None:
+    _wait_for([turn for turn in _turns.copy() if turn.thread is None])
 
 
 class Turn:
     """A place in the queue for one file. Whoever takes it must `finish` it."""
 
     def __init__(self, path: str) -> None:
-        self.file = os.path.realpath(path)
+        self.file = _file_at(path)
         #: The thread whose call holds it, or None once it is in the background.
         self.thread: int | None = threading.get_ident()
         self.finished = threading.Event()
@@ -62,7 +72,7 @@ class PendingSave:
     __module__ = "tensorkeep"
 
     def __init__(self, path: str, write: Callable[[], None]) -> None:
-        self._path = path
+        self._path = _native.without_secrets(path)
         self._write: Callable[[], None] | None = write
         self._error: BaseException | None = None
         self._process = os.getpid()

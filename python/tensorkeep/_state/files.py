@@ -48,7 +48,8 @@ def save(
     try:
         views, structure = encode(state, framework)
     except (SafetensorError, ValueError) as error:
-        raise UnsavableError(f"Cannot save {path or 'to the file object'}: {error}") from None
+        shown = _native.without_secrets(path) if path else "to the file object"
+        raise UnsavableError(f"Cannot save {shown}: {error}") from None
 
     metadata = with_checksums(structure, checksum)
     if path is None:

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+from tensorkeep import _native
+from tensorkeep._errors import SafetensorError
 from tensorkeep._options import is_path
 from tensorkeep._state.background import wait_for_saves
 
@@ -23,7 +25,12 @@ def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> Non
     if not is_path(target):
         write(target)
         return
-    path = os.path.realpath(os.fsdecode(target))
+    if _native.is_url(text := _native.location_text(target)):
+        raise SafetensorError(
+            f"{_native.without_secrets(text)}: torch cannot write a pickle to a URL. Save to a "
+            "local path, or leave out the value that needs a pickle"
+        )
+    path = os.path.realpath(text)
     if os.path.exists(path) and not (os.path.isfile(path) and os.path.getsize(path)):
         write(target)
         return

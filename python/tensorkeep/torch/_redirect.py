@@ -14,10 +14,12 @@ from typing import Any
 
 import torch
 
+from tensorkeep import _native
 from tensorkeep._errors import SafetensorError
 from tensorkeep._file_objects import starts_as_safetensors
 from tensorkeep._hooks.torch_settings import NO_SYNC, PICKLE_LOAD, PICKLE_SAVE, is_set
 from tensorkeep._options import is_path
+from tensorkeep._saving import refuse_url_taken_for_path
 from tensorkeep._state import files
 from tensorkeep._state.background import wait_for_saves
 from tensorkeep._state.format import UnsavableError
@@ -65,6 +67,7 @@ def _caller() -> str:
 def _save_state(obj: object, f: Any, durable: bool) -> None:
     """An empty file is usually a temporary one that the program holds open, and would go on
     reading if another took its name. It has nothing to lose, so it is written in place."""
+    refuse_url_taken_for_path(f)
     if not (is_path(f) and _is_empty(f)):
         _save_load.save(obj, f, durable=durable)
         return
@@ -166,7 +169,9 @@ def load(
             raise LoadError(*error.args) from error.__cause__
         reason = str(error)
     else:
-        if not (unregistered and is_set(PICKLE_LOAD) and catalog.is_pickle()):
+        # torch cannot open a URL, so there the records stay, with their warning.
+        can_fall_back = is_set(PICKLE_LOAD) and not (is_path(f) and _native.is_url(f))
+        if not (unregistered and can_fall_back and catalog.is_pickle()):
             _warn_of_ignored(pickle_module, is_mapped, options)
             files.warn_of_records(f, unregistered)
             return state

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "core/base/arithmetic.hpp"
+#include "core/base/fail.hpp"
 #include "core/base/memory.hpp"
 #include "core/base/workers.hpp"
+#include "stores/http/object.hpp"
 
 namespace tensorkeep::remote {
 namespace {
@@ -40,27 +42,47 @@ std::vector<std::span<const ReadRequest>> near_groups(std::span<const ReadReques
   return groups;
 }
 
+class HttpFile final : public RemoteFile {
+ public:
+  HttpFile(std::shared_ptr<const Service> service, std::string target)
+      : object_(std::move(service), std::move(target)) {}
+
+  std::uint64_t size() const override { return object_.size(); }
+  const std::string& start() const override { return object_.start(); }
+  void fetch(Range range, const Take& take) const override { object_.fetch(range, take); }
+  bool is_current() const override { return object_.is_current(); }
+  const SpillFile* copy() const override { return object_.copy(); }
+
+ private:
+  Object object_;
+};
+
 }  // namespace
+
+RemoteSource::RemoteSource(std::unique_ptr<const RemoteFile> file, std::string name)
+    : name_(std::move(name)), file_(std::move(file)) {}
 
 RemoteSource::RemoteSource(std::shared_ptr<const Service> service, std::string target,
                            std::string name)
     : name_(std::move(name)),
-      object_(with_file(name_, [&] { return Object(std::move(service), std::move(target)); })) {}
+      file_(with_file(name_, [&] {
+        return std::make_unique<HttpFile>(std::move(service), std::move(target));
+      })) {}
 
 ReadHints RemoteSource::hints() const {
   return {.merge_gap = merge_gap, .scans_in_one_request = true};
 }
 
 unsigned RemoteSource::depth(Range /*range*/) const {
-  return object_.copy() != nullptr ? 0 : network_depth;
+  return file_->copy() != nullptr ? 0 : file_->depth();
 }
 
 bool RemoteSource::is_current() const {
-  return with_file(name_, [&] { return object_.is_current(); });
+  return with_file(name_, [&] { return file_->is_current(); });
 }
 
 void RemoteSource::read_known(ReadRequest& request) const {
-  take_from(0, std::as_bytes(std::span(object_.start())), request);
+  take_from(0, std::as_bytes(std::span(file_->start())), request);
   const std::scoped_lock lock(mutex_);
   for (const Page& page : pages_)
     take_from(page.offset, std::as_bytes(std::span(page.bytes)), request);
@@ -96,7 +118,7 @@ void RemoteSource::read_group(std::span<const ReadRequest> requests) const {
     }
     offset += piece.size();
   };
-  object_.fetch({offset, end_of(requests.back()) - offset}, place);
+  file_->fetch({offset, end_of(requests.back()) - offset}, place);
 }
 
 void RemoteSource::read(std::span<const ReadRequest> requests) const {
@@ -105,7 +127,7 @@ void RemoteSource::read(std::span<const ReadRequest> requests) const {
     check_range({request.offset, request.out.size()});
     read_known(request);
     if (request.out.empty()) continue;
-    if (const SpillFile* copy = object_.copy()) {
+    if (const SpillFile* copy = file_->copy()) {
       copy->read(request.offset, request.out);
     } else {
       missing.push_back(request);
@@ -118,7 +140,7 @@ void RemoteSource::read(std::span<const ReadRequest> requests) const {
     std::ranges::sort(missing, {}, &ReadRequest::offset);
     const auto groups = near_groups(missing);
     // Callers that are many already get no more threads.
-    const unsigned allowed = worker_count(0, network_depth);
+    const unsigned allowed = file_->depth() == 1 ? 1 : worker_count(0, file_->depth());
     const auto threads = static_cast<unsigned>(
         std::min<std::size_t>(groups.size(), allowed - std::min(in_flight_.load(), allowed - 1)));
     in_flight_ += threads;
@@ -130,7 +152,7 @@ void RemoteSource::read(std::span<const ReadRequest> requests) const {
 void RemoteSource::scan(Range range, const Visitor& visit) const {
   check_range(range);
   const std::uint64_t step = hints().request_bytes;
-  if (object_.copy() != nullptr || range.size <= step) return Source::scan(range, visit);
+  if (file_->copy() != nullptr || range.size <= step) return Source::scan(range, visit);
   const Scratch scratch(step);
   std::size_t held = 0;
   const auto gather = [&](std::span<const std::byte> piece) {
@@ -142,7 +164,7 @@ void RemoteSource::scan(Range range, const Visitor& visit) const {
       if (held == 0) visit(scratch.span());
     }
   };
-  with_file(name_, [&] { object_.fetch(range, gather); });
+  with_file(name_, [&] { file_->fetch(range, gather); });
   if (held > 0) visit(scratch.span().first(held));
 }
 

@@ -6,7 +6,8 @@
 #include <mutex>
 #include <string>
 
-#include "stores/http/object.hpp"
+#include "stores/http/remote_file.hpp"
+#include "stores/http/service.hpp"
 #include "tensorkeep/source.hpp"
 
 namespace tensorkeep::remote {
@@ -15,10 +16,12 @@ namespace tensorkeep::remote {
 class RemoteSource final : public Source {
  public:
   /// `name` has no secrets.
+  RemoteSource(std::unique_ptr<const RemoteFile> file, std::string name);
+  /// A file over HTTP.
   RemoteSource(std::shared_ptr<const Service> service, std::string target, std::string name);
 
   std::string name() const override { return name_; }
-  std::uint64_t size() const override { return object_.size(); }
+  std::uint64_t size() const override { return file_->size(); }
   void read(std::span<const ReadRequest> requests) const override;
   void scan(Range range, const Visitor& visit) const override;
   ReadHints hints() const override;
@@ -40,7 +43,7 @@ class RemoteSource final : public Source {
   void read_group(std::span<const ReadRequest> requests) const;
 
   std::string name_;
-  Object object_;
+  std::unique_ptr<const RemoteFile> file_;
   mutable std::mutex mutex_;
   mutable std::deque<Page> pages_;
   mutable std::atomic<unsigned> in_flight_{0};

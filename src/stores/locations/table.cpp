@@ -48,14 +48,21 @@ struct AddedRow {
 // Rows are only ever added. No lock guards them, so `fork` cannot strand one.
 std::atomic<const AddedRow*> newest_row{nullptr};
 
-const Store* find_store(std::string_view scheme) {
+std::atomic<StoreFinder> store_finder{nullptr};
+
+const Store* fallback_store(const Location& location) {
+  const StoreFinder finder = store_finder.load();
+  return finder != nullptr ? finder(location) : nullptr;
+}
+
+const Store* find_store(std::string_view scheme, const Location& location) {
   for (const AddedRow* row = newest_row.load(); row != nullptr; row = row->earlier) {
     if (row->scheme == scheme) return row->store.get();
   }
   for (const BuiltInRow& row : built_in_rows) {
     if (row.scheme == scheme) return row.store;
   }
-  return nullptr;
+  return fallback_store(location);
 }
 
 std::string listed_schemes(bool only_writable) {
@@ -96,6 +103,8 @@ void add_store(std::string_view scheme, std::shared_ptr<const Store> store) {
   while (!newest_row.compare_exchange_weak(added->earlier, added)) continue;
 }
 
+void set_store_finder(StoreFinder finder) { store_finder = finder; }
+
 const Store& store_for(const Location& location) {
   if (location.text().find('\0') != std::string::npos) check_path(location.text());
   if (location.is_local()) return local_files.store;
@@ -105,11 +114,12 @@ const Store& store_for(const Location& location) {
                 "a file:// URL needs an absolute path on this machine, as in file:///models/llama")
         .in_file(location.text());
   }
-  if (const Store* store = find_store(scheme)) return *store;
+  if (const Store* store = find_store(scheme, location)) return *store;
   throw make_error(ErrorCode::unsupported,
                    "the scheme {}:// is not supported. Use a local path, or a URL that starts with "
-                   "{}",
-                   abbreviate(scheme), listed_schemes(false))
+                   "{}{}",
+                   abbreviate(scheme), listed_schemes(false),
+                   store_finder.load() != nullptr ? ", or with a scheme that fsspec knows" : "")
       .in_file(location.text());
 }
 

@@ -89,14 +89,15 @@ def _contents(
 
 
 def commit(folder: str, metadata: Metadata, written: Sequence[WriteResult], durable: bool) -> None:
+    shown = _native.without_secrets(folder)
     if not written:
-        raise SafetensorError(f"{folder}: the state dict is empty, so nothing is saved")
+        raise SafetensorError(f"{shown}: the state dict is empty, so nothing is saved")
     files = sorted({result.storage_data.file for result in written})
     try:
         contents = _contents(metadata, written, {name: at for at, name in enumerate(files)})
     except _IncompleteError as fault:
         raise SafetensorError(
-            f"{folder}: {fault}, so nothing is saved and any older checkpoint is kept. Every rank "
+            f"{shown}: {fault}, so nothing is saved and any older checkpoint is kept. Every rank "
             "that holds a part must join the save, with the same planner. If that caches its "
             "plans, they are out of date: save with `enable_plan_caching=False`"
         ) from None

@@ -49,41 +49,49 @@ class StorageReader(storage.StorageReader):
     """
 
     def __init__(self, path: str | os.PathLike[str], *, verify: bool = False) -> None:
-        self._path = _folder.absolute(path)
+        self._path = _folder.absolute(path, to_write=False)
         self._verify = bool(verify)
         self._values: dict[str, tuple[Catalog, str]] = {}
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id:
-            self._path = _folder.absolute(checkpoint_id)
+            self._path = _folder.absolute(checkpoint_id, to_write=False)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
-        return _folder.is_local(checkpoint_id)
+        return _folder.is_usable(checkpoint_id, to_write=False)
 
-    def _open_values(self, manifest_path: str) -> Any:
+    @property
+    def _shown(self) -> str:
+        return _native.without_secrets(self._path)
+
+    def _open_values(self, folder: str) -> Any:
         """Note where each value is, and return each name's path in the nested state."""
+        manifest_path = _folder.manifest_in(folder)
         listed, values, paths = _native.read_manifest(manifest_path)
         opened = [os.fsdecode(name) for name in self._catalog.files()]
-        if opened != [os.path.join(self._path, name) for name in listed]:
-            raise SafetensorError(_REPLACED.format(self._path))
+        # The catalog's names have lost a URL's secrets, so only their ends can be compared.
+        if list(map(os.path.basename, opened)) != list(map(os.path.basename, listed)):
+            raise SafetensorError(_REPLACED.format(self._shown))
         options = open_options(verify=self._verify)
-        files = {at: open_for_ranks(opened[at], options) for at in {at for _, at, _ in values}}
+        files = {
+            at: open_for_ranks(_native.join(folder, listed[at]), options)
+            for at in {at for _, at, _ in values}
+        }
         self._values = {name: (files[at], key) for name, at, key in values}
         try:
             return {name: tuple(path) for name, path in json.loads(paths or "{}").items()}
         except TypeError as error:
-            raise SafetensorError(f"{manifest_path}: its paths are malformed ({error})") from None
+            shown = _native.without_secrets(manifest_path)
+            raise SafetensorError(f"{shown}: its paths are malformed ({error})") from None
 
     def read_metadata(self) -> Metadata:
-        manifest = _folder.manifest_in(self._path)
+        path = _native.resolved(self._path) if _native.is_url(self._path) else self._path
         # Beside another checkpoint, the native library refuses to choose.
-        is_ours = os.path.exists(manifest) and not _folder.has_torchs_checkpoint(self._path)
-        self._catalog, self._values = (
-            open_for_ranks(manifest if is_ours else self._path, open_options(verify=self._verify)),
-            {},
-        )
-        paths = self._open_values(manifest) if is_ours else None
+        is_ours = _folder.has_only_our_checkpoint(path)
+        source = _folder.manifest_in(path) if is_ours else path
+        self._catalog, self._values = open_for_ranks(source, open_options(verify=self._verify)), {}
+        paths = self._open_values(path) if is_ours else None
         entries: dict[str, Any] = {
             name: _describe(self._catalog, name) for name in self._catalog.keys()
         }
@@ -103,13 +111,13 @@ class StorageReader(storage.StorageReader):
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         if any(plan.storage_data != plans[0].storage_data for plan in plans):
-            raise SafetensorError(f"{self._path}: the ranks see different saves. Load it again")
+            raise SafetensorError(f"{self._shown}: the ranks see different saves. Load it again")
         return plans
 
     def _read_value(self, name: str, planner: LoadPlanner) -> io.BytesIO:
         if name not in self._values:
             raise SafetensorError(
-                f"{self._path}: {name!r} is stored as a pickle, which is not loaded. Leave it out, "
+                f"{self._shown}: {name!r} is stored as a pickle, which is not loaded. Leave it out, "
                 "or load a checkpoint that you trust with torch's own reader"
             )
         if type(planner).load_bytes is DefaultLoadPlanner.load_bytes:

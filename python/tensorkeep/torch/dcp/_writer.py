@@ -61,21 +61,21 @@ def _id_and_rank(plan: SavePlan, planner: SavePlanner) -> tuple[str, int]:
 
 
 class StorageWriter(storage.StorageWriter):
-    """Saves into a folder that every rank sees. The checkpoint appears once all have finished.
+    """Saves into a folder that every rank sees, by its path or its URL.
 
-    `durable=False` skips the flush to the device.
+    The checkpoint appears once all have finished. `durable=False` skips the flush to the device.
     """
 
     def __init__(
         self, path: str | os.PathLike[str], *, durable: bool = True, checksum: bool = False
     ) -> None:
-        self._folder = _folder.absolute(path)
+        self._folder = _folder.absolute(path, to_write=True)
         self._durable = bool(durable)
         self._checksum = bool(checksum)
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id:
-            self._folder = folder = _folder.absolute(checkpoint_id)
+            self._folder = folder = _folder.absolute(checkpoint_id, to_write=True)
             _save.writer, _save.folder, _save.has_started = self, folder, False
 
     def _folder_of_this_save(self) -> str:
@@ -83,7 +83,7 @@ class StorageWriter(storage.StorageWriter):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
-        return _folder.is_local(checkpoint_id)
+        return _folder.is_usable(checkpoint_id, to_write=True)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
@@ -94,9 +94,8 @@ class StorageWriter(storage.StorageWriter):
         # Any later, a failure would leave the coordinator with cached plans that the ranks lack.
         if is_coordinator:
             if _folder.has_torchs_checkpoint(_save.folder):
-                raise SafetensorError(
-                    f"{_save.folder} holds a `.distcp` checkpoint. Choose another"
-                )
+                shown = _native.without_secrets(_save.folder)
+                raise SafetensorError(f"{shown} holds a `.distcp` checkpoint. Choose another")
             _folder.make(_save.folder, self._durable)
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
@@ -111,7 +110,8 @@ class StorageWriter(storage.StorageWriter):
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
         save_id, rank = _id_and_rank(plan, planner)
-        file = _folder.new_rank_file(rank)
+        folder = self._folder_of_this_save()
+        file = _folder.new_rank_file(folder, rank)
         views: dict[str, View] = {}
         results = []
         for item in plan.items:
@@ -123,8 +123,7 @@ class StorageWriter(storage.StorageWriter):
             results.append(WriteResult(item.index, view.nbytes, stored))
         if views:
             metadata = with_checksums({_native.set_id_key: save_id, "format": "pt"}, self._checksum)
-            path = os.path.join(self._folder_of_this_save(), file)
-            _native.save(views, path, metadata, self._durable)
+            _native.save(views, _native.join(folder, file), metadata, self._durable)
         done: Future[list[WriteResult]] = Future()
         done.set_result(results)
         return done
