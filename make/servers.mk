@@ -1,14 +1,21 @@
-# make test-servers  nginx and SeaweedFS on loopback; needs micromamba, mamba or conda
+# make test-servers  nginx, SeaweedFS and the clouds' fsspec packages on loopback; needs micromamba, mamba or conda
 # make test-libcurl  HTTP and S3 with other releases of libcurl; needs the same
 
 export WEED ?= $(abspath build/seaweedfs/bin/weed)
+# Apart from the environment, since they pin botocore.
+CLOUDS ?= build/clouds
 
 .PHONY: test-servers
 test-all: test-servers
 
-test-servers: build-tests $(WEED)
+test-servers: build-tests $(WEED) $(CLOUDS)/.installed
 	$(INSTALL_PACKAGES) nginx-light
-	PYTHONPATH=tests/python $(BIN)/python -m pytest tests/servers $(PYTEST_ARGS)
+	PYTHONPATH=$(abspath tests/python):$(abspath $(CLOUDS)) $(BIN)/python -m pytest tests/servers \
+	  $(PYTEST_ARGS)
+
+$(CLOUDS)/.installed: requirements/clouds.txt | $(VENV)/.tensorkeep-dev
+	$(PIP) --upgrade --target $(CLOUDS) -r $<
+	touch $@
 
 $(WEED):
 	$(if $(CONDA),,$(error Install micromamba, or set WEED to SeaweedFS's program))

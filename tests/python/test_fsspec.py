@@ -67,7 +67,7 @@ def test_fewer_shards_replace_more_and_convert_in_both_directions(folder, tmp_pa
     index = "model.safetensors.index.json"
     shards = [os.path.basename(name) for name in tensorkeep.open(f"{folder}/model").files]
     assert names_in(f"{folder}/model") == sorted({*shards, index})
-    tensorkeep.convert(f"{folder}/model", f"{folder}/half/", dtype="bf16")
+    tensorkeep.convert(f"{folder}/model", f"{folder}/half/", dtype="bfloat16")
     tensorkeep.convert(f"{folder}/half", tmp_path / "back.safetensors")
     halves = {name: each.bfloat16() for name, each in TENSORS.items()}
     assert_same(tt.load_file(tmp_path / "back.safetensors"), halves)
@@ -96,7 +96,7 @@ def test_modules_streams_states_and_pickles(folder):
     tt.save_state({"step": 2, **SMALL}, f"{folder}/state", blocking=False)
     assert tt.load_state(f"{folder}/state")["step"] == 2
 
-    tensorkeep.convert(f"{folder}/streamed", f"{folder}/inner/pytorch_model.bin")
+    tensorkeep.convert(f"{folder}/streamed", f"{folder}/inner/pytorch_model.bin", to_torch=True)
     assert_same(tensorkeep.open(f"{folder}/inner", "pt").load(), SMALL)
 
 
@@ -223,7 +223,7 @@ def test_a_name_in_a_model_never_reaches_another_file_system_or_folder(name, ind
     listing = {"weight_map": {"weight": name}, "version": 1, "id": "a", "files": [name]}
     fs = Objects({f"bucket/model/{index}": json.dumps(listing | {"tensors": {}}).encode()})
     fs.files["bucket/other/m"] = tt.save(SMALL)
-    with pytest.raises(SafetensorError, match="inside its folder|chained|query|backslash|no such"):
+    with pytest.raises(SafetensorError, match=r"inside its folder|chained|query|backslash|is missing"):
         tensorkeep.open(f"{added(fs)}/model")
     assert not made
     assert all(call[1].startswith("bucket/model") and ".." not in call[1] for call in fs.calls)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,16 +18,24 @@ _FORK_SAFE_CLASSES = ("LocalFileSystem", "MemoryFileSystem")
 
 # By the identity of a file system, which may serve several schemes.
 _locks: dict[int, tuple[Any, threading.RLock]] = {}
-# Dropping the parent's file systems in a child would run finalizers that close their connections.
+# A child keeps its parent's file systems, as their finalizers would close shared connections.
 _inherited: list[object] = []
+# The asynchronous file systems in use, by their identity.
+_connections: dict[int, Any] = {}
 
 
-def _renew_locks() -> None:
+def _leave_to_parent() -> None:
     _inherited.append(_locks.copy())
     _locks.clear()
+    if not _connections:
+        return
+    # At exit, that of adlfs would wait for ever on the parent's event loop.
+    for finalizer in list(getattr(weakref.finalize, "_registry", ())):
+        if (held := finalizer.peek()) and id(held[0]) in _connections:
+            finalizer.detach()
 
 
-os.register_at_fork(after_in_child=_renew_locks)
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 def _lock_of(owner: object) -> threading.RLock:
@@ -92,6 +101,8 @@ class System:
                     ) from None
                 self.secrets += secrets_in({**fs.storage_options, **_text_attributes(fs)})
                 self._by_process[os.getpid()] = fs
+                if fs.async_impl:
+                    _connections[id(fs)] = fs
             return self._by_process[os.getpid()]
 
     @contextlib.contextmanager
