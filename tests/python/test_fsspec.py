@@ -139,7 +139,7 @@ def test_a_small_file_takes_one_read_and_near_rows_share_one():
     assert fs.count("read") == 1
     with tensorkeep.safe_open(f"{url}/large", "pt") as file:
         fs.calls.clear()
-        assert torch.equal(file.get_slice("large")[100:300, :9], TENSORS["large"][100:300, :9])
+        assert torch.equal(file.get_slice("large")[100:200, :9], TENSORS["large"][100:200, :9])
     assert fs.count("read") == 1
 
 

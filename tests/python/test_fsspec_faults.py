@@ -232,6 +232,28 @@ def test_ctrl_c_ends_a_call_whose_server_never_answers(method):
     run_python(PROGRAM + code, method, env=HERE)
 
 
+def test_an_iterator_can_be_collected_on_the_thread_that_it_reads_ahead_through():
+    code = """
+    tensors = {f"w{at:02}": np.arange(200_000.0) for at in range(40)}
+    fs, handles, dropped = Objects({"bucket/m": save(tensors)}), [], threading.Event()
+    has_returned = threading.Event()
+    def drop():
+        handles.clear()
+        dropped.set()
+    def hold(method, path, start=0, end=0):
+        if method == "read" and start > 20_000_000:
+            has_returned.wait()
+            fs.loop.call_soon_threadsafe(drop)
+    fs.hook = hold
+    import tensorkeep.torch
+    handles.append(tensorkeep.torch.iterate_weights(f"{added(fs)}/m"))
+    next(handles[0])
+    has_returned.set()
+    assert dropped.wait(60)
+    """
+    run_python(PROGRAM + code, env=HERE)
+
+
 def test_ctrl_c_waits_for_a_commit_that_has_begun():
     code = """
     def interrupt(method, *_):

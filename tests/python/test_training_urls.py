@@ -265,9 +265,9 @@ def test_background_saves_to_one_url_land_in_order_from_any_working_folder(s3, m
 
 
 def test_a_failed_background_save_keeps_the_old_state_and_logs_no_password(caplog):
-    def refuse(method, *_):
+    def refuse(method, path, *_):
         if method == "upload":
-            raise PermissionError("expired")
+            raise PermissionError(path)
 
     fs = Objects()
     url = added(fs).replace("://", "://me:hunter2@") + "/state"

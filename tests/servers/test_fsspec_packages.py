@@ -129,6 +129,25 @@ def test_a_replaced_file_is_noticed_though_its_folder_was_listed(mock):
     assert_same(tensorkeep.open(f"{mock.url}/in", "pt").load(), NEW)
 
 
+def test_a_file_of_several_batches_is_whole(mock):
+    tensors = {f"w{at}": torch.randn(1_234_567) for at in range(30)}
+    tt.save_file(tensors, f"{mock.url}/m")
+    assert mock.server.files == {"bucket/m": tt.save(tensors)}
+
+
+@pytest.mark.parametrize("mock", ["s3fs", "adlfs"], indirect=True)
+def test_a_shard_that_another_save_has_just_written_is_not_replaced(mock):
+    def take_the_name(request):
+        if request.headers["If-None-Match"]:
+            mock.server.files[request.name.removeprefix("account/")] = b"theirs"
+
+    mock.server.fault = take_the_name
+    with pytest.raises(SafetensorError, match="another save has just written it"):
+        tt.save_sharded(OLD, f"{mock.url}/model", max_shard_size="25MB")
+    assert list(mock.server.files.values()) == [b"theirs"]
+    assert not getattr(mock.server, "uploads", None)
+
+
 def test_keys_that_stop_working_during_an_upload_leave_the_old_file(mock):
     def deny_the_second_block(request):
         sizes.append(len(request.body))
@@ -153,8 +172,8 @@ def test_an_unfinished_upload_is_never_committed(mock, ending):
     mock.server.files["bucket/m"] = b"old"
     code = f"""
         import os, sys, numpy as np, tensorkeep
-        writer = tensorkeep.Writer(sys.argv[1], dict.fromkeys("ab", ("float64", [3_000_000])))
-        writer.write("a", np.ones(3_000_000))
+        writer = tensorkeep.Writer(sys.argv[1], dict.fromkeys("ab", ("float64", [10_000_000])))
+        writer.write("a", np.ones(10_000_000))
         {ending}
     """
     run_python(code, f"{mock.url}/m", env=mock.variables)

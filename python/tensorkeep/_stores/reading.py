@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorkeep._stores import s3fs_reading
+from tensorkeep._stores import s3fs_reads
 from tensorkeep._stores.faults import ChangedError, StoreError
 from tensorkeep._stores.systems import System, fresh_info, is_from, overrides
 
@@ -79,7 +79,7 @@ class File:
     def _batches(self, start: int, end: int) -> Iterator[list[bytes]]:
         if self._tag and self.is_parallel:
             with self._system.using("read it") as fs:
-                yield from s3fs_reading.stream(fs, self._path, self._tag, start, end)
+                yield from s3fs_reads.stream(fs, self._path, self._tag, start, end)
             return
         for at in range(start, end, _PIECE_BYTES):
             with self._system.using("read it") as fs:

@@ -56,6 +56,16 @@ def overrides(kind: type, *methods: str) -> bool:
     return any(method in vars(base) for base in own for method in methods)
 
 
+def has_buckets(kind: type) -> bool:
+    """Here a folder is only a prefix, and `makedirs` would create a bucket."""
+    return is_from(kind, "s3fs", "gcsfs", "adlfs")
+
+
+def can_write(kind: type) -> bool:
+    """Without a move or a copy, a file could only be written over the old one."""
+    return has_buckets(kind) or overrides(kind, "mv", "_mv", "mv_file", "cp_file", "_cp_file")
+
+
 def _copy_of(fs: Any) -> Any:
     """As unpickling makes it."""
     if is_a(type(fs), *_FORK_SAFE_CLASSES):
@@ -135,3 +145,14 @@ def fresh_info(fs: Any, path: str) -> dict[str, Any] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return info
+
+
+def remove_file(fs: Any, path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        try:
+            fs.rm_file(path)
+        except NotImplementedError:
+            if any(mark in path for mark in "*?["):  # `rm` would take it for a pattern
+                raise
+            fs.rm(path)
+    forget_listings(fs, path)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from tensorkeep import _native
 from tensorkeep._stores.faults import StoreError
-from tensorkeep._stores.systems import System, forget_listings, fresh_info
+from tensorkeep._stores.systems import System, can_write, forget_listings, fresh_info, has_buckets, is_from, remove_file
 from tensorkeep._stores.urls import Url
 
 if TYPE_CHECKING:
     from tensorkeep._stores.mounts import Mount
     from tensorkeep._stores.reading import File
-    from tensorkeep._stores.uploads import Upload
+    from tensorkeep._stores.upload import Upload
 
 _PACKAGES = {
     "gs": "gcsfs",
@@ -35,10 +35,10 @@ def add_store(scheme: str, file_system: Any, *, thread_safe: bool | None = None)
     It takes the place of any store that did, such as that of "s3". `thread_safe` says whether
     threads may call it at once; by default, only asynchronous, local and Arrow's file systems are.
     """
-    from tensorkeep._stores import mounts, uploads
+    from tensorkeep._stores import mounts
 
     mount = _added[str(scheme).lower()] = mounts.added(file_system, thread_safe)
-    _native.add_store(scheme, uploads.can_write(mount.system.kind))
+    _native.add_store(scheme, can_write(mount.system.kind))
 
 
 add_store.__module__ = "tensorkeep"
@@ -56,13 +56,13 @@ def is_writable(text: str) -> bool | None:
             f"the scheme {url.scheme}:// is not supported without the package fsspec. Check the "
             f"scheme, or run `pip install fsspec{also}`",
         )
-    from tensorkeep._stores import mounts, uploads
+    from tensorkeep._stores import mounts
 
     kind = mounts.class_for(url.scheme)
     if kind is None:
         return None
     url.check()
-    return uploads.can_write(kind)
+    return can_write(kind)
 
 
 def _mount_of(url: Url) -> Mount:
@@ -76,6 +76,9 @@ def _place(text: str) -> tuple[System, str]:
     url = Url.parse(text)
     system, path_of = _mount_of(url)
     path = path_of(url)
+    # A file system that takes no password sees it as part of the path, and may repeat that.
+    if url.password and url.password not in system.secrets:
+        system.secrets.append(url.password)
     # Some drop what follows a `#` or a `?`, and would use another file.
     if not path.strip("/").endswith(url.path.strip("/")):
         raise StoreError(
@@ -86,8 +89,6 @@ def _place(text: str) -> tuple[System, str]:
 
 
 def _file_to_change(text: str) -> tuple[System, str]:
-    from tensorkeep._stores.uploads import has_buckets
-
     system, path = _place(text)
     # To gcsfs, removing a path with no key means removing the bucket.
     if text.endswith("/") or (has_buckets(system.kind) and "/" not in path.strip("/")):
@@ -144,14 +145,19 @@ def list_folder(text: str) -> list[tuple[str, int, bool, bool]]:
 
 
 def create(text: str, durable: bool, expects_new: bool) -> Upload:
-    from tensorkeep._stores.uploads import start_upload
+    from tensorkeep._stores.adlfs_upload import AzureUpload
+    from tensorkeep._stores.moved_upload import MovedUpload
+    from tensorkeep._stores.s3fs_upload import S3Upload
 
-    return start_upload(*_file_to_change(text), durable, expects_new)
+    system, path = _file_to_change(text)
+    if is_from(system.kind, "s3fs"):
+        return S3Upload(system, path, durable, expects_new)
+    if is_from(system.kind, "adlfs"):
+        return AzureUpload(system, path, durable, expects_new)
+    return MovedUpload(system, path, durable, expects_new)
 
 
 def remove(text: str) -> None:
-    from tensorkeep._stores.uploads import remove_file
-
     system, path = _file_to_change(text)
     with system.using("remove it") as fs:
         remove_file(fs, path)

@@ -33,6 +33,10 @@ class Url(NamedTuple):
         return self.authority.rpartition("@")[2]
 
     @property
+    def password(self) -> str:
+        return self.authority.rpartition("@")[0].partition(":")[2]
+
+    @property
     def is_azure(self) -> bool:
         return self.scheme in _AZURE_SCHEMES
 

@@ -4,7 +4,6 @@
 range in memory twice.
 """
 
-import errno
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,12 @@ from tensorkeep._stores.faults import ChangedError, StoreError
 _BATCH_BYTES = 2 << 20
 
 
+def error_code(error: OSError) -> str | None:
+    """S3's name for a failure that s3fs has raised as an `OSError`."""
+    code: str | None = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
+    return code
+
+
 async def _request(fs: Any, path: str, tag: str, start: int, end: int) -> Any:
     bucket, key, _ = fs.split_path(path)
     options = {"Range": f"bytes={start}-{end - 1}", "IfMatch": tag, **fs.req_kw}
@@ -24,8 +29,7 @@ async def _request(fs: Any, path: str, tag: str, start: int, end: int) -> Any:
     except FileNotFoundError:
         raise ChangedError from None
     except OSError as error:
-        code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-        if error.errno == errno.EINVAL and code in ("PreconditionFailed", "InvalidRange"):
+        if error_code(error) in ("PreconditionFailed", "InvalidRange"):
             raise ChangedError from None
         raise
     if reply.get("ETag", "").strip('"') != tag.strip('"'):
