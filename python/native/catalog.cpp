@@ -236,7 +236,7 @@ Partition Catalog::partition(nb::handle plan, unsigned world_size, unsigned stag
 
 Catalog Catalog::share(const Partition& partition, unsigned rank, unsigned stage,
                        nb::handle cast_to) {
-  Checkpoint own = 
+  Checkpoint own =
       with_file(name_, [&] { return without_gil([&] { return partition.share(rank, stage); }); });
   if (!cast_to.is_none()) {
     // The whole model says what is cast, since a share may hold a scale without its weight.

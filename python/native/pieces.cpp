@@ -56,9 +56,8 @@ void write_manifest_at(nb::handle path, std::string id, std::vector<std::string>
 
 nb::tuple read_manifest_at(nb::handle path) {
   const Location source = path_of(path);
-  const Manifest manifest = without_gil([&] {
-    return with_file(source.text(), [&] { return read_manifest(*source_at(source)); });
-  });
+  const Manifest manifest = without_gil(
+      [&] { return with_file(source.text(), [&] { return read_manifest(*source_at(source)); }); });
   nb::list values;
   for (const auto& [name, file, stored_name] : manifest.values)
     values.append(nb::make_tuple(name, file, stored_name));

@@ -75,7 +75,9 @@ def test_fewer_shards_replace_more_and_convert_in_both_directions(folder, tmp_pa
 
 def test_a_quantized_model_keeps_its_config_and_is_cut_for_a_rank(folder):
     tensorkeep.convert(FIXTURES / "gptq-4", f"{folder}/gptq/")
-    assert tensorkeep.open(f"{folder}/gptq").config() == tensorkeep.open(FIXTURES / "gptq-4").config()
+    assert (
+        tensorkeep.open(f"{folder}/gptq").config() == tensorkeep.open(FIXTURES / "gptq-4").config()
+    )
     assert_same(
         tt.load_rank(f"{folder}/gptq", {"layer.weight": 0}, 1, 2),
         tt.load_rank(FIXTURES / "gptq-4", {"layer.weight": 0}, 1, 2),
@@ -176,7 +178,7 @@ def test_fsspec_is_imported_only_for_its_urls_and_is_named_if_it_is_missing():
     run_python(code)
 
 
-@pytest.mark.parametrize(("scheme", "package"), [("gcs", "gcsfs"), ("az", "adlfs")])
+@pytest.mark.parametrize(("scheme", "package"), [("gcs", "gcsfs"), ("abfss", "adlfs")])
 def test_a_missing_package_is_named(scheme, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, scheme, raising=False)
@@ -223,7 +225,9 @@ def test_a_name_in_a_model_never_reaches_another_file_system_or_folder(name, ind
     listing = {"weight_map": {"weight": name}, "version": 1, "id": "a", "files": [name]}
     fs = Objects({f"bucket/model/{index}": json.dumps(listing | {"tensors": {}}).encode()})
     fs.files["bucket/other/m"] = tt.save(SMALL)
-    with pytest.raises(SafetensorError, match=r"inside its folder|chained|query|backslash|is missing"):
+    with pytest.raises(
+        SafetensorError, match=r"inside its folder|chained|query|backslash|is missing"
+    ):
         tensorkeep.open(f"{added(fs)}/model")
     assert not made
     assert all(call[1].startswith("bucket/model") and ".." not in call[1] for call in fs.calls)
@@ -234,7 +238,10 @@ def test_an_adapters_config_does_not_choose_its_base(tmp_path):
     config = {"peft_type": "LORA", "r": 1, "base_model_name_or_path": f"{added(base)}/base"}
     (tmp_path / "adapter_config.json").write_text(json.dumps(config))
     start = "base_model.model.model.layers.0.self_attn.q_proj"
-    factors = {f"{start}.lora_A.weight": torch.ones(1, 2), f"{start}.lora_B.weight": torch.ones(2, 1)}
+    factors = {
+        f"{start}.lora_A.weight": torch.ones(1, 2),
+        f"{start}.lora_B.weight": torch.ones(2, 1),
+    }
     tt.save_file(factors, tmp_path / "adapter_model.safetensors")
     with pytest.raises(SafetensorError, match="--base"):
         tensorkeep.convert(tmp_path, tmp_path / "lora.gguf")

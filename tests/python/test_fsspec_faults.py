@@ -50,7 +50,9 @@ def test_a_file_that_changes_during_a_read_is_an_error(fs, change):
 
 
 def test_a_file_that_changes_while_it_is_opened_is_the_new_one(fs):
-    fs.hook = lambda method, *_: fs.files.update({"bucket/m": NEW_BYTES} if method == "read" else {})
+    fs.hook = lambda method, *_: fs.files.update(
+        {"bucket/m": NEW_BYTES} if method == "read" else {}
+    )
     assert_same(load_file(f"{added(fs)}/m"), NEW)
 
 
@@ -182,7 +184,9 @@ def test_no_secret_in_an_exception_reaches_the_message(text, monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "hunter2-variable")
     fs = Objects(client_kwargs={"password": "hunter2-option"})
     fs.hook = failing("info", PermissionError(text))
-    with pytest.raises(SafetensorError, match="bucket/m: cannot open it: access is denied") as caught:
+    with pytest.raises(
+        SafetensorError, match="bucket/m: cannot open it: access is denied"
+    ) as caught:
         load_file(f"{added(fs)}/m")
     assert "hunter2" not in str(caught.value)
     assert caught.value.__cause__ is caught.value.__context__ is None

@@ -82,8 +82,10 @@ def assert_holds(url, step):
 
 
 def test_two_ranks_save_to_s3_and_one_that_is_killed_leaves_the_checkpoint(s3, tmp_path):
-    assert not finish(start_ranks("save_and_load", url := "s3://bucket/run", tmp_path))
-    assert len(before := dict(s3.files)) == 3
+    url = "s3://bucket/run"
+    assert not finish(start_ranks("save_and_load", url, tmp_path))
+    before = dict(s3.files)
+    assert len(before) == 3
     assert_holds(url, 2)
 
     def kill_in_the_upload(request):
@@ -147,7 +149,9 @@ def test_a_save_says_when_it_may_not_remove_the_older_files(s3):
 
 
 @pytest.mark.parametrize("pause_at", ["finish", "manifest", "removal"])
-def test_a_whole_save_in_the_middle_of_another_takes_none_of_its_files(store, pause_at, monkeypatch):
+def test_a_whole_save_in_the_middle_of_another_takes_none_of_its_files(
+    store, pause_at, monkeypatch
+):
     def interposed(function):
         def run(*arguments, **options):
             if not others:
@@ -239,7 +243,9 @@ def test_the_reader_takes_a_web_server_with_a_password_and_a_single_file(tmp_pat
         web.fault = lambda request: not request.headers["Authorization"] and request.reply(401)
         url = web.url.replace("://", "://me:hunter2@")
         assert step_in(f"{url}/run/") == 4
-        dcp.load(state := {"w": torch.zeros(3)}, storage_reader=StorageReader(f"{url}/m.safetensors"))
+        dcp.load(
+            state := {"w": torch.zeros(3)}, storage_reader=StorageReader(f"{url}/m.safetensors")
+        )
         assert state["w"].tolist() == [1, 1, 1]
         assert StorageReader.validate_checkpoint_id(url)
         assert not StorageWriter.validate_checkpoint_id(url)

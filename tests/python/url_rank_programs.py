@@ -23,7 +23,10 @@ def share_at(step, rank):
 
 def state_at(step):
     mesh = init_device_mesh("cpu", (2,))
-    return {"w": DTensor.from_local(share_at(step, dist.get_rank()), mesh, [Shard(0)]), "step": step}
+    return {
+        "w": DTensor.from_local(share_at(step, dist.get_rank()), mesh, [Shard(0)]),
+        "step": step,
+    }
 
 
 def save_and_load(url):

@@ -126,7 +126,9 @@ class Azure(Web):
             if size is None and "delimiter" in request.query:
                 xml += f"<BlobPrefix><Name>{escape(prefix + name)}/</Name></BlobPrefix>"
                 continue
-            properties = f"<Content-Length>{size or 0}</Content-Length><BlobType>BlockBlob</BlobType>"
+            properties = (
+                f"<Content-Length>{size or 0}</Content-Length><BlobType>BlockBlob</BlobType>"
+            )
             xml += f"<Blob><Name>{escape(prefix + name)}</Name>"
             xml += f"<Properties>{properties}</Properties></Blob>"
         start = f'<EnumerationResults ServiceEndpoint="{self.url}" ContainerName="{container}">'

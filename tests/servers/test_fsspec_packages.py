@@ -154,7 +154,9 @@ def test_keys_that_stop_working_during_an_upload_leave_the_old_file(mock):
         if sum(size > 1 << 20 for size in sizes) < 2:
             return False
         echo = {"s3fs": SECRET, "adlfs": AZURE_KEY}.get(mock.package, "?access_token=hunter2")
-        return request.reply(403, f"<Error><Code>AccessDenied</Code><Message>{echo}</Message></Error>")
+        return request.reply(
+            403, f"<Error><Code>AccessDenied</Code><Message>{echo}</Message></Error>"
+        )
 
     sizes, mock.server.fault = [], deny_the_second_block
     mock.server.files["bucket/m"] = old = tt.save(OLD)

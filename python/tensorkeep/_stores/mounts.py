@@ -74,7 +74,9 @@ def added(fs: Any, thread_safe: bool | None) -> Mount:
             if ".." in name.split("/"):
                 raise StoreError("invalid_argument", "`..` leads out of the store. Leave it out")
             path = f"{root}/{name}".rstrip("/") if fs.path else name
-            return inner.path_of(Url("dir", "", path)) if is_a(type(fs.fs), "DirFileSystem") else path
+            return (
+                inner.path_of(Url("dir", "", path)) if is_a(type(fs.fs), "DirFileSystem") else path
+            )
 
         return Mount(inner.system, path_in_root)
     return Mount(System.of(fs, thread_safe), lambda url: _own_path(fs, url))

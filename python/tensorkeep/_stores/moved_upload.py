@@ -28,7 +28,9 @@ class MovedUpload(Upload):
             if folder and fresh_info(fs, folder) is None:
                 fs.makedirs(folder, exist_ok=True)
         self._temporary = f"{folder}{slash}.tensorkeep-{secrets.token_hex(8)}.tmp"
-        self._file = fs.open(self._temporary, "wb", block_size=2 * self._part_bytes, autocommit=True)
+        self._file = fs.open(
+            self._temporary, "wb", block_size=2 * self._part_bytes, autocommit=True
+        )
 
     def _take(self, fs: Any, data: bytes) -> None:
         if (count := self._file.write(data)) not in (None, len(data)):

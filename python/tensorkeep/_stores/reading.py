@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorkeep._stores import s3fs_reads
 from tensorkeep._stores.faults import ChangedError, StoreError
-from tensorkeep._stores.systems import System, fresh_info, is_from, overrides
+from tensorkeep._stores.systems import System, fresh_info, is_a, is_from, overrides
 
 # Enough for most headers, and little beside a tensor.
 _START_BYTES = 64 << 10
@@ -87,8 +87,11 @@ class File:
             yield [piece]
 
     def _piece(self, fs: Any, start: int, end: int) -> bytes:
-        # The default opens a file, whose cache would read megabytes ahead.
-        options = {} if overrides(type(fs), "cat_file", "_cat_file") else {"cache_type": "none"}
+        options: dict[str, object] = {}
+        if is_a(type(fs), "ArrowFSWrapper"):
+            options["seekable"] = True  # or it seeks in a stream, for a range from 0
+        elif not overrides(type(fs), "cat_file", "_cat_file"):
+            options["cache_type"] = "none"  # or the file that it opens would read megabytes ahead
         try:
             data = bytes(fs.cat_file(self._path, start=start, end=end, **options))
         except Exception:

@@ -17,7 +17,9 @@ _BATCH_BYTES = 2 << 20
 
 def error_code(error: OSError) -> str | None:
     """S3's name for a failure that s3fs has raised as an `OSError`."""
-    code: str | None = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
+    code: str | None = (
+        (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
+    )
     return code
 
 

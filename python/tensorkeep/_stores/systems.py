@@ -91,7 +91,9 @@ class System:
     @classmethod
     def of(cls, fs: Any, thread_safe: bool | None) -> System:
         process = os.getpid()
-        return cls(type(fs), lambda: fs if os.getpid() == process else _copy_of(fs), [], thread_safe)
+        return cls(
+            type(fs), lambda: fs if os.getpid() == process else _copy_of(fs), [], thread_safe
+        )
 
     def alone(self) -> threading.RLock:
         """A lock for work that several threads must not repeat."""

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from tensorkeep import _native
 from tensorkeep._stores.faults import StoreError
-from tensorkeep._stores.systems import System, can_write, forget_listings, fresh_info, has_buckets, is_from, remove_file
+from tensorkeep._stores.systems import (
+    System,
+    can_write,
+    forget_listings,
+    fresh_info,
+    has_buckets,
+    is_from,
+    remove_file,
+)
 from tensorkeep._stores.urls import Url
 
 if TYPE_CHECKING:
@@ -59,6 +67,11 @@ def is_writable(text: str) -> bool | None:
     from tensorkeep._stores import mounts
 
     kind = mounts.class_for(url.scheme)
+    if kind is None and url.scheme in _PACKAGES:  # fsspec learns of some only from their package
+        raise StoreError(
+            "unsupported",
+            f"{url.scheme}:// needs the package {_PACKAGES[url.scheme]}. Install it with pip",
+        )
     if kind is None:
         return None
     url.check()

@@ -97,7 +97,8 @@ class Upload:
     def prepare_commit(self) -> None:
         if self._written != self._size:
             raise StoreError(
-                "invalid_argument", f"only {self._written:,} of its {self._size:,} bytes are written"
+                "invalid_argument",
+                f"only {self._written:,} of its {self._size:,} bytes are written",
             )
         with self._step() as fs:
             if not self._is_sent:

@@ -64,8 +64,7 @@ RemoteSource::RemoteSource(std::unique_ptr<const RemoteFile> file, std::string n
 
 RemoteSource::RemoteSource(std::shared_ptr<const Service> service, std::string target,
                            std::string name)
-    : name_(std::move(name)),
-      file_(with_file(name_, [&] {
+    : name_(std::move(name)), file_(with_file(name_, [&] {
         return std::make_unique<HttpFile>(std::move(service), std::move(target));
       })) {}
 

@@ -117,8 +117,8 @@ class StorageReader(storage.StorageReader):
     def _read_value(self, name: str, planner: LoadPlanner) -> io.BytesIO:
         if name not in self._values:
             raise SafetensorError(
-                f"{self._shown}: {name!r} is stored as a pickle, which is not loaded. Leave it out, "
-                "or load a checkpoint that you trust with torch's own reader"
+                f"{self._shown}: {name!r} is stored as a pickle, which is not loaded. Leave it "
+                "out, or load a checkpoint that you trust with torch's own reader"
             )
         if type(planner).load_bytes is DefaultLoadPlanner.load_bytes:
             raise SafetensorError(

@@ -72,7 +72,7 @@ def commit(folder: str, files: Collection[str], write_manifest: Callable[[str], 
         if _is_older(name, _COMMITTED_WITHIN):
             raise SafetensorError(
                 f"{shown}: the upload of {name} began more than a day ago, so another save may "
-                "remove it, and the older checkpoint is kept. Check the ranks' clocks, and save again"
+                "remove it, and the older checkpoint is kept. Check the clocks, and save again"
             )
     write_manifest(_native.join(folder, _native.manifest_name))
 
