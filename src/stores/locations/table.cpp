@@ -123,6 +123,10 @@ const Store& store_for(const Location& location) {
       .in_file(location.text());
 }
 
-std::string writable_schemes() { return listed_schemes(true); }
+std::string writable_schemes() {
+  const bool has_fsspec = store_finder.load() != nullptr;
+  return (has_fsspec ? "fsspec's file systems that can move or copy, and " : "") +
+         listed_schemes(true);
+}
 
 }  // namespace tensorkeep
