@@ -50,7 +50,7 @@ test-slow: build-tests
 
 test-all: test test-slow
 
-bench: $(VENV)/.tensorkeep-dev build
+bench: $(VENV)/.tensorkeep-dev build build/clouds/.installed
 	$(INSTALL_PACKAGES) fuse3 libfuse3-dev
 	$(PIP) -r requirements/peers.txt
 	$(BIN)/python bench/run.py $(BENCH_ARGS)

@@ -3,7 +3,7 @@
 
 export WEED ?= $(abspath build/seaweedfs/bin/weed)
 # Apart from the environment, since they pin botocore.
-CLOUDS ?= build/clouds
+CLOUDS := build/clouds
 
 .PHONY: test-servers
 test-all: test-servers

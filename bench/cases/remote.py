@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import sys
 import time
 import urllib.request
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import inputs
@@ -18,6 +20,11 @@ from meter import Meter
 
 # Our default, and boto3's.
 MANY, FEW = 32, 10
+
+
+def _find_s3fs() -> None:
+    """`make bench` installs it apart, since it needs a botocore of its own."""
+    sys.path.insert(0, str(Path(__file__).parents[2] / "build/clouds"))
 
 
 def _use(endpoint: str) -> None:
@@ -55,7 +62,8 @@ def load(connections: int, meter: Meter, through_fsspec: bool = False) -> Digest
         tensorkeep.set_num_threads(connections)
     with _served(meter, connections) as url:
         if through_fsspec:
-            pool = {"max_pool_connections": connections}
+            _find_s3fs()
+            pool = {"max_pool_connections": 2 * connections}
             files = import_module("s3fs").S3FileSystem(config_kwargs=pool)
             files.connect()
             tensorkeep.add_store("s3", files)
@@ -132,6 +140,7 @@ def distributed_checkpoint(package: str, action: str, meter: Meter) -> Digest:
 
 
 def _torchs_storage(url: str, tuned: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    _find_s3fs()
     library = import_module("torch.distributed.checkpoint._fsspec_filesystem")
     # Or the server would have to decode uploads that come in chunks.
     config: dict[str, Any] = {"request_checksum_calculation": "when_required"}

@@ -1,5 +1,7 @@
 """S3 as it is deployed: checksums, regions, proxies, the server's words, and Google's interface."""
 
+import sys
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -189,6 +191,13 @@ def test_a_file_of_googles_token_is_followed_during_a_transfer(google, monkeypat
     save_file(SMALL, GOOGLE_URL)
     tokens = [each.headers["Authorization"] for each in google.log]
     assert tokens == ["Bearer first", "Bearer second", "Bearer second"]
+
+
+def test_with_no_keys_for_google_python_names_its_package(google, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
+    with pytest.raises(SafetensorError, match=r"needs the package gcsfs.*Or set GS_ACCESS_KEY_ID"):
+        load_file(GOOGLE_URL)
+    assert google.log == []
 
 
 def test_with_no_keys_for_google_the_cli_reads_a_public_bucket_and_sends_none_of_awss(google):

@@ -38,7 +38,10 @@ std::string without_secrets(std::string_view location) {
   const bool is_cut = colon != std::string_view::npos && !host.ends_with(']') &&
                       (!url.is_http() || !parse_count(host.substr(colon + 1)));
   if (is_cut && rest.find('@') == std::string_view::npos) rest = rest.substr(0, colon);
-  rest.remove_prefix((is_cut ? rest : url.authority).rfind('@') + 1);
+  // Azure writes container@account.
+  const bool names_container = (url.scheme.starts_with("abfs") || url.scheme == "az") &&
+                               url.authority.find(':') == std::string_view::npos;
+  if (!names_container) rest.remove_prefix((is_cut ? rest : url.authority).rfind('@') + 1);
   // A key of S3 may have a question mark of its own.
   const std::size_t query = rest.find_first_of(url.is_http() ? "?#" : "?");
   if (url.is_http() || rest.find('=', query) != std::string_view::npos)

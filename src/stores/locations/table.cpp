@@ -10,6 +10,7 @@
 #include "core/io/local_store.hpp"
 #include "stores/http/web.hpp"
 #include "stores/hub/hub.hpp"
+#include "stores/s3/google_bucket.hpp"
 #include "stores/s3/s3_store.hpp"
 
 namespace tensorkeep {
@@ -55,9 +56,26 @@ const Store* fallback_store(const Location& location) {
   return finder != nullptr ? finder(location) : nullptr;
 }
 
+/// Google's own package knows the credentials that our store does not.
+const Store* google_store_without_keys(const Location& location) {
+  try {
+    return fallback_store(location);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    throw make_error(ErrorCode::unsupported,
+                     "{}. Or set GS_ACCESS_KEY_ID and GS_SECRET_ACCESS_KEY, or "
+                     "GOOGLE_OAUTH_ACCESS_TOKEN, which need no package",
+                     error.cause())
+        .in_file(location.text());
+  }
+}
+
 const Store* find_store(std::string_view scheme, const Location& location) {
   for (const AddedRow* row = newest_row.load(); row != nullptr; row = row->earlier) {
     if (row->scheme == scheme) return row->store.get();
+  }
+  if (scheme == "gs" && !remote::has_google_keys()) {
+    if (const Store* store = google_store_without_keys(location)) return store;
   }
   for (const BuiltInRow& row : built_in_rows) {
     if (row.scheme == scheme) return row.store;

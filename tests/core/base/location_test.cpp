@@ -50,6 +50,9 @@ TEST(Locations, SecretsAreLeftOutOnlyOnRequest) {
   EXPECT_EQ(url.text(), "https://me:word@h/f.bin?sig=1");
   EXPECT_EQ(url.without_secrets(), "https://h/f.bin");
   EXPECT_EQ(url.extension(), ".bin");
+  EXPECT_EQ(Location("abfss://container@account/f?sig=1").without_secrets(),
+            "abfss://container@account/f");
+  EXPECT_EQ(Location("abfss://me:word@account/f").without_secrets(), "abfss://account/f");
   EXPECT_EQ(Location("a?b=c").without_secrets(), "a?b=c");
 }
 
