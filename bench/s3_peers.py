@@ -70,19 +70,19 @@ def obstore(connections: int) -> Callable[[str], Tensors]:
 
 
 def streamer(connections: int) -> Callable[[str], Tensors]:
+    part_bytes = str((8 if connections > 16 else 16) << 20)
     os.environ |= {
         "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
         # With room for the whole file, its tensors need no copy.
         "RUNAI_STREAMER_MEMORY_LIMIT": "-1",
-        "RUNAI_STREAMER_OBJ_CONCURRENCY": os.environ.get("T_C", "1"),
-        "RUNAI_STREAMER_S3_MAX_CONNECTIONS": str(
-            -(-connections // int(os.environ.get("T_C", "1")))
-        ),
+        # The fastest of those tried: 1, 2 and 4 clients, and parts of 8 to 64 MiB.
+        "RUNAI_STREAMER_OBJ_CONCURRENCY": "1",
+        "RUNAI_STREAMER_CHUNK_BYTESIZE": part_bytes,
+        "RUNAI_STREAMER_S3_CLIENT_PART_SIZE": part_bytes,
         "RUNAI_STREAMER_S3_TARGET_GBPS": "100",
         "RUNAI_STREAMER_S3_MAX_INFLIGHT_MIB": "4096",
+        # Or it would give up on the requests that wait for the server's limit.
         "RUNAI_STREAMER_S3_REQUEST_TIMEOUT_MS": "60000",
-        "RUNAI_STREAMER_CHUNK_BYTESIZE": str(int(os.environ.get("T_M", "32")) << 20),
-        "RUNAI_STREAMER_S3_CLIENT_PART_SIZE": str(int(os.environ.get("T_M", "32")) << 20),
     }
     client = import_module("runai_model_streamer").SafetensorsStreamer().__enter__()
 

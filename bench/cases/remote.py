@@ -144,12 +144,9 @@ def _torchs_storage(url: str, tuned: bool) -> tuple[dict[str, Any], dict[str, An
     library = import_module("torch.distributed.checkpoint._fsspec_filesystem")
     # Or the server would have to decode uploads that come in chunks.
     config: dict[str, Any] = {"request_checksum_calculation": "when_required"}
-    writing: dict[str, Any] = {}
-    if tuned:
-        config["max_pool_connections"] = writing["thread_count"] = int(os.environ.get("T_T", MANY))
-    options = {"config_kwargs": config}
-    if tuned:
-        options["default_block_size"] = int(os.environ.get("T_B", 50)) << 20
+    options = {"config_kwargs": config | {"max_pool_connections": MANY}}
+    # The fastest of those tried: 16 to 64 threads, and blocks of 8 to 50 MiB.
+    writing = {"thread_count": MANY, "default_block_size": 8 << 20} if tuned else {}
     writer = library.FsspecWriter(url, **writing, **options)
     writer.fs.fs.connect()
     return {"storage_writer": writer}, {"storage_reader": library.FsspecReader(url, **options)}
@@ -205,9 +202,13 @@ CASES = [
             f"`dcp.{action}` with S3, 2 GB on 2 ranks",
             inputs.llama,
             partial(distributed_checkpoint, "tensorkeep", action),
-            {f"`Fsspec{peer}`, tuned": partial(distributed_checkpoint, "tuned", action)},
+            {
+                f"`Fsspec{peer}`": partial(distributed_checkpoint, "torch", action),
+                f"`Fsspec{peer}`, {MANY} files a rank": partial(
+                    distributed_checkpoint, "tuned", action
+                ),
+            },
             "2x",
-            others={f"`Fsspec{peer}`": partial(distributed_checkpoint, "torch", action)},
             ranks=2,
             most_rounds=3,
         )
@@ -220,5 +221,6 @@ CASES = [
         convert_from_hub,
         {},
         "one resolve a file",
+        most_rounds=3,
     ),
 ]
