@@ -12,7 +12,8 @@ struct WriteHints {
   bool in_order = false;
   /// Writes must come from page-aligned memory.
   bool aligned = false;
-  /// How many writes are worth keeping in flight; 0 if only the CPU limits them.
+  /// How many writes are worth keeping in flight; 0 if only the CPU limits them. With `in_order`,
+  /// a depth lets other threads read ahead of the writes.
   unsigned depth = 0;
   /// With `in_order`: a writer that cannot keep the order may try another.
   bool can_seek = false;

@@ -12,7 +12,7 @@ from tensorkeep import _dtypes
 from tensorkeep._errors import SafetensorError
 from tensorkeep._frameworks import adapter_for, materialize, parse_device
 from tensorkeep._lazy_tensor import LazyTensor, PackedPart, values_of
-from tensorkeep._native import Catalog, Tensor, without_secrets
+from tensorkeep._native import Catalog, Tensor, is_url, without_secrets
 from tensorkeep._options import dtype_rules, globs, open_options, save_options
 from tensorkeep._typing import Adapters, Metadata, Path, Source
 
@@ -322,7 +322,9 @@ def open(
     model = Checkpoint(catalog, framework, device)
     if reason := model.skipped.get("(other ranks)"):
         warnings.warn(f"{model.files[0]!r}: {reason}", stacklevel=2)
-    if model.format in ("deepspeed", "dtensor"):
+    joins_ranks = model.format in ("deepspeed", "dtensor")
+    if joins_ranks or (isinstance(path, str) and is_url(path)):
         for warning in catalog.warnings():
-            warnings.warn(warning, stacklevel=2)
+            if joins_ranks or warning.startswith("hf://"):  # a cached commit stands in for the Hub
+                warnings.warn(warning, stacklevel=2)
     return model

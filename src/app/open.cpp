@@ -278,7 +278,11 @@ Model open_model(const std::filesystem::path& location, const OpenOptions& optio
 }
 
 Model open_model_at(const Location& location, const OpenOptions& options) {
-  Model model = open_resolved({resolved(location)}, options, true);
+  const Location place = resolved(location);
+  std::string remark = remark_on_resolving(location, place);
+  Model model = open_resolved({place}, options, true);
+  if (!remark.empty())
+    change_history(model).left_alone.push_back({place.without_secrets(), std::move(remark)});
   // One file opens with no further read, and keeps its config at its first step.
   if (history_of(model).input.is_folder) keep_configs(model);
   return with_adapters(std::move(model), options);

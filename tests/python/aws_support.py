@@ -1,4 +1,4 @@
-"""Stand-ins on loopback for what gives out AWS keys: STS, a container's agent and EC2's metadata."""
+"""Loopback stand-ins for what gives out AWS keys: STS, a container's agent and EC2's metadata."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Which AWS keys are chosen, beside botocore's choice, and what a user is told when there are none."""
+"""Which AWS keys are chosen, beside botocore's choice, and what is said if there are none."""
 
 import itertools
 import json
@@ -22,8 +22,11 @@ from tensorkeep.numpy import load_file
 
 SMALL = {"a": np.arange(6.0)}
 URL = "s3://bucket/m.safetensors"
-SOURCES = """variables role web_identity web_identity_in_profile single_sign_on credentials_file login
-    process config_file ec2_tools_file boto_file container pod_identity instance""".split()  # noqa: SIM905
+SOURCES = [
+    *["variables", "role", "web_identity", "web_identity_in_profile", "single_sign_on"],
+    *["credentials_file", "login", "process", "config_file", "ec2_tools_file", "boto_file"],
+    *["container", "pod_identity", "instance"],
+]
 
 
 @pytest.fixture
@@ -215,7 +218,12 @@ def test_an_instance_that_gives_no_session_is_asked_without_one(machine, is_allo
 
 @pytest.mark.parametrize(
     ("source", "status", "body"),
-    [("instance", 429, ""), ("container", 503, ""), ("web_identity", 400, error_xml("Throttling"))],
+    [
+        ("instance", 429, ""),
+        ("instance", 503, ""),
+        ("container", 503, ""),
+        ("web_identity", 400, error_xml("Throttling")),
+    ],
 )
 def test_a_busy_service_is_asked_again(machine, source, status, body):
     getattr(machine, source)()

@@ -114,15 +114,28 @@ print(json.dumps(keys | dict(Version=1, Expiration=expiry + {zone!r})))"""
         assert len(runs.read_text()) == count
 
 
-def test_a_failed_renewal_does_no_harm_while_the_keys_are_good(machine):
-    machine.container()
-    machine.issuer.lifetime = 4
+@pytest.mark.parametrize("source", ["container", "instance"])
+def test_a_failed_renewal_does_no_harm_while_the_keys_are_good(machine, source):
+    getattr(machine, source)()
+    machine.issuer.lifetime = 6
     load_file(URL)
     machine.issuer.fault = lambda request: request.reply(403)
     machine.issuer.s3.refusal = lambda _: None
-    time.sleep(2.05)
+    asked = len(machine.issuer.log)
+    time.sleep(3.05)
     assert_same(load_file(URL), SMALL)
-    assert len(machine.issuer.log) == 2
+    assert len(machine.issuer.log) > asked
+    assert signed_by(machine.issuer.s3.log[-1]) == machine.issuer.issued[0]
+
+
+@pytest.mark.parametrize("fault", [lambda each: each.reply(503), lambda _: time.sleep(1)])
+def test_an_instance_that_has_given_keys_is_waited_for(machine, fault):
+    machine.instance()
+    load_file(URL)
+    asked = len(machine.issuer.log)
+    machine.issuer.fault = lambda each: len(machine.issuer.log) <= asked + 2 and fault(each)
+    expire_all(machine.issuer.s3)
+    assert_same(load_file(URL), SMALL)
 
 
 @pytest.mark.parametrize("source", ["web_identity", "container"])

@@ -153,6 +153,7 @@ OUTAGES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*this is the cached commit")
 @pytest.mark.parametrize("outage", OUTAGES)
 @pytest.mark.parametrize("revision", ["", f"@{COMMIT}"])
 def test_a_cached_model_opens_without_the_hub(hub, cache, monkeypatch, tmp_path, outage, revision):
@@ -162,26 +163,57 @@ def test_a_cached_model_opens_without_the_hub(hub, cache, monkeypatch, tmp_path,
     assert_same(tensorkeep.open(f"{url}/model.safetensors", "pt").load(), TENSORS)
     assert_same(tensorkeep.open(url, "pt").load(), TENSORS)
     assert resolves(hub) == {}
+    is_warned = f"@{COMMIT}/: this is the cached commit" in run_cli("inspect", url).stderr.replace(
+        "'", ""
+    )
+    assert is_warned == (not revision)
     # The cache lacks vocab.json, and cannot know that.
     assert "cached files are copied" in run_cli("convert", url, f"{tmp_path}/out/").stdout
     assert "might be missed" in run_cli("scan", url, "--json").stdout
     with pytest.raises(SafetensorError, match="not in the Hub's cache, and cannot be fetched"):
-        load_file(f"{url}/other.safetensors")
+        tensorkeep.open(f"{url}/vocab.json")
+
+
+@pytest.mark.parametrize("cached", ["other.safetensors", "banner.png"])
+def test_other_cached_files_are_not_taken_for_the_model(hub, cache, cached):
+    other = safetensors.torch.save({"other": torch.ones(1)})
+    (cache / "snapshots" / COMMIT / "model.safetensors").unlink()
+    (cache / "snapshots" / COMMIT / cached).write_bytes(other)
+    hub.files[f"{COMMIT}/{cached}"] = other
+    hub.fault = OUTAGES["down"]
+    for url in ("hf://owner/name", f"hf://owner/name@{COMMIT}", FILE):
+        with pytest.raises(SafetensorError, match="503, in 3 attempts"):
+            tensorkeep.open(url)
+    if cached == "other.safetensors":
+        (cache / "snapshots" / COMMIT / "config.json").unlink()
+        with pytest.warns(UserWarning, match="the cached commit, which may be older than 'main'"):
+            assert list(tensorkeep.open(f"hf://owner/name/{cached}").load()) == ["other"]
+
+
+def test_a_passing_fault_does_not_bring_out_an_older_commit(hub, cache):
+    hub.revisions["main"] = "b" * 40
+    hub.files[f"{'b' * 40}/model.safetensors"] = safetensors.torch.save({"new": torch.ones(1)})
+    hub.fault = lambda request: len(hub.log) <= 2 and request.reply(503)
+    assert list(tensorkeep.open("hf://owner/name").load()) == ["new"]
 
 
 def test_a_hub_that_never_answers_is_waited_for_once(hub, cache, monkeypatch):
-    monkeypatch.setenv("TENSORKEEP_TIMEOUT", "1")
+    monkeypatch.setenv("TENSORKEEP_TIMEOUT", "2")
     never = threading.Event()
     hub.fault = lambda _: never.wait(60)
-    assert_same(tensorkeep.open("hf://owner/name", "pt").load(), TENSORS)
+    with pytest.warns(UserWarning, match="the cached commit"):
+        assert_same(tensorkeep.open("hf://owner/name", "pt").load(), TENSORS)
     assert len(hub.log) == 1
     never.set()
 
 
-def test_the_hub_is_asked_again_after_an_outage(hub, cache, tmp_path):
+def test_the_hub_is_asked_again_after_an_outage(hub, cache, monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORKEEP_TIMEOUT", "1")
     hub.fault = OUTAGES["down"]
-    model = tensorkeep.open("hf://owner/name", "pt")
+    model = tensorkeep.open(f"hf://owner/name@{COMMIT}", "pt")
     hub.fault = lambda _: False
+    monkeypatch.delenv("TENSORKEEP_TIMEOUT")
+    time.sleep(1.1)
     assert "vocab.json" in tensorkeep.convert("hf://owner/name", tmp_path / "out").copied
     assert_same(model.load(), TENSORS)
 

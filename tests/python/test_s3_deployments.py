@@ -10,7 +10,7 @@ import torch
 import tensorkeep
 import tensorkeep.torch
 from remote_support import KEY, S3, SECRET, error_xml, isolate, use_s3
-from support import MIB, assert_same, run_cli
+from support import MIB, assert_same, run_cli, run_python
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file, save_file
 
@@ -103,6 +103,21 @@ def test_every_layout_of_parts_gives_the_bytes_of_a_local_save(s3, tmp_path, che
     assert len(local) == (3 if ending == "/" else 1)
     for file in local:
         assert s3.files[f"bucket/{file.relative_to(tmp_path)}"] == file.read_bytes()
+
+
+def test_a_forked_child_that_ends_leaves_its_parents_upload_alone(s3):
+    code = f"""
+        import os, sys, numpy, tensorkeep
+        writer = tensorkeep.Writer({URL!r}, {{"a": ("float64", [6])}})
+        if os.fork() == 0:
+            del writer
+            sys.exit()
+        os.wait()
+        with writer:
+            writer.write("a", -numpy.arange(6.0))
+    """
+    run_python(code)
+    assert_same(load_file(URL), {"a": -SMALL["a"]})
 
 
 @pytest.mark.parametrize("names_it_in", ["the bucket's header", "the message"])

@@ -57,6 +57,14 @@ def step_in(url):
     return state["step"]
 
 
+def test_a_folders_query_reaches_the_files_of_the_ranks(s3, tmp_path):
+    save(tmp_path / "run", 7)
+    with Web() as web:
+        web.add_folder("run", tmp_path / "run")
+        web.fault = lambda each: each.query != {"token": "x"} and each.reply(403)
+        assert step_in(f"{web.url}/run/?token=x") == 7
+
+
 def start_ranks(program, url, tmp_path):
     script = Path(__file__).with_name("url_rank_programs.py")
     meeting_place = (tmp_path / f"meeting-{program}").as_uri()

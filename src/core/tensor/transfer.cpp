@@ -6,6 +6,7 @@
 #include "core/base/memory.hpp"
 #include "core/io/read_manner.hpp"
 #include "core/tensor/first_pass.hpp"
+#include "core/tensor/ordered_tiles.hpp"
 #include "core/tensor/own_transfer.hpp"
 #include "core/tensor/scheduler.hpp"
 #include "core/tensor/tiles.hpp"
@@ -15,6 +16,8 @@ namespace {
 
 // In so large a transfer, a huge page more at the ends of a range is little.
 constexpr std::uint64_t dense_from = 64 * mib;
+// So that readers go on while the writer waits.
+constexpr unsigned spare_ordered_tiles = 4;
 
 /// Drops empty tensors, checks the rest of the plan and returns its size in bytes.
 std::uint64_t normalise(std::vector<Placement>& placements) {
@@ -38,15 +41,20 @@ Pace pace_of(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
   const std::uint64_t tile = plan.tile_size;
   if (tile == 0 || tile % mib != 0)
     fail(ErrorCode::invalid_argument, "a sink's tiles must be a whole number of MiB");
-  if (plan.hints.in_order || total <= tile_bytes) return {.task_bytes = tile};
+  if ((plan.hints.in_order && plan.hints.depth == 0) || total <= tile_bytes)
+    return {.task_bytes = tile};
   ProfileSample sample(total);
   for (const Placement& placement : plan.placements) sample.pass(placement.tensor);
   const bool is_staged = plan.placements.front().memory == nullptr;
+  if (plan.hints.in_order && (!is_staged || plan.hints.aligned)) return {.task_bytes = tile};
   Pace pace = choose_pace(sample.profile(), {.bytes = total,
                                              .thread_memory = is_staged ? tile : 0,
                                              .writes_in_flight = plan.hints.depth,
                                              .most_threads = requested});
   if (is_staged) pace.task_bytes = tile;
+  // The parts of a huge file are large, and the depth is how many of them fit in memory.
+  if (tile > tile_bytes && plan.hints.depth > 0)
+    pace.threads = std::min(pace.threads, plan.hints.depth);
   return pace;
 }
 
@@ -78,13 +86,24 @@ Stats move_all(const Checkpoint& checkpoint, Sink& sink, const TransferOptions& 
   const Pace pace = pace_of(plan, total, options.threads);
   TileQueue tiles = pace.is_by_request ? TileQueue(plan.placements, total, pace.threads)
                                        : TileQueue(plan.placements, pace.task_bytes);
-  job.run(pace.threads, tiles, [&](const Tile& tile) {
+  const auto move = [&](const Tile& tile, const auto& step) {
     const bool is_staged = tile.placements.front().memory == nullptr;
     const ReadManner::Scope manner(
         {.is_dense = total >= dense_from, .owns_memory = owns_placements || is_staged});
     if (pace.threads > 1) prepare_ahead(tile, plan.placements);
-    job.advance(move_tile(tile, sink, plan.hints));
-  });
+    job.advance(step());
+  };
+  if (plan.hints.in_order && pace.threads > 1) {
+    OrderedTiles ordered(tiles, sink, pace.threads + spare_ordered_tiles);
+    job.run(pace.threads, ordered, [&](const OrderedTiles::Task& task) {
+      move(task.tile, [&] { return ordered.read(task); });
+    });
+    ordered.finish();
+  } else {
+    job.run(pace.threads, tiles, [&](const Tile& tile) {
+      move(tile, [&] { return move_tile(tile, sink, plan.hints); });
+    });
+  }
   const Stats stats = job.finish();
   sink.finish();
   return stats;

@@ -141,7 +141,9 @@ Stats write_archive(Archive archive, Output& output, const TransferOptions& opti
   }
   zip.add("version", text_tensor("3\n"));
 
-  const WriteHints hints = output.prepare(zip.finish());
+  WriteHints hints = output.prepare(zip.finish());
+  // The depth is what fits in memory, and a tile with a CRC in it is held twice.
+  if (hints.write_bytes > 0) hints.depth = (hints.depth + 1) / 2;
   CrcFiller filler(std::move(zip.covered), std::move(zip.slots), output);
   PassingSink sink({std::move(zip.placements), hints},
                    [&](std::uint64_t offset, auto bytes) { filler.write(offset, bytes); });

@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 constexpr auto renewal_margin = 15min;
 constexpr auto longest_pause_between_renewals = 30s;
 /// How long it is believed that a machine has no role, even when a server wants keys.
-constexpr auto absence_lifetime = 5min;
+constexpr auto absence_lifetime = 1min;
 constexpr std::size_t most_identities = 256;
 
 Moment wall_clock() {
@@ -80,7 +80,8 @@ class HeldKeys {
     State next = state();
     ++next.attempts;
     try {
-      take(source.fetch(), next);
+      const bool has_had_keys = next.keys && !next.keys->id.empty();
+      take(has_had_keys && source.renew ? source.renew() : source.fetch(), next);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::cancelled) throw;
       // As `not_found`, it would pass for the absence of the file that was asked for.

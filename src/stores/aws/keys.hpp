@@ -31,6 +31,8 @@ struct KeySource {
   std::string identity;
   /// Gives no keys, or throws, if there are none.
   std::function<AwsKeys()> fetch;
+  /// Used in its place once there have been keys, if that must try harder.
+  std::function<AwsKeys()> renew;
 };
 
 /// Refuses keys that are incomplete, or that no header could carry. `origin` is a source's name.

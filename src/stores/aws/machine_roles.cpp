@@ -78,18 +78,33 @@ class InstanceMetadata {
 
   const std::string& url() const { return url_; }
 
-  AwsKeys keys() const {
+  /// Most machines have no such service, so this gives up soon.
+  AwsKeys look_up() const {
     for (unsigned attempt = 0; attempt < attempts_; ++attempt) {
       std::vector<std::string> headers;
-      const std::string role = with_retries([&] { return find_role(headers); });
-      if (!role.empty())
-        return keys_at(url_ + roles_path + percent_encoded(role, "+=,@"), headers, instance_name);
+      const std::string role = with_retries([&] { return find_role(headers, false); });
+      if (!role.empty()) return keys_of(role, headers);
     }
     return {};
   }
 
+  /// The service is known to be there, so it is waited for, and its silence is a failure.
+  AwsKeys renew() const {
+    std::vector<std::string> headers;
+    const std::string role = with_retries([&] {
+      std::string found = find_role(headers, true);
+      if (found.empty()) throw Transient("EC2's metadata service names no role", 0, true);
+      return found;
+    });
+    return keys_of(role, headers);
+  }
+
  private:
   static constexpr const char* roles_path = "/latest/meta-data/iam/security-credentials/";
+
+  AwsKeys keys_of(const std::string& role, const std::vector<std::string>& headers) const {
+    return keys_at(url_ + roles_path + percent_encoded(role, "+=,@"), headers, instance_name);
+  }
 
   static double number(const Profile& profile, const char* variable, const char* key) {
     const std::string text = profile.setting(variable, key);
@@ -105,6 +120,8 @@ class InstanceMetadata {
     Reply reply;
     try {
       reply = exchange(url_ + path, request, {});
+      // At once, since anything may answer so, and the look-up must stay short.
+      if (reply.status / 100 == 5) reply = exchange(url_ + path, request, {});
     } catch (const Transient&) {
       return {};
     }
@@ -113,19 +130,21 @@ class InstanceMetadata {
   }
 
   /// Empty if there is no role. `headers` gets the session's token.
-  std::string find_role(std::vector<std::string>& headers) const {
+  std::string find_role(std::vector<std::string>& headers, bool is_known) const {
+    const double patient = std::max(timeout_seconds_, known_service_timeout_seconds);
     const Reply token =
-        probe("/latest/api/token", {.method = "PUT",
-                                    .headers = {"x-aws-ec2-metadata-token-ttl-seconds: 21600"},
-                                    .timeout_seconds = share_for_token * timeout_seconds_});
+        probe("/latest/api/token",
+              {.method = "PUT",
+               .headers = {"x-aws-ec2-metadata-token-ttl-seconds: 21600"},
+               .timeout_seconds = is_known ? patient : share_for_token * timeout_seconds_});
     headers.clear();
-    double timeout = std::max(timeout_seconds_, known_service_timeout_seconds);
+    double timeout = patient;
     const std::string_view text = trimmed(token.body);
     if (token.status == 200 && text.find_first_of(" \r\n") == std::string_view::npos) {
       headers.push_back(fmt::format("x-aws-ec2-metadata-token: {}", text));
     } else if (allows_no_token_ && token.status != 400) {
       // The token does not reach a container while the instance's hop limit is 1.
-      timeout = share_without_token * timeout_seconds_;
+      if (!is_known) timeout = share_without_token * timeout_seconds_;
     } else {
       return {};
     }
@@ -191,7 +210,8 @@ KeySource instance_role(const Profile& profile) {
             [] { return AwsKeys(); }};
   }
   const InstanceMetadata service(profile);
-  return {instance_name, "instance\n" + service.url(), [service] { return service.keys(); }};
+  return {instance_name, "instance\n" + service.url(), [service] { return service.look_up(); },
+          [service] { return service.renew(); }};
 }
 
 }  // namespace tensorkeep::remote

@@ -25,7 +25,7 @@ void take_from(std::uint64_t offset, std::span<const std::byte> bytes, ReadReque
   if (request.offset < offset || request.offset >= offset + bytes.size()) return;
   const auto part = bytes.subspan(request.offset - offset);
   const std::size_t count = std::min(part.size(), request.out.size());
-  std::ranges::copy(part.first(count), request.out.begin());
+  std::copy_n(part.data(), count, request.out.data());
   request = {request.offset + count, request.out.subspan(count)};
 }
 
@@ -157,7 +157,7 @@ void RemoteSource::scan(Range range, const Visitor& visit) const {
   const auto gather = [&](std::span<const std::byte> piece) {
     while (!piece.empty()) {
       const std::size_t count = std::min(piece.size(), step - held);
-      std::ranges::copy(piece.first(count), scratch.data() + held);
+      std::copy_n(piece.data(), count, scratch.data() + held);
       piece = piece.subspan(count);
       held = (held + count) % step;
       if (held == 0) visit(scratch.span());

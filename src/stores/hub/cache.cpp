@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/base/fail.hpp"
+#include "core/io/folder.hpp"
 #include "core/json/document.hpp"
 #include "stores/http/user_files.hpp"
 
@@ -34,6 +35,13 @@ std::filesystem::path hub_home() {
   return user_path({"HF_HOME"}, user_path({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
 }
 
+bool is_weights_name(std::string_view name) {
+  constexpr auto endings = std::to_array<std::string_view>(
+      {".safetensors", ".bin", ".gguf", ".pt", ".pth", ".ckpt", ".onnx", ".h5", ".keras",
+       ".msgpack", ".npz", ".nemo", ".tflite", ".pdparams"});
+  return std::ranges::any_of(endings, [&](std::string_view each) { return name.ends_with(each); });
+}
+
 std::string cached_commit(const HubAddress& address) {
   std::string commit = text_if_there(cache_of(address) / "refs" / address.revision);
   return is_commit(commit) ? commit : "";
@@ -48,16 +56,38 @@ CachedCommit::CachedCommit(const HubAddress& address)
       absences_(cache_of(address) / ".no_exist" / address.revision),
       tree_(read_tree(cache_of(address) / "trees" / (address.revision + ".json"))) {}
 
-bool CachedCommit::has_weights() const {
-  constexpr auto others = std::to_array<std::string_view>(
-      {"", ".jinja", ".json", ".md", ".model", ".py", ".tiktoken", ".txt", ".yaml"});
-  std::error_code error;
-  for (std::filesystem::recursive_directory_iterator entry(snapshot_, error), end; entry != end;
-       entry.increment(error)) {
-    const bool is_other = std::ranges::count(others, entry->path().extension().native()) > 0;
-    if (!is_other && entry->is_regular_file(error)) return true;
+bool CachedCommit::can_stand_in_for(const std::string& path) const {
+  if (has(path)) return true;
+  if (is_weights_name(path)) return false;
+  std::string folder = path.empty() || path.ends_with('/') ? path : path + "/";
+  if (has_folder(folder) && has_all_in(folder)) return true;
+  constexpr auto main_weights = std::to_array<const char*>(
+      {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+       "pytorch_model.bin.index.json", "diffusion_pytorch_model.safetensors",
+       "diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.bin",
+       "adapter_model.safetensors", "adapter_model.bin", "model_index.json"});
+  const auto has_model_in = [&](const std::string& place) {
+    return std::ranges::any_of(main_weights, [&](const char* name) { return has(place + name); });
+  };
+  if (has_model_in(folder)) return true;
+  if (has_weights_in(folder)) return false;
+  // A folder without weights, such as a tokenizer's, belongs to the model around it.
+  while (!folder.empty()) {
+    folder.pop_back();
+    folder.resize(folder.rfind('/') + 1);
+    if (has_model_in(folder)) return true;
   }
   return false;
+}
+
+bool CachedCommit::has_weights_in(const std::string& folder) const {
+  return std::ranges::any_of(local_folder(snapshot_)->list(folder), is_weights_name,
+                             &FolderEntry::name);
+}
+
+bool CachedCommit::has_folder(const std::string& path) const {
+  std::error_code ignored;
+  return std::filesystem::is_directory(snapshot_ / path, ignored);
 }
 
 bool CachedCommit::has(const std::string& path) const {

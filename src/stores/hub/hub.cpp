@@ -46,8 +46,12 @@ std::shared_ptr<const Source> HubStore::open(const Location& file, bool read_ahe
 }
 
 Location HubStore::resolve(const Location& location) const {
-  Location place = pinned(HubAddress(location.text())).url();
+  const HubAddress address = pinned(HubAddress(location.text()));
+  Location place = address.url();
   if (place.names_folder() || is_named_as_file(place.text())) return place;
+  const CachedCommit cache(address);
+  if (cache.has(address.path)) return place;
+  if (cache.has_folder(address.path)) return place.as_folder();
   const Listing around = list(place.parent());
   const FolderEntry* entry = find_entry(around, place.leaf());
   return entry != nullptr && entry->is_folder ? place.as_folder() : place;
@@ -61,6 +65,11 @@ std::shared_ptr<const Folder> HubStore::folder(const Location& location,
 bool HubStore::is_current(const Source& file, const Location& location) const {
   // A commit never changes.
   return !HubAddress(location.text()).is_bucket() || RemoteStore::is_current(file, location);
+}
+
+std::string HubStore::remark_on(const Location& given, const Location& resolved) {
+  const auto page = HubAddress::from_page(given.text());
+  return remark_on_outage(page ? *page : HubAddress(given.text()), HubAddress(resolved.text()));
 }
 
 std::shared_ptr<const Source> WebAndHubStore::open(const Location& file, bool read_ahead) const {

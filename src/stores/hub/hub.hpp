@@ -13,6 +13,9 @@ class HubStore final : public RemoteStore {
   Location resolve(const Location& location) const override;
   std::shared_ptr<const Folder> folder(const Location& location, bool read_ahead) const override;
   bool is_current(const Source& file, const Location& location) const override;
+
+  /// A warning if `resolve` has just had to do without the Hub, and otherwise nothing.
+  static std::string remark_on(const Location& given, const Location& resolved);
 };
 
 /// Any web server, the Hub among them: there, the URL of a page stands for what the page shows.

@@ -1,6 +1,5 @@
 #include "stores/hub/repository.hpp"
 
-#include <chrono>
 #include <set>
 #include <utility>
 
@@ -11,12 +10,10 @@
 #include "core/json/document.hpp"
 #include "stores/http/remote_source.hpp"
 #include "stores/http/user_files.hpp"
+#include "stores/hub/outages.hpp"
 
 namespace tensorkeep::remote {
 namespace {
-
-/// How long the Hub is waited for when the cache could do, as in `huggingface_hub`.
-constexpr double optional_timeout_seconds = 10;
 
 bool is_offline() { return is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
 
@@ -25,36 +22,9 @@ bool is_offline() { return is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLI
        "it is not in the Hub's cache, and HF_HUB_OFFLINE is set. Download it, or unset that");
 }
 
-/// Whether the Hub is down, or refuses the user, as opposed to lacking the thing.
-bool is_outage(const Error& error) {
-  return error.code() == ErrorCode::unavailable || error.code() == ErrorCode::io;
-}
-
-/// For a request that the cache can stand in for: one attempt, and a short one. A Hub that has not
-/// answered in time is not asked again for as long, so that one call waits for it once.
-Reply send_optional(const HubService& hub, const std::string& target) {
-  using Clock = std::chrono::steady_clock;
-  struct Silences {
-    std::mutex mutex;
-    std::map<std::string, Clock::time_point> ends;
-  };
-  static PerProcess<Silences> all;
-  Silences& silences = all.get();
-  const Clock::time_point start = Clock::now();
-  std::unique_lock lock(silences.mutex);
-  std::erase_if(silences.ends, [&](const auto& entry) { return entry.second <= start; });
-  if (silences.ends.contains(hub.identity())) throw Transient("the Hub does not answer");
-  lock.unlock();
-  const double timeout = std::min(optional_timeout_seconds, setting("TENSORKEEP_TIMEOUT", 30));
-  try {
-    return hub.send_once(target, {.timeout_seconds = timeout});
-  } catch (const Transient&) {
-    const Clock::duration waited = Clock::now() - start;
-    lock.lock();
-    if (waited > std::chrono::duration<double>(timeout / 2))
-      silences.ends[hub.identity()] = Clock::now() + waited;
-    throw;
-  }
+/// Whether a model can open without such a file.
+bool is_setting(std::string_view path) {
+  return path.ends_with(".json") && !path.ends_with(".index.json");
 }
 
 /// The query of the next page. Only that is taken from the link, so the token goes nowhere else.
@@ -89,7 +59,8 @@ HubAddress pinned(HubAddress address) {
     if (address.revision.empty()) fail_offline();
     return address;
   }
-  const bool is_cached = !address.revision.empty() && CachedCommit(address).has_weights();
+  const bool is_cached =
+      !address.revision.empty() && CachedCommit(address).can_stand_in_for(address.path);
   const HubService hub(address);
   try {
     const Reply reply = is_cached ? send_optional(hub, target) : hub.send(target);
@@ -101,6 +72,14 @@ HubAddress pinned(HubAddress address) {
     if (!is_cached || !is_outage(error)) throw;
   }
   return address;
+}
+
+std::string remark_on_outage(const HubAddress& given, const HubAddress& resolved) {
+  if (given.revision == resolved.revision || is_offline()) return {};
+  const std::string cause = present_outage(HubService(given));
+  if (cause.empty()) return {};
+  return fmt::format("this is the cached commit, which may be older than {}, since {}",
+                     quote(given.revision), cause);
 }
 
 std::shared_ptr<Repository> Repository::of(const HubAddress& address) {
@@ -116,17 +95,14 @@ std::shared_ptr<Repository> Repository::of(const HubAddress& address) {
   const std::scoped_lock lock(in_use.mutex);
   std::erase_if(in_use.by_key, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<Repository> repository = in_use.by_key[key].lock();
-  if (!repository || repository->is_cut_off())
+  if (!repository || (repository->is_cut_off() && present_outage(*hub).empty()))
     repository = std::make_shared<Repository>(address, std::move(hub));
   in_use.by_key[key] = repository;
   return repository;
 }
 
 Repository::Repository(const HubAddress& address, std::shared_ptr<const HubService> hub)
-    : address_(address),
-      hub_(std::move(hub)),
-      cache_(address),
-      cache_has_weights_(cache_.has_weights()) {
+    : address_(address), hub_(std::move(hub)), cache_(address) {
   address_.path.clear();
 }
 
@@ -165,9 +141,10 @@ std::shared_ptr<const Source> Repository::open(const std::string& path) {
 void Repository::refuse_if_absent(const std::string& path) {
   const std::string folder = path.substr(0, path.rfind('/') + 1);
   bool is_absent = cache_.knows_absent(path);
-  // Beside cached files, this may be one that a model can do without. The listing says whether the
-  // Hub is up, far sooner than the attempts at a download would.
-  if (!is_absent && cache_has_weights_ && !listing_from_hub(folder)) {
+  // The listing says whether the Hub is up, far sooner than the attempts at a download would.
+  const bool is_optional =
+      cache_.can_stand_in_for(folder) || (is_setting(path) && cache_.has_weights_in(folder));
+  if (!is_absent && is_optional && !is_weights_name(path) && !listing_from_hub(folder, true)) {
     const std::scoped_lock lock(mutex_);
     fail(ErrorCode::not_found, "this file is not in the Hub's cache, and cannot be fetched: {}",
          outage_->cause());
@@ -182,23 +159,25 @@ void Repository::refuse_if_absent(const std::string& path) {
 
 Listing Repository::list(const std::string& folder) {
   if (!is_offline() && !cache_.has_all_in(folder)) {
-    if (std::optional<Listing> listing = listing_from_hub(folder)) return std::move(*listing);
+    if (auto listing = listing_from_hub(folder, cache_.can_stand_in_for(folder)))
+      return std::move(*listing);
   }
   return local_folder(cache_.snapshot())->list(folder);
 }
 
 bool Repository::lists_everything(const std::string& folder) {
-  return is_offline() || !cache_has_weights_ || cache_.has_all_in(folder) ||
-         listing_from_hub(folder);
+  return is_offline() || !cache_.can_stand_in_for(folder) || cache_.has_all_in(folder) ||
+         listing_from_hub(folder, true);
 }
 
-std::optional<Listing> Repository::listing_from_hub(const std::string& folder) {
+std::optional<Listing> Repository::listing_from_hub(const std::string& folder,
+                                                    bool can_do_without) {
   if (address_.is_bucket()) return fetch_listing(folder, false);
   std::unique_lock lock(mutex_);
   if (const auto known = listings_.find(folder); known != listings_.end()) return known->second;
   // The first answer holds. A model that came partly from each would miss files in silence.
-  if (outage_) return std::nullopt;
-  const bool is_optional = listings_.empty() && cache_has_weights_;
+  if (outage_ && can_do_without) return std::nullopt;
+  const bool is_optional = listings_.empty() && can_do_without;
   lock.unlock();
   try {
     Listing listing = fetch_listing(folder, is_optional);

@@ -14,6 +14,8 @@ namespace tensorkeep::remote {
 
 /// The address with a commit as its revision: the Hub's, or the cache's if the Hub cannot say.
 HubAddress pinned(HubAddress address);
+/// A warning if `pinned` has just had to take the cache's commit, and otherwise nothing.
+std::string remark_on_outage(const HubAddress& given, const HubAddress& resolved);
 
 /// One commit, from the cache where that has it and otherwise from the Hub; or one bucket. It
 /// remembers a commit's listings and open files, so that none is asked for twice while any of its
@@ -35,13 +37,12 @@ class Repository final : public std::enable_shared_from_this<Repository> {
   /// Throws `not_found` where that is known without a download.
   void refuse_if_absent(const std::string& path);
   /// Nothing if the cache must do.
-  std::optional<Listing> listing_from_hub(const std::string& folder);
+  std::optional<Listing> listing_from_hub(const std::string& folder, bool can_do_without);
   Listing fetch_listing(const std::string& folder, bool is_optional) const;
 
   HubAddress address_;
   std::shared_ptr<const HubService> hub_;
   CachedCommit cache_;
-  bool cache_has_weights_;
 
   std::mutex mutex_;
   std::map<std::string, Listing> listings_;

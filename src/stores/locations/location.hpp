@@ -15,7 +15,9 @@ namespace tensorkeep {
 /// Asks the server what a URL stands for: a revision becomes a commit, and a folder gets a slash at
 /// its end. The functions below take what this gives.
 Location resolved(const Location& location);
-/// The same for a location that is to be a folder, and need not be one yet.
+/// What the user should be warned of about that answer, just after it; most often nothing.
+std::string remark_on_resolving(const Location& given, const Location& answer);
+/// `resolved` for a location that is to be a folder, and need not be one yet.
 Location resolved_as_folder(const Location& location);
 
 bool is_folder(const Location& location);

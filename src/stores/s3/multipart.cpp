@@ -104,7 +104,7 @@ void Multipart::complete(bool is_new) {
 }
 
 void Multipart::abort() noexcept {
-  if (id_.empty()) return;
+  if (id_.empty() || process_ != platform::process_id()) return;
   const std::string id = std::exchange(id_, "");
   // It may be an interruption that ends the upload. Renewing the keys must then not wait for ever.
   const InterruptionScope uninterrupted(nullptr);

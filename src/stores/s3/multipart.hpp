@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/platform/process.hpp"
 #include "stores/s3/bucket.hpp"
 
 namespace tensorkeep::remote {
@@ -42,6 +43,8 @@ class Multipart {
   /// Encoded for a query. Empty unless the upload is open.
   std::string id_;
   bool uses_crcs_ = false;
+  /// A forked child must not abort its parent's upload.
+  std::int64_t process_ = platform::process_id();
   std::vector<SentPart> parts_;
 };
 

@@ -43,7 +43,9 @@ class Upload final : public Output {
     const std::size_t count = std::max<std::uint64_t>(1, divide_up(size, part_bytes_));
     with_file(url_, [&] { requests_.emplace(bucket_, Bucket::target_of(url_), count); });
     return {.in_order = in_order_,
-            .depth = std::max(least_writers, static_cast<unsigned>(writers_budget / part_bytes_)),
+            .depth = in_order_ ? 0
+                               : std::max(least_writers,
+                                          static_cast<unsigned>(writers_budget / part_bytes_)),
             .write_bytes = part_bytes_};
   }
 

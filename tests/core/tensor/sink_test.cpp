@@ -82,9 +82,10 @@ std::string into_pipe(const Checkpoint& checkpoint, const TransferOptions& optio
   return data_of(received);
 }
 
-template <bool InOrder, bool Aligned>
+template <bool InOrder, bool Aligned, unsigned Depth = 0, std::uint64_t WriteBytes = 0>
 std::string into_output(const Checkpoint& checkpoint, const TransferOptions& options) {
-  StrictOutput output({.in_order = InOrder, .aligned = Aligned});
+  StrictOutput output(
+      {.in_order = InOrder, .aligned = Aligned, .depth = Depth, .write_bytes = WriteBytes});
   save(checkpoint, output, options);
   return data_of(output.committed);
 }
@@ -102,6 +103,8 @@ const SinkKind sink_kinds[] = {
     {"Pipe", into_pipe},
     {"Output", into_output<false, false>},
     {"OrderedOutput", into_output<true, false>},
+    {"SlowOrderedOutput", into_output<true, false, 2>},
+    {"OutputOfParts", into_output<false, false, 3, 5 << 20>},
     {"AlignedOutput", into_output<false, true>},
 };
 

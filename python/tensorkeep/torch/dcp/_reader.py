@@ -89,7 +89,9 @@ class StorageReader(storage.StorageReader):
         path = _native.resolved(self._path) if _native.is_url(self._path) else self._path
         # Beside another checkpoint, the native library refuses to choose.
         is_ours = _folder.has_only_our_checkpoint(path)
-        source = _folder.manifest_in(path) if is_ours else path
+        # The URL of a file does not pass its query on to the files that it names.
+        has_query = _native.is_url(path) and path.startswith("http") and "?" in path
+        source = _folder.manifest_in(path) if is_ours and not has_query else path
         self._catalog, self._values = open_for_ranks(source, open_options(verify=self._verify)), {}
         paths = self._open_values(path) if is_ours else None
         entries: dict[str, Any] = {
