@@ -9,11 +9,11 @@ namespace tensorkeep::remote {
 
 /// Where one of AWS's services is. Every URL here is without a slash at its end.
 struct Endpoint {
-  /// `service` is "s3" or "sts".
-  Endpoint(const Profile& profile, std::string service);
+  /// `name` is "s3" or "sts".
+  Endpoint(const Profile& profile, std::string name);
 
-  /// `custom` if there is one, and otherwise AWS's own host in the region's partition.
-  std::string url_in(std::string_view region) const;
+  /// `custom` if there is one, and otherwise AWS's own host in that region's partition.
+  std::string url_in(std::string_view place) const;
 
   std::string service;
   std::string region;

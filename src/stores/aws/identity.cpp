@@ -30,10 +30,10 @@ AwsKeys keys_in(const Section& section) {
 
 Choice from_variables() {
   // Not read again: by then, the program may have set the keys of another server.
-  const AwsKeys keys{first_variable({"AWS_ACCESS_KEY_ID"}),
-                     first_variable({"AWS_SECRET_ACCESS_KEY"}),
-                     first_variable({"AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"})};
-  return written_keys("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", [keys] { return keys; });
+  AwsKeys keys{first_variable({"AWS_ACCESS_KEY_ID"}), first_variable({"AWS_SECRET_ACCESS_KEY"}),
+               first_variable({"AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"})};
+  return written_keys("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                      [held = std::move(keys)] { return held; });
 }
 
 Choice from_section(const Profile& profile, Section Profile::* section) {

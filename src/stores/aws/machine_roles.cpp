@@ -195,7 +195,7 @@ std::optional<KeySource> container_role() {
 }
 
 std::string instance_metadata_url(const Profile& profile) {
-  const std::string custom = checked_endpoint(
+  std::string custom = checked_endpoint(
       profile.setting("AWS_EC2_METADATA_SERVICE_ENDPOINT", "ec2_metadata_service_endpoint"),
       "AWS_EC2_METADATA_SERVICE_ENDPOINT");
   if (!custom.empty()) return custom;

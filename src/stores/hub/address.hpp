@@ -10,7 +10,7 @@ namespace tensorkeep::remote {
 struct HubAddress {
   explicit HubAddress(std::string_view url);
   /// From the URL of a repository's page, or of a file's or a folder's, as a browser shows it.
-  static std::optional<HubAddress> from_page(std::string_view url);
+  static std::optional<HubAddress> from_page(std::string_view text);
 
   /// A bucket has no revisions, and its files can change.
   bool is_bucket() const { return kind == "buckets"; }
