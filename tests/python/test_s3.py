@@ -143,7 +143,7 @@ def test_every_writer_takes_s3(s3, tmp_path):
     assert_same(tensorkeep.open("s3://bucket/ranks").load(), SMALL)
     again = run_cli("split", URL, "s3://bucket/ranks", "--force", "--plan", tmp_path / "plan.json")
     assert "cannot replace at once" in again.stderr
-    with pytest.raises(SafetensorError, match=r"only .*s3:// can be written to"):
+    with pytest.raises(SafetensorError, match=r"only .*s3://.* can be written to"):
         save_file(SMALL, f"{s3.url}/bucket/m.safetensors")
 
 
