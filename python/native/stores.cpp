@@ -140,7 +140,7 @@ class PythonOutput final : public Output {
   WriteHints prepare(std::uint64_t size) override {
     const HeldGil held;
     tell("prepare", nb::int_(size));
-    return {.in_order = true, .depth = 2};
+    return {.in_order = true, .depth = 2, .write_bytes = tile_bytes};
   }
   // Bytes cross as copies: a file system may keep what it is given.
   void write(std::uint64_t offset, std::span<const std::byte> bytes) override {

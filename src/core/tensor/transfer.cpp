@@ -41,8 +41,8 @@ Pace pace_of(const SinkPlan& plan, std::uint64_t total, unsigned requested) {
   const std::uint64_t tile = plan.tile_size;
   if (tile == 0 || tile % mib != 0)
     fail(ErrorCode::invalid_argument, "a sink's tiles must be a whole number of MiB");
-  if ((plan.hints.in_order && plan.hints.depth == 0) || total <= tile_bytes)
-    return {.task_bytes = tile};
+  const bool may_read_ahead = plan.hints.depth > 0 && plan.hints.write_bytes > 0;
+  if ((plan.hints.in_order && !may_read_ahead) || total <= tile_bytes) return {.task_bytes = tile};
   ProfileSample sample(total);
   for (const Placement& placement : plan.placements) sample.pass(placement.tensor);
   const bool is_staged = plan.placements.front().memory == nullptr;

@@ -42,7 +42,7 @@ class OrderedTransfer : public testing::Test {
  protected:
   void run(const PassingSink::Take& take) const {
     const Placement all{stored_tensor({DType::u8, {source->size()}}, source, 0)};
-    PassingSink sink({{all}, {.in_order = true, .depth = 2}}, take);
+    PassingSink sink({{all}, {.in_order = true, .depth = 2, .write_bytes = tile_bytes}}, take);
     transfer({}, sink, {.threads = 3});
   }
 

@@ -103,7 +103,7 @@ const SinkKind sink_kinds[] = {
     {"Pipe", into_pipe},
     {"Output", into_output<false, false>},
     {"OrderedOutput", into_output<true, false>},
-    {"SlowOrderedOutput", into_output<true, false, 2>},
+    {"SlowOrderedOutput", into_output<true, false, 2, tile_bytes>},
     {"OutputOfParts", into_output<false, false, 3, 5 << 20>},
     {"AlignedOutput", into_output<false, true>},
 };
