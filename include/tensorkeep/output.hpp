@@ -12,13 +12,13 @@ struct WriteHints {
   bool in_order = false;
   /// Writes must come from page-aligned memory.
   bool aligned = false;
-  /// How many writes are worth keeping in flight; 0 if only the CPU limits them. With `in_order`,
-  /// a depth lets other threads read ahead of the writes.
+  /// How many writes are worth keeping in flight; 0 if only the CPU limits them.
   unsigned depth = 0;
   /// With `in_order`: a writer that cannot keep the order may try another.
   bool can_seek = false;
   /// Writes are cheapest if each is the bytes between two multiples of this, as the parts of an
-  /// upload are. It is a whole number of MiB, or 0 if any size will do.
+  /// upload are. It is a whole number of MiB, or 0 if any size will do. With it and a `depth`,
+  /// other threads read ahead of writes that are `in_order`.
   std::uint64_t write_bytes = 0;
 };
 
