@@ -252,7 +252,9 @@ class S3(Web):
             return request.reply(404, "<Error><Code>NoSuchUpload</Code></Error>")
         has_crcs = request.query["uploadId"] in self._uploads_with_crcs
         if request.command == "PUT":
-            checksum = "x-amz-checksum-crc32" if has_crcs else "Content-MD5"
+            # botocore gives a part a CRC even if the upload was not begun with that algorithm.
+            gives_crc = self.knows_crcs and "x-amz-checksum-crc32" in request.headers
+            checksum = "x-amz-checksum-crc32" if has_crcs or gives_crc else "Content-MD5"
             if checksum not in request.headers:
                 return request.reply(400, error_xml("InvalidRequest", f"{checksum} is required"))
             if request.headers[checksum] != checksums_of(request.body)[checksum]:

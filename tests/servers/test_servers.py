@@ -119,17 +119,17 @@ def test_boto3_and_tensorkeep_read_what_the_other_writes(s3):
     assert_same(load_file(signed), TENSORS)
 
 
-@pytest.mark.parametrize("checksums", ["when_supported", "when_required"])
-def test_a_bucket_with_object_lock_takes_either_checksum(s3, monkeypatch, checksums):
-    bucket = checksums.replace("_", "-")
-    s3.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True)
+def test_a_bucket_with_object_lock_takes_either_checksum(s3, monkeypatch):
+    s3.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
     rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
     s3.put_object_lock_configuration(
-        Bucket=bucket, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+        Bucket="locked", ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
     )
-    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", checksums)
-    save_file(TENSORS, f"s3://{bucket}/m")
-    assert s3.get_object(Bucket=bucket, Key="m")["Body"].read() == safetensors.numpy.save(TENSORS)
+    for checksums in ("when_supported", "when_required"):
+        monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", checksums)
+        save_file(TENSORS, f"s3://locked/{checksums}")
+        stored = s3.get_object(Bucket="locked", Key=checksums)["Body"].read()
+        assert stored == safetensors.numpy.save(TENSORS)
 
 
 def test_googles_scheme_speaks_to_a_real_server(s3, monkeypatch):
