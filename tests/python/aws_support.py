@@ -1,5 +1,6 @@
 """Loopback stand-ins for what gives out AWS keys: STS, a container's agent and EC2's metadata."""
 
+import contextlib
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from remote_support import Web, error_xml, signed_by
+from remote_support import S3, Web, error_xml, isolate, signed_by
 
 ROLE = "arn:aws:iam::123456789012:role/"
 
@@ -197,3 +198,13 @@ class Machine:
 
     def instance(self):
         self.issuer.has_instance_role = True
+
+
+@contextlib.contextmanager
+def machine_with(monkeypatch, home, model):
+    """A machine with no keys yet, whose bucket has `model` as m.safetensors."""
+    isolate(monkeypatch, home)
+    monkeypatch.setenv("TENSORKEEP_RETRIES", "1")
+    with S3() as s3, Issuer(s3) as issuer:
+        s3.files["bucket/m.safetensors"] = model
+        yield Machine(monkeypatch, home, issuer)

@@ -14,8 +14,8 @@ import pytest
 import safetensors.numpy
 
 import tensorkeep
-from aws_support import ROLE, Issuer, Machine, json_of, write_program
-from remote_support import S3, Web, error_xml, isolate, signed_by
+from aws_support import ROLE, Machine, json_of, machine_with, write_program
+from remote_support import Web, error_xml, signed_by
 from support import CLI, assert_same, run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file
@@ -31,11 +31,8 @@ SOURCES = [
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    isolate(monkeypatch, tmp_path)
-    monkeypatch.setenv("TENSORKEEP_RETRIES", "1")
-    with S3() as s3, Issuer(s3) as issuer:
-        s3.files["bucket/m.safetensors"] = safetensors.numpy.save(SMALL)
-        yield Machine(monkeypatch, tmp_path, issuer)
+    with machine_with(monkeypatch, tmp_path, safetensors.numpy.save(SMALL)) as made:
+        yield made
 
 
 def our_key(machine):

@@ -8,8 +8,8 @@ import safetensors.numpy
 from moto.server import ThreadedMotoServer
 
 import tensorkeep
-from aws_support import Issuer, Machine, secret_of, write_program
-from remote_support import S3, error_xml, isolate, signed_by
+from aws_support import machine_with, secret_of, write_program
+from remote_support import error_xml, signed_by
 from support import assert_same, run_cli
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file, save_file
@@ -22,12 +22,9 @@ RENEWABLE = ["web_identity", "role", "container", "pod_identity", "instance"]
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    isolate(monkeypatch, tmp_path)
-    monkeypatch.setenv("TENSORKEEP_RETRIES", "1")
-    with S3() as s3, Issuer(s3) as issuer:
-        s3.files["bucket/m.safetensors"] = safetensors.numpy.save(SMALL)
-        issuer.numbers_keys = True
-        yield Machine(monkeypatch, tmp_path, issuer)
+    with machine_with(monkeypatch, tmp_path, safetensors.numpy.save(SMALL)) as made:
+        made.issuer.numbers_keys = True
+        yield made
 
 
 def expire_all(s3):

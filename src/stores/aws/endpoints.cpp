@@ -39,13 +39,6 @@ bool is_region(std::string_view name) {
   return !name.empty() && name.find('.') == std::string_view::npos && percent_encoded(name) == name;
 }
 
-std::string checked_endpoint(std::string url, std::string_view setting) {
-  while (url.ends_with('/')) url.pop_back();
-  if (!url.empty() && !Url(url).is_http())
-    fail(ErrorCode::invalid_argument, "{} must start with https:// or http://", setting);
-  return url;
-}
-
 Endpoint::Endpoint(const Profile& profile, std::string name)
     : service(std::move(name)),
       region(first_of({first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"}),

@@ -28,7 +28,4 @@ struct Endpoint {
 /// Whether it can be part of a host's name.
 bool is_region(std::string_view name);
 
-/// Refuses what is no HTTP URL, naming the `setting`, and takes off slashes at the end.
-std::string checked_endpoint(std::string url, std::string_view setting);
-
 }  // namespace tensorkeep::remote

@@ -7,7 +7,6 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
-#include "stores/aws/endpoints.hpp"
 #include "stores/http/retries.hpp"
 #include "stores/http/user_files.hpp"
 

@@ -1,35 +1,33 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 
 #include "core/io/spill_file.hpp"
+#include "stores/http/remote_file.hpp"
 #include "stores/http/service.hpp"
 #include "tensorkeep/bytes.hpp"
 
 namespace tensorkeep::remote {
 
 /// One version of a file on a server. It gives bytes of that version, or throws.
-class Object {
+class Object final : public RemoteFile {
  public:
-  using Take = std::function<void(std::span<const std::byte>)>;
-
   /// One request learns the size and the version, and brings the start. A resolver costs one more.
   Object(std::shared_ptr<const Service> service, std::string target);
 
-  std::uint64_t size() const { return size_; }
-  const std::string& start() const { return start_; }
+  std::uint64_t size() const override { return size_; }
+  const std::string& start() const override { return start_; }
   /// Not null if the server ignores ranges, and so sent all of it.
-  const SpillFile* copy() const { return copy_.get(); }
+  const SpillFile* copy() const override { return copy_.get(); }
 
   /// Shows each byte of `range` to `take` once, in order, resuming after faults.
-  void fetch(Range range, const Take& take) const;
+  void fetch(Range range, const Take& take) const override;
   /// Asks the server.
-  bool is_current() const;
+  bool is_current() const override;
 
  private:
   struct Changed;

@@ -42,21 +42,6 @@ std::vector<std::span<const ReadRequest>> near_groups(std::span<const ReadReques
   return groups;
 }
 
-class HttpFile final : public RemoteFile {
- public:
-  HttpFile(std::shared_ptr<const Service> service, std::string target)
-      : object_(std::move(service), std::move(target)) {}
-
-  std::uint64_t size() const override { return object_.size(); }
-  const std::string& start() const override { return object_.start(); }
-  void fetch(Range range, const Take& take) const override { object_.fetch(range, take); }
-  bool is_current() const override { return object_.is_current(); }
-  const SpillFile* copy() const override { return object_.copy(); }
-
- private:
-  Object object_;
-};
-
 }  // namespace
 
 RemoteSource::RemoteSource(std::unique_ptr<const RemoteFile> file, std::string name)
@@ -65,7 +50,7 @@ RemoteSource::RemoteSource(std::unique_ptr<const RemoteFile> file, std::string n
 RemoteSource::RemoteSource(std::shared_ptr<const Service> service, std::string target,
                            std::string name)
     : name_(std::move(name)), file_(with_file(name_, [&] {
-        return std::make_unique<HttpFile>(std::move(service), std::move(target));
+        return std::make_unique<Object>(std::move(service), std::move(target));
       })) {}
 
 ReadHints RemoteSource::hints() const {

@@ -5,7 +5,9 @@
 #include <string>
 
 #include "core/base/environment.hpp"
+#include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/base/url.hpp"
 #include "core/io/read_text.hpp"
 
 // Settings that other programs keep in the environment and the home folder.
@@ -31,6 +33,14 @@ inline std::filesystem::path user_path(std::initializer_list<const char*> names,
   std::string path = first_variable(names);
   if (path.empty()) path = usual;
   return path.starts_with("~/") ? first_variable({"HOME"}) + path.substr(1) : path;
+}
+
+/// Refuses what is no HTTP URL, naming the `setting`, and takes off slashes at the end.
+inline std::string checked_endpoint(std::string url, std::string_view setting) {
+  while (url.ends_with('/')) url.pop_back();
+  if (!url.empty() && !Url(url).is_http())
+    fail(ErrorCode::invalid_argument, "{} must start with https:// or http://", setting);
+  return url;
 }
 
 /// Empty if there is no such file.

@@ -50,12 +50,8 @@ bool is_commit(std::string_view revision) {
 }
 
 std::string hub_endpoint() {
-  std::string endpoint = first_variable({"HF_ENDPOINT"});
-  while (endpoint.ends_with('/')) endpoint.pop_back();
-  if (endpoint.empty()) return "https://huggingface.co";
-  if (!Url(endpoint).is_http())
-    fail(ErrorCode::invalid_argument, "HF_ENDPOINT must start with https:// or http://");
-  return endpoint;
+  const std::string endpoint = checked_endpoint(first_variable({"HF_ENDPOINT"}), "HF_ENDPOINT");
+  return endpoint.empty() ? "https://huggingface.co" : endpoint;
 }
 
 bool is_on_hub(std::string_view url) { return path_on_hub(Url(url)).has_value(); }

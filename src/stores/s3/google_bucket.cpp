@@ -2,7 +2,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
-#include "stores/aws/endpoints.hpp"
+#include "stores/aws/profile.hpp"
 #include "stores/http/user_files.hpp"
 
 namespace tensorkeep::remote {
