@@ -1,0 +1,40 @@
+# make dependencies-windows, dependencies-macos, dependencies-manylinux
+#     a toolchain, and static builds of the libraries for it in build/ports/SYSTEM/prefix
+#
+# TOOLCHAIN_windows, TOOLCHAIN_macos and TOOLCHAIN_manylinux are what to configure CMake with then.
+.PHONY: dependencies-windows dependencies-macos dependencies-manylinux
+
+PORTS := build/ports
+DEPENDENCY_SOURCES := $(PORTS)/sources
+DEPENDENCY_RECIPE := $(wildcard cmake/static_dependencies/*)
+ZIG_FOLDER := $(PORTS)/macos/zig
+
+TOOLCHAIN_FOR = -DCMAKE_TOOLCHAIN_FILE=$(abspath cmake/toolchains/$(1).cmake) \
+  -DCMAKE_PREFIX_PATH=$(abspath $(PORTS)/$(1)/prefix)
+TOOLCHAIN_windows := $(call TOOLCHAIN_FOR,windows)
+TOOLCHAIN_macos := $(call TOOLCHAIN_FOR,macos) -DZIG=$(abspath $(ZIG_FOLDER))/ziglang/zig
+
+DEPENDENCY_OPTIONS_windows := -DWITH_GOOGLETEST=ON -DWITH_ISAL=ON
+
+dependencies-windows dependencies-macos dependencies-manylinux: dependencies-%: $(PORTS)/%/prefix/.installed
+
+$(PORTS)/%/prefix/.installed: $(DEPENDENCY_RECIPE) $(DEPENDENCY_SOURCES)/.unpacked $(PORTS)/%/.toolchain | build-tools
+	@echo "Building the libraries that tensorkeep needs, for $*."
+	@cmake -S cmake/static_dependencies -B $(PORTS)/$*/dependencies -G Ninja --log-level=ERROR \
+	  -Wno-author $(TOOLCHAIN_$*) $(DEPENDENCY_OPTIONS_$*) \
+	  -DSOURCES=$(abspath $(DEPENDENCY_SOURCES)) -DCMAKE_INSTALL_PREFIX=$(abspath $(@D))
+	@cmake --build $(PORTS)/$*/dependencies --target install -- --quiet -k 0
+	@touch $@
+
+$(DEPENDENCY_SOURCES)/.unpacked: scripts/download_sources.sh
+	@$(INSTALL_PACKAGES) dpkg-dev debian-archive-keyring
+	$< $(@D)
+	@touch $@
+
+$(PORTS)/windows/.toolchain:
+	@$(INSTALL_PACKAGES) g++-mingw-w64-x86-64-posix nasm
+	@mkdir -p $(@D) && touch $@
+
+$(PORTS)/macos/.toolchain: requirements/zig.txt | build-tools
+	$(PIP) --upgrade --target $(ZIG_FOLDER) -r $<
+	@touch $@
