@@ -4,14 +4,7 @@ file(STRINGS include/tensorkeep/version.hpp version_line REGEX "version = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(tensorkeep VERSION ${version} LANGUAGES CXX)
 
-option(TENSORKEEP_PYTHON "Build the Python module" OFF)
-option(TENSORKEEP_LAUNCHER "In a wheel, keep the CLI in the package and install a launcher" OFF)
-option(TENSORKEEP_HDF5 "Read Keras, MATLAB v7.3 and other HDF5 files; needs libhdf5" ON)
-option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
-option(TENSORKEEP_UNITY "Compile each folder as one file; OFF makes a small change quicker" ON)
-option(TENSORKEEP_WERROR "Treat warnings as errors" OFF)
-option(TENSORKEEP_FUZZ "Build for libFuzzer, with Clang. Never ship it: it ignores checksums" OFF)
-set(TENSORKEEP_SANITIZE "" CACHE STRING "Such as address,undefined")
+include(cmake/options.cmake)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -41,9 +34,22 @@ target_compile_options(tensorkeep_settings INTERFACE
   -fno-semantic-interposition
   -ffp-contract=off  # decoders must round as their formats' own do, on every CPU
   "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow>"  # raised inside std::string
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>  # raised only by unity builds
   $<$<BOOL:${TENSORKEEP_WERROR}>:-Werror>)
 # Only Highway's headers are used, and loading its library would slow every start.
-target_link_options(tensorkeep_settings INTERFACE LINKER:--as-needed)
+if(NOT APPLE)
+  target_link_options(tensorkeep_settings INTERFACE LINKER:--as-needed)
+endif()
+string(TOUPPER TENSORKEEP_PLATFORM_${TENSORKEEP_PLATFORM} platform_macro)
+target_compile_definitions(tensorkeep_settings INTERFACE ${platform_macro})
+if(WIN32)
+  target_compile_definitions(tensorkeep_settings INTERFACE
+    _FILE_OFFSET_BITS=64 _WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN NOMINMAX NOGDI)
+  target_compile_options(tensorkeep_settings INTERFACE
+    -Wa,-mbig-obj -Wno-array-bounds
+    # GCC spills AVX registers as if the stack were aligned for them, which on Windows it is not.
+    $<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
+endif()
 tensorkeep_harden(tensorkeep_settings)
 include(cmake/precompiled.cmake)
 
@@ -60,7 +66,9 @@ if(TENSORKEEP_TESTS)
   # Installing the Python package does not wait for them.
   set_property(DIRECTORY tests PROPERTY EXCLUDE_FROM_ALL ${SKBUILD})
 endif()
-if(TENSORKEEP_SANITIZE OR TENSORKEEP_FUZZ)
+if(NOT tensorkeep_is_whole OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  return()
+elseif(TENSORKEEP_SANITIZE OR TENSORKEEP_FUZZ)
   add_subdirectory(fuzz)
 elseif(TENSORKEEP_TESTS)
   add_subdirectory(fuzz EXCLUDE_FROM_ALL)  # for the linter, which needs its flags

@@ -6,9 +6,13 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tensorkeep)
 set(pkgconfig_folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-install(TARGETS tensorkeep_cli COMPONENT cli)
+if(TENSORKEEP_CLI)
+  install(TARGETS tensorkeep_cli COMPONENT cli)
+endif()
 install(TARGETS tensorkeep_shared EXPORT tensorkeep
   LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
+  RUNTIME COMPONENT runtime
+  ARCHIVE COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE TYPE DOC COMPONENT runtime)
 install(DIRECTORY include/tensorkeep TYPE INCLUDE COMPONENT development)

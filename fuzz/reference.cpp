@@ -11,7 +11,7 @@
 #include "bundle.hpp"
 #include "checks.hpp"
 #include "core/base/text.hpp"
-#include "core/platform/system_calls_linux.hpp"
+#include "core/platform/system_calls.hpp"
 #include "tensorkeep/safetensors.hpp"
 
 namespace tensorkeep::fuzz {

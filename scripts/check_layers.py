@@ -54,10 +54,13 @@ PUBLIC_HEADERS = {
 }
 # What may follow `#include <`, apart from the C++ standard's headers.
 LIBRARIES = (
-    *["CLI/", "curl/", "fmt/", "hwy/", "isa-l/", "nlohmann/", "openssl/", "sanitizer/"],
-    *["cxxabi.h", "hdf5.h", "iconv.h", "libdeflate.h", "pugixml.hpp", "simdjson.h", "snappy"],
+    *["CLI/", "curl/", "fmt/", "hwy/", "isa-l/", "nlohmann/", "openssl/", "CommonCrypto/", "sanitizer/"],
+    *["cxxabi.h", "hdf5.h", "libdeflate.h", "pugixml.hpp", "simdjson.h", "snappy"],
     *["lz4", "zlib.h", "zstd"],
 )
+# The files that may include a system's headers.
+SYSTEM_ENDINGS = ("_linux", "_posix", "_portable", "_bsd", "_windows")
+SYSTEM_FILES = ("core/platform/system_calls.hpp", "core/platform/threads.cpp")
 _HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
 _OWNERS = {name: folder for folder, names in PUBLIC_HEADERS.items() for name in names}
 _INCLUDE = re.compile(r'^\s*#\s*include\s+(?:"([^"]+)"|<([^>]+)>)', re.MULTILINE)
@@ -75,14 +78,15 @@ def faults_in(file: Path, include_path: str) -> list[str]:
     if own is None:
         return [f"{file}: it has no layer; add it to {Path(__file__).name}"]
     is_public = include_path.startswith("tensorkeep/")
-    is_of_one_system = own == "core/platform" and file.stem.endswith("_linux")
+    is_of_one_system = file.stem.endswith(SYSTEM_ENDINGS) or include_path in SYSTEM_FILES
     faults = []
     for quoted, bracketed in _INCLUDE.findall(file.read_text()):
         is_library = "/" in bracketed or (bracketed.endswith(".h") and file.suffix != ".h")
         if is_public and (is_library or (quoted and not quoted.startswith("tensorkeep/"))):
             faults.append(f"{file}: a public header cannot include {quoted or bracketed}")
         elif not is_of_one_system and (
-            quoted.endswith("_linux.hpp") or (is_library and not bracketed.startswith(LIBRARIES))
+            Path(quoted).stem.endswith(SYSTEM_ENDINGS)
+            or (is_library and not bracketed.startswith(LIBRARIES))
         ):
             faults.append(f"{file}: {quoted or bracketed} belongs to one system; use core/platform")
         elif quoted:

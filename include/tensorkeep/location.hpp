@@ -8,13 +8,13 @@ namespace tensorkeep {
 
 /// Where a file or a folder is: a local path, or a URL. Text is a URL if its first slash is that of
 /// a `://`. A `file://` URL of this machine becomes its path. No method touches a disk or a
-/// network.
+/// network. On Windows the text is UTF-8, and a path's backslashes become slashes.
 class Location {
  public:
   Location() = default;
   Location(std::string text);
   Location(const char* text) : Location(std::string(text)) {}
-  Location(const std::filesystem::path& path) : Location(path.string()) {}
+  Location(const std::filesystem::path& path);
 
   /// It may hold a password or a signature. Functions that take a path take this too.
   const std::string& text() const { return text_; }

@@ -116,7 +116,7 @@ void check_conversion(const std::filesystem::path& to, const ConvertOptions& opt
     fail(ErrorCode::invalid_argument,
          "fp8-comfy is one file, which only ComfyUI loads. End the output's name in .safetensors");
   }
-  with_file(to.native(), [&] { check_writable(to); });
+  with_file(Location(to).text(), [&] { check_writable(to); });
   if (options.to_torch) check_to_torch(to, options);
 }
 

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
 #include <utility>
 
 #include "app/formats.hpp"
 #include "app/rank_checkpoints.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
-#include "core/base/workers.hpp"
-#include "core/io/lazy_file.hpp"
 #include "core/io/read_text.hpp"
 #include "core/safetensors/impostors.hpp"
 #include "core/safetensors/shard_index.hpp"
@@ -20,50 +17,9 @@
 #include "formats/torch/import_torch.hpp"
 #include "models/derive/history.hpp"
 #include "models/plans/manifest.hpp"
-#include "tensorkeep/checksums.hpp"
 
 namespace tensorkeep {
 namespace {
-
-Model open_shard(const Folder& folder, const std::string& name, const OpenOptions& options,
-                 bool is_one_of_few) {
-  std::shared_ptr<const Source> source;
-  try {
-    source = folder.open(name);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found) throw;
-    fail(ErrorCode::not_found, "its shard {} is missing. Download or copy it into the same folder",
-         quote(name));
-  }
-  return open_one(is_one_of_few ? source : sparing_descriptors(source), nullptr, options);
-}
-
-/// Opens one or more files in parallel, and makes one checkpoint of theirs with `join`.
-template <class Join>
-Model open_joined(const std::vector<std::string>& names, const Folder& folder,
-                  const OpenOptions& options, const Join& join) {
-  std::vector<Model> shards(names.size());
-  for_each_index(names.size(), worker_count(0, headers_in_flight), [&](std::size_t at) {
-    shards[at] = open_shard(folder, names[at], options, names.size() <= few_shards);
-  });
-
-  Model model{.format = shards.front().format};
-  std::vector<Checkpoint> parts;
-  parts.reserve(shards.size());
-  std::set<std::string> unsafe_imports;
-  for (Model& shard : shards) {
-    unsafe_imports.insert(shard.unsafe_imports.begin(), shard.unsafe_imports.end());
-    model.files.push_back(shard.files.front());
-    parts.push_back(std::move(shard.checkpoint));
-  }
-  model.unsafe_imports.assign(unsafe_imports.begin(), unsafe_imports.end());
-  model.checkpoint = join(parts);
-  // Each file has checksums of its own, so the whole has only the request for them.
-  if (model.checkpoint.metadata) model.checkpoint.metadata->erase(checksums_key);
-  if (std::ranges::any_of(model.files, &ModelFile::has_checksums))
-    request_checksums(model.checkpoint.metadata);
-  return model;
-}
 
 /// Readers of containers know nothing of formats, so their errors get its name here.
 template <class Import>
@@ -90,9 +46,7 @@ void refuse_other_kind(const Source& source) {
 Model model_of(Collector& found, std::string_view format, const OpenOptions& options) {
   Model model{std::move(found.checkpoint()), std::string(format), found.files()};
   if (format == "safetensors") {
-    model.files.front().has_checksums =
-        has_checksums(model.checkpoint.metadata) &&
-        !std::ranges::count(*model.checkpoint.metadata, Metadata::value_type(checksums_key, ""));
+    model.files.front().has_checksums = stores_checksums(model.checkpoint.metadata);
   } else if (options.verify == Verify::always) {
     fail_no_checksums();
   }
@@ -137,9 +91,7 @@ Model open_one(const SourcePtr& source, const FolderPtr& folder, const OpenOptio
 
 Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options) {
   const ShardIndex listed = read_shard_index(*index);
-  const std::vector<std::string> names = listed.shards();
-  if (names.empty()) fail_damaged("the index lists no tensors");
-  return open_joined(names, *folder, options, [&](const std::vector<Checkpoint>& parts) {
+  return open_joined(listed.shards(), *folder, options, [&](const std::vector<Checkpoint>& parts) {
     Checkpoint joined = join_shards(listed, parts);
     std::vector<const Checkpoint*> shards;
     shards.reserve(parts.size());

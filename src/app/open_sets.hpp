@@ -3,15 +3,12 @@
 #include <string>
 #include <vector>
 
+#include "app/joined_files.hpp"
 #include "formats/format.hpp"
 #include "tensorkeep/open.hpp"
 
 // Models that lie in several files.
 namespace tensorkeep {
-
-inline constexpr unsigned headers_in_flight = 16;
-/// Up to so many stay open however busy the process is, so they can be renamed or saved over.
-inline constexpr std::size_t few_shards = 32;
 
 /// Whole tensors, listed by a shard index.
 Model open_shards(const SourcePtr& index, const FolderPtr& folder, const OpenOptions& options);
@@ -29,7 +26,5 @@ Model model_of(Collector& found, std::string_view format, const OpenOptions& opt
 /// A folder that is one model, such as a SavedModel.
 Model open_folder(const Format& format, const FolderPtr& folder, const Listing& listing,
                   const OpenOptions& options);
-/// One file of any format, and those that it names in `folder`, which may be null.
-Model open_one(const SourcePtr& source, const FolderPtr& folder, const OpenOptions& options);
 
 }  // namespace tensorkeep

@@ -59,7 +59,7 @@ Checkpoint open_rank(const std::filesystem::path& path, const Plan& plan, const 
   OpenOptions input = options.input;
   input.read_ahead = false;
   Checkpoint whole = open(path, input);
-  return with_file(path.native(), [&] {
+  return with_file(Location(path).text(), [&] {
     const Partition partition(std::move(whole), plan, rank.world_size, rank.stages);
     Checkpoint share = partition.share(rank.rank, rank.stage);
     if (!options.dtype) return share;

@@ -1,6 +1,5 @@
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
-#include "tensorkeep/measure.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/transform.hpp"
 
@@ -8,13 +7,6 @@ using namespace tensorkeep;
 using namespace tensorkeep::capi;
 
 namespace {
-
-/// Runs `work` on the checkpoint, and names its file in any error.
-template <class Work>
-auto with_handle(const tensorkeep_checkpoint* checkpoint, const Work& work) {
-  return with_file(required(checkpoint, "checkpoint")->file,
-                   [&] { return work(checkpoint->value); });
-}
 
 const Skipped* skipped_at(const tensorkeep_checkpoint* checkpoint, size_t index) {
   if (checkpoint == nullptr || index >= checkpoint->value.skipped.size()) return nullptr;
@@ -120,18 +112,6 @@ tensorkeep_status tensorkeep_checkpoint_read(const tensorkeep_checkpoint* checkp
       }
       load_into(value, out, or_defaults(options).transfer);
     });
-  });
-}
-
-tensorkeep_status tensorkeep_checkpoint_hash(const tensorkeep_checkpoint* checkpoint,
-                                             const tensorkeep_options* options, char result[65]) {
-  if (result != nullptr) *result = '\0';
-  return guarded([&] {
-    required(result, "result");
-    const std::string digest = with_handle(checkpoint, [&](const Checkpoint& value) {
-      return hash(value, or_defaults(options).transfer);
-    });
-    result[digest.copy(result, digest.size())] = '\0';
   });
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "capi/arguments.hpp"
 #include "core/base/fail.hpp"
 #include "tensorkeep/safetensors.hpp"
 #include "tensorkeep/tensorkeep.h"
@@ -43,5 +44,12 @@ struct tensorkeep_checkpoint {
 namespace tensorkeep::capi {
 
 const SaveOptions& or_defaults(const tensorkeep_options* options);
+
+/// Runs `work` on the checkpoint, and names its file in any error.
+template <class Work>
+auto with_handle(const tensorkeep_checkpoint* checkpoint, const Work& work) {
+  return with_file(required(checkpoint, "checkpoint")->file,
+                   [&] { return work(checkpoint->value); });
+}
 
 }  // namespace tensorkeep::capi

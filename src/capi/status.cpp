@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/base/text.hpp"
+#include "core/platform/threads.hpp"
 
 namespace tensorkeep::capi {
 namespace {
@@ -15,7 +16,7 @@ struct Failure {
   int system_error = 0;
 };
 
-thread_local Failure latest;
+Failure& latest() { return platform::of_this_thread<Failure>(); }
 
 /// A switch, so that the compiler points here when a code is added.
 tensorkeep_status status_of(ErrorCode code) {
@@ -43,9 +44,9 @@ tensorkeep_status status_of(ErrorCode code) {
 }
 
 tensorkeep_status record(tensorkeep_status status, std::string text, int system_error = 0) {
-  latest.text = std::move(text);
-  latest.message = latest.text.c_str();
-  latest.system_error = system_error;
+  latest().text = std::move(text);
+  latest().message = latest().text.c_str();
+  latest().system_error = system_error;
   return status;
 }
 
@@ -70,14 +71,14 @@ tensorkeep_status record_failure() noexcept {
   try {
     return record_with_message();
   } catch (const std::bad_alloc&) {
-    latest.message = "out of memory";
-    latest.system_error = 0;
+    latest().message = "out of memory";
+    latest().system_error = 0;
     return TENSORKEEP_OUT_OF_MEMORY;
   }
 }
 
 }  // namespace tensorkeep::capi
 
-const char* tensorkeep_error_message() { return tensorkeep::capi::latest.message; }
+const char* tensorkeep_error_message() { return tensorkeep::capi::latest().message; }
 
-int tensorkeep_error_errno() { return tensorkeep::capi::latest.system_error; }
+int tensorkeep_error_errno() { return tensorkeep::capi::latest().system_error; }

@@ -7,6 +7,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/process.hpp"
 #include "models/steps/dtype_rules.hpp"
 #include "models/steps/merge.hpp"
 #include "tensorkeep/threads.hpp"
@@ -348,5 +349,7 @@ class Program {
 
 int main(int argc, char** argv) {
   namespace cli = tensorkeep::cli;
-  return cli::report_errors([&] { return cli::Program().run(argc, argv); });
+  return tensorkeep::platform::run_main(argc, argv, [](int count, char** arguments) {
+    return cli::report_errors([&] { return cli::Program().run(count, arguments); });
+  });
 }

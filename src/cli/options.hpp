@@ -1,7 +1,6 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cmath>
 #include <string>
 
@@ -11,6 +10,7 @@
 #include "core/base/limits.hpp"
 #include "core/base/marks.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/numbers.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/shards.hpp"
 
@@ -58,7 +58,7 @@ inline double finite_number(std::string_view text) {
   const std::string_view digits =
       text.substr(text.starts_with('+') && !text.starts_with("+-") ? 1 : 0);
   double number = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  const auto [end, error] = platform::parse_double(digits, number);
   if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(number))
     fail(ErrorCode::invalid_argument, "{} is not a finite number", quote(text));
   return number;

@@ -1,6 +1,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/platform/threads.hpp"
 #include "devices/ring.hpp"
 
 namespace tensorkeep {
@@ -8,7 +9,7 @@ namespace {
 
 /// The tensors that one thread makes for one stream share a ring, which ends with the last of them.
 std::shared_ptr<Ring> ring_for(const DeviceStream& stream) {
-  thread_local std::vector<std::weak_ptr<Ring>> rings;
+  auto& rings = platform::of_this_thread<std::vector<std::weak_ptr<Ring>>>();
   std::erase_if(rings, [](const auto& each) { return each.expired(); });
   for (const auto& each : rings) {
     if (auto ring = each.lock(); ring && ring->target() == stream) return ring;

@@ -75,15 +75,11 @@ constexpr Kind kinds[] = {
     {"Pages", Fault::pages},   {"Thread", Fault::thread},
 };
 
-std::ptrdiff_t entries_in(const fs::path& folder) {
-  return std::distance(fs::directory_iterator(folder), {});
-}
-
 /// The kernel lists a thread for a moment after it was joined.
 bool threads_return_to(std::ptrdiff_t count) {
-  for (int wait = 0; wait < 2000 && entries_in("/proc/self/task") > count; ++wait)
+  for (int wait = 0; wait < 2000 && thread_count() > count; ++wait)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  return entries_in("/proc/self/task") <= count;
+  return thread_count() <= count;
 }
 
 Checkpoint model_of(std::size_t tensor_bytes, std::uint64_t seed, const char* age) {
@@ -120,7 +116,7 @@ class EveryFailure : public testing::TestWithParam<std::tuple<Job, Kind>> {
   }
 
   /// Returns whether it succeeded.
-  bool run_failing(std::int64_t n, std::optional<std::uint32_t> mount) const {
+  bool run_failing(std::int64_t n, std::optional<MountKind> mount) const {
     const fs::path input = inputs_ / file_name;
     try {
       const NthFailure failure(fault(), n, mount);
@@ -158,11 +154,11 @@ class EveryFailure : public testing::TestWithParam<std::tuple<Job, Kind>> {
 TEST_P(EveryFailure, LeavesOneWholeModelAndNothingElse) {
   restore();
   const std::vector<std::string> old_names = folder_.names();
-  const auto descriptors = entries_in("/proc/self/fd");
-  const auto threads = entries_in("/proc/self/task");
+  const auto descriptors = open_file_count();
+  const auto threads = thread_count();
   std::int64_t injected = 0;
   // On NFS, the temporary file has a name from the start.
-  for (const auto mount : {std::optional<std::uint32_t>(), std::optional(nfs_mount)}) {
+  for (const auto mount : {std::optional<MountKind>(), std::optional(MountKind::network)}) {
     for (std::int64_t n = 0; !HasFailure(); ++n, ++injected) {
       SCOPED_TRACE(testing::Message() << "call " << n << (mount ? " on NFS" : ""));
       bool has_succeeded = false;
@@ -170,7 +166,7 @@ TEST_P(EveryFailure, LeavesOneWholeModelAndNothingElse) {
       std::thread([&] { has_succeeded = run_failing(n, mount); }).join();
       const bool is_old = expect_one_whole_model(old_names);
       EXPECT_FALSE(is_old && has_succeeded);
-      EXPECT_EQ(entries_in("/proc/self/fd"), descriptors);
+      EXPECT_EQ(open_file_count(), descriptors);
       EXPECT_TRUE(threads_return_to(threads));
       if (!is_old) restore();
       EXPECT_EQ(folder_.names(), old_names);

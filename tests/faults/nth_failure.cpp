@@ -1,7 +1,5 @@
 #include "faults/nth_failure.hpp"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <new>
@@ -25,7 +23,7 @@ auto failing(Call real) {
 
 }  // namespace
 
-NthFailure::NthFailure(Fault fault, std::int64_t n, std::optional<std::uint32_t> mount) {
+NthFailure::NthFailure(Fault fault, std::int64_t n, std::optional<MountKind> mount) {
   real_resources = resources();
   calls_left = n;
   const SystemCalls& real = faults_.real;
@@ -42,7 +40,7 @@ NthFailure::NthFailure(Fault fault, std::int64_t n, std::optional<std::uint32_t>
   }
   if (fault == Fault::pages) {
     resources().map_pages = [](std::size_t size) {
-      return is_due() ? MAP_FAILED : real_resources.map_pages(size);
+      return is_due() ? nullptr : real_resources.map_pages(size);
     };
   }
   if (fault == Fault::thread) {

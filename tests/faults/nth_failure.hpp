@@ -25,7 +25,7 @@ enum class Fault : std::uint8_t {
 /// a system call.
 class NthFailure {
  public:
-  NthFailure(Fault fault, std::int64_t n, std::optional<std::uint32_t> mount);
+  NthFailure(Fault fault, std::int64_t n, std::optional<MountKind> mount);
   NthFailure(const NthFailure&) = delete;
   NthFailure& operator=(const NthFailure&) = delete;
   ~NthFailure();

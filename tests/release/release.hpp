@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <numeric>
+#include <random>
 #include <string>
 #include <tensorkeep/tensorkeep.hpp>
 #include <type_traits>
@@ -32,7 +33,7 @@ using Count = std::uint64_t;
 class Release : public testing::Test {
  protected:
   void SetUp() override {
-    ASSERT_NE(::mkdtemp(folder_.data()), nullptr);
+    ASSERT_TRUE(std::filesystem::create_directory(folder_));
     std::filesystem::current_path(folder_);
   }
   void TearDown() override {
@@ -42,7 +43,8 @@ class Release : public testing::Test {
 
  private:
   Path previous_ = std::filesystem::current_path();
-  std::string folder_ = std::filesystem::temp_directory_path() / "tensorkeep-release-XXXXXX";
+  Path folder_ = std::filesystem::temp_directory_path() /
+                 ("tensorkeep-release-" + std::to_string(std::random_device()()));
 };
 
 inline Floats floats_in(std::span<const std::byte> bytes) {

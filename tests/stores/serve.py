@@ -3,8 +3,10 @@
 It prints the server's URL, and ends when that pipe is closed.
 """
 
-import select
+import contextlib
+import os
 import sys
+import time
 from pathlib import Path
 
 sys.dont_write_bytecode = True
@@ -17,6 +19,7 @@ with getattr(remote_support, kind)() as server:
     server.is_public = True
     server.add_folder(prefix, Path(folder))
     print(server.url, flush=True)
-    closed = select.poll()
-    closed.register(sys.stdout, select.POLLERR)
-    closed.poll()
+    # Windows tells of a closed pipe only when it is written to.
+    with contextlib.suppress(OSError):
+        while os.write(sys.stdout.fileno(), b"\n"):
+            time.sleep(0.02)

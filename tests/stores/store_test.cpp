@@ -28,11 +28,11 @@ class Site {
       variables_.emplace_back(name, "");
     for (const char* name : {"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "HF_HOME",
                              "HF_HUB_CACHE", "HF_TOKEN_PATH"})
-      variables_.emplace_back(name, (files / "none").c_str());
+      variables_.emplace_back(name, (files / "none").string().c_str());
     variables_.emplace_back("AWS_NO_SIGN_REQUEST", "1");
     variables_.emplace_back("no_proxy", "127.0.0.1");
-    const std::string command = fmt::format("exec python3 '{}' {} {} '{}'", STORE_SERVER, kind,
-                                            prefix, files.path().string());
+    const std::string command = fmt::format(R"({} "{}" {} {} "{}")", python_command, STORE_SERVER,
+                                            kind, prefix, files.path().string());
     server_.reset(::popen(command.c_str(), "r"));
     std::array<char, 64> line{};
     if (!server_ || std::fgets(line.data(), line.size(), server_.get()) == nullptr)
@@ -58,7 +58,10 @@ struct StoreKind {
 
 const StoreKind store_kinds[] = {
     {"Path", [](Site& site) -> Location { return site.files.path(); }, true},
-    {"FileUrl", [](Site& site) -> Location { return "file://" + site.files.path().string(); },
+    {"FileUrl",
+     [](Site& site) -> Location {
+       return (is_windows ? "file:///" : "file://") + site.files.path().string();
+     },
      true},
     {"Http", [](Site& site) -> Location { return site.serve("Web", "top") + "/top/"; }, false},
     {"S3",
@@ -85,7 +88,7 @@ const StoreKind store_kinds[] = {
        const Location top = "mem://site/top";
        for (const auto& entry : std::filesystem::recursive_directory_iterator(site.files.path())) {
          if (!entry.is_regular_file()) continue;
-         store->put(top / entry.path().lexically_relative(site.files.path()).string(),
+         store->put(top / entry.path().lexically_relative(site.files.path()).generic_string(),
                     read_file(entry));
        }
        add_store("mem", store);

@@ -44,7 +44,8 @@ std::string contents(const Source& source) {
 Checkpoint sample_checkpoint(std::uint64_t size) {
   Checkpoint checkpoint;
   char letter = 'a';
-  for (const std::uint64_t bytes : {3UL, size / 4 + 1, 0UL, 5UL, size / 4 * 3, 4097UL, 1UL}) {
+  for (const std::uint64_t bytes :
+       std::to_array<std::uint64_t>({3, size / 4 + 1, 0, 5, size / 4 * 3, 4097, 1})) {
     checkpoint.tensors.add(std::string(1, letter), byte_tensor(random_bytes(bytes, letter)));
     ++letter;
   }

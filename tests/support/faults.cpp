@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <new>
 #include <vector>
 
 namespace tensorkeep::test {
@@ -37,7 +38,7 @@ Faults::Faults() {
   divert<&SystemCalls::link, &Faults::link>();
   divert<&SystemCalls::rename, &Faults::rename>();
   divert<&SystemCalls::unlink, &Faults::unlink>();
-  divert<&SystemCalls::fstatfs, &Faults::fstatfs>();
+  divert<&SystemCalls::mount_kind, &Faults::mount_kind>();
 }
 
 Faults::~Faults() {
@@ -58,7 +59,6 @@ void Faults::make_io_choppy() {
   link = interrupting(real.link);
   rename = interrupting(real.rename);
   unlink = interrupting(real.unlink);
-  fstatfs = interrupting(real.fstatfs);
   write = interrupting([this](int fd, const void* data, std::size_t size) {
     return real.write(fd, data, shortened(size));
   });
@@ -73,17 +73,19 @@ void Faults::make_io_choppy() {
 }
 
 void Faults::refuse_open_flag(int flag, int number) {
-  open = [this, flag, number](const char* path, int flags, mode_t mode) {
+  open = [this, flag, number](NativePath path, int flags, mode_t mode) {
     return (flags & flag) == flag ? failure(number) : real.open(path, flags, mode);
   };
 }
 
-void Faults::pretend_mount(std::uint32_t magic) {
-  fstatfs = [this, magic](int fd, struct statfs* out) {
-    const int status = real.fstatfs(fd, out);
-    out->f_type = magic;
-    return status;
-  };
+void Faults::pretend_mount(MountKind kind) {
+  mount_kind = [kind](int) { return kind; };
+}
+
+platform::FileStatus status_of_open(int fd) {
+  // Never destroyed, as that would close it.
+  alignas(platform::File) std::byte storage[sizeof(platform::File)];
+  return (new (storage) platform::File(fd))->status().value();
 }
 
 }  // namespace tensorkeep::test

@@ -5,10 +5,12 @@
 #include <functional>
 #include <type_traits>
 
-#include "core/platform/system_calls_linux.hpp"
+#include "core/platform/system_calls.hpp"
 
 namespace tensorkeep::test {
 
+using platform::MountKind;
+using platform::NativePath;
 using platform::SystemCalls;
 
 /// While one lives, the library's system calls go to whichever of its members are set.
@@ -26,8 +28,8 @@ struct Faults {
   void make_io_choppy();
   /// `open` fails with `number` when it is given `flag`.
   void refuse_open_flag(int flag, int number);
-  /// Every file appears to be on a mount with this `statfs` type.
-  void pretend_mount(std::uint32_t magic);
+  /// Every file appears to be on a mount of this kind.
+  void pretend_mount(MountKind kind);
 
   /// The calls themselves, for handlers to pass on to.
   const SystemCalls real = platform::sys();
@@ -44,11 +46,11 @@ struct Faults {
   Handler<decltype(SystemCalls::link)> link;
   Handler<decltype(SystemCalls::rename)> rename;
   Handler<decltype(SystemCalls::unlink)> unlink;
-  Handler<decltype(SystemCalls::fstatfs)> fstatfs;
+  Handler<decltype(SystemCalls::mount_kind)> mount_kind;
 };
 
-inline constexpr std::uint32_t fuse_mount = 0x65735546;
-inline constexpr std::uint32_t nfs_mount = 0x6969;
+/// Of a file that the library has open.
+platform::FileStatus status_of_open(int fd);
 
 /// What a failing system call returns.
 inline int failure(int number) {

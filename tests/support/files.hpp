@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "support/system.hpp"
+
 namespace tensorkeep::test {
 
 /// A new folder, removed with all it holds.
@@ -16,7 +18,10 @@ class TempFolder {
   ~TempFolder();
 
   const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
+  /// With slashes on Windows too, as errors name files.
+  std::filesystem::path operator/(std::string_view name) const {
+    return platform::with_slashes((path_ / name).string());
+  }
 
   /// Makes the folders on the way too.
   std::filesystem::path write(std::string_view name, std::string_view bytes) const;
@@ -29,10 +34,5 @@ class TempFolder {
 
 /// Reads to the end without the library.
 std::string read_file(const std::filesystem::path& path);
-
-/// Drops a file from the page cache. False if it stays, or its file system has no direct I/O.
-bool make_cold(const std::filesystem::path& path);
-
-bool is_direct(int fd);
 
 }  // namespace tensorkeep::test

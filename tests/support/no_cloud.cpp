@@ -1,22 +1,19 @@
 // Applies tests/no_cloud.txt before any test runs.
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <string>
-#include <vector>
+
+#include "core/platform/process.hpp"
+#include "support/system.hpp"
 
 namespace tensorkeep::test {
 namespace {
 
 void remove_variables_starting_with(std::string_view prefix) {
-  std::vector<std::string> names;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (text.starts_with(prefix)) names.emplace_back(text.substr(0, text.find('=')));
+  for (const std::string& name : variable_names()) {
+    if (name.starts_with(prefix)) set_variable(name.c_str(), nullptr);
   }
-  for (const std::string& name : names) ::unsetenv(name.c_str());
 }
 
 class NoCloud final : public testing::Environment {
@@ -29,7 +26,7 @@ class NoCloud final : public testing::Environment {
         remove_variables_starting_with(line.substr(0, line.size() - 1));
       } else {
         const std::size_t equals = line.find('=');
-        ::setenv(line.substr(0, equals).c_str(), line.substr(equals + 1).c_str(), 1);
+        set_variable(line.substr(0, equals).c_str(), line.substr(equals + 1).c_str());
       }
     }
   }
@@ -39,8 +36,9 @@ class NoCloud final : public testing::Environment {
 const testing::Environment* const no_cloud = testing::AddGlobalTestEnvironment(new NoCloud);
 
 TEST(TestSetUp, MetadataLookUpsAreOffAndOnLoopback) {
-  EXPECT_STREQ(std::getenv("AWS_EC2_METADATA_DISABLED"), "true");
-  EXPECT_STREQ(std::getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://127.0.0.1:1");
+  EXPECT_EQ(platform::environment_variable("AWS_EC2_METADATA_DISABLED"), "true");
+  EXPECT_EQ(platform::environment_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT"),
+            "http://127.0.0.1:1");
 }
 
 }  // namespace

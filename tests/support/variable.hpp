@@ -1,25 +1,26 @@
 #pragma once
 
-#include <cstdlib>
-#include <optional>
 #include <string>
+
+#include "core/platform/process.hpp"
+#include "support/system.hpp"
 
 namespace tensorkeep::test {
 
 /// Sets an environment variable for as long as it lives.
 class ScopedVariable {
  public:
-  ScopedVariable(const char* name, const char* value) : name_(name) {
-    if (const char* old = std::getenv(name)) old_ = old;
-    ::setenv(name, value, 1);
+  ScopedVariable(const char* name, const char* value)
+      : name_(name), old_(platform::environment_variable(name)) {
+    set_variable(name, value);
   }
   ScopedVariable(const ScopedVariable&) = delete;
   ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { old_ ? ::setenv(name_, old_->c_str(), 1) : ::unsetenv(name_); }
+  ~ScopedVariable() { set_variable(name_, old_.empty() ? nullptr : old_.c_str()); }
 
  private:
   const char* name_;
-  std::optional<std::string> old_;
+  std::string old_;
 };
 
 }  // namespace tensorkeep::test

@@ -1,12 +1,12 @@
 #include "app/scan/members.hpp"
 
-#include <filesystem>
 #include <map>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/limits.hpp"
 #include "core/base/text.hpp"
+#include "core/io/file_names.hpp"
 #include "formats/containers/archive.hpp"
 #include "formats/containers/cursor.hpp"
 #include "formats/containers/window.hpp"
@@ -23,7 +23,7 @@ constexpr const char* unpacker = "tar, unzip, or Python's extractall with no fil
 
 /// Without "./", and without a slash at its end.
 std::string plain_path(const std::string& name) {
-  std::string path = std::filesystem::path(name).lexically_normal().generic_string();
+  std::string path = lexically_normal(name);
   if (path.ends_with('/')) path.pop_back();
   return path;
 }

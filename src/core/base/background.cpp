@@ -67,7 +67,6 @@ void Background::wake() {
   try {
     Threads started(1);
     started.front() = platform::start_thread([this, self = started.begin()] { serve(self); });
-    platform::name_thread(started.front(), "tensorkeep");
     threads_.splice(threads_.end(), started);
     ++idle_;
   } catch (const std::exception&) {
@@ -101,11 +100,12 @@ Background::Errand* Background::await_task(Lock& lock) {
 }
 
 void Background::serve(Threads::iterator self) {
+  platform::name_this_thread("tensorkeep");
   const InterruptionScope interruption([this] {
     const Lock held = lock();
     if (is_stopped_) fail(ErrorCode::cancelled, "the process is ending");
   });
-  std::jthread ended_before;
+  platform::Thread ended_before;
   Lock held = lock();
   --idle_;
   while (Errand* errand = await_task(held)) {
@@ -122,7 +122,7 @@ void Background::serve(Threads::iterator self) {
 }
 
 void Background::dismiss_idle() {
-  std::jthread ended;
+  platform::Thread ended;
   Lock held = lock();
   ++dismissals_;
   has_work_.notify_all();

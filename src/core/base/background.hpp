@@ -5,8 +5,9 @@
 #include <functional>
 #include <list>
 #include <mutex>
-#include <thread>
 #include <vector>
+
+#include "core/platform/threads.hpp"
 
 namespace tensorkeep {
 
@@ -67,7 +68,7 @@ class Background {
   void stop();
 
  private:
-  using Threads = std::list<std::jthread>;
+  using Threads = std::list<platform::Thread>;
 
   Errand* next_errand();
   void serve(Threads::iterator self);
@@ -82,7 +83,7 @@ class Background {
   std::size_t turn_ = 0;
   Threads threads_;
   /// Each thread that ends joins the one that ended before it.
-  std::jthread last_ended_;
+  platform::Thread last_ended_;
   /// With those that are only starting.
   unsigned idle_ = 0;
   unsigned dismissals_ = 0;

@@ -8,20 +8,16 @@
 
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 
 namespace tensorkeep {
 namespace {
 
 std::string_view advice_for(int number) {
-  switch (number) {
-    case ENOSPC:
-    case EDQUOT:
-      return ". Free some space, or choose another disk";
-    case EMFILE:
-      return ". Close other files, or raise `ulimit -n`";
-    default:
-      return "";
-  }
+  if (platform::is_out_of_space(number)) return ". Free some space, or choose another disk";
+  if (number == EMFILE) return ". Close other files, or raise `ulimit -n`";
+  if (number == EBUSY && platform::has_windows_names) return ". Close the program that has it open";
+  return "";
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "tensorkeep/error.hpp"
 
 namespace tensorkeep {
@@ -20,12 +21,16 @@ bool signs_many_files(std::string_view query) {
 }  // namespace
 
 Location::Location(std::string text) : text_(std::move(text)) {
-  if (is_local()) return;
-  const Url url(text_);
-  const bool is_this_machine = url.authority.empty() || lower_case(url.authority) == "localhost";
-  if (url.scheme == "file" && is_this_machine && !url.path.empty())
+  if (!is_local()) {
+    const Url url(text_);
+    const bool is_this_machine = url.authority.empty() || lower_case(url.authority) == "localhost";
+    if (url.scheme != "file" || !is_this_machine || url.path.empty()) return;
     text_ = percent_decoded(url.path);
+  }
+  text_ = platform::with_slashes(std::move(text_));
 }
+
+Location::Location(const std::filesystem::path& path) : Location(platform::text_of(path)) {}
 
 std::string Location::without_secrets() const { return tensorkeep::without_secrets(text_); }
 
@@ -34,14 +39,14 @@ bool Location::is_local() const { return !is_url(text_); }
 std::string Location::scheme() const { return is_local() ? "file" : Url(text_).scheme; }
 
 std::filesystem::path Location::path() const {
-  if (is_local()) return text_;
+  if (is_local()) return platform::path_of(text_);
   throw Error(ErrorCode::invalid_argument,
               printable(scheme()) + ":// is a URL, and this call takes only a local path")
       .in_file(text_);
 }
 
 Location Location::join(std::string_view name) const {
-  if (is_local()) return path() / name;
+  if (is_local()) return path() / platform::path_of(name);
   const Url url(text_);
   Location inner = url.origin() + std::string(url.path) + (url.path.ends_with('/') ? "" : "/") +
                    (url.is_http() ? percent_encoded(name, "/") : std::string(name)) +
@@ -60,14 +65,14 @@ Location Location::parent() const {
 }
 
 std::string Location::leaf() const {
-  if (is_local()) return path().filename().string();
+  if (is_local()) return platform::text_of(path().filename());
   const Url url(text_);
   const std::string_view name = url.path.substr(url.path.rfind('/') + 1);
   return url.is_http() ? percent_decoded(name) : std::string(name);
 }
 
 std::string Location::extension() const {
-  return std::filesystem::path(leaf()).extension().string();
+  return platform::text_of(platform::path_of(leaf()).extension());
 }
 
 bool Location::names_folder() const { return !empty() && leaf().empty(); }

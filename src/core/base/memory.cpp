@@ -15,6 +15,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/environment.hpp"
 #include "core/platform/pages.hpp"
+#include "core/platform/threads.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -56,10 +57,7 @@ Buffer allocate_small(std::uint64_t size) {
   return {{start, size}, std::move(block)};
 }
 
-std::array<Buffer, 3>& spare_scratch() {
-  thread_local std::array<Buffer, 3> spare;
-  return spare;
-}
+std::array<Buffer, 3>& spare_scratch() { return platform::of_this_thread<std::array<Buffer, 3>>(); }
 
 Buffer scratch_block(std::uint64_t size) {
   for (Buffer& spare : spare_scratch()) {

@@ -6,12 +6,16 @@
 #include <charconv>
 
 #include "core/base/text.hpp"
+#include "core/platform/paths.hpp"
 
 namespace tensorkeep {
 
 bool is_url(std::string_view location) {
+  // On Windows, one letter is a drive.
+  constexpr std::size_t shortest_scheme = platform::has_windows_names ? 2 : 1;
   const std::size_t slash = location.find('/');
-  return slash != std::string_view::npos && slash > 1 && location.substr(slash - 1, 3) == "://";
+  return slash != std::string_view::npos && slash > shortest_scheme &&
+         location.substr(slash - 1, 3) == "://";
 }
 
 Url::Url(std::string_view text) {

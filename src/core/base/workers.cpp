@@ -7,7 +7,6 @@
 #include <exception>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "core/base/environment.hpp"
@@ -85,7 +84,7 @@ unsigned run_workers(unsigned count, const Work& work) {
     ++ended;
     has_ended.notify_one();
   };
-  std::vector<std::jthread> threads;
+  std::vector<platform::Thread> threads;
   threads.reserve(count);
   for (unsigned worker = 1; worker < count; ++worker) {
     try {

@@ -1,9 +1,5 @@
 #include "core/digests/crc.hpp"
 
-#include <isa-l/crc.h>
-#include <isa-l/crc64.h>
-
-#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -44,26 +40,10 @@ class Field {
   std::array<std::uint64_t, 64> past_bytes_{};
 };
 
-constexpr std::array fields{Field(0xedb88320, 32), Field(0x82f63b78, 32),
-                            Field(0xc96c5795d7870f42, 64)};
+constexpr std::array fields{Field(crc_polynomials[0], 32), Field(crc_polynomials[1], 32),
+                            Field(crc_polynomials[2], 64)};
 
 }  // namespace
-
-std::uint64_t crc_of(Crc kind, std::span<const std::byte> bytes, std::uint64_t before) {
-  // ISA-L takes an `int` and a mutable pointer for CRC-32C, and leaves its inversions to us.
-  constexpr std::size_t longest = std::size_t{1} << 30U;
-  std::uint64_t crc = before;
-  while (!bytes.empty()) {
-    auto* data = const_cast<unsigned char*>(reinterpret_cast<const unsigned char*>(bytes.data()));
-    const std::size_t size = std::min(bytes.size(), longest);
-    const auto narrow = static_cast<std::uint32_t>(crc);
-    crc = kind == Crc::crc64   ? crc64_ecma_refl(crc, data, size)
-          : kind == Crc::crc32 ? crc32_gzip_refl(narrow, data, size)
-                               : ~crc32_iscsi(data, static_cast<int>(size), ~narrow);
-    bytes = bytes.subspan(size);
-  }
-  return crc;
-}
 
 std::uint64_t combine_crcs(Crc kind, std::uint64_t left, std::uint64_t right,
                            std::uint64_t right_size) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -14,6 +15,10 @@ enum class Crc : std::uint8_t {
   /// xz's: ECMA-182, reflected.
   crc64,
 };
+
+/// Reflected, in the order of `Crc`.
+inline constexpr std::array<std::uint64_t, 3> crc_polynomials{0xedb88320, 0x82f63b78,
+                                                              0xc96c5795d7870f42};
 
 /// `before` is the CRC of the bytes that precede these.
 std::uint64_t crc_of(Crc kind, std::span<const std::byte> bytes, std::uint64_t before = 0);

@@ -27,7 +27,7 @@ AtomicOutput::AtomicOutput(SaveTarget target, OutputOptions options)
 bool AtomicOutput::try_reserve(std::uint64_t size) const {
   const auto file = file_.descriptor();
   if (file->reserve(size)) return true;
-  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) {
+  if (platform::is_out_of_space(errno) || errno == EFBIG) {
     throw Error::from_errno(errno, "make room for the file");
   }
   return false;

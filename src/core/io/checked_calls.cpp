@@ -1,5 +1,6 @@
 #include "core/io/checked_calls.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <string>
 
@@ -34,9 +35,13 @@ void flush_directory(const std::filesystem::path& directory) {
   }
 }
 
+std::string name_of(const std::filesystem::path& path) {
+  return platform::with_slashes(platform::text_of(path));
+}
+
 void check_path(const std::filesystem::path& path) {
-  if (path.native().find('\0') != std::string::npos) {
-    throw Error(ErrorCode::invalid_argument, "a path cannot hold a NUL").in_file(path.native());
+  if (std::ranges::count(path.native(), 0) > 0) {
+    throw Error(ErrorCode::invalid_argument, "a path cannot hold a NUL").in_file(name_of(path));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 
 #include "core/platform/file.hpp"
 
@@ -17,6 +18,9 @@ void flush_file(const platform::File& file);
 void close_written(platform::File& file);
 /// Makes the names in a directory durable.
 void flush_directory(const std::filesystem::path& directory);
+
+/// How a path is named in messages, and by sources.
+std::string name_of(const std::filesystem::path& path);
 
 /// Throws if `path` holds a NUL, where system calls would cut it short.
 void check_path(const std::filesystem::path& path);

@@ -22,7 +22,7 @@ constexpr std::uint64_t direct_from = 512 * kib;
 }  // namespace
 
 FileSource::FileSource(const std::filesystem::path& path, bool read_ahead)
-    : name_(path.native()), reads_ahead_(read_ahead) {
+    : name_(name_of(path)), reads_ahead_(read_ahead) {
   check_path(path);
   file_ = platform::File::open_to_read(path);
   const auto status = file_ ? file_.status() : std::nullopt;

@@ -8,6 +8,8 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/io/checked_calls.hpp"
+#include "core/io/file_names.hpp"
 #include "core/io/file_source.hpp"
 
 namespace tensorkeep {
@@ -19,24 +21,28 @@ class LocalFolder final : public Folder {
  public:
   LocalFolder(fs::path path, bool read_ahead) : path_(std::move(path)), read_ahead_(read_ahead) {}
 
-  std::string path_of(std::string_view name) const override { return path_ / name; }
+  std::string path_of(std::string_view name) const override {
+    return name_of(path_ / platform::path_of(name));
+  }
   std::string name() const override {
-    std::error_code ignored;
-    return fs::absolute(path_ / ".", ignored).lexically_normal().parent_path().filename();
+    const fs::path whole = platform::absolute_path(path_ / ".").value_or("");
+    return name_of((whole / "").lexically_normal().parent_path().filename());
   }
 
  private:
   Listing list_checked(std::string_view inner) const override {
-    const fs::path folder = !inner.empty() ? path_ / inner : path_.empty() ? "." : path_;
+    const fs::path folder = !inner.empty()  ? path_inside(path_, inner)
+                            : path_.empty() ? "."
+                                            : path_;
     Listing listing;
-    std::error_code ignored;
-    if (!fs::is_directory(folder, ignored)) return listing;
+    if (!platform::is_kind(folder, platform::FileKind::folder)) return listing;
     auto names = platform::names_in(folder);
-    if (!names) throw Error::from_errno(errno, "list the folder").in_file(folder.native());
+    if (!names) throw Error::from_errno(errno, "list the folder").in_file(name_of(folder));
     for (std::string& name : *names) {
       if (!is_entry_name(name)) continue;
       // A broken link is listed, so that opening it says what is missing.
-      const auto status = platform::status_of(folder / name).value_or(platform::FileStatus());
+      const auto status =
+          platform::status_of(folder / platform::path_of(name)).value_or(platform::FileStatus());
       const bool is_folder = status.kind == platform::FileKind::folder;
       listing.push_back({std::move(name), status.size, is_folder,
                          !is_folder && status.kind != platform::FileKind::regular});
@@ -45,7 +51,7 @@ class LocalFolder final : public Folder {
   }
 
   std::shared_ptr<const Source> open_checked(std::string_view name) const override {
-    return std::make_shared<FileSource>(path_ / name, read_ahead_);
+    return std::make_shared<FileSource>(path_inside(path_, name), read_ahead_);
   }
 
   fs::path path_;
@@ -60,9 +66,8 @@ bool is_entry_name(std::string_view name) {
 }
 
 void check_name_is_inside(std::string_view name) {
-  const fs::path path(name);
-  if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
-      is_url(name) || std::count(path.begin(), path.end(), "..") > 0) {
+  if (name.empty() || name.find('\0') != std::string_view::npos || name.starts_with('/') ||
+      is_url(name) || std::ranges::count(parts_of_name(name), "..") > 0) {
     fail(ErrorCode::unsafe_content,
          "it refers to {}, which is not a name inside its folder. Put that file in the folder, and "
          "refer to it by its name",
@@ -71,7 +76,7 @@ void check_name_is_inside(std::string_view name) {
 }
 
 std::string normal_name(std::string_view name) {
-  const std::string normal = fs::path(name).lexically_normal().generic_string();
+  const std::string normal = lexically_normal(name);
   return normal == "." ? "" : normal;
 }
 
@@ -93,7 +98,10 @@ std::vector<std::string> names_of(const Listing& listing) {
   return names;
 }
 
-std::string file_name_of(const Source& source) { return fs::path(source.name()).filename(); }
+std::string file_name_of(const Source& source) {
+  const std::string name = source.name();
+  return name.substr(name.rfind('/') + 1);
+}
 
 std::shared_ptr<const Source> Folder::open(std::string_view name) const {
   check_name_is_inside(name);

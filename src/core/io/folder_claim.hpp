@@ -33,7 +33,7 @@ class FolderClaim {
   std::string identity_;
   /// Innermost first.
   std::vector<std::filesystem::path> made_;
-  platform::File lock_;
+  platform::FolderLock lock_;
 };
 
 }  // namespace tensorkeep

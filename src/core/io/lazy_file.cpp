@@ -23,7 +23,7 @@ class LazyFile final : public Source {
  public:
   explicit LazyFile(const FileSource& file)
       : name_(file.name()),
-        path_(std::filesystem::absolute(name_)),
+        path_(platform::absolute_path(platform::path_of(name_)).value_or("")),
         size_(file.size()),
         identity_(identity_of(file)) {}
 

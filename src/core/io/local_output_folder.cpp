@@ -5,8 +5,10 @@
 #include "core/base/text.hpp"
 #include "core/io/atomic_output.hpp"
 #include "core/io/checked_calls.hpp"
+#include "core/io/file_names.hpp"
 #include "core/io/folder_claim.hpp"
 #include "core/io/output_folder.hpp"
+#include "core/io/written_names.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -17,12 +19,14 @@ class LocalOutputFolder final : public OutputFolder {
  public:
   /// `path` is absolute, so that a change of directory during the save cannot move it.
   LocalOutputFolder(Location location, fs::path path, OutputOptions options,
-                    std::shared_ptr<const FolderClaim> around)
+                    std::shared_ptr<const FolderClaim> around,
+                    std::shared_ptr<WrittenNames> written)
       : location_(std::move(location)),
         path_(std::move(path)),
         options_(std::move(options)),
         files_(local_folder(path_)),
-        claim_(FolderClaim::take(path_, options_, std::move(around))) {}
+        claim_(FolderClaim::take(path_, options_, std::move(around))),
+        written_(std::move(written)) {}
 
   const Location& location() const override { return location_; }
   bool is_exclusive() const override { return true; }
@@ -40,7 +44,10 @@ class LocalOutputFolder final : public OutputFolder {
     return create(name, name, {.durable = options_.durable});
   }
   std::shared_ptr<OutputFolder> child(const std::string& name) const override {
-    return std::make_shared<LocalOutputFolder>(location_ / name, path_ / name, options_, claim_);
+    fs::path inner = path_inside(path_, name);
+    written_->add(path_, name);
+    return std::make_shared<LocalOutputFolder>(location_ / name, std::move(inner), options_, claim_,
+                                               written_);
   }
   std::unique_ptr<Output> create(const std::string& name, const std::string& like,
                                  OutputOptions options) const;
@@ -50,17 +57,20 @@ class LocalOutputFolder final : public OutputFolder {
   OutputOptions options_;
   std::shared_ptr<const Folder> files_;
   std::shared_ptr<const FolderClaim> claim_;
+  /// Shared with its subfolders.
+  std::shared_ptr<WrittenNames> written_;
 };
 
 bool LocalOutputFolder::has(const std::string& name) const {
-  const fs::path file = path_ / name;
+  const fs::path file = path_inside(path_, name);
   return platform::status_without_following(file) || errno != ENOENT;
 }
 
 std::unique_ptr<Output> LocalOutputFolder::create(const std::string& name, const std::string& like,
                                                   OutputOptions options) const {
-  SaveTarget target{.path = path_ / name};
-  const auto model = platform::status_of(path_ / like);
+  SaveTarget target{.path = path_inside(path_, name)};
+  written_->add(path_, name);
+  const auto model = platform::status_of(path_inside(path_, like));
   if (model && model->kind == platform::FileKind::regular) target.existing = model;
   const auto is_folder = [](const std::optional<platform::FileStatus>& status) {
     return status && status->kind == platform::FileKind::folder;
@@ -72,11 +82,11 @@ std::unique_ptr<Output> LocalOutputFolder::create(const std::string& name, const
 }
 
 bool LocalOutputFolder::try_link(const std::string& from, const std::string& to) const {
-  return platform::add_name(path_ / from, path_ / to);
+  return platform::add_name(path_inside(path_, from), path_inside(path_, to));
 }
 
 void LocalOutputFolder::remove(const std::string& name) const {
-  const fs::path file = path_ / name;
+  const fs::path file = path_inside(path_, name);
   if (platform::remove_file(file) || errno == ENOENT) return;
   const int number = errno;
   throw Error::from_errno(number, "remove the old " + quote(name));
@@ -91,10 +101,10 @@ void LocalOutputFolder::flush() const {
 std::shared_ptr<OutputFolder> local_output_folder(const Location& folder, OutputOptions options) {
   const fs::path given = folder.path();
   check_path(given);
-  std::error_code status;
-  fs::path path = fs::absolute(given, status);
-  if (status) throw Error::from_errno(ENOENT, "save");
-  return std::make_shared<LocalOutputFolder>(folder, std::move(path), std::move(options), nullptr);
+  auto path = platform::absolute_path(given);
+  if (!path) throw Error::from_errno(ENOENT, "save");
+  return std::make_shared<LocalOutputFolder>(folder, std::move(*path), std::move(options), nullptr,
+                                             std::make_shared<WrittenNames>());
 }
 
 }  // namespace tensorkeep

@@ -31,13 +31,11 @@ void LocalStore::remove(const Location& file) const {
 }
 
 bool LocalStore::is_folder(const Location& location) const {
-  std::error_code ignored;
-  return std::filesystem::is_directory(location.path(), ignored);
+  return platform::is_kind(location.path(), platform::FileKind::folder);
 }
 
 bool LocalStore::is_file(const Location& location) const {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(location.path(), ignored);
+  return platform::is_kind(location.path(), platform::FileKind::regular);
 }
 
 std::shared_ptr<const Folder> LocalStore::folder(const Location& location, bool read_ahead) const {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/base/fail.hpp"
+#include "core/io/file_names.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -62,8 +63,8 @@ class StoreOutputFolder final : public OutputFolder {
 std::shared_ptr<OutputFolder> OutputFolder::subfolder(std::string_view path) {
   if (!path.empty()) check_name_is_inside(path);
   std::shared_ptr<OutputFolder> folder = shared_from_this();
-  for (const std::filesystem::path& part : std::filesystem::path(path)) {
-    const std::string name = part.string();
+  for (const std::string_view part : parts_of_name(path)) {
+    const std::string name(part);
     if (!is_entry_name(name)) continue;
     folder = with_file((folder->location() / name).text(), [&] { return folder->child(name); });
   }

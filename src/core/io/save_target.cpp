@@ -14,23 +14,22 @@ namespace fs = std::filesystem;
 constexpr int most_links = 40;
 
 bool is_hub_blob(const fs::path& file) {
-  std::error_code ignored;
-  const fs::path folder = fs::canonical(file.parent_path(), ignored);
+  const fs::path folder = platform::real_path(file.parent_path()).value_or("");
   if (folder.filename() != "blobs") return false;
-  const std::string name = file.filename().native();
+  const std::string name = name_of(file.filename());
   const bool named_by_hash =
       name.size() >= 40 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
-  return named_by_hash || fs::is_directory(folder.parent_path() / "snapshots", ignored);
+  return named_by_hash ||
+         platform::is_kind(folder.parent_path() / "snapshots", platform::FileKind::folder);
 }
 
 }  // namespace
 
 SaveTarget resolve_save_target(const fs::path& path) {
   check_path(path);
-  std::error_code status;
   // Absolute, so that a change of directory during the save cannot move it.
-  SaveTarget target{.path = fs::absolute(path, status)};
-  if (status) throw Error::from_errno(ENOENT, "save");
+  SaveTarget target{.path = platform::absolute_path(path).value_or("")};
+  if (target.path.empty()) throw Error::from_errno(ENOENT, "save");
 
   target.existing = platform::status_of(target.path);
   if (target.existing) {
@@ -42,8 +41,7 @@ SaveTarget resolve_save_target(const fs::path& path) {
   }
 
   fs::path current = target.path;
-  for (int links = 0; !target.is_stream && fs::is_symlink(current, status); ++links) {
-    if (links == most_links) throw Error::from_errno(ELOOP, "save");
+  for (int links = 0; !target.is_stream; ++links) {
     if (platform::is_descriptor_link(current)) {
       // Writing through would destroy it first, and with it any tensors mapped from it.
       if (target.existing && target.existing->size > 0) {
@@ -54,8 +52,11 @@ SaveTarget resolve_save_target(const fs::path& path) {
       target.is_stream = true;
       break;
     }
-    current = current.parent_path() / fs::read_symlink(current, status);
-    if (status) throw Error::from_errno(status.value(), "follow the link");
+    const auto next = platform::link_target(current);
+    if (!next && (errno == ENOENT || platform::is_unsupported(errno))) break;
+    if (!next) throw Error::from_errno(errno, "follow the link");
+    if (links == most_links) throw Error::from_errno(ELOOP, "save");
+    current = *next;
     if (is_hub_blob(current)) return target;
   }
   if (!target.is_stream) target.path = current;

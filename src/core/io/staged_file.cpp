@@ -146,7 +146,7 @@ void StagedFile::replace_by_copy(bool durable) {
     throw Error::from_errno(
         error.system_error() != 0 ? error.system_error() : EIO,
         fmt::format("copy the new file, which is whole at {}, into place on a mount with no rename",
-                    printable(kept.native())));
+                    printable(name_of(kept))));
   }
   name_ = std::move(kept);
 }

@@ -1,7 +1,6 @@
 #include "core/platform/child.hpp"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -13,7 +12,8 @@
 #include <string>
 #include <system_error>
 
-#include "core/platform/system_calls_linux.hpp"
+#include "core/platform/spawn_posix.hpp"
+#include "core/platform/system_calls.hpp"
 
 namespace tensorkeep::platform {
 namespace {
@@ -36,32 +36,13 @@ File write_program(const char* name, std::span<const char> program) {
   return file;
 }
 
-pid_t spawn(std::string name, const File& program, int input) {
-  const std::filesystem::path path = program.own_path();
-  const std::array<char*, 2> arguments{name.data(), nullptr};
-  const std::array<char*, 1> environment{nullptr};
-  posix_spawn_file_actions_t actions;
-  posix_spawnattr_t attributes;
-  sigset_t signals;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawnattr_init(&attributes);
+pid_t spawn(const char* name, const File& program, int input) {
   // Its time limits are signals. In a group of its own, it is not hit by Ctrl-C.
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigaddset(&signals, SIGPROF);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-  pid_t pid = 0;
-  int error = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  if (error == 0) {
-    error = posix_spawn(&pid, path.c_str(), &actions, &attributes, arguments.data(),
-                        environment.data());
-  }
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail_to_start(error);
-  return pid;
+  Spawn spawn(SIGPROF, POSIX_SPAWN_SETPGROUP);
+  spawn.pass(input, STDIN_FILENO);
+  const std::array<char*, 1> environment{nullptr};
+  return spawn.start("/proc/self/fd/" + std::to_string(program.handle()), {name},
+                     environment.data());
 }
 
 /// Repeats `move`, which is given the count so far, until `size` bytes have moved.

@@ -37,7 +37,7 @@ struct DirectAlignment {
 class File {
  public:
   File() = default;
-  /// Takes over `handle`, which may be negative.
+  /// Takes over `handle`, which may be negative. Windows's handles fit in 32 bits.
   explicit File(int handle) : handle_(handle) {}
   File(File&& other) noexcept : handle_(std::exchange(other.handle_, -1)) {}
   File& operator=(File&& other) noexcept {
@@ -64,7 +64,7 @@ class File {
 
   explicit operator bool() const { return handle_ >= 0; }
   int handle() const { return handle_; }
-  /// A path to this very file, whatever has happened to its name.
+  /// A path to this very file, on Linux, whatever has happened to its name.
   std::filesystem::path own_path() const;
   std::optional<FileStatus> status() const;
   MountKind mount_kind() const;
@@ -99,12 +99,25 @@ class File {
   /// Network file systems report failed writes here.
   bool close();
 
-  /// Whether another open file holds the lock. If none does, and there are locks, this one does.
-  bool is_locked_out() const;
-  void unlock() const;
+ private:
+  static File open(const std::filesystem::path& path, int flags, std::uint32_t permissions = 0);
+
+  int handle_ = -1;
+};
+
+/// Keeps others who ask for it out of a folder, until it is destroyed or the process ends.
+class FolderLock {
+ public:
+  FolderLock() = default;
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  /// False while another has it. True too where there are no locks.
+  bool try_take(const std::filesystem::path& folder);
 
  private:
-  int handle_ = -1;
+  File holder_;
 };
 
 }  // namespace tensorkeep::platform

@@ -13,12 +13,13 @@ std::uint64_t page_size();
 bool is_address_space_limited();
 /// How far the process is from that limit. Huge if there is none.
 std::uint64_t address_space_left();
+std::uint64_t physical_memory();
 /// The machine's memory, or a container's limit if that is less. `root` is "/" outside tests.
 std::uint64_t memory_limit(const std::filesystem::path& root);
 
 /// Zeroed, writable pages. Empty if the system refuses.
 std::span<std::byte> map_pages(std::uint64_t size);
-/// Gives back any whole pages of `map_pages` or `File::map`.
+/// Gives back any whole pages of `map_pages`, or all of one `File::map`.
 void unmap_pages(std::span<std::byte> pages);
 
 /// Only advice: a system without huge pages keeps small ones.

@@ -2,22 +2,14 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include "core/platform/control_groups_linux.hpp"
-#include "core/platform/system_calls_linux.hpp"
+#include "core/platform/system_calls.hpp"
 
 namespace tensorkeep::platform {
-
-std::uint64_t page_size() { return static_cast<std::uint64_t>(::getpagesize()); }
-
-bool is_address_space_limited() {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
-}
 
 std::uint64_t address_space_left() {
   rlimit limit{};
@@ -28,7 +20,7 @@ std::uint64_t address_space_left() {
 }
 
 std::uint64_t memory_limit(const std::filesystem::path& root) {
-  std::uint64_t limit = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * page_size();
+  std::uint64_t limit = physical_memory();
   for (const std::filesystem::path& group : control_groups(root, "memory")) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
       if (std::uint64_t bytes = 0; std::ifstream(group / name) >> bytes)
@@ -36,19 +28,6 @@ std::uint64_t memory_limit(const std::filesystem::path& root) {
     }
   }
   return limit;
-}
-
-std::span<std::byte> map_pages(std::uint64_t size) {
-  void* start = resources().map_pages(size);
-  if (start == MAP_FAILED) return {};
-  return {static_cast<std::byte*>(start), size};
-}
-
-void unmap_pages(std::span<std::byte> pages) {
-  if (pages.empty()) return;
-  // Punching a hole fails at the limit on mappings; the memory can still go back.
-  if (::munmap(pages.data(), pages.size()) != 0)
-    ::madvise(pages.data(), pages.size(), MADV_DONTNEED);
 }
 
 void prefer_huge_pages(std::span<std::byte> pages) {

@@ -4,23 +4,62 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
-#include <thread>
 
 namespace tensorkeep::platform {
 
 /// What unwinds the stack of a thread that the system is ending. It must not be swallowed.
+#ifdef __GLIBCXX__
 using ThreadExit = abi::__forced_unwind;
+#else
+struct ThreadExit {};
+#endif
 
 /// How many CPUs the process may run on.
 unsigned allowed_cpus();
 /// The CPUs' worth of time that the process may use, rounded up. `root` is "/" outside tests.
 std::optional<unsigned> cpu_quota(const std::filesystem::path& root);
 
-/// What debuggers and `top` call it. At most 15 bytes.
-void name_thread(std::jthread& thread, const char* name);
+/// Joined when it is destroyed or replaced. Unlike the standard's, it has a stack of a known size.
+class Thread {
+ public:
+  Thread();
+  explicit Thread(std::function<void()> work);
+  Thread(Thread&& other) noexcept;
+  Thread& operator=(Thread&& other) noexcept;
+  ~Thread();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 /// Throws `std::system_error` if the system refuses.
-std::jthread start_thread(const std::function<void()>& work);
+Thread start_thread(const std::function<void()>& work);
+
+/// What debuggers and `top` call it. At most 15 bytes.
+void name_this_thread(const char* name);
+
+#ifdef _WIN32
+void at_thread_exit(void (*release)(void*), void* object);
+#endif
+
+/// The calling thread's one `Value`. Use it for every `thread_local` that has a destructor, which
+/// MinGW-w64 runs after it has freed the storage.
+template <class Value>
+Value& of_this_thread() {
+#ifdef _WIN32
+  thread_local Value* value = nullptr;
+  if (value == nullptr) {
+    value = new Value();
+    at_thread_exit([](void* object) { delete static_cast<Value*>(object); }, value);
+  }
+  return *value;
+#else
+  thread_local Value value;
+  return value;
+#endif
+}
 
 }  // namespace tensorkeep::platform

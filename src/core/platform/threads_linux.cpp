@@ -7,9 +7,9 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
+#include <thread>
 
 #include "core/platform/control_groups_linux.hpp"
-#include "core/platform/system_calls_linux.hpp"
 
 namespace tensorkeep::platform {
 namespace {
@@ -45,12 +45,6 @@ unsigned allowed_cpus() {
   return static_cast<unsigned>(CPU_COUNT_S(sizeof masks, masks.data()));
 }
 
-void name_thread(std::jthread& thread, const char* name) {
-  ::pthread_setname_np(thread.native_handle(), name);
-}
-
-std::jthread start_thread(const std::function<void()>& work) {
-  return resources().start_thread(work);
-}
+void name_this_thread(const char* name) { ::pthread_setname_np(::pthread_self(), name); }
 
 }  // namespace tensorkeep::platform

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/numbers.hpp"
 #include "tensorkeep/shards.hpp"
 
 namespace tensorkeep {
@@ -25,7 +25,7 @@ double bytes_in_unit(std::string unit) {
 std::uint64_t parse_size(std::string_view text) {
   const std::string_view size = trimmed(text);
   double number = 0;
-  const char* const unit = std::from_chars(size.begin(), size.end(), number).ptr;
+  const char* const unit = platform::parse_double(size, number).ptr;
   const double bytes = std::round(number * bytes_in_unit(std::string(trimmed({unit, size.end()}))));
   if (!(bytes >= 1 && bytes < 0x1p64)) {
     fail(ErrorCode::invalid_argument, "{} is not a size such as 5GB, 1.5GiB or 500MB", quote(text));

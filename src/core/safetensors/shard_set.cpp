@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/fail.hpp"
+#include "core/base/text.hpp"
 #include "core/platform/random.hpp"
 #include "core/safetensors/shard_names.hpp"
 
@@ -169,9 +170,10 @@ void ShardSet::remove_unused_shards() const {
     const bool was_indexed = old_names_.contains(name) && name.ends_with(".safetensors");
     // Without a lock, a shard that no index lists may be about to be listed.
     const bool is_left_over = folder_->is_exclusive() && is_our_shard(name);
-    if ((was_indexed || is_left_over) && !live->contains(name) && name != single_name_) {
+    // Where case is ignored, the new file may be listed under the old one's spelling.
+    const bool is_new = lower_case(name) == lower_case(single_name_);
+    if ((was_indexed || is_left_over) && !live->contains(name) && !is_new)
       folder_->try_remove(name);
-    }
   }
 }
 

@@ -1,10 +1,10 @@
 #include "formats/containers/archive.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "core/io/file_names.hpp"
 #include "core/io/read_text.hpp"
 #include "formats/containers/tar.hpp"
 #include "formats/containers/zip.hpp"
@@ -87,7 +87,9 @@ bool leaves_archive(std::string_view name) {
 }
 
 std::string target_of_link(std::string_view name, std::string_view target) {
-  return (std::filesystem::path(name).parent_path() / target).lexically_normal().generic_string();
+  const std::string_view folder =
+      target.starts_with('/') ? "" : name.substr(0, name.rfind('/') + 1);
+  return lexically_normal(std::string(folder).append(target));
 }
 
 }  // namespace tensorkeep

@@ -1,6 +1,6 @@
 #include "formats/containers/inflate_stream.hpp"
 
-#include <isa-l/igzip_lib.h>
+#include <libdeflate.h>
 #include <lz4frame.h>
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -19,6 +19,7 @@
 #include "core/base/memory.hpp"
 #include "core/base/text.hpp"
 #include "core/digests/crc.hpp"
+#include "formats/containers/raw_inflater.hpp"
 
 namespace tensorkeep {
 namespace {
@@ -64,10 +65,10 @@ std::optional<std::size_t> zlib_header_size(std::string_view start) {
   return 2;
 }
 
-/// ISA-L gets only the deflate data, as its older releases lose track of a header that is split.
+/// It reads headers itself, as older releases of ISA-L lose track of a header that is split.
 class DeflateDecoder final : public FrameDecoder {
  public:
-  explicit DeflateDecoder(StreamCodec codec) : codec_(codec) { isal_inflate_init(&state_); }
+  explicit DeflateDecoder(StreamCodec codec) : codec_(codec) {}
 
   std::size_t step(std::string_view& in, std::span<std::byte> out) override {
     if (part_ == Part::data) return read_data(in, out);
@@ -95,30 +96,22 @@ class DeflateDecoder final : public FrameDecoder {
     const std::size_t excess = held_.size() - *size;
     in = {in.data() - excess, in.size() + excess};
     held_.clear();
-    isal_inflate_reset(&state_);
+    inflater_.reset();
     sum_ = codec_ == StreamCodec::zlib ? 1 : 0;
     size_ = 0;
     part_ = Part::data;
   }
 
   std::size_t read_data(std::string_view& in, std::span<std::byte> out) {
-    state_.next_in = reinterpret_cast<std::uint8_t*>(const_cast<char*>(in.data()));
-    state_.avail_in = static_cast<std::uint32_t>(in.size());
-    state_.next_out = reinterpret_cast<std::uint8_t*>(out.data());
-    state_.avail_out = static_cast<std::uint32_t>(out.size());
-    if (isal_inflate(&state_) != ISAL_DECOMP_OK) fail_stream();
-    in.remove_prefix(in.size() - state_.avail_in);
-    out = out.first(out.size() - state_.avail_out);
+    const auto done = inflater_.step(in, out);
+    if (!done) fail_stream();
+    out = out.first(done->filled);
     size_ += static_cast<std::uint32_t>(out.size());
     if (codec_ == StreamCodec::gzip)
       sum_ = static_cast<std::uint32_t>(crc_of(Crc::crc32, out, sum_));
-    if (codec_ == StreamCodec::zlib)
-      sum_ = isal_adler32(sum_, reinterpret_cast<const std::uint8_t*>(out.data()), out.size());
-    if (state_.block_state != ISAL_BLOCK_FINISH) return out.size();
-    // Up to 8 bytes that follow the data have gone into the buffer of bits.
-    std::uint64_t bits = state_.read_in >> (state_.read_in_length % 8);
-    for (int left = state_.read_in_length / 8; left > 0; --left, bits >>= 8U)
-      held_ += static_cast<char>(bits & 0xFFU);
+    if (codec_ == StreamCodec::zlib) sum_ = libdeflate_adler32(sum_, out.data(), out.size());
+    if (!done->is_last) return out.size();
+    held_ += done->overrun;
     part_ = Part::trailer;
     read_trailer(in);
     return out.size();
@@ -154,7 +147,7 @@ class DeflateDecoder final : public FrameDecoder {
   }
 
   StreamCodec codec_;
-  inflate_state state_{};
+  RawInflater inflater_;
   Part part_ = Part::header;
   bool has_ended_ = false;
   /// The start of a header or a trailer.

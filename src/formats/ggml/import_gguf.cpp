@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
+#include "core/io/folder.hpp"
 #include "core/safetensors/shard_names.hpp"
 #include "formats/code/in_formats.hpp"
 #include "formats/containers/gguf.hpp"
@@ -60,7 +60,7 @@ void import_gguf(const SourcePtr& source, Collector& out) {
     add_metadata(given, out);
     return add_tensors(source, given, names, out);
   }
-  const std::string own_name = std::filesystem::path(source->name()).filename();
+  const std::string own_name = file_name_of(*source);
   const auto stem = shard_stem(own_name);
   if (!stem) {
     fail(ErrorCode::not_found,

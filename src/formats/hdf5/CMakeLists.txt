@@ -9,7 +9,7 @@ endif()
 # It needs only the C library at run time. Nothing refers to libhdf5's S3 driver, so neither curl
 # nor OpenSSL is linked. A sanitizer could not start under its memory limit.
 add_executable(tensorkeep_lister lister/datasets.cpp lister/main.cpp lister/parent.cpp
-  ${confined_source})
+  ${PROJECT_SOURCE_DIR}/src/core/platform/confined_linux.cpp)
 target_link_libraries(tensorkeep_lister PRIVATE
   tensorkeep_settings StaticHDF5::StaticHDF5 ${CMAKE_DL_LIBS})
 target_compile_definitions(tensorkeep_lister PRIVATE H5_USE_110_API)

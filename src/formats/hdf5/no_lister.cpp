@@ -7,8 +7,8 @@ namespace tensorkeep::hdf5 {
 
 std::string run_lister(const Source& /*source*/) {
   fail(ErrorCode::unsupported,
-       "it is an HDF5 file, and this tensorkeep was built without libhdf5. Install the wheel, or "
-       "install libhdf5-dev and build with -DTENSORKEEP_HDF5=ON");
+       "this is an HDF5 file, and this tensorkeep was built without libhdf5, which only Linux can "
+       "have. Convert the file on Linux, with the wheel or a build with -DTENSORKEEP_HDF5=ON");
 }
 
 }  // namespace tensorkeep::hdf5

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 
 #include "core/base/text.hpp"
+#include "core/platform/numbers.hpp"
 #include "tensorkeep/transform.hpp"
 
 namespace tensorkeep::layout {
@@ -260,7 +260,7 @@ class LayerPlacer {
     add("running_var", find("moving_variance"));
     const std::string_view text = layer_.facts.setting("epsilon");
     double epsilon = 1e-5;
-    std::from_chars(text.data(), text.data() + text.size(), epsilon);
+    platform::parse_double(text, epsilon);
     if (std::abs(epsilon - 1e-5) > 1e-9 || (class_ == "RMSNormalization" && !text.empty()))
       out_.advise(module_, fmt::format("build this module with eps={:g}", epsilon));
   }

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
 #include "core/base/text.hpp"
+#include "core/platform/numbers.hpp"
+#include "core/platform/threads.hpp"
 #include "formats/text/lines.hpp"
 
 namespace tensorkeep::text {
@@ -23,15 +24,24 @@ bool take_prefix(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
+/// Whether a number that no double holds is too small for one, and not too large.
+bool is_tiny(std::string_view text) {
+  const std::string_view digits = text.substr(0, text.find_first_of("eE"));
+  std::string_view exponent = text.substr(std::min(text.size(), digits.size() + 1));
+  const bool is_negative = take_prefix(exponent, "-");
+  take_prefix(exponent, "+");
+  const auto power = exponent.empty() ? 0 : parse_count(exponent).value_or(UINT64_MAX);
+  const double places = static_cast<double>(std::min(digits.find('.'), digits.size())) -
+                        static_cast<double>(digits.find_first_not_of("-0."));
+  return places + (is_negative ? -1.0 : 1.0) * static_cast<double>(power) < 0;
+}
+
 std::optional<double> parse_plain(std::string_view text) {
   double value = 0;
-  const auto [end, fault] = std::from_chars(text.begin(), text.end(), value);
+  const auto [end, fault] = platform::parse_double(text, value);
   if (end != text.end() || fault == std::errc::invalid_argument) return std::nullopt;
   if (fault == std::errc()) return value;
-  // It rounds to zero or to infinity, and from_chars does not say which.
-  long double wide = 0;
-  const bool fits = std::from_chars(text.begin(), text.end(), wide).ec == std::errc();
-  return (fits ? wide < 1 : text.find('-') != npos) ? 0 : infinity;
+  return is_tiny(text) ? 0 : infinity;
 }
 
 /// As pandas, R, spreadsheets and Microsoft's C library write them.
@@ -77,7 +87,10 @@ std::optional<double> parse_unsigned(std::string_view text, char decimal, Groupi
   if (text.empty() || text.starts_with('-') || text.ends_with(',')) return std::nullopt;
   if (!is_digit(text.front()) && text.front() != decimal)
     return parse_plain(text.starts_with('.') ? "" : text);
-  thread_local std::string plain;  // kept, so that no cell needs an allocation
+  struct Kept {  // so that no cell needs an allocation
+    std::string text;
+  };
+  std::string& plain = platform::of_this_thread<Kept>().text;
   plain = text;
   if (grouping != Grouping::never) ungroup(plain, decimal);
   if (const char other = decimal == '.' ? ',' : '.'; text.find(other) != npos) {
@@ -179,7 +192,7 @@ std::string_view Cells::next_word(char decimal) {
 std::size_t Cells::take_plain_numbers(std::span<double> out) {
   std::size_t count = 0;
   for (; count < out.size() && !done_; ++count) {
-    const auto [end, fault] = std::from_chars(rest_.begin(), rest_.end(), out[count]);
+    const auto [end, fault] = platform::parse_double(rest_, out[count]);
     if (fault != std::errc() || (end != rest_.end() && !is_separator(*end))) break;
     const std::string_view before = rest_;
     advance(end - rest_.begin());

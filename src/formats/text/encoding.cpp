@@ -1,10 +1,8 @@
 #include "formats/text/encoding.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
+#include <locale>
 #include <vector>
 
 #include "core/base/arithmetic.hpp"
@@ -15,10 +13,18 @@
 namespace tensorkeep::text {
 namespace {
 
+// Its successor for `char8_t` is deprecated too, and is not in every library.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+const auto& converter() {
+  return std::use_facet<std::codecvt<char16_t, char, std::mbstate_t>>(std::locale::classic());
+}
+#pragma GCC diagnostic pop
+
 class Utf16Source final : public Source {
  public:
-  Utf16Source(std::shared_ptr<const Source> file, const char* encoding)
-      : file_(std::move(file)), encoding_(encoding) {
+  Utf16Source(std::shared_ptr<const Source> file, bool is_big_endian)
+      : file_(std::move(file)), is_big_endian_(is_big_endian) {
     for (Start next{2, 0}; starts_.emplace_back(next).stored < file_->size();)
       next.decoded += decode(next.stored).size();
   }
@@ -52,29 +58,29 @@ class Utf16Source final : public Source {
 
   /// The piece at `offset`, which is moved past it.
   std::string decode(std::uint64_t& offset) const {
-    std::string stored = peek(*file_, offset, 64 * kib);
-    std::string text(stored.size() / 2 * 3, '\0');
-    char* from = stored.data();
+    const std::string stored = peek(*file_, offset, 64 * kib);
+    std::u16string units(stored.size() / 2, u'\0');
+    std::memcpy(units.data(), stored.data(), 2 * units.size());
+    if (is_big_endian_) {
+      for (char16_t& unit : units) unit = __builtin_bswap16(unit);
+    }
+    std::string text(3 * units.size(), '\0');
+    std::mbstate_t state{};
+    const char16_t* from = units.data();
     char* to = text.data();
-    std::size_t left = stored.size();
-    std::size_t room = text.size();
-    iconv_t converter = iconv_open("UTF-8", encoding_);
-    if (reinterpret_cast<std::intptr_t>(converter) == -1)
-      throw Error::from_errno(errno, "convert UTF-16 with this system's iconv");
-    iconv(converter, &from, &left, &to, &room);
-    iconv_close(converter);
+    converter().out(state, from, from + units.size(), from, to, to + text.size(), to);
     // A character that the piece cuts, or a bad one, starts the next piece.
-    if (left == stored.size()) {
+    if (from == units.data()) {
       fail(ErrorCode::corrupt, "its UTF-16 is cut off or damaged at offset {}. Save it again",
            with_commas(offset));
     }
-    offset += stored.size() - left;
-    text.resize(text.size() - room);
+    offset += 2 * (from - units.data());
+    text.resize(to - text.data());
     return text;
   }
 
   std::shared_ptr<const Source> file_;
-  const char* encoding_;
+  bool is_big_endian_;
   /// Where each piece starts, and then where the last ends.
   std::vector<Start> starts_;
 };
@@ -87,8 +93,7 @@ bool is_utf16(std::string_view start) {
 
 std::shared_ptr<const Source> decoded(const std::shared_ptr<const Source>& file) {
   const std::string start = peek(*file, 0, 3);
-  if (is_utf16(start))
-    return std::make_shared<Utf16Source>(file, start[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE");
+  if (is_utf16(start)) return std::make_shared<Utf16Source>(file, start[0] == '\xFE');
   const std::uint64_t mark = start.size() - without_byte_order_mark(start).size();
   return mark == 0 ? file : window(file, {mark, file->size() - mark}, file->name());
 }

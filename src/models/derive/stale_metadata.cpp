@@ -11,12 +11,6 @@
 namespace tensorkeep {
 namespace {
 
-// In a pipeline a key may start with its component, so keys are matched by their ends.
-
-constexpr Words hash_keys = "sshs_model_hash sshs_legacy_hash";
-constexpr Words structure_keys = "tensorkeep.state tensorkeep.state.version";
-constexpr Words piece_keys = "tensorkeep.pieces.id DCP_SHARDING_INFO";
-constexpr Words type_keys = "modelspec.data_format general.file_type";
 constexpr Words scheme_keys =
     "general.quantization_version general.quantized_by quantize.imatrix.file "
     "quantize.imatrix.dataset quantize.imatrix.entries_count quantize.imatrix.chunks_count "
@@ -24,19 +18,6 @@ constexpr Words scheme_keys =
     "gptq_is_marlin_format";
 /// What the reader of text keeps about a table, after the tensor's name.
 constexpr Words label_endings = "columns rows words title";
-
-template <class Test>
-void remove_keys(Checkpoint& checkpoint, const Test& is_stale, const char* reason) {
-  std::erase_if(*checkpoint.metadata, [&](const auto& pair) {
-    if (!is_stale(pair.first)) return false;
-    checkpoint.skipped.push_back({pair.first, reason});
-    return true;
-  });
-}
-
-void remove_listed(Checkpoint& checkpoint, Words keys, const char* reason) {
-  remove_keys(checkpoint, [&](const std::string& key) { return keys.has_end_of(key); }, reason);
-}
 
 void follow_labels(const Checkpoint& input, Mapped& result) {
   Metadata& metadata = *result.checkpoint.metadata;
@@ -96,14 +77,6 @@ void follow_layer_marks(Mapped& result) {
 
 }  // namespace
 
-void remove_hashes(Checkpoint& checkpoint) {
-  if (!checkpoint.metadata) return;
-  const auto is_hash = [](const std::string& key) {
-    return key.find("modelspec.hash_") != std::string::npos || hash_keys.has_end_of(key);
-  };
-  remove_keys(checkpoint, is_hash, "it is a hash of the input's bytes, which the output lacks");
-}
-
 void update_metadata(const Checkpoint& input, Mapped& result) {
   Checkpoint& output = result.checkpoint;
   bool has_other_types = false;
@@ -123,11 +96,7 @@ void update_metadata(const Checkpoint& input, Mapped& result) {
       (result.moves.empty() || output.quantized.empty()) && schemes_of(input) != schemes_of(output);
   if (!is_changed && !is_recoded && result.moves.empty()) return;
 
-  remove_hashes(output);
-  remove_listed(output, structure_keys,
-                "the structure for `load_state` no longer fits the tensors");
-  remove_listed(output, piece_keys, "the file is no longer a piece of the same checkpoint");
-  if (has_other_types || is_recoded) remove_listed(output, type_keys, "it names the input's type");
+  remove_stale_keys(output, has_other_types || is_recoded);
   if (is_recoded) remove_listed(output, scheme_keys, "it describes the input's quantization");
   follow_labels(input, result);
   follow_layer_marks(result);

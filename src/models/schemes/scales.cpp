@@ -23,11 +23,6 @@ bool is_named_by_a_scheme(std::string_view name) {
 
 }  // namespace
 
-bool may_be_codes(DType dtype) {
-  return !is_wide_float(dtype) && dtype != DType::i64 && dtype != DType::boolean &&
-         dtype != DType::c64;
-}
-
 bool is_attention_scale(const NamedTensor& entry) {
   return entry.tensor.type().elements() == 1 && attention_scales.has_end_of(entry.name) &&
          Words("attn attention").has_part_of(entry.name);

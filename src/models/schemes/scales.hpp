@@ -18,7 +18,10 @@ inline constexpr Words activation_scales =
     "act_quant_zero_point act_per_tensor_scale";
 
 /// Counters and positions are I64, and masks BOOL.
-bool may_be_codes(DType dtype);
+inline bool may_be_codes(DType dtype) {
+  return !is_wide_float(dtype) && dtype != DType::i64 && dtype != DType::boolean &&
+         dtype != DType::c64;
+}
 
 /// Whether it is one number about the cache or the activations of an attention layer.
 bool is_attention_scale(const NamedTensor& entry);

@@ -1,11 +1,11 @@
 #include "models/tokenizers/gguf_fields.hpp"
 
-#include <charconv>
 #include <cmath>
 #include <cstring>
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/numbers.hpp"
 
 namespace tensorkeep::tokenizers {
 namespace {
@@ -65,7 +65,7 @@ std::optional<double> GgufFields::number(const std::string& key) {
   const std::string digits = value->as_text();
   double number = 0;
   const char* end = digits.data() + digits.size();
-  const auto parsed = std::from_chars(digits.data(), end, number);
+  const auto parsed = platform::parse_double(digits, number);
   if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(number))
     reject_field(key, "a number");
   return number;

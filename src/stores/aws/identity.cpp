@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/base/fail.hpp"
+#include "core/io/checked_calls.hpp"
 #include "stores/aws/key_programs.hpp"
 #include "stores/aws/machine_roles.hpp"
 #include "stores/aws/roles.hpp"
@@ -45,7 +46,7 @@ Choice from_section(const Profile& profile, Section Profile::* section) {
 
 /// The files of EC2's first tools, and of boto 2.
 Choice from_older_files() {
-  if (const std::string file = user_path({"AWS_CREDENTIAL_FILE"}, ""); !file.empty()) {
+  if (const std::string file = name_of(user_path({"AWS_CREDENTIAL_FILE"}, "")); !file.empty()) {
     Choice found = written_keys(quote(file), [file] {
       const Section section = parse_sections(text_if_there(file))[""];
       return AwsKeys{section["awsaccesskeyid"], section["awssecretkey"]};
@@ -63,7 +64,7 @@ Choice from_older_files() {
 
 [[noreturn]] void fail_profile(const Profile& profile, std::string_view fault) {
   fail(ErrorCode::invalid_argument, "the AWS profile {} {}. Fix it in {}", quote(profile.name),
-       fault, printable(aws_config_file().native()));
+       fault, printable(name_of(aws_config_file())));
 }
 
 bool assumes_role(const Profile& profile) {
@@ -171,8 +172,8 @@ std::string places_searched(const Profile& profile, const KeySource& chosen) {
   return fmt::format(
       "AWS_ACCESS_KEY_ID, AWS_WEB_IDENTITY_TOKEN_FILE, the profile {} in {} and {}, boto's files, "
       "AWS_CONTAINER_CREDENTIALS_*, or {}",
-      quote(profile.name), printable(aws_credentials_file().native()),
-      printable(aws_config_file().native()), chosen.name);
+      quote(profile.name), printable(name_of(aws_credentials_file())),
+      printable(name_of(aws_config_file())), chosen.name);
 }
 
 }  // namespace tensorkeep::remote

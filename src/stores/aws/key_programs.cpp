@@ -6,6 +6,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
+#include "core/io/checked_calls.hpp"
 #include "core/platform/program.hpp"
 
 namespace tensorkeep::remote {
@@ -18,7 +19,7 @@ KeySource program_source(const Profile& profile, const std::vector<std::string>&
                          const std::string& if_missing, const std::string& if_failed) {
   const std::string name = fmt::format("the program {} of the AWS profile {}",
                                        quote(command.front()), quote(profile.name));
-  std::string identity = fmt::format("program\n{}\n{}", aws_config_file().native(), profile.name);
+  std::string identity = fmt::format("program\n{}\n{}", name_of(aws_config_file()), profile.name);
   for (const auto& [key, value] : profile.settings.values)
     identity += fmt::format("\n{}={}", key, value);
   const auto fetch = [=] {
@@ -44,7 +45,7 @@ KeySource credential_process(const Profile& profile) {
     fail(ErrorCode::invalid_argument,
          "the credential_process of the AWS profile {} is empty, or has a quotation with no end. "
          "Fix it in {}",
-         quote(profile.name), printable(aws_config_file().native()));
+         quote(profile.name), printable(name_of(aws_config_file())));
   }
   const char* remedy = "Check the profile's credential_process";
   return program_source(profile, command, remedy, remedy);

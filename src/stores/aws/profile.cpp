@@ -66,8 +66,13 @@ std::vector<std::string> shell_words(std::string_view text) {
     }
     if (!std::exchange(is_in_word, true)) words.emplace_back();
     const char next = at + 1 < text.size() ? text[at + 1] : '\0';
-    if (each == '\\' && next != '\0' &&
-        (quotation == 0 || (quotation == '"' && (next == '"' || next == '\\')))) {
+    // On Windows, backslashes separate folders.
+    const bool can_escape =
+        platform::has_windows_names
+            ? next == '"'
+            : next != '\0' &&
+                  (quotation == 0 || (quotation == '"' && (next == '"' || next == '\\')));
+    if (each == '\\' && can_escape) {
       words.back() += text[++at];
     } else if (quotation == 0 && (each == '"' || each == '\'')) {
       quotation = each;
@@ -87,8 +92,9 @@ std::filesystem::path aws_credentials_file() {
 }
 
 std::vector<std::string> boto_files() {
-  if (const std::string file = user_path({"BOTO_CONFIG"}, ""); !file.empty()) return {file};
-  return {"/etc/boto.cfg", user_path({}, "~/.boto")};
+  if (const std::string file = name_of(user_path({"BOTO_CONFIG"}, "")); !file.empty())
+    return {file};
+  return {"/etc/boto.cfg", name_of(user_path({}, "~/.boto"))};
 }
 
 std::optional<Profile> Profile::named(const std::string& name) {

@@ -23,12 +23,12 @@ namespace {
 std::array<std::atomic<Connection::Handles*>, 64> idle;
 
 Curl load() {
-  void* library = platform::load_library("libcurl.so.4");
-  if (library == nullptr) library = platform::load_library("libcurl-gnutls.so.4");
-  if (library == nullptr) {
-    fail(ErrorCode::unavailable,
-         "URLs need libcurl. On Debian or Ubuntu: sudo apt-get install libcurl4 ca-certificates");
+  void* library = nullptr;
+  for (const char* name : platform::curl_libraries) {
+    if (library == nullptr) library = platform::load_library(name);
   }
+  if (library == nullptr)
+    fail(ErrorCode::unavailable, "URLs need libcurl. {}", platform::how_to_get_curl);
   Curl table;
 #define TENSORKEEP_BIND(name)                                                                \
   table.name =                                                                               \

@@ -135,6 +135,9 @@ class Exchange {
 
   /// libcurl itself reads the variables for proxies, but none of these.
   void trust_authorities(const std::string& preferred) {
+#ifdef _WIN32  // where not every libcurl asks the system by itself
+    set(CURLOPT_SSL_OPTIONS, long{CURLSSLOPT_NATIVE_CA});
+#endif
     for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       const std::string file(environment_variable(variable));
       if (!file.empty()) set(CURLOPT_CAINFO, file.c_str());

@@ -8,6 +8,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/io/checked_calls.hpp"
 #include "core/io/read_text.hpp"
 
 // Settings that other programs keep in the environment and the home folder.
@@ -31,8 +32,10 @@ inline bool is_switched_on(std::initializer_list<const char*> names) {
 inline std::filesystem::path user_path(std::initializer_list<const char*> names,
                                        const std::filesystem::path& usual) {
   std::string path = first_variable(names);
-  if (path.empty()) path = usual;
-  return path.starts_with("~/") ? first_variable({"HOME"}) + path.substr(1) : path;
+  if (path.empty()) path = name_of(usual);
+  path = platform::with_slashes(std::move(path));
+  return platform::path_of(path.starts_with("~/") ? platform::home_folder() + path.substr(1)
+                                                  : path);
 }
 
 /// Refuses what is no HTTP URL, naming the `setting`, and takes off slashes at the end.
@@ -45,8 +48,7 @@ inline std::string checked_endpoint(std::string url, std::string_view setting) {
 
 /// Empty if there is no such file.
 inline std::string text_if_there(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return {};
+  if (!platform::is_kind(path, platform::FileKind::regular)) return {};
   return std::string(trimmed(without_byte_order_mark(read_text(*open_file(path)))));
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/base/fail.hpp"
+#include "core/io/file_names.hpp"
 #include "core/io/folder.hpp"
 #include "core/json/document.hpp"
 #include "stores/http/user_files.hpp"
@@ -14,6 +15,12 @@ namespace {
 std::filesystem::path cache_of(const HubAddress& address) {
   return user_path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub") /
          fmt::format("{}--{}--{}", address.kind, address.owner, address.name);
+}
+
+bool has_entry(const std::filesystem::path& folder, const std::string& name,
+               platform::FileKind kind) {
+  if (platform::has_windows_names && is_special_on_windows(name)) return false;
+  return platform::is_kind(folder / platform::path_of(name), kind);
 }
 
 std::optional<std::set<std::string>> read_tree(const std::filesystem::path& file) {
@@ -86,19 +93,15 @@ bool CachedCommit::has_weights_in(const std::string& folder) const {
 }
 
 bool CachedCommit::has_folder(const std::string& path) const {
-  std::error_code ignored;
-  return std::filesystem::is_directory(snapshot_ / path, ignored);
+  return has_entry(snapshot_, path, platform::FileKind::folder);
 }
 
 bool CachedCommit::has(const std::string& path) const {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(snapshot_ / path, ignored);
+  return has_entry(snapshot_, path, platform::FileKind::regular);
 }
 
 bool CachedCommit::knows_absent(const std::string& path) const {
-  std::error_code ignored;
-  return tree_ ? !tree_->contains(path)
-               : std::filesystem::is_regular_file(absences_ / path, ignored);
+  return tree_ ? !tree_->contains(path) : has_entry(absences_, path, platform::FileKind::regular);
 }
 
 bool CachedCommit::has_all_in(const std::string& folder) const {

@@ -8,6 +8,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/per_process.hpp"
 #include "core/base/url.hpp"
+#include "core/io/checked_calls.hpp"
 #include "stores/http/user_files.hpp"
 #include "stores/hub/cache.hpp"
 
@@ -77,7 +78,7 @@ HubService::HubService(const HubAddress& address)
 }
 
 std::string HubService::identity() const {
-  return fmt::format("{}\n{}\n{}\n{}", endpoint_, repository_, token_, token_file_.native());
+  return fmt::format("{}\n{}\n{}\n{}", endpoint_, repository_, token_, name_of(token_file_));
 }
 
 Credentials HubService::credentials() const {
@@ -102,7 +103,7 @@ void HubService::fail_with(const Reply& reply, const Credentials& sent) const {
   const bool is_invalid = words.find("invalid credentials") != std::string::npos;
   if (has_token && (reply.status == 401 || reply.status == 403) && (has_expired || is_invalid)) {
     fail(ErrorCode::io, "the Hub token in {} {}. {}",
-         token_file_.empty() ? "HF_TOKEN" : printable(token_file_.native()),
+         token_file_.empty() ? "HF_TOKEN" : printable(name_of(token_file_)),
          has_expired ? "has expired" : "is invalid, or has expired",
          token_file_.empty() ? "Set a new one" : "Run `hf auth login` again");
   }

@@ -6,6 +6,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/per_process.hpp"
 #include "core/base/url.hpp"
+#include "core/io/checked_calls.hpp"
 #include "core/io/folder.hpp"
 #include "core/json/document.hpp"
 #include "stores/http/remote_source.hpp"
@@ -85,7 +86,7 @@ std::string remark_on_outage(const HubAddress& given, const HubAddress& resolved
 std::shared_ptr<Repository> Repository::of(const HubAddress& address) {
   auto hub = std::make_shared<const HubService>(address);
   const std::string key =
-      fmt::format("{}\n{}", hub->identity(), CachedCommit::folder_of(address).native());
+      fmt::format("{}\n{}", hub->identity(), name_of(CachedCommit::folder_of(address)));
   struct InUse {
     std::mutex mutex;
     std::map<std::string, std::weak_ptr<Repository>> by_key;

@@ -8,7 +8,6 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
-#include "stores/hub/hub.hpp"
 #include "stores/locations/table.hpp"
 
 namespace tensorkeep {
@@ -36,13 +35,6 @@ void refuse_collapsed_url(const Location& location) {
 
 Location resolved(const Location& location) {
   return with_file(location.text(), [&] { return store_for(location).resolve(location); });
-}
-
-std::string remark_on_resolving(const Location& given, const Location& answer) {
-  const bool is_from_hub = answer.scheme() == "hf" && given != answer &&
-                           (given.scheme() == "hf" || Url(given.text()).is_http()) &&
-                           dynamic_cast<const remote::HubStore*>(&store_for(answer)) != nullptr;
-  return is_from_hub ? remote::HubStore::remark_on(given, answer) : "";
 }
 
 Location resolved_as_folder(const Location& location) {

@@ -8,37 +8,12 @@
 #include "core/base/text.hpp"
 #include "core/io/checked_calls.hpp"
 #include "core/io/local_store.hpp"
-#include "stores/http/web.hpp"
-#include "stores/hub/hub.hpp"
-#include "stores/s3/google_bucket.hpp"
-#include "stores/s3/s3_store.hpp"
+#include "stores/locations/built_in.hpp"
 
 namespace tensorkeep {
 namespace {
 
-/// Never destroyed, as other threads may still be loading while the process exits.
-template <class Kind>
-union Lasting {
-  constexpr Lasting() : store() {}
-  ~Lasting() {}  // NOLINT(modernize-use-equals-default): the default is deleted
-
-  Kind store;
-};
-
 constinit const Lasting<LocalStore> local_files;
-constinit const Lasting<remote::WebAndHubStore> web_servers;
-constinit const Lasting<remote::S3Store> buckets;
-constinit const Lasting<remote::HubStore> hub_repositories;
-
-struct BuiltInRow {
-  std::string_view scheme;
-  const Store* store;
-};
-
-constexpr BuiltInRow built_in_rows[] = {
-    {"file", &local_files.store}, {"http", &web_servers.store}, {"https", &web_servers.store},
-    {"s3", &buckets.store},       {"gs", &buckets.store},       {"hf", &hub_repositories.store},
-};
 
 struct AddedRow {
   std::string scheme;
@@ -74,10 +49,10 @@ const Store* find_store(std::string_view scheme, const Location& location) {
   for (const AddedRow* row = newest_row.load(); row != nullptr; row = row->earlier) {
     if (row->scheme == scheme) return row->store.get();
   }
-  if (scheme == "gs" && !remote::has_google_keys()) {
+  if (lacks_google_keys(scheme)) {
     if (const Store* store = google_store_without_keys(location)) return store;
   }
-  for (const BuiltInRow& row : built_in_rows) {
+  for (const BuiltInRow& row : built_in_rows()) {
     if (row.scheme == scheme) return row.store;
   }
   return fallback_store(location);
@@ -87,10 +62,9 @@ std::string listed_schemes(bool only_writable) {
   std::map<std::string_view, const Store*> stores;
   for (const AddedRow* row = newest_row.load(); row != nullptr; row = row->earlier)
     stores.emplace(row->scheme, row->store.get());
-  for (const BuiltInRow& row : built_in_rows) stores.emplace(row.scheme, row.store);
-  std::erase_if(stores, [&](const auto& row) {
-    return row.first == "file" || (only_writable && !row.second->is_writable());
-  });
+  for (const BuiltInRow& row : built_in_rows()) stores.emplace(row.scheme, row.store);
+  std::erase_if(stores,
+                [&](const auto& row) { return only_writable && !row.second->is_writable(); });
   std::string text;
   std::size_t left = stores.size();
   for (const auto& [scheme, store] : stores) {
@@ -135,9 +109,13 @@ const Store& store_for(const Location& location) {
   if (const Store* store = find_store(scheme, location)) return *store;
   throw make_error(ErrorCode::unsupported,
                    "the scheme {}:// is not supported. Use a local path, or a URL that starts with "
-                   "{}{}",
+                   "{}{}{}",
                    abbreviate(scheme), listed_schemes(false),
-                   store_finder.load() != nullptr ? ", or with a scheme that fsspec knows" : "")
+                   store_finder.load() != nullptr ? ", or with a scheme that fsspec knows" : "",
+                   built_in_rows().empty()
+                       ? ". This build has no stores for HTTP, S3 or the Hub: they need "
+                         "tensorkeep::tensorkeep, with -DTENSORKEEP_STORES=ON"
+                       : "")
       .in_file(location.text());
 }
 

@@ -22,7 +22,7 @@ GoogleKeys find_google_keys() {
   GoogleKeys keys{first_variable({"GS_ACCESS_KEY_ID"}), first_variable({"GS_SECRET_ACCESS_KEY"})};
   if (keys.empty())
     keys.token = first_variable({"GOOGLE_OAUTH_ACCESS_TOKEN", "CLOUDSDK_AUTH_ACCESS_TOKEN"});
-  if (keys.empty()) keys.token_file = user_path({"CLOUDSDK_AUTH_ACCESS_TOKEN_FILE"}, "");
+  if (keys.empty()) keys.token_file = name_of(user_path({"CLOUDSDK_AUTH_ACCESS_TOKEN_FILE"}, ""));
   for (const std::string& file : boto_files()) {
     if (!keys.empty()) break;
     const Section section = parse_sections(text_if_there(file))["Credentials"];

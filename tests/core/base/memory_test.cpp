@@ -1,7 +1,5 @@
 #include "core/base/memory.hpp"
 
-#include <sys/mman.h>
-
 #include <cstring>
 #include <new>
 #include <vector>
@@ -9,6 +7,7 @@
 #include "core/base/arithmetic.hpp"
 #include "core/base/text.hpp"
 #include "support/expect.hpp"
+#include "support/system.hpp"
 
 namespace tensorkeep::test {
 namespace {
@@ -34,15 +33,14 @@ TEST(Memory, FreeingOneBufferOfManyGivesItsPagesBack) {
   std::vector<Buffer> buffers = allocate_each(std::vector<std::uint64_t>{mib, mib, mib});
   std::byte* const freed = buffers[1].span.data();
   buffers[1] = {};
-  unsigned char state = 0;
-  EXPECT_NE(::mincore(freed, 1, &state), 0);
-  EXPECT_EQ(::mincore(buffers[0].span.data(), 1, &state), 0);
-  EXPECT_EQ(::mincore(buffers[2].span.data(), 1, &state), 0);
+  EXPECT_FALSE(is_mapped(freed));
+  EXPECT_TRUE(is_mapped(buffers[0].span.data()));
+  EXPECT_TRUE(is_mapped(buffers[2].span.data()));
 }
 
 TEST(Memory, ImpossibleSizesThrowInsteadOfWrapping) {
   EXPECT_THROW(allocate(UINT64_MAX), std::bad_alloc);
-  EXPECT_THROW(allocate_each(std::vector<std::uint64_t>(2, 1UL << 63U)), std::bad_alloc);
+  EXPECT_THROW(allocate_each(std::vector<std::uint64_t>(2, 1ULL << 63U)), std::bad_alloc);
 }
 
 TEST(Memory, ScratchIsPageAlignedAndNeverLentTwice) {

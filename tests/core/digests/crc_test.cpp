@@ -19,6 +19,20 @@ TEST(Digests, GiveThePublishedCheckValues) {
   Sha sha(Sha::Kind::sha256);
   sha.add(bytes_of("abc"));
   EXPECT_EQ(sha.finish(), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+  Sha older(Sha::Kind::sha1);
+  older.add(bytes_of("abc"));
+  EXPECT_EQ(older.finish(), "a9993e364706816aba3e25717850c26c9cd0d89d");
+  EXPECT_EQ(as_hex(md5_of(bytes_of("abc"))), "900150983cd24fb0d6963f7d28e17f72");
+}
+
+TEST(Digests, ALongRunGivesTheCrcOfItsBytesOneByOne) {
+  const std::string text = random_bytes(1001);
+  for (const Crc kind : {Crc::crc32, Crc::crc32c, Crc::crc64}) {
+    std::uint64_t crc = 0;
+    for (std::size_t at = 0; at < text.size(); ++at)
+      crc = crc_of(kind, bytes_of(text).subspan(at, 1), crc);
+    EXPECT_EQ(crc_of(kind, bytes_of(text)), crc);
+  }
 }
 
 TEST(Digests, PiecesInAnyOrderAndOverlapGiveTheCrcOfTheWhole) {

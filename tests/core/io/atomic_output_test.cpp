@@ -1,7 +1,8 @@
-#include <fcntl.h>
+#ifndef _WIN32
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <csignal>
@@ -36,7 +37,7 @@ class Saving : public testing::Test {
   Faults faults;
 };
 
-void refuse_unnamed_files(Faults& faults) { faults.refuse_open_flag(O_TMPFILE, EOPNOTSUPP); }
+void refuse_unnamed_files(Faults& faults) { faults.refuse_open_flag(unnamed_flag, EOPNOTSUPP); }
 
 struct Mount {
   const char* name;
@@ -59,7 +60,7 @@ const Mount mounts[] = {
     {"NoDirectIo",
      [](Faults& faults) {
        faults.set_flags = [&faults](int fd, int flags) {
-         return (flags & O_DIRECT) != 0 ? failure(EINVAL) : faults.real.set_flags(fd, flags);
+         return (flags & direct_flag) != 0 ? failure(EINVAL) : faults.real.set_flags(fd, flags);
        };
      }},
     {"DirectWritesRefused",
@@ -68,16 +69,16 @@ const Mount mounts[] = {
          return is_direct(fd) ? failure(EINVAL) : faults.real.pwrite(fd, data, size, offset);
        };
      }},
-    {"Network", [](Faults& faults) { faults.pretend_mount(nfs_mount); }},
+    {"Network", [](Faults& faults) { faults.pretend_mount(MountKind::network); }},
     {"Bucket",
      [](Faults& faults) {
-       faults.pretend_mount(fuse_mount);
+       faults.pretend_mount(MountKind::fuse);
        refuse_unnamed_files(faults);
        faults.rename = always_fail(ENOSYS);
        faults.link = always_fail(ENOSYS);
        faults.fallocate = always_fail(ENOSYS);
        faults.pwrite = [&faults](int fd, const void* data, std::size_t size, off_t offset) {
-         const bool appends = offset == ::lseek(fd, 0, SEEK_END);
+         const bool appends = std::cmp_equal(offset, status_of_open(fd).size);
          return appends ? faults.real.pwrite(fd, data, size, offset) : failure(EINVAL);
        };
      }},
@@ -101,6 +102,7 @@ TEST_P(SavingOnEveryMount, LeavesTheNewFileAndNothingElse) {
   }
 }
 
+#ifndef _WIN32
 TEST_P(SavingOnEveryMount, GivesTheOldFilesModeOrTheUmasks) {
   const mode_t old_mask = ::umask(027);
   fs::permissions(path, fs::perms{0664});
@@ -110,6 +112,7 @@ TEST_P(SavingOnEveryMount, GivesTheOldFilesModeOrTheUmasks) {
   EXPECT_EQ(fs::status(path).permissions(), fs::perms{0664});
   EXPECT_EQ(fs::status(folder / "new").permissions(), fs::perms{0640});
 }
+#endif
 
 TEST_P(SavingOnEveryMount, OverTheMappedFileKeepsLoadedTensors) {
   save(small, path);
@@ -131,6 +134,7 @@ TEST_P(SavingOnEveryMount, OnAFullDiskKeepsTheOldFile) {
   expect_only("old");
 }
 
+#ifndef _WIN32
 TEST_P(SavingOnEveryMount, WhenKilledKeepsTheOldFileAndLeavesNothingValid) {
   const pid_t child = ::fork();
   ASSERT_GE(child, 0);
@@ -153,8 +157,10 @@ TEST_P(SavingOnEveryMount, WhenKilledKeepsTheOldFileAndLeavesNothingValid) {
     EXPECT_ERROR(corrupt, SafetensorsFile(folder / name));
   }
 }
+#endif
 
 TEST_F(Saving, WorksWithoutChmodAndNeverWidensTheMode) {
+  SKIP_ON_WINDOWS("files have no mode");
   faults.fchmod = always_fail(ENOSYS);
   fs::permissions(path, fs::perms{0600});
   save(small, path);
@@ -203,12 +209,11 @@ TEST_F(Saving, WithoutRenameSaysWhereTheNewFileIsIfTheCopyFails) {
 TEST_F(Saving, FlushesTheFileThenRenamesThenFlushesTheFolderUnlessToldNotTo) {
   Names events;
   faults.fsync = [&](int fd) {
-    struct stat info{};
-    ::fstat(fd, &info);
-    events.emplace_back(S_ISDIR(info.st_mode) ? "flush folder" : "flush file");
+    events.emplace_back(status_of_open(fd).kind == platform::FileKind::folder ? "flush folder"
+                                                                              : "flush file");
     return 0;
   };
-  faults.rename = [&](const char* from, const char* to) {
+  faults.rename = [&](NativePath from, NativePath to) {
     events.emplace_back("rename");
     return faults.real.rename(from, to);
   };
@@ -218,9 +223,10 @@ TEST_F(Saving, FlushesTheFileThenRenamesThenFlushesTheFolderUnlessToldNotTo) {
   EXPECT_EQ(events, Names{"rename"});
 }
 
+#ifndef _WIN32
 TEST_F(Saving, ALargeDurableFileBypassesThePageCache) {
   if (!make_cold(path) || !FileSource(path).is_local()) GTEST_SKIP() << "no direct I/O here";
-  faults.fallocate = [](int fd, int, off_t, off_t size) { return ::ftruncate(fd, size); };
+  faults.fallocate = [](int fd, off_t size) { return ::ftruncate(fd, size); };
   std::atomic<std::uint64_t> direct{0};
   faults.pwrite = [&](int fd, const void* data, std::size_t size, off_t offset) {
     const ssize_t written = faults.real.pwrite(fd, data, size, offset);
@@ -230,6 +236,7 @@ TEST_F(Saving, ALargeDurableFileBypassesThePageCache) {
   save(large, path);
   EXPECT_GT(direct, 8 * mib);
 }
+#endif
 
 TEST_F(Saving, ANamedTemporaryFileLooksInvalidDuringTheLongFlush) {
   refuse_unnamed_files(faults);

@@ -1,5 +1,3 @@
-#include <sys/uio.h>
-
 #include <mutex>
 #include <vector>
 

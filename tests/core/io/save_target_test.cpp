@@ -1,6 +1,3 @@
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <thread>
 
 #include "core/platform/file.hpp"
@@ -25,6 +22,7 @@ class SaveTargets : public testing::Test {
 };
 
 TEST_F(SaveTargets, SymbolicLinksAreWrittenThroughEvenIfDangling) {
+  SKIP_ON_WINDOWS("the standard library makes no symbolic links there");
   fs::create_directory(folder / "sub");
   fs::create_symlink("sub/middle", path);
   fs::create_symlink("../real", folder / "sub/middle");
@@ -35,6 +33,7 @@ TEST_F(SaveTargets, SymbolicLinksAreWrittenThroughEvenIfDangling) {
 }
 
 TEST_F(SaveTargets, ALinkIntoAHubCacheIsReplacedAndTheBlobKept) {
+  SKIP_ON_WINDOWS("the standard library makes no symbolic links there");
   const std::string blob = "blobs/" + std::string(64, 'a');
   folder.write(blob, "cached");
   fs::create_directories(folder / "snapshots/main");
@@ -46,19 +45,20 @@ TEST_F(SaveTargets, ALinkIntoAHubCacheIsReplacedAndTheBlobKept) {
 }
 
 TEST_F(SaveTargets, AFifoIsWrittenThroughDespiteShortWrites) {
-  ASSERT_EQ(::mkfifo(path.c_str(), 0600), 0);
+  const auto pipe = make_pipe(path);
   Faults faults;
   faults.make_io_choppy();
   std::string received;
-  std::thread reader([&] { received = read_file(path); });
-  EXPECT_NO_THROW(save(checkpoint, path));
+  std::thread reader([&] { received = pipe.second(); });
+  EXPECT_NO_THROW(save(checkpoint, pipe.first));
   reader.join();
-  EXPECT_TRUE(fs::is_fifo(path));
+  EXPECT_TRUE(platform::is_kind(pipe.first, platform::FileKind::pipe));
   EXPECT_TRUE(same_bytes(received, expected));
 }
 
 TEST_F(SaveTargets, WaitingForAFifosReaderCanBeCancelled) {
-  ASSERT_EQ(::mkfifo(path.c_str(), 0600), 0);
+  SKIP_ON_WINDOWS("writes to a pipe block");
+  make_pipe(path);
   int calls = 0;
   const auto cancel = [&](std::uint64_t, std::uint64_t) {
     if (++calls % 2 == 0) throw Error(ErrorCode::cancelled, "stop");
@@ -69,30 +69,32 @@ TEST_F(SaveTargets, WaitingForAFifosReaderCanBeCancelled) {
 }
 
 TEST_F(SaveTargets, ADescriptorsPathReachesTheOpenFile) {
+  SKIP_ON_WINDOWS("descriptors have no paths");
   const auto file = platform::File::open_to_write(folder.write("model", ""));
-  save(checkpoint, "/dev/fd/" + std::to_string(file.handle()));
-  EXPECT_TRUE(same_bytes(read_file(file.own_path()), expected));
+  const fs::path descriptor = "/dev/fd/" + std::to_string(file.handle());
+  save(checkpoint, descriptor);
+  EXPECT_TRUE(same_bytes(read_file(descriptor), expected));
 }
 
 TEST_F(SaveTargets, TheLongestNameWorks) {
-  const fs::path longest =
-      folder / std::string(::pathconf(folder.path().c_str(), _PC_NAME_MAX), 'n');
+  const fs::path longest = folder / std::string(255, 'n');
   save({}, longest);
   save(checkpoint, longest);
-  EXPECT_TRUE(same_bytes(read_file(longest), expected));
+  EXPECT_TRUE(same_bytes(contents(*open_file(longest)), expected));
 }
 
 TEST_F(SaveTargets, ImpossibleOnesFailWithTheirErrno) {
   const auto errno_for = [&](const fs::path& target) {
     return error_of([&] { save(checkpoint, target); }).system_error();
   };
-  fs::create_symlink("loop", folder / "loop");
-  EXPECT_EQ(errno_for(folder / "loop"), ELOOP);
   EXPECT_EQ(errno_for(folder.path()), EISDIR);
   EXPECT_EQ(errno_for(folder / "missing/model"), ENOENT);
   EXPECT_EQ(errno_for(""), ENOENT);
-  EXPECT_EQ(errno_for(folder.write("file", "") / "model"), ENOTDIR);
-  EXPECT_ERROR(invalid_argument, save(checkpoint, path.native() + '\0' + "more"));
+  EXPECT_EQ(errno_for(folder.write("file", "") / "model"), is_windows ? ENOENT : ENOTDIR);
+  EXPECT_ERROR(invalid_argument, save(checkpoint, path.string() + '\0' + "more"));
+  if (is_windows) return;
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_EQ(errno_for(folder / "loop"), ELOOP);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
-#include <fcntl.h>
+#ifndef _WIN32
 #include <sys/resource.h>
-#include <sys/stat.h>
+#endif
 #include <zlib.h>
 
 #include <vector>
@@ -115,7 +115,7 @@ const SourceKind source_kinds[] = {
      }},
     {"NetworkFile",
      [](const fs::path& path, Faults& faults) {
-       faults.pretend_mount(nfs_mount);
+       faults.pretend_mount(MountKind::network);
        return open_file(path);
      }},
     {"ColdFile", [](const fs::path& path, Faults&) { return open_cold(path); }},
@@ -126,7 +126,7 @@ const SourceKind source_kinds[] = {
      }},
     {"ColdFileWithoutDirectIo",
      [](const fs::path& path, Faults& faults) {
-       faults.refuse_open_flag(O_DIRECT, EINVAL);
+       faults.refuse_open_flag(direct_flag, EINVAL);
        return open_cold(path);
      }},
     {"ColdFileWhoseDirectReadsFailPartWay",
@@ -156,7 +156,7 @@ TEST_P(EverySource, GivesAnyRangeToManyThreadsAtOnce) {
   run_workers(4, [&](unsigned worker, const auto&) {
     Random random(worker);
     for (unsigned bits = 23; bits > 0; --bits) {
-      const std::uint64_t size = std::min(data.size(), random.between(0, 1UL << bits));
+      const std::uint64_t size = std::min(data.size(), random.between(0, 1ULL << bits));
       const Range range{random.between(0, data.size() - size), size};
       const auto expected = std::string_view(data).substr(range.offset, size);
       std::string out(size, '?');
@@ -205,7 +205,8 @@ TEST_P(EverySource, RefusesRangesPastItsEnd) {
 }
 
 TEST_P(EverySource, KeepsItsBytesWhenThePathIsReplaced) {
-  fs::rename(folder.write("other", "other bytes"), path);
+  ASSERT_TRUE(platform::rename_file(folder.write("other", "other bytes"), path));
+  EXPECT_EQ(read_file(path), "other bytes");
   EXPECT_TRUE(same_bytes(contents(*source), data));
 }
 
@@ -233,6 +234,7 @@ TEST_F(Files, OnlyColdDataIsReadDirectlyAndDeeply) {
   EXPECT_EQ(read_counting_direct_bytes(), data.size());
 }
 
+#ifndef _WIN32
 TEST_F(Files, ColdDataIsToldFromWarmUnderALimitOnAddressSpace) {
   if (!make_cold(path) || !FileSource(path).is_local()) GTEST_SKIP() << "no direct I/O here";
   rlimit usual{};
@@ -244,6 +246,7 @@ TEST_F(Files, ColdDataIsToldFromWarmUnderALimitOnAddressSpace) {
   EXPECT_EQ(read_counting_direct_bytes(), 0U);
   ::setrlimit(RLIMIT_AS, &usual);
 }
+#endif
 
 TEST_F(Files, DirectReadsCanBeSwitchedOff) {
   if (!make_cold(path)) GTEST_SKIP() << "no direct I/O here";
@@ -252,19 +255,11 @@ TEST_F(Files, DirectReadsCanBeSwitchedOff) {
 }
 
 TEST_F(Files, NetworkAndFuseMountsAskForManyReadsInFlight) {
-  for (const std::uint32_t mount : {nfs_mount, fuse_mount}) {
+  for (const MountKind mount : {MountKind::network, MountKind::fuse}) {
     faults.pretend_mount(mount);
     EXPECT_FALSE(FileSource(path).is_local());
     EXPECT_GT(FileSource(path).depth({0, 1}), 1U);
   }
-}
-
-TEST_F(Files, AnInterruptionDoesNotHideTheKindOfMount) {
-  faults.pretend_mount(fuse_mount);
-  faults.fstatfs = [answer = faults.fstatfs, calls = 0](int fd, struct statfs* out) mutable {
-    return calls++ == 0 ? failure(EINTR) : answer(fd, out);
-  };
-  EXPECT_FALSE(FileSource(path).is_local());
 }
 
 TEST_F(Files, AFailedReadNamesTheFileAndKeepsErrno) {
@@ -292,9 +287,8 @@ TEST_F(Files, WhatCannotBeOpenedSaysWhy) {
   EXPECT_ERROR(not_found, open_file(folder / "missing"));
   EXPECT_EQ(error_of([&] { open_file(folder / "missing"); }).file(), folder / "missing");
   EXPECT_EQ(error_of([&] { open_file(folder.path()); }).system_error(), EISDIR);
-  EXPECT_ERROR(invalid_argument, open_file(path.native() + '\0' + "more"));
-  ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
-  EXPECT_ERROR(unsupported, open_file(folder / "pipe"));
+  EXPECT_ERROR(invalid_argument, open_file(path.string() + '\0' + "more"));
+  EXPECT_ERROR(unsupported, open_file(make_pipe(folder / "pipe").first));
   faults.open = always_fail(EACCES);
   EXPECT_EQ(error_of([&] { open_file(path); }).system_error(), EACCES);
 }

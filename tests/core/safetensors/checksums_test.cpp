@@ -38,10 +38,10 @@ TEST(Checksums, EveryWayToWriteGivesTheSameFile) {
   EXPECT_TRUE(same_bytes(contents(verified(expected)), contents(model)));
   const TempFolder folder;
   const auto path = folder / "model.safetensors";
-  for (const std::uint32_t mount : {0U, nfs_mount, fuse_mount}) {
+  for (const MountKind mount : {MountKind::local, MountKind::network, MountKind::fuse}) {
     Faults faults;
     faults.pretend_mount(mount);
-    EXPECT_EQ(save(model, path).passes, mount == fuse_mount ? 2U : 1U);
+    EXPECT_EQ(save(model, path).passes, mount == MountKind::fuse ? 2U : 1U);
     EXPECT_TRUE(same_bytes(read_file(path), expected));
     save_sharded(model, folder.path());
     EXPECT_TRUE(same_bytes(read_file(path), expected));
@@ -95,7 +95,7 @@ TEST(Checksums, ATensorThatChangesBetweenTwoPassesFailsTheSave) {
   model.tensors.add("a", borrow<std::uint8_t>({100}, values));
   const TempFolder folder;
   Faults faults;
-  faults.pretend_mount(fuse_mount);
+  faults.pretend_mount(MountKind::fuse);
   const SaveOptions options{.transfer = {.progress = [&](auto...) { ++values[0]; }},
                             .checksum = true};
   EXPECT_TRUE(mentions(error_of([&] { save(model, folder / "a", options); }), "changed"));

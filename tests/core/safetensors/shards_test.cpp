@@ -1,7 +1,5 @@
 #include "tensorkeep/shards.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <optional>
 
@@ -109,7 +107,7 @@ TEST_P(Replacement, AFailureAtAnyStepLeavesAWholeModel) {
 TEST_P(Replacement, WorksWithoutHardLinks) {
   Faults faults;
   faults.link = always_fail(EPERM);
-  faults.refuse_open_flag(O_TMPFILE, EOPNOTSUPP);
+  faults.refuse_open_flag(unnamed_flag, EOPNOTSUPP);
   replace();
   EXPECT_EQ(stored(folder_), contents(new_));
   const std::size_t shards = std::get<1>(GetParam());
@@ -126,8 +124,9 @@ TEST(Shards, ASaveBetweenOpeningTwoShardsDoesNotMixThem) {
   set_num_threads(1);
   bool replaced = false;
   Faults faults;
-  faults.open = [&](const char* path, int flags, mode_t mode) {
-    const bool is_second = std::string_view(path).ends_with("00002-of-00002.safetensors");
+  faults.open = [&](NativePath path, int flags, mode_t mode) {
+    const bool is_second =
+        std::filesystem::path(path).string().ends_with("00002-of-00002.safetensors");
     if (is_second && !std::exchange(replaced, true)) save_as(2, model(200), folder);
     return faults.real.open(path, flags, mode);
   };

@@ -1,7 +1,5 @@
 #include "core/safetensors/staged.hpp"
 
-#include <fcntl.h>
-
 #include <thread>
 
 #include "stores/locations/location.hpp"
@@ -57,13 +55,13 @@ TEST_F(Staging, NoFileHasItsNameBeforeTheCommit) {
 }
 
 TEST_F(Staging, ACommitWritesAndFlushesNoFile) {
-  for (const std::uint32_t mount : {0U, nfs_mount, fuse_mount}) {
+  for (const MountKind mount : {MountKind::local, MountKind::network, MountKind::fuse}) {
     Faults faults;
     faults.pretend_mount(mount);
     std::vector<Staged> all = stage_all();
     faults.pwrite = always_fail(ENOSPC);
     faults.fsync = [](int fd) {
-      return (::fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY ? 0 : failure(EIO);
+      return status_of_open(fd).kind == platform::FileKind::folder ? 0 : failure(EIO);
     };
     for (Staged& each : all) each.commit();
     expect_all();
@@ -80,6 +78,7 @@ TEST_F(Staging, AbandoningInAnyOrderRemovesTheFoldersThatWereMade) {
 }
 
 TEST_F(Staging, ACopyReplacesALinkAndLeavesWhatItLedTo) {
+  SKIP_ON_WINDOWS("the standard library makes no symbolic links there");
   const auto original = around_.write("original", "old");
   std::filesystem::create_symlink(original, around_ / "link");
   copy(create_output_folder(around_.path(), {}), "link", "new").commit();
@@ -98,6 +97,7 @@ TEST_F(Staging, ACopyRefusesANameThatItCouldNotCommit) {
 }
 
 TEST_F(Staging, AFolderThatLinksToItselfIsLockedOnce) {
+  SKIP_ON_WINDOWS("the standard library makes no symbolic links there");
   std::filesystem::create_directory_symlink(".", around_ / "self");
   copy(create_output_folder(around_.path(), {}), "self/file", "text").commit();
   EXPECT_EQ(read_file(around_ / "file"), "text");

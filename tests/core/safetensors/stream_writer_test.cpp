@@ -1,7 +1,5 @@
 #include "tensorkeep/stream_writer.hpp"
 
-#include <fcntl.h>
-
 #include "support/data.hpp"
 #include "support/expect.hpp"
 #include "support/faults.hpp"
@@ -38,7 +36,7 @@ TEST_F(Streaming, AnyOrderGivesTheBytesOfASave) {
 }
 
 TEST_F(Streaming, ANamedTemporaryFileDoesNotOpenBeforeTheCommit) {
-  for (const std::uint32_t mount : {nfs_mount, fuse_mount}) {
+  for (const MountKind mount : {MountKind::network, MountKind::fuse}) {
     Faults faults;
     faults.pretend_mount(mount);
     std::filesystem::remove(folder_ / "out");

@@ -79,7 +79,7 @@ TEST(Writer, PlacesATensorAboveFourGibibytes) {
     std::string last;
   };
   // Pages that are never touched cost nothing, and tiles inside one tensor are not copied.
-  constexpr std::uint64_t size = (1UL << 32U) + 5;
+  constexpr std::uint64_t size = (1ULL << 32U) + 5;
   const TempFolder folder;
   std::filesystem::resize_file(folder.write("sparse", ""), size);
   Checkpoint checkpoint;

@@ -10,10 +10,11 @@
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
 #include "core/base/workers.hpp"
-#include "core/platform/system_calls_linux.hpp"
+#include "core/platform/system_calls.hpp"
 #include "support/counting_source.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
+#include "support/system.hpp"
 #include "tensorkeep/checksums.hpp"
 #include "tensorkeep/safetensors.hpp"
 
@@ -43,11 +44,6 @@ Entries repeated(const std::shared_ptr<CountingSource>& source, std::size_t coun
 bool soon(const std::function<bool()>& condition) {
   for (int turn = 0; turn < 6000 && !condition(); ++turn) std::this_thread::sleep_for(5ms);
   return condition();
-}
-
-std::ptrdiff_t thread_count() {
-  using Listing = std::filesystem::directory_iterator;
-  return std::distance(Listing("/proc/self/task"), Listing());
 }
 
 /// With memory of each tensor's own, and with staging buffers.
@@ -220,7 +216,7 @@ TEST_P(Prefetching, ASourceThatWantsOrderHasOneReaderThatMovesForwards) {
 }
 
 TEST_P(Prefetching, WithNoThreadsTheCallerReads) {
-  const auto refuse = [](const std::function<void()>&) -> std::jthread {
+  const auto refuse = [](const std::function<void()>&) -> platform::Thread {
     throw std::system_error(EAGAIN, std::generic_category());
   };
   const auto usual = std::exchange(platform::resources().start_thread, refuse);

@@ -1,5 +1,3 @@
-#include <sys/stat.h>
-
 #include <atomic>
 #include <cstring>
 #include <thread>
@@ -69,15 +67,15 @@ std::string into_file(const Checkpoint& checkpoint, const TransferOptions& optio
 
 std::string into_pipe(const Checkpoint& checkpoint, const TransferOptions& options) {
   const TempFolder folder;
-  EXPECT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+  const auto pipe = make_pipe(folder / "pipe");
   std::string received;
-  std::jthread reader([&] { received = read_file(folder / "pipe"); });
+  std::jthread reader([&] { received = pipe.second(); });
   // With no progress before the pipe is open, the reader is sure to see its end.
   TransferOptions once_open = options;
   once_open.progress = [&](std::uint64_t done, std::uint64_t total) {
     if (total > 0 && options.progress) options.progress(done, total);
   };
-  save(checkpoint, folder / "pipe", {.transfer = once_open});
+  save(checkpoint, pipe.first, {.transfer = once_open});
   reader.join();
   return data_of(received);
 }

@@ -58,7 +58,8 @@ TEST_P(EveryTensor, GivesAnyStretchOfItsBytes) {
   for (int round = 0; round < rounds; ++round) {
     const std::uint64_t offset = random.between(0, expected.size());
     const std::uint64_t room = expected.size() - offset;
-    std::string out(random.between(0, round % 2 == 0 ? room : std::min(room, 9UL)), '?');
+    std::string out(random.between(0, round % 2 == 0 ? room : std::min<std::uint64_t>(room, 9)),
+                    '?');
     tensor.read_bytes(offset, writable(out));
     ASSERT_TRUE(same_bytes(out, expected.substr(offset, out.size()))) << "from " << offset;
   }
@@ -106,7 +107,7 @@ TEST(Tensors, TypesMustMatchTheirBytes) {
   EXPECT_ERROR(invalid_argument, memory_tensor({DType::f32, {2}}, Bytes::of("1234")));
   EXPECT_ERROR(invalid_argument, memory_tensor({DType::f4, {3}}, Bytes::of("12")));
   EXPECT_ERROR(invalid_argument, reinterpret(byte_tensor("123"), {DType::u16, {2}}));
-  EXPECT_ERROR(limit_exceeded, memory_tensor({DType::u8, {1UL << 32U, 1UL << 32U}}, {}));
+  EXPECT_ERROR(limit_exceeded, memory_tensor({DType::u8, {1ULL << 32U, 1ULL << 32U}}, {}));
 }
 
 TEST(Tensors, TypedValuesNeedTheRightDtypeAndNoAlignment) {

@@ -4,9 +4,9 @@
 
 #include <array>
 #include <bit>
-#include <charconv>
 #include <utility>
 
+#include "core/platform/numbers.hpp"
 #include "formats/containers/pickle/literals.hpp"
 #include "formats/containers/window.hpp"
 
@@ -29,7 +29,7 @@ std::optional<double> Value::real() const {
   if (form() != Form::float_text) return std::nullopt;
   double value = 0;
   const std::string_view digits = text();
-  const auto [end, fault] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  const auto [end, fault] = platform::parse_double(digits, value);
   if (fault != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
   return value;
 }

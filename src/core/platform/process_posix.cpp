@@ -5,8 +5,9 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 
-#include "core/platform/status_linux.hpp"
+#include "core/platform/status_posix.hpp"
 
 namespace tensorkeep::platform {
 
@@ -17,6 +18,17 @@ std::uint64_t fork_events() {
   static std::atomic<bool> is_watching{false};
   if (!is_watching.exchange(true)) ::pthread_atfork([] { ++events; }, [] { ++events; }, nullptr);
   return events;
+}
+
+std::string_view environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::string home_folder() { return std::string(environment_variable("HOME")); }
+
+int run_main(int count, char** arguments, const std::function<int(int, char**)>& main) {
+  return main(count, arguments);
 }
 
 bool standard_error_is_terminal() { return ::isatty(STDERR_FILENO) != 0; }

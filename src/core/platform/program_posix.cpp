@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,36 +11,36 @@
 #include <system_error>
 
 #include "core/platform/file.hpp"
-#include "core/platform/system_calls_linux.hpp"
+#include "core/platform/spawn_posix.hpp"
+#include "core/platform/system_calls.hpp"
+
+#ifdef __APPLE__
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron())  // a library has no other way to it
+#endif
 
 namespace tensorkeep::platform {
 namespace {
 
 constexpr int program_poll_milliseconds = 5;
 
+bool open_pipe(std::array<int, 2>& ends) {
+#ifdef __APPLE__  // it has no `pipe2`
+  if (::pipe(ends.data()) != 0) return false;
+  for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+  return true;
+#else
+  return ::pipe2(ends.data(), O_CLOEXEC) == 0;
+#endif
+}
+
 class RunningProgram {
  public:
-  RunningProgram(std::vector<std::string> arguments, const File& output) {
-    std::vector<char*> pointers(arguments.size() + 1);
-    for (std::size_t at = 0; at < arguments.size(); ++at) pointers[at] = arguments[at].data();
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t signals;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(&attributes, &signals);
-    sigaddset(&signals, SIGPIPE);  // which Python ignores
-    posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    int error = posix_spawn_file_actions_adddup2(&actions, output.handle(), STDOUT_FILENO);
-    if (error == 0)
-      error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (error == 0)
-      error = posix_spawnp(&id_, pointers[0], &actions, &attributes, pointers.data(), environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) throw std::system_error(error, std::generic_category());
+  RunningProgram(const std::vector<std::string>& arguments, const File& output) {
+    Spawn spawn(SIGPIPE, 0);  // Python ignores that signal
+    spawn.pass(output.handle(), STDOUT_FILENO);
+    spawn.open_to_read("/dev/null", STDIN_FILENO);
+    id_ = spawn.start(arguments.front(), arguments, environ);
   }
   RunningProgram(const RunningProgram&) = delete;
   RunningProgram& operator=(const RunningProgram&) = delete;
@@ -69,7 +68,7 @@ class RunningProgram {
 ProgramResult run_program(const std::vector<std::string>& arguments, std::size_t most_bytes,
                           const std::function<void()>& on_wait) {
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+  if (!open_pipe(ends)) throw std::system_error(errno, std::generic_category());
   const File reading(ends[0]);
   // It stays open, so the pipe never ends. The program's exit is what counts, since it may leave an
   // agent running that holds the pipe too.
