@@ -8,7 +8,8 @@ else()
 endif()
 set(sources file.cpp paths.cpp threads.cpp)
 foreach(ending IN LISTS endings)
-  file(GLOB more CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR} *_${ending}.cpp)
+  file(GLOB more CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_LIST_DIR}
+    ${CMAKE_CURRENT_LIST_DIR}/*_${ending}.cpp)
   list(APPEND sources ${more})
 endforeach()
 
