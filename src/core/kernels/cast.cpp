@@ -175,7 +175,8 @@ template <class Codec>
 constexpr Passes passes_of{decode_pass<Codec>, encode_pass<Codec>};
 
 // Only where Highway maps F16 to an instruction; its emulation mishandles infinities.
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)) || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR)
 using Halves = hn::Rebind<hwy::float16_t, Floats>;
 
 void decode_f16(const std::byte* in, std::byte* out, std::size_t count) {
@@ -195,7 +196,22 @@ void encode_f16(const std::byte* in, std::byte* out, std::size_t count) {
 
 constexpr Passes f16_passes{decode_f16, encode_f16};
 #else
-constexpr Passes f16_passes = passes_of<Small<f16_format>>;
+/// As the instructions of x86 and Arm do, it makes a NaN quiet and keeps what fits of its payload.
+struct Float16 : Small<f16_format> {
+  static HWY_INLINE Vector decode(Vector code) {
+    const auto is_nan = above(hn::And(code, all(f16_format.all_ones())), f16_format.top_exponent());
+    return hn::Or(Small::decode(code), hn::IfThenElseZero(is_nan, all(f32_nan)));
+  }
+  static HWY_INLINE Vector encode(Vector bits) {
+    const Vector code = Small::encode(bits);
+    const Vector kept = hn::ShiftRight<dropped_bits>(hn::Or(bits, all(f32_nan)));
+    // The code of a NaN has all ones, which masks the payload.
+    return hn::IfThenElse(above(hn::And(bits, all(f32_magnitude)), f32_infinity),
+                          hn::And(code, hn::Or(kept, all(f16_format.sign_bit()))), code);
+  }
+};
+
+constexpr Passes f16_passes = passes_of<Float16>;
 #endif
 
 Passes passes_for(DType dtype) {

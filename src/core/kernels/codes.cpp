@@ -1,6 +1,7 @@
 #include "core/kernels/codes.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/kernels/simd_dispatch.hpp"
@@ -17,13 +18,24 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Floats = hn::CappedTag<float, 16>;
+constexpr std::size_t most_lanes = 16;
+using Floats = hn::CappedTag<float, most_lanes>;
 using Integers = hn::RebindToSigned<Floats>;
 using Octets = hn::Rebind<std::uint8_t, Floats>;
 
 HWY_INLINE auto all(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE float sum_of(hn::Vec<Floats> lanes) {
   return hn::GetLane(hn::SumOfLanes(Floats(), lanes));
+}
+
+/// Adds the upper half to the lower until one number is left, whatever the width of a vector.
+HWY_INLINE float sum_by_halves(std::array<float, most_lanes> parts) {
+#pragma GCC unroll 4
+  for (std::size_t half = most_lanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (std::size_t at = 0; at < half; ++at) parts[at] += parts[at + half];
+  }
+  return parts[0];
 }
 
 /// For widths that divide a byte. The compiler vectorises it.
@@ -140,7 +152,8 @@ void nearest_levels_on_target(std::span<const float> values, std::size_t size, c
     // A subnormal scale has no inverse.
     const auto scale = all(scales[group]);
     const auto divisor = all(scales[group] > 0 ? scales[group] : 1.0F);
-    auto error = all(0);
+    // MXFP4's scales are chosen by these errors, so every instruction set must add them alike.
+    std::array<float, most_lanes> parts{};
     for (std::size_t at = group * size; at < (group + 1) * size; at += hn::Lanes(Floats())) {
       const auto value = hn::LoadU(Floats(), &values[at]);
       const auto scaled = hn::Div(value, divisor);
@@ -152,10 +165,12 @@ void nearest_levels_on_target(std::span<const float> values, std::size_t size, c
         level = hn::IfThenElse(is_past, all(levels[next]), level);
       }
       hn::StoreU(hn::DemoteTo(Octets(), hn::ConvertTo(Integers(), code)), Octets(), codes + at);
-      const auto difference = hn::NegMulAdd(level, scale, value);
-      error = hn::MulAdd(difference, difference, error);
+      const auto difference = hn::Sub(value, hn::Mul(level, scale));
+      float* part = &parts[at % most_lanes];
+      hn::StoreU(hn::Add(hn::LoadU(Floats(), part), hn::Mul(difference, difference)), Floats(),
+                 part);
     }
-    errors[group] = sum_of(error);
+    errors[group] = sum_by_halves(parts);
   }
 }
 

@@ -38,7 +38,8 @@ void look_up_in_groups(std::span<const std::uint8_t> codes, const Groups& groups
 void raise_maxima(std::span<const float> values, std::size_t size, float* maxima);
 
 /// For each value, the index of the nearest of up to 16 ascending `levels`, times its group's
-/// scale. `size` is a multiple of 16. `errors` gets each group's squared error.
+/// scale. `size` is a multiple of 16. `errors` gets each group's squared error, which is the same
+/// on every CPU.
 void nearest_levels(std::span<const float> values, std::size_t size, const float* scales,
                     std::span<const float> levels, std::uint8_t* codes, float* errors);
 

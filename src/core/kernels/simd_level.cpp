@@ -20,7 +20,11 @@ SimdLevel supported_level() {
                       __builtin_cpu_supports("avx512cd");
   if (avx2) return avx512 ? SimdLevel::avx512 : SimdLevel::avx2;
 #endif
+#ifdef __aarch64__
+  return SimdLevel::neon;
+#else
   return SimdLevel::baseline;
+#endif
 }
 
 }  // namespace

@@ -4,8 +4,9 @@
 
 namespace tensorkeep {
 
-/// The instruction sets that kernels are compiled for.
-enum class SimdLevel : std::uint8_t { baseline, avx2, avx512 };
+/// The instruction sets that kernels are compiled for. On Arm, `baseline` is scalar code, which
+/// only the tests run.
+enum class SimdLevel : std::uint8_t { baseline, neon, avx2, avx512 };
 
 /// The widest that the CPU has, up to the cap.
 SimdLevel simd_level();

@@ -42,7 +42,6 @@ void sum_rows(std::span<const std::byte* const> rows, const float* HWY_RESTRICT 
   const hn::ScalableTag<float> floats;
   const std::byte* const* HWY_RESTRICT values = rows.data();
   const std::size_t terms = Terms != 0 ? Terms : rows.size();
-  // With every bit of its payload set, each instruction set casts it to the same F16.
   const auto nan = hn::Set(floats, std::bit_cast<float>(std::numeric_limits<std::int32_t>::max()));
   for (std::size_t at = 0; at < count; at += hn::Lanes(floats)) {
     const auto first = load_floats<Code>(floats, values[0], at);

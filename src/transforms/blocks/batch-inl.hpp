@@ -47,9 +47,9 @@ struct Encoded {
       const Vector moved = hn::Add(value, all(offsets[at / Size]));
       const Vector steps = hn::Mul(moved, all(inverses[at / Size]));
       hn::Store(hn::DemoteTo(narrow, Levels::code(steps)), narrow, &codes[at]);
-      const Vector error = hn::NegMulAdd(Levels::nearest(steps), all(scales[at / Size]), moved);
-      errors = hn::MulAdd(error, error, errors);
-      squares = hn::MulAdd(value, value, squares);
+      const Vector error = neg_mul_add(Levels::nearest(steps), all(scales[at / Size]), moved);
+      errors = mul_add(error, error, errors);
+      squares = mul_add(value, value, squares);
     }
     return {hn::GetLane(hn::SumOfLanes(Floats(), errors)),
             hn::GetLane(hn::SumOfLanes(Floats(), squares))};

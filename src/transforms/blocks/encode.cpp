@@ -161,7 +161,7 @@ struct Q6K {
       for (int step = Group::is_weighted ? -3 : -1; step < (Group::is_weighted ? 10 : 7); ++step) {
         const Vector more = hn::CopySign(all(1), tightest);
         const Vector scale =
-            nearest_in(hn::MulAdd(more, all(static_cast<float>(step)), tightest), -128, 127);
+            nearest_in(mul_add(more, all(static_cast<float>(step)), tightest), -128, 127);
         choice.offer(groups[at / lanes].template error<Levels>(hn::Mul(scale, unit)), scale);
       }
       hn::Store(hn::Mul(choice.first, unit), Floats(), &block.scales[at]);

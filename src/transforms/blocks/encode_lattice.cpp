@@ -180,8 +180,8 @@ class LatticeCodec {
 
   /// The better of the odd multiples of `unit`, up to 31, on either side of `wanted`.
   static HWY_INLINE Vector fit_count(const Group& group, Vector wanted, Vector unit, Match& best) {
-    const Vector step = nearest_in(hn::MulSub(wanted, all(0.5F), all(1)), 0, 14);
-    const Vector below = hn::MulAdd(step, all(2), all(1));
+    const Vector step = nearest_in(mul_sub(wanted, all(0.5F), all(1)), 0, 14);
+    const Vector below = mul_add(step, all(2), all(1));
     const Vector above = hn::Add(below, all(2));
     best = group.match(hn::Mul(below, unit));
     const Match other = group.match(hn::Mul(above, unit));

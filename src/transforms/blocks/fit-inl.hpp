@@ -12,19 +12,12 @@
 #include <array>
 #include <limits>
 
+#include "transforms/blocks/arithmetic-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace tensorkeep::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-/// The groups that are fitted together.
-inline constexpr std::size_t batch = 16;
-using Floats = hn::CappedTag<float, batch>;
-using Vector = hn::Vec<Floats>;
-inline constexpr std::size_t lanes = hn::MaxLanes(Floats());
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
-
-HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
 
 HWY_INLINE Vector nearest_in(Vector value, float lowest, float highest) {
   return hn::Round(hn::Min(hn::Max(value, all(lowest)), all(highest)));
@@ -62,8 +55,8 @@ class Lanes {
     load_across(in + first * Size, values_);
     low = high = values_[0];
     for (const Vector value : values_) {
-      low = hn::Min(low, value);
-      high = hn::Max(high, value);
+      low = lesser(low, value);
+      high = greater(high, value);
     }
   }
 
@@ -99,11 +92,11 @@ class Lanes {
   /// Rounds to several grids of codes from 0 to `highest`, fits a line to each by least squares,
   /// and returns the best. With `from_zero`, the offset is never negative.
   HWY_INLINE Line fit_line(float highest, int grids, bool from_zero) const {
-    const Vector bottom = from_zero ? hn::Min(low, all(0)) : low;
+    const Vector bottom = from_zero ? lesser(low, all(0)) : low;
     const Vector middle = hn::Mul(hn::Add(bottom, high), all(0.5F));
     const Vector per_span = inverse_of(hn::Sub(high, bottom));
     Vector mean = all(0);
-    for (const Vector value : values_) mean = hn::MulAdd(value, all(1.0F / Size), mean);
+    for (const Vector value : values_) mean = mul_add(value, all(1.0F / Size), mean);
 
     Line best{hn::Div(hn::Sub(high, bottom), all(highest)), hn::Neg(bottom)};
     Vector best_gain = all(0);
@@ -113,20 +106,20 @@ class Lanes {
           highest - 0.9F + 2.1F * static_cast<float>(grid) / static_cast<float>(grids - 1);
       const float centre = highest / 2 + 0.3F * static_cast<float>(grid % 3 - 1);
       const Vector inverse = hn::Mul(per_span, all(steps));
-      const Vector shift = hn::NegMulAdd(middle, inverse, all(centre));
+      const Vector shift = neg_mul_add(middle, inverse, all(centre));
       Vector sum = all(0);
       Vector squares = all(0);
       Vector products = all(0);
       for (const Vector value : values_) {
-        const Vector code = nearest_in(hn::MulAdd(value, inverse, shift), 0, highest);
+        const Vector code = nearest_in(mul_add(value, inverse, shift), 0, highest);
         sum = hn::Add(sum, code);
-        squares = hn::MulAdd(code, code, squares);
-        products = hn::MulAdd(code, value, products);
+        squares = mul_add(code, code, squares);
+        products = mul_add(code, value, products);
       }
       const Vector mean_code = hn::Mul(sum, all(1.0F / Size));
-      const Vector covariance = hn::NegMulAdd(sum, mean, products);
-      const Vector scale = hn::Mul(covariance, inverse_of(hn::NegMulAdd(sum, mean_code, squares)));
-      const Vector offset = hn::MulSub(scale, mean_code, mean);
+      const Vector covariance = neg_mul_add(sum, mean, products);
+      const Vector scale = hn::Mul(covariance, inverse_of(neg_mul_add(sum, mean_code, squares)));
+      const Vector offset = mul_sub(scale, mean_code, mean);
       // By how much the line lowers the squared error.
       const Vector gain = hn::Mul(scale, covariance);
       const auto is_better =
@@ -157,8 +150,8 @@ class Lanes {
  private:
   template <class Levels>
   static HWY_INLINE Vector add_error(Vector sum, Vector value, Vector scale, Vector inverse) {
-    const Vector error = hn::NegMulAdd(Levels::nearest(hn::Mul(value, inverse)), scale, value);
-    return hn::MulAdd(error, error, sum);
+    const Vector error = neg_mul_add(Levels::nearest(hn::Mul(value, inverse)), scale, value);
+    return mul_add(error, error, sum);
   }
 
   /// Parting the even lanes from the odd, once for each bit of a lane's index, transposes.

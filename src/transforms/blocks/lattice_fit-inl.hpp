@@ -54,7 +54,7 @@ class LatticeLanes {
   /// The scale at which the group is as large as points of RMS `level` are.
   HWY_INLINE Vector scale_for(float level) const {
     Vector squares = all(0);
-    for (const Vector each : magnitudes_) squares = hn::MulAdd(each, each, squares);
+    for (const Vector each : magnitudes_) squares = mul_add(each, each, squares);
     return hn::Sqrt(hn::Mul(squares, all(1 / (level * level * Size))));
   }
 
@@ -73,8 +73,8 @@ class LatticeLanes {
     for (std::size_t at = 0; at < Size; ++at) {
       const Vector level = level_of(found, at);
       const Vector weighted = hn::Mul(level, group_.weight(at));
-      sums.products = hn::MulAdd(weighted, magnitudes_[at], sums.products);
-      sums.level_squares = hn::MulAdd(weighted, level, sums.level_squares);
+      sums.products = mul_add(weighted, magnitudes_[at], sums.products);
+      sums.level_squares = mul_add(weighted, level, sums.level_squares);
     }
     return sums;
   }
@@ -84,9 +84,9 @@ class LatticeLanes {
     Vector errors = all(0);
     Vector squares = all(0);
     for (std::size_t at = 0; at < Size; ++at) {
-      const Vector error = hn::NegMulAdd(level_of(found, at), scale, magnitudes_[at]);
-      errors = hn::MulAdd(error, error, errors);
-      squares = hn::MulAdd(magnitudes_[at], magnitudes_[at], squares);
+      const Vector error = neg_mul_add(level_of(found, at), scale, magnitudes_[at]);
+      errors = mul_add(error, error, errors);
+      squares = mul_add(magnitudes_[at], magnitudes_[at], squares);
     }
     return {hn::GetLane(hn::SumOfLanes(Floats(), errors)),
             hn::GetLane(hn::SumOfLanes(Floats(), squares))};
@@ -119,7 +119,7 @@ class LatticeLanes {
       is_odd = hn::Xor(is_odd, is_negative);
       magnitudes_[at] = hn::Abs(group_.value(at));
       // A wrong sign costs in proportion to the value and to its level, which is never 0.
-      const Vector level = hn::MulAdd(peak(), all(0.3F), magnitudes_[at]);
+      const Vector level = mul_add(peak(), all(0.3F), magnitudes_[at]);
       const Vector cost = hn::Mul(hn::Mul(magnitudes_[at], group_.weight(at)), level);
       cheapest.offer(cost, all(static_cast<float>(1U << bit)));
     }

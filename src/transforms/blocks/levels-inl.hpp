@@ -58,11 +58,11 @@ struct Iq4Levels {
   /// at most 0.04 of a step.
   static HWY_INLINE IntegerVector code(Vector value) {
     const Vector inside = hn::Min(hn::Max(value, all(lowest)), all(highest));
-    Vector sum = hn::MulAdd(all(8.468523e-11F), inside, all(3.227451e-11F));
-    sum = hn::MulAdd(sum, inside, all(-2.755233e-6F));
-    sum = hn::MulAdd(sum, inside, all(-4.757836e-6F));
-    sum = hn::MulAdd(sum, inside, all(0.08521226F));
-    return hn::NearestInt(hn::MulAdd(sum, inside, all(7.88744F)));
+    Vector sum = mul_add(all(8.468523e-11F), inside, all(3.227451e-11F));
+    sum = mul_add(sum, inside, all(-2.755233e-6F));
+    sum = mul_add(sum, inside, all(-4.757836e-6F));
+    sum = mul_add(sum, inside, all(0.08521226F));
+    return hn::NearestInt(mul_add(sum, inside, all(7.88744F)));
   }
 
   alignas(16) static constexpr std::array<std::uint8_t, 16> above_lowest = [] {
@@ -80,7 +80,7 @@ struct E2m1Levels {
   static HWY_INLINE IntegerVector code(Vector value) {
     const Vector level = magnitude(value);
     const Vector rank = hn::Min(hn::Min(hn::Add(level, level), hn::Add(level, all(2))),
-                                hn::MulAdd(level, all(0.5F), all(4)));
+                                mul_add(level, all(0.5F), all(4)));
     return hn::NearestInt(hn::Add(rank, hn::IfThenElseZero(hn::Lt(value, all(-0.25F)), all(8))));
   }
 

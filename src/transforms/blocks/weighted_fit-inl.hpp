@@ -49,10 +49,10 @@ class WeightedLanes : public Lanes<Size> {
     }
     Lanes<Size>::load_across(importance + first * Size, weights_);
     Vector mean = all(0);
-    for (const Vector weight : weights_) mean = hn::MulAdd(weight, all(1.0F / Size), mean);
+    for (const Vector weight : weights_) mean = mul_add(weight, all(1.0F / Size), mean);
     // The floor keeps a column that the calibration text never excited from being ruined.
     const Vector inverse = inverse_of(mean);
-    for (Vector& weight : weights_) weight = hn::MulAdd(weight, inverse, all(1e-3F));
+    for (Vector& weight : weights_) weight = mul_add(weight, inverse, all(1e-3F));
   }
 
   HWY_INLINE Vector value(std::size_t at) const { return values_[at]; }
@@ -100,8 +100,8 @@ class WeightedLanes : public Lanes<Size> {
       for (std::size_t at = 0; at < Size; ++at) {
         const Vector level = Levels::nearest(hn::Mul(values_[at], inverse));
         const Vector weighted = hn::Mul(level, weights_[at]);
-        squares = hn::MulAdd(weighted, level, squares);
-        products = hn::MulAdd(weighted, values_[at], products);
+        squares = mul_add(weighted, level, squares);
+        products = mul_add(weighted, values_[at], products);
       }
       const Vector scale = hn::Mul(products, inverse_of(squares));
       // The error, less a sum that is the same for every grid.
@@ -114,15 +114,15 @@ class WeightedLanes : public Lanes<Size> {
   /// `from_zero`, the offset is never negative.
   template <class Levels>
   HWY_NOINLINE Line fit_line(Sweep steps, bool from_zero) const {
-    const Vector bottom = from_zero ? hn::Min(this->low, all(0)) : this->low;
+    const Vector bottom = from_zero ? lesser(this->low, all(0)) : this->low;
     const Vector span = hn::Sub(this->high, bottom);
-    const Vector middle = hn::MulAdd(span, all(0.5F), bottom);
+    const Vector middle = mul_add(span, all(0.5F), bottom);
     const Vector per_span = inverse_of(span);
     Vector total = all(0);
     Vector moment = all(0);
     for (std::size_t at = 0; at < Size; ++at) {
       total = hn::Add(total, weights_[at]);
-      moment = hn::MulAdd(weights_[at], values_[at], moment);
+      moment = mul_add(weights_[at], values_[at], moment);
     }
     const Vector per_total = inverse_of(total);
     const Vector mean = hn::Mul(moment, per_total);
@@ -133,33 +133,33 @@ class WeightedLanes : public Lanes<Size> {
     for (int grid = 0; grid < steps.count; ++grid) {
       const float centre = Levels::highest / 2 + 0.3F * static_cast<float>((grid + 1) % 3 - 1);
       const Vector inverse = hn::Mul(per_span, all(steps[grid]));
-      const Vector shift = hn::NegMulAdd(middle, inverse, all(centre));
+      const Vector shift = neg_mul_add(middle, inverse, all(centre));
       Vector sum = all(0);
       Vector squares = all(0);
       Vector products = all(0);
       for (std::size_t at = 0; at < Size; ++at) {
-        const Vector level = Levels::nearest(hn::MulAdd(values_[at], inverse, shift));
+        const Vector level = Levels::nearest(mul_add(values_[at], inverse, shift));
         const Vector weighted = hn::Mul(level, weights_[at]);
         sum = hn::Add(sum, weighted);
-        squares = hn::MulAdd(weighted, level, squares);
-        products = hn::MulAdd(weighted, values_[at], products);
+        squares = mul_add(weighted, level, squares);
+        products = mul_add(weighted, values_[at], products);
       }
       const Vector mean_level = hn::Mul(sum, per_total);
-      const Vector covariance = hn::NegMulAdd(sum, mean, products);
-      const Vector variance = hn::NegMulAdd(sum, mean_level, squares);
+      const Vector covariance = neg_mul_add(sum, mean, products);
+      const Vector variance = neg_mul_add(sum, mean_level, squares);
       Vector scale = hn::Mul(covariance, inverse_of(variance));
-      Vector offset = hn::MulSub(scale, mean_level, mean);
+      Vector offset = mul_sub(scale, mean_level, mean);
       // The error, less a sum that is the same for every grid.
       Vector error = hn::Neg(hn::Mul(scale, covariance));
       if (from_zero) {
         const auto is_allowed = hn::Ge(offset, all(0));
         scale = hn::IfThenElse(is_allowed, scale, hn::Mul(products, inverse_of(squares)));
         offset = hn::IfThenElseZero(is_allowed, offset);
-        error = hn::IfThenElse(is_allowed, error,
-                               hn::NegMulAdd(scale, products, hn::Mul(mean, moment)));
+        error =
+            hn::IfThenElse(is_allowed, error, neg_mul_add(scale, products, hn::Mul(mean, moment)));
       }
       // A line far from its grid comes from rounding errors, in a group of nearly equal values.
-      const auto is_near = hn::Lt(hn::Abs(hn::MulSub(scale, inverse, all(1))), all(0.6F));
+      const auto is_near = hn::Lt(hn::Abs(mul_sub(scale, inverse, all(1))), all(0.6F));
       choice.offer(hn::IfThenElse(is_near, error, all(infinity)), scale, offset);
     }
     return {choice.first, choice.second};
@@ -169,8 +169,8 @@ class WeightedLanes : public Lanes<Size> {
   template <class Levels>
   static HWY_INLINE Vector add_error(Vector sum, Vector value, Vector weight, Vector scale,
                                      Vector inverse) {
-    const Vector error = hn::NegMulAdd(Levels::nearest(hn::Mul(value, inverse)), scale, value);
-    return hn::MulAdd(hn::Mul(error, weight), error, sum);
+    const Vector error = neg_mul_add(Levels::nearest(hn::Mul(value, inverse)), scale, value);
+    return mul_add(hn::Mul(error, weight), error, sum);
   }
 
   using Lanes<Size>::values_;

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/kernels/simd_level.hpp"
+#include "core/kernels/simd_levels.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
 #include "support/reference_cast.hpp"
@@ -25,24 +25,20 @@ std::string run_kernel(DType from, const std::string& bytes, DType to) {
   return out.substr(1, out.size() - 2);
 }
 
-/// Any NaN matches any NaN.
+/// Any NaN matches the definition's, but every instruction set must give the same one.
 void expect_reference_on_every_target(DType from, const std::string& in, DType to) {
   const std::string expected = reference_cast(from, in, to);
-  const std::size_t count = in.size() * 8 / dtype_bits(from);
-  for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx2, SimdLevel::avx512}) {
-    cap_simd_level(level);
-    const std::string actual = run_kernel(from, in, to);
-    cap_simd_level(SimdLevel::avx512);
-    for (std::size_t index = 0; index < count; ++index) {
-      const std::uint64_t got = code_at(to, actual, index);
-      const std::uint64_t wanted = code_at(to, expected, index);
-      if (got == wanted) continue;
-      ASSERT_TRUE(std::isnan(reference_decode(to, got)) && std::isnan(reference_decode(to, wanted)))
-          << "level " << static_cast<int>(level) << std::hex << ": " << dtype_name(from) << " "
-          << code_at(from, in, index) << " gave " << dtype_name(to) << " " << got << ", not "
-          << wanted;
-    }
+  const std::string actual = run_kernel(from, in, to);
+  for (std::size_t index = 0; index < in.size() * 8 / dtype_bits(from); ++index) {
+    const std::uint64_t got = code_at(to, actual, index);
+    const std::uint64_t wanted = code_at(to, expected, index);
+    if (got == wanted) continue;
+    ASSERT_TRUE(std::isnan(reference_decode(to, got)) && std::isnan(reference_decode(to, wanted)))
+        << std::hex << dtype_name(from) << " " << code_at(from, in, index) << " gave "
+        << dtype_name(to) << " " << got << ", not " << wanted;
   }
+  SCOPED_TRACE(dtype_name(from));
+  expect_same_at_every_level([&] { return run_kernel(from, in, to); });
 }
 
 /// F32 values on, and one step to either side of, every midpoint between two values of `dtype`.
@@ -59,6 +55,15 @@ std::string rounding_edges(DType dtype) {
     for (const auto near : {middle - 1, middle, middle + 1}) append_code(DType::f32, bytes, near);
   }
   return bytes;
+}
+
+TEST(SimdLevel, ArmRunsNeonUnlessItIsCapped) {
+#ifdef __aarch64__
+  EXPECT_EQ(simd_levels(), (std::vector{SimdLevel::baseline, SimdLevel::neon}));
+#else
+  EXPECT_NE(simd_level(), SimdLevel::neon);
+#endif
+  for (const SimdLevel level : simd_levels()) EXPECT_EQ(at_level(level, simd_level), level);
 }
 
 class CastTo : public testing::TestWithParam<DType> {};

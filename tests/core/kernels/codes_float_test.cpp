@@ -7,20 +7,11 @@
 #include <vector>
 
 #include "core/kernels/cast.hpp"
-#include "core/kernels/simd_level.hpp"
+#include "core/kernels/simd_levels.hpp"
 #include "support/expect.hpp"
 
 namespace tensorkeep::test {
 namespace {
-
-template <class Work>
-void on_every_target(const Work& work) {
-  for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx2, SimdLevel::avx512}) {
-    cap_simd_level(level);
-    SCOPED_TRACE(static_cast<int>(level));
-    work();
-  }
-}
 
 /// Neighbouring blocks differ in size, down to where their scales are subnormal.
 std::vector<float> blocks_of_many_sizes(std::size_t count) {
@@ -45,7 +36,7 @@ TEST(FloatCodes, E4M3IsRoundedAsACastRoundsIt) {
   for (int step = 0; step < 64; ++step) values.push_back(std::ldexp(static_cast<float>(step), -10));
   std::vector<float> quarters = values;
   for (float& value : quarters) value /= 4;
-  on_every_target([&] {
+  at_every_level([&] {
     std::vector<std::byte> codes(values.size());
     EXPECT_EQ(round_to_e4m3(quarters, 0.25F, codes.data()).count, values.size());
     EXPECT_EQ(codes, cast_to(DType::f8_e4m3, values));
@@ -61,7 +52,7 @@ TEST(FloatCodes, Nvfp4HasTheNearestCodesAndTheSameScalesOnEveryTarget) {
   std::vector<float> floats(first_scales.size());
   cast_elements(DType::f8_e4m3, first_scales.data(), DType::f32,
                 reinterpret_cast<std::byte*>(floats.data()), floats.size());
-  on_every_target([&] {
+  at_every_level([&] {
     std::vector<std::byte> scales(first_scales.size());
     std::vector<std::byte> codes(values.size() / 2);
     const Loss loss = round_to_nvfp4(values, global, scales.data(), codes.data());
@@ -79,13 +70,24 @@ TEST(FloatCodes, Nvfp4HasTheNearestCodesAndTheSameScalesOnEveryTarget) {
   });
 }
 
+TEST(FloatCodes, Nvfp4HasTheSameCodesOnEveryTarget) {
+  std::vector<float> values = blocks_of_many_sizes(nvfp4_block * 301);
+  for (std::size_t at = 0; at < 3 * nvfp4_block; ++at) values[at] *= 0;
+  expect_same_at_every_level([&] {
+    std::vector<std::byte> scales(values.size() / nvfp4_block);
+    std::vector<std::byte> codes(values.size() / 2);
+    round_to_nvfp4(values, 2688, scales.data(), codes.data());
+    return std::pair(scales, codes);
+  });
+}
+
 TEST(FloatCodes, TheLargestMagnitudeIsFoundInAnyDTypeAndANaNWins) {
   for (const DType dtype : {DType::f8_e4m3, DType::f16, DType::bf16, DType::f32, DType::f64}) {
     std::vector<float> values = blocks_of_many_sizes(2051);
     values.back() = -3;
-    on_every_target([&] { EXPECT_EQ(largest_magnitude(dtype, cast_to(dtype, values)), 3); });
+    at_every_level([&] { EXPECT_EQ(largest_magnitude(dtype, cast_to(dtype, values)), 3); });
     values[5] = std::numeric_limits<float>::quiet_NaN();
-    on_every_target(
+    at_every_level(
         [&] { EXPECT_TRUE(std::isnan(largest_magnitude(dtype, cast_to(dtype, values)))); });
   }
 }

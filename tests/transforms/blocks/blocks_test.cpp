@@ -5,27 +5,17 @@
 #include <vector>
 
 #include "core/kernels/cast.hpp"
-#include "core/kernels/codes.hpp"
-#include "core/kernels/simd_level.hpp"
+#include "core/kernels/simd_levels.hpp"
 #include "support/data.hpp"
 #include "transforms/blocks/block_tensor.hpp"
 #include "transforms/blocks/half.hpp"
 #include "transforms/views/packed_tensor.hpp"
 
-// The baseline build has one lane, and is the reference for the others. tests/python compares the
-// widest with the formats' own libraries.
+// tests/python compares the widest kernels with the formats' own libraries.
 namespace tensorkeep::test {
 namespace {
 
 using enum BlockId;
-
-template <class Work>
-auto at_level(SimdLevel level, const Work& work) {
-  cap_simd_level(level);
-  auto result = work();
-  cap_simd_level(SimdLevel::avx512);
-  return result;
-}
 
 std::vector<float> normal_values(std::size_t count) {
   std::mt19937 random(1);
@@ -42,10 +32,7 @@ std::vector<std::uint32_t> bits_of(const std::vector<float>& values) {
   return bits;
 }
 
-class AtLevel : public testing::TestWithParam<SimdLevel> {};
-INSTANTIATE_TEST_SUITE_P(Simd, AtLevel, testing::Values(SimdLevel::avx2, SimdLevel::avx512));
-
-TEST_P(AtLevel, EveryTypeDecodesToTheReferencesBits) {
+TEST(Decoders, EveryTypeDecodesToTheReferencesBits) {
   for (const BlockType& type : block_types()) {
     if (type.dtype || !type.can_decode) continue;
     const Tensor blocks = memory_tensor({DType::u8, {std::uint64_t{99} * type.bytes}},
@@ -53,7 +40,8 @@ TEST_P(AtLevel, EveryTypeDecodesToTheReferencesBits) {
     const auto decode = [&] {
       return bits_of(decoded_blocks(blocks, type, {99, type.values}).values<float>());
     };
-    EXPECT_EQ(at_level(GetParam(), decode), at_level(SimdLevel::baseline, decode)) << type.name;
+    SCOPED_TRACE(type.name);
+    expect_same_at_every_level(decode);
   }
 }
 
@@ -72,7 +60,7 @@ TEST(Decoders, TheNewestTypesHaveTheValuesThatGgmlDefines) {
   EXPECT_EQ(decode(f8_e4m3, {0x38, 0xFE, 1, 0}), (std::vector<float>{1, -448, 0x1p-9F, 0}));
 }
 
-TEST_P(AtLevel, PackedCodesOfEveryWidthAndOrderDecodeToTheReferencesBits) {
+TEST(Decoders, PackedCodesOfEveryWidthAndOrderDecodeToTheReferencesBits) {
   using Order = Codes::Order;
   const Tensor scales = reinterpret(float_tensor(normal_values(64)), {DType::f32, {32, 2}});
   for (unsigned bits = 1; bits <= 8; ++bits) {
@@ -85,23 +73,10 @@ TEST_P(AtLevel, PackedCodesOfEveryWidthAndOrderDecodeToTheReferencesBits) {
             packed_tensor({DType::f32, {32, 96}}, codes, Scaling{scales, {1, 53}, scales, scales})
                 .values<float>());
       };
-      EXPECT_EQ(at_level(GetParam(), decode), at_level(SimdLevel::baseline, decode)) << bits;
+      SCOPED_TRACE(bits);
+      expect_same_at_every_level(decode);
     }
   }
-}
-
-TEST_P(AtLevel, TheNearestLevelsAreTheReferences) {
-  const std::vector<float> values = normal_values(640);
-  const auto round = [&] {
-    std::vector<float> scales(20);
-    std::vector<float> errors(20);
-    std::vector<std::uint8_t> codes(640);
-    raise_maxima(values, 32, scales.data());
-    nearest_levels(values, 32, scales.data(), std::vector<float>{-1, -0.3F, 0, 0.5F, 1},
-                   codes.data(), errors.data());
-    return std::pair(scales, codes);
-  };
-  EXPECT_EQ(at_level(GetParam(), round), at_level(SimdLevel::baseline, round));
 }
 
 TEST(Half, EveryFiniteValueConvertsAsTheCastDoesAndBack) {

@@ -1,13 +1,14 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "core/kernels/simd_level.hpp"
+#include "core/kernels/simd_levels.hpp"
 #include "support/data.hpp"
 #include "transforms/blocks/block_tensor.hpp"
 #include "transforms/views/packed_tensor.hpp"
@@ -59,6 +60,25 @@ Numbers some_weights(std::size_t count = usual_count, float deviation = 0.02F) {
   return drawn(count, 1, std::normal_distribution<float>(0, deviation));
 }
 
+/// Each 256 are of one kind: zeros of both signs, such zeros beside values of one sign, whole
+/// numbers that lead to ties, subnormals, or values whose scales are subnormal in F16.
+Numbers awkward_weights() {
+  Numbers values = some_weights();
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    const float value = values[at];
+    const float zero = value * 0;
+    const std::array kinds{zero,
+                           at % 64 < 32 ? zero : value,
+                           at % 3 == 0 ? std::abs(value) : zero,
+                           at % 3 == 0 ? -std::abs(value) : zero,
+                           std::round(value * 200),
+                           value * 1e-38F,
+                           value * 1e-4F};
+    values[at] = kinds[at / 256 % kinds.size()];
+  }
+  return values;
+}
+
 Numbers some_importance(std::size_t count = usual_count) {
   return drawn(count, 2, std::lognormal_distribution<float>(0, 1.5F));
 }
@@ -79,8 +99,6 @@ class Encoder : public testing::TestWithParam<Budget> {
 
     double share() const { return loss.squared_error / loss.squared_values; }
   };
-
-  void TearDown() override { cap_simd_level(SimdLevel::avx512); }
 
   static const BlockType& type() { return block_type(GetParam().id); }
 
@@ -115,20 +133,30 @@ TEST_P(Encoder, StaysWithinItsBudget) {
   EXPECT_LT(encode(some_weights()).share(), GetParam().error);
 }
 
-TEST_P(Encoder, ReportsThePlainErrorAndAgreesAcrossInstructionSets) {
+TEST_P(Encoder, ReportsThePlainErrorOnEveryInstructionSet) {
   const Numbers values = some_weights();
   for (const Numbers& importance : {Numbers(), some_importance()}) {
-    std::vector<Result> results;
-    for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx2, SimdLevel::avx512}) {
-      cap_simd_level(level);
-      const Result& result = results.emplace_back(encode(values, importance));
+    const double share = encode(values, importance).share();
+    at_every_level([&] {
+      const Result result = encode(values, importance);
       const double error = squared_distance(values, result.values);
       EXPECT_NEAR(result.loss.squared_error, error, error * 1e-3);
       EXPECT_EQ(result.loss.count, values.size());
+      EXPECT_NEAR(result.share(), share, share * 5e-3);
+    });
+  }
+}
+
+TEST_P(Encoder, GivesTheSameBytesOnEveryInstructionSetThatFuses) {
+  std::vector<SimdLevel> levels = simd_levels();
+  // Only Arm's baseline has a fused multiplication.
+  if (levels.back() != SimdLevel::neon) levels.erase(levels.begin());
+  if (levels.size() < 2) GTEST_SKIP() << "this CPU has neither NEON nor AVX-512";
+  for (const Numbers& values : {some_weights(), awkward_weights()}) {
+    for (const Numbers& importance : {Numbers(), some_importance()}) {
+      const auto bytes = [&] { return encode(values, importance).bytes; };
+      EXPECT_TRUE(at_level(levels[0], bytes) == at_level(levels[1], bytes));
     }
-    // The baseline has no fused multiplication, so its bytes may differ.
-    EXPECT_NEAR(results[1].share(), results[0].share(), results[0].share() * 5e-3);
-    EXPECT_EQ(results[1].bytes, results[2].bytes);
   }
 }
 
@@ -194,11 +222,10 @@ TEST_P(Encoder, NanAndInfinityAreErrors) {
   for (const float broken : {Limits::quiet_NaN(), -Limits::quiet_NaN(), Limits::infinity()}) {
     Numbers values = some_weights(512);
     values[301] = broken;
-    for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx512}) {
-      cap_simd_level(level);
+    at_every_level([&] {
       for (const Numbers& importance : {Numbers(), some_importance(256)})
         EXPECT_THROW(tensor_of(values, {2, 256}, importance).values<std::uint8_t>(), Error);
-    }
+    });
   }
 }
 

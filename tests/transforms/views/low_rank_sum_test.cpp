@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/kernels/simd_level.hpp"
+#include "core/kernels/simd_levels.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
 #include "tensorkeep/transfer.hpp"
@@ -56,12 +56,11 @@ TEST(LowRankSum, EveryInstructionSetGivesTheBitsOfThePlainSum) {
     std::vector<float> sums = cast(base, DType::f32).values<float>();
     for (const Product& product : products) add_plainly(product, sums, shape[1]);
     const Tensor sum = low_rank_sum(base, 1, products);
-    for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx2, SimdLevel::avx512}) {
-      cap_simd_level(level);
+    at_every_level([&] {
       EXPECT_EQ(contents(sum), contents(cast(float_tensor(sums), DType::bf16)));
       for (const DType dtype : {DType::f32, DType::f16, DType::f64})
         EXPECT_EQ(contents(cast(sum, dtype)), contents(cast(float_tensor(sums), dtype)));
-    }
+    });
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/kernels/simd_level.hpp"
+#include "core/kernels/simd_levels.hpp"
 #include "support/counting_source.hpp"
 #include "support/data.hpp"
 #include "support/expect.hpp"
@@ -56,13 +56,8 @@ TEST(WeightedSum, GivesThePlainF32SumOnEveryInstructionSet) {
       terms.push_back(
           {arbitrary_floats(dtype, 5003, index + 1), 0.7 - 0.6 * static_cast<double>(index)});
     }
-    const std::string widest = contents(weighted_sum(terms));
-    expect_plain_f32_sums(terms, widest);
-    for (const SimdLevel level : {SimdLevel::baseline, SimdLevel::avx2}) {
-      cap_simd_level(level);
-      EXPECT_TRUE(same_bytes(contents(weighted_sum(terms)), widest));
-    }
-    cap_simd_level(SimdLevel::avx512);
+    expect_plain_f32_sums(terms, contents(weighted_sum(terms)));
+    expect_same_at_every_level([&] { return contents(weighted_sum(terms)); });
   }
 }
 
