@@ -1,0 +1,39 @@
+# make test-arm  cross-compile for Arm Linux, and run the C++ tests and tests/ports under qemu-user
+#
+# It needs no root beyond installing the compiler and the emulator, and registers no binfmt handler.
+
+ARM := $(abspath build/ports/arm)
+ARM_PACKAGES := libc6-dev libstdc++-12-dev libsimdjson-dev libhwy-dev libfmt-dev libcli11-dev \
+  nlohmann-json3-dev zlib1g-dev libdeflate-dev libisal-dev libssl-dev libzstd-dev liblz4-dev \
+  libsnappy-dev libhdf5-dev libcurl4-openssl-dev libpugixml-dev libgtest-dev libgmock-dev
+# A Cortex-A72 has NEON and nothing later, so an instruction that not every CPU has would fail.
+ARM_EMULATOR := qemu-aarch64 -cpu cortex-a72 -L $(ARM)/sysroot
+RUN_ON_ARM := $(ARM_EMULATOR) -E LD_PRELOAD=$(ARM)/spawn_emulated.so
+
+.PHONY: test-arm test-arm-cxx test-arm-cli build-arm arm-tools
+
+test-arm: test-arm-cxx test-arm-cli
+
+# One process, as the emulator is slow to start.
+test-arm-cxx: build-arm
+	$(RUN_ON_ARM) $(ARM)/build/tests/tensorkeep_tests --gtest_brief=1
+
+test-arm-cli: build-arm build-tests
+	TENSORKEEP_PORT='$(RUN_ON_ARM) $(ARM)/build/bin/tensorkeep' \
+	  $(BIN)/python -m pytest tests/ports $(PYTEST_ARGS)
+
+build-arm: $(ARM)/sysroot/.unpacked $(ARM)/spawn_emulated.so build-tools
+	cmake -S . -B $(ARM)/build -G Ninja --log-level=WARNING --toolchain cmake/toolchains/arm.cmake \
+	  -DTENSORKEEP_TESTS=ON
+	cmake --build $(ARM)/build --parallel "$$(nproc)" --target tensorkeep_cli tensorkeep_tests -- --quiet
+
+$(ARM)/sysroot/.unpacked: scripts/make_sysroot.sh
+	scripts/make_sysroot.sh arm64 $(@D) $(ARM_PACKAGES)
+	@touch $@
+
+$(ARM)/spawn_emulated.so: tests/ports/spawn_emulated.c $(ARM)/sysroot/.unpacked | arm-tools
+	aarch64-linux-gnu-gcc --sysroot=$(ARM)/sysroot -Wall -Wextra -shared -fPIC $< -o $@ \
+	  -DEMULATOR='$(foreach word,$(ARM_EMULATOR),"$(word)",)'
+
+arm-tools:
+	@$(INSTALL_PACKAGES) g++-aarch64-linux-gnu qemu-user

@@ -1,0 +1,36 @@
+// Preloaded into a program that runs under qemu-user, so that it can start HDF5's lister. Without a
+// binfmt handler, the kernel cannot run a program of another architecture. This does what a handler
+// would: it puts the emulator before the program. EMULATOR is that command's words, each with a
+// comma after it.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// The host's programs, such as the shell behind `popen`, could not load this library.
+__attribute__((constructor)) static void hide_from_children(void) { unsetenv("LD_PRELOAD"); }
+
+// Only the lister is started with this function, and it takes no arguments. Other programs are
+// the host's, and go through `posix_spawnp`.
+int posix_spawn(pid_t* id, const char* path, const posix_spawn_file_actions_t* actions,
+                const posix_spawnattr_t* attributes, char* const arguments[],
+                char* const environment[]) {
+  if (arguments[1] != NULL) return E2BIG;
+  // `path` names a descriptor that will be closed before the emulator reads it, so it gets another.
+  const int opened = open(path, O_RDONLY | O_CLOEXEC);
+  if (opened < 0) return errno;
+  const int inherited = fcntl(opened, F_DUPFD, STDERR_FILENO + 1);
+  int error = inherited < 0 ? errno : 0;
+  close(opened);
+  if (error != 0) return error;
+
+  char program[32];
+  snprintf(program, sizeof program, "/proc/self/fd/%d", inherited);
+  char* const command[] = {EMULATOR program, NULL};
+  error = posix_spawnp(id, command[0], actions, attributes, command, environment);
+  close(inherited);
+  return error;
+}
