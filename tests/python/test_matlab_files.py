@@ -10,7 +10,7 @@ import tensorkeep
 from pickle_support import refusal
 from support import FORMAT_FIXTURES, assert_same, run_cli
 
-TAGS = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 9}
+TAGS = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 9, "i8": 12, "u8": 13}
 CELL, STRUCT, SPARSE, DOUBLE, SINGLE, INT8, UINT8, INT16, OPAQUE = 1, 2, 5, 6, 7, 8, 9, 10, 17
 LOGICAL, COMPLEX = 1 << 9, 1 << 11
 VALUES = np.arange(6).reshape(2, 3)
@@ -117,6 +117,32 @@ def test_a_stream_that_is_large_enough_to_inflate_in_place(write):
     values = np.random.default_rng(0).integers(0, 200, (6000, 6001), "u1")
     path = write(compressed(matrix("w", UINT8, values.shape, numbers(values, "u1"))))
     assert np.array_equal(load(path)["w"], values)
+
+
+INT64, UINT64 = 14, 15
+FLOAT_OF_ALL_ONES = 2**64 - 2**11
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "fits", "does_not"),
+    [
+        (DOUBLE, "i8", -(2**63), 2**53 + 1),
+        (DOUBLE, "i8", 2**63 - 2**10, 2**63 - 1),
+        (DOUBLE, "u8", FLOAT_OF_ALL_ONES, 2**64 - 1),
+        (INT64, "f8", -(2**63), 2**63),
+        (INT64, "u8", 2**63 - 1, 2**63),
+        (UINT64, "f8", FLOAT_OF_ALL_ONES, 2**64),
+        (UINT64, "i8", 2**63 - 1, -1),
+        (INT8, "f4", -128, 0.5),
+        (INT8, "f4", 127, np.nan),
+        (SINGLE, "f8", np.inf, 1e300),
+        (SINGLE, "f8", 0.5, 0.1),
+    ],
+)
+def test_a_value_stored_in_another_type_must_fit_exactly(write, kind, code, fits, does_not):
+    assert load(write(matrix("w", kind, [1, 1], numbers([fits], code))))["w"].item() == fits
+    with pytest.raises(tensorkeep.SafetensorError, match="which is no"):
+        load(write(matrix("w", kind, [1, 1], numbers([does_not], code))))
 
 
 def nested(depth):

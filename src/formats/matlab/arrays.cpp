@@ -30,18 +30,32 @@ void with_number_type(DType dtype, const Visit& visit) {
 }
 
 template <class To, class From>
-To exactly(From value) {
+bool holds_exactly(From value) {
   using Limits = std::numeric_limits<To>;
-  constexpr bool always_fits = std::numeric_limits<From>::digits <= Limits::digits &&
-                               (std::is_signed_v<To> || std::is_unsigned_v<From>) &&
-                               (std::is_floating_point_v<To> || std::is_integral_v<From>);
+  if constexpr (std::is_integral_v<From> && std::is_integral_v<To>) {
+    return std::in_range<To>(value);
+  } else if constexpr (std::is_integral_v<To>) {
+    // The largest integer may be no float, but the number after it is a power of two.
+    return value >= static_cast<From>(Limits::lowest()) &&
+           value < std::ldexp(From{1}, Limits::digits) && value == std::trunc(value);
+  } else if constexpr (std::is_integral_v<From>) {
+    const auto rounded = static_cast<To>(value);
+    return holds_exactly<From>(rounded) && static_cast<From>(rounded) == value;
+  } else {
+    return !std::isfinite(value) ||
+           (std::abs(value) <= Limits::max() && static_cast<To>(value) == value);
+  }
+}
+
+template <class To, class From>
+To exactly(From value) {
+  constexpr bool always_fits =
+      std::numeric_limits<From>::digits <= std::numeric_limits<To>::digits &&
+      (std::is_signed_v<To> || std::is_unsigned_v<From>) &&
+      (std::is_floating_point_v<To> || std::is_integral_v<From>);
   if constexpr (!always_fits && !std::is_same_v<To, bool>) {
-    const auto wide = static_cast<long double>(value);
-    const bool is_exact = std::isfinite(wide)
-                              ? wide >= Limits::lowest() && wide <= Limits::max() &&
-                                    static_cast<long double>(static_cast<To>(value)) == wide
-                              : std::is_floating_point_v<To>;
-    if (!is_exact) fail_damaged("it stores {}, which is no {}", +value, dtype_name(*dtype_of<To>));
+    if (!holds_exactly<To>(value))
+      fail_damaged("it stores {}, which is no {}", +value, dtype_name(*dtype_of<To>));
   }
   return static_cast<To>(value);
 }

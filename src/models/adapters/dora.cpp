@@ -32,6 +32,23 @@ double sum_of_squares(std::span<const float> values) {
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
+/// A sum that keeps what each addition rounds off, so that the order of its terms does not show.
+class CompensatedSum {
+ public:
+  void add(double term) {
+    const double sum = rounded_ + term;
+    const double taken = sum - rounded_;
+    lost_ += (rounded_ - (sum - taken)) + (term - taken);
+    rounded_ = sum;
+  }
+
+  double total() const { return std::isfinite(rounded_) ? rounded_ + lost_ : rounded_; }
+
+ private:
+  double rounded_ = 0;
+  double lost_ = 0;
+};
+
 /// Gives the factor for each row or column: its magnitude over its norm, or 1 if it has none.
 class NormReducer final : public Reducer {
  public:
@@ -46,13 +63,13 @@ class NormReducer final : public Reducer {
     std::vector<double> columns(has_columns_ ? width_ : 0);
     for (std::uint64_t at = 0; at < elements.size; at += width_) {
       std::memcpy(row.data(), &bytes[at * sizeof(float)], width_ * sizeof(float));
-      if (!has_columns_) squares_[(elements.offset + at) / width_] = sum_of_squares(row);
+      if (!has_columns_) squares_[(elements.offset + at) / width_].add(sum_of_squares(row));
       for (std::size_t column = 0; column < columns.size(); ++column)
         columns[column] += static_cast<double>(row[column]) * row[column];
     }
     const std::scoped_lock lock(mutex_);
     for (std::size_t column = 0; column < columns.size(); ++column)
-      squares_[column] += columns[column];
+      squares_[column].add(columns[column]);
   }
 
   void finish(std::span<std::byte> out) override {
@@ -60,7 +77,7 @@ class NormReducer final : public Reducer {
     for (const auto& [first, tensor] : magnitudes_) {
       std::uint64_t line = first;
       for (const float magnitude : cast(tensor, DType::f32).values<float>()) {
-        const auto norm = static_cast<float>(std::sqrt(squares_[line]));
+        const auto norm = static_cast<float>(std::sqrt(squares_[line].total()));
         // A line of zeros, such as that of a pruned output, stays as it is.
         factors[line++] = norm == 0 ? 0 : magnitude / norm;
         if (std::isfinite(magnitude)) continue;
@@ -78,7 +95,7 @@ class NormReducer final : public Reducer {
   std::vector<Magnitudes> magnitudes_;
   std::mutex mutex_;
   /// Strips come in any order, which must not show in an F32.
-  std::vector<long double> squares_;
+  std::vector<CompensatedSum> squares_;
 };
 
 }  // namespace

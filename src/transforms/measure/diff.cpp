@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -17,47 +18,43 @@ struct Errors {
   double absolute = 0;
   double relative = 0;
 
-  template <class Real>
-  void add(Real left, Real right, const DiffOptions& options) {
-    if (left == right || (std::isnan(left) && std::isnan(right))) return;
+  /// `remainder` is what the difference lost when the two were rounded to doubles.
+  void add(double left, double right, double remainder, const DiffOptions& options) {
+    if ((left == right && remainder == 0) || (std::isnan(left) && std::isnan(right))) return;
     if (!std::isfinite(left) || !std::isfinite(right)) {
       absolute = relative = std::numeric_limits<double>::infinity();
       ++mismatches;
       return;
     }
-    const auto error = static_cast<double>(std::abs(left - right));
-    const auto scale = static_cast<double>(std::abs(right));
+    const auto error = std::abs(left - right + remainder);
+    const auto scale = std::abs(right);
     absolute = std::max(absolute, error);
     relative = std::max(relative, error / scale);
     if (error > options.atol + options.rtol * scale) ++mismatches;
   }
 };
 
-template <class Real>
-Errors compare_as(const StripGroup& pair, const Strip& strip, const DiffOptions& options) {
-  std::array<Real, values_per_block> left;
-  std::array<Real, values_per_block> right;
-  Errors errors;
-  const std::size_t count = value_count(pair.tensors[0].dtype(), strip.bytes[0]);
-  for (std::size_t first = 0; first < count; first += values_per_block) {
-    const std::size_t size = std::min(values_per_block, count - first);
-    decode(pair.tensors[0].dtype(), strip.bytes[0], first, std::span<Real>(left).first(size));
-    decode(pair.tensors[1].dtype(), strip.bytes[1], first, std::span<Real>(right).first(size));
-    for (std::size_t index = 0; index < size; ++index)
-      errors.add(left[index], right[index], options);
-  }
-  return errors;
-}
-
 Errors compare(const StripGroup& pair, const Strip& strip, const DiffOptions& options) {
   if (pair.tensors[0].dtype() == pair.tensors[1].dtype() &&
       std::memcmp(strip.bytes[0].data(), strip.bytes[1].data(), strip.bytes[0].size()) == 0) {
     return {};
   }
-  const bool has_long_integers = std::ranges::any_of(pair.tensors, [](const Tensor& each) {
-    return each.dtype() == DType::i64 || each.dtype() == DType::u64;
-  });
-  return (has_long_integers ? compare_as<long double> : compare_as<double>)(pair, strip, options);
+  std::array<std::array<double, values_per_block>, 2> values;
+  std::array<std::array<double, values_per_block>, 2> remainders{};
+  Errors errors;
+  const std::size_t count = value_count(pair.tensors[0].dtype(), strip.bytes[0]);
+  for (std::size_t first = 0; first < count; first += values_per_block) {
+    const std::size_t size = std::min(values_per_block, count - first);
+    for (std::size_t side = 0; side < 2; ++side) {
+      const DType dtype = pair.tensors[side].dtype();
+      decode(dtype, strip.bytes[side], first, std::span(values[side]).first(size));
+      if (dtype == DType::i64 || dtype == DType::u64)
+        decode_remainders(dtype, strip.bytes[side], first, std::span(remainders[side]).first(size));
+    }
+    for (std::size_t at = 0; at < size; ++at)
+      errors.add(values[0][at], values[1][at], remainders[0][at] - remainders[1][at], options);
+  }
+  return errors;
 }
 
 bool is_comparable(const TensorType& left, const TensorType& right) {

@@ -54,11 +54,23 @@ struct Extremes {
   }
 };
 
-/// Chan's pairwise moments, which lose nothing to a mean that is far from zero.
+/// What a tensor's moments are measured in, so that doubles hold them.
+struct Unit {
+  /// In this unit nothing overflows, and a power of two rounds nothing.
+  int exponent;
+  /// The number nearest to zero between the extremes. Means are kept as distances from it.
+  double origin;
+
+  explicit Unit(const Extremes& range)
+      : exponent(std::clamp(std::ilogb(std::max(-range.minimum, range.maximum)), -1000, 1000)),
+        origin(std::ldexp(std::clamp(0.0, range.minimum, range.maximum), -exponent)) {}
+};
+
+/// Chan's pairwise moments, in the tensor's `Unit`. They lose nothing to a mean far from zero.
 struct Spread {
-  long double count = 0;
-  long double mean = 0;
-  long double squares = 0;
+  double count = 0;
+  double mean = 0;
+  double squares = 0;
   Histogram histogram{};
 
   void add(std::span<double> values, const Extremes& range) {
@@ -66,31 +78,28 @@ struct Spread {
         std::ranges::remove_if(values, [](double each) { return !std::isfinite(each); });
     values = values.first(values.size() - dropped.size());
     if (values.empty()) return;
-    // In this unit nothing overflows, and a power of two rounds nothing.
-    const int exponent =
-        std::clamp(std::ilogb(std::max(-range.minimum, range.maximum)), -1000, 1000);
-    const double scale = std::ldexp(1.0, -exponent);
+    const Unit unit(range);
+    const double scale = std::ldexp(1.0, -unit.exponent);
     const double low = range.minimum * scale;
     const double width = range.maximum * scale - low;
     const double bins_per_unit = width > 0 ? static_cast<double>(histogram.size()) / width : 0;
     double sum = 0;
     for (double& value : values) {
-      sum += value *= scale;
+      value *= scale;
       const double bin = std::clamp((value - low) * bins_per_unit, 0.0, 15.0);
       ++histogram[static_cast<unsigned>(bin)];
+      sum += value -= unit.origin;
     }
     const double block_mean = sum / static_cast<double>(values.size());
     double block_squares = 0;
     for (const double value : values) block_squares += (value - block_mean) * (value - block_mean);
-    merge({static_cast<long double>(values.size()),
-           std::ldexp(static_cast<long double>(block_mean), exponent),
-           std::ldexp(static_cast<long double>(block_squares), 2 * exponent)});
+    merge({static_cast<double>(values.size()), block_mean, block_squares});
   }
 
   void merge(const Spread& other) {
     if (other.count == 0) return;
-    const long double step = other.mean - mean;
-    const long double share = other.count / (count + other.count);
+    const double step = other.mean - mean;
+    const double share = other.count / (count + other.count);
     squares += other.squares + step * step * count * share;
     mean += step * share;
     count += other.count;
@@ -132,11 +141,12 @@ std::vector<ValueStatistics> statistics(const Checkpoint& checkpoint,
     const Extremes& range = ranges[index];
     const Spread& spread = spreads[index];
     if (range.finite > 0) {
+      const Unit unit(range);
       results[index] = {range.finite,
                         range.minimum,
                         range.maximum,
-                        static_cast<double>(spread.mean),
-                        static_cast<double>(std::sqrt(spread.squares / spread.count)),
+                        std::ldexp(unit.origin + spread.mean, unit.exponent),
+                        std::ldexp(std::sqrt(spread.squares / spread.count), unit.exponent),
                         spread.histogram};
     }
     results[index].nans = range.nans;

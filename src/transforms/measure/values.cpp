@@ -8,17 +8,28 @@
 namespace tensorkeep {
 namespace {
 
-template <class Stored, class Real>
-void decode_as(const std::byte* in, std::size_t first, std::span<Real> out) {
+template <class Stored>
+void decode_as(const std::byte* in, std::size_t first, std::span<double> out) {
   for (std::size_t index = 0; index < out.size(); ++index) {
     Stored value;
     std::memcpy(&value, in + (first + index) * sizeof(Stored), sizeof(Stored));
-    out[index] = static_cast<Real>(value);
+    out[index] = static_cast<double>(value);
   }
 }
 
-template <class Real>
-void decode_f4(const std::byte* in, std::size_t first, std::span<Real> out) {
+template <class Integer>
+void remainders_of(const std::byte* in, std::size_t first, std::span<double> out) {
+  for (std::size_t index = 0; index < out.size(); ++index) {
+    Integer value;
+    std::memcpy(&value, in + (first + index) * sizeof value, sizeof value);
+    // A double holds any such integer whose last 11 bits are 0.
+    const Integer last_bits = value & 0x7FF;
+    out[index] = static_cast<double>(value - last_bits) - static_cast<double>(value) +
+                 static_cast<double>(last_bits);
+  }
+}
+
+void decode_f4(const std::byte* in, std::size_t first, std::span<double> out) {
   constexpr std::array<double, 8> magnitudes{0, 0.5, 1, 1.5, 2, 3, 4, 6};
   for (std::size_t index = first; index < first + out.size(); ++index) {
     const unsigned code = std::to_integer<unsigned>(in[index / 2]) >> (index % 2 * 4);
@@ -32,8 +43,8 @@ std::size_t value_count(DType dtype, std::span<const std::byte> bytes) {
   return bytes.size() * 8 / dtype_bits(dtype == DType::c64 ? DType::f32 : dtype);
 }
 
-template <class Real>
-void decode(DType dtype, std::span<const std::byte> bytes, std::size_t first, std::span<Real> out) {
+void decode(DType dtype, std::span<const std::byte> bytes, std::size_t first,
+            std::span<double> out) {
   const std::byte* in = bytes.data();
   switch (dtype) {
     case DType::boolean:
@@ -68,7 +79,10 @@ void decode(DType dtype, std::span<const std::byte> bytes, std::size_t first, st
   decode_as<float>(floats.data(), 0, out);
 }
 
-template void decode(DType, std::span<const std::byte>, std::size_t, std::span<double>);
-template void decode(DType, std::span<const std::byte>, std::size_t, std::span<long double>);
+void decode_remainders(DType dtype, std::span<const std::byte> bytes, std::size_t first,
+                       std::span<double> out) {
+  (dtype == DType::i64 ? remainders_of<std::int64_t> : remainders_of<std::uint64_t>)(bytes.data(),
+                                                                                     first, out);
+}
 
 }  // namespace tensorkeep

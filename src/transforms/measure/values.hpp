@@ -13,9 +13,11 @@ inline bool is_f6(DType dtype) { return dtype_bits(dtype) == 6; }
 std::size_t value_count(DType dtype, std::span<const std::byte> bytes);
 
 inline constexpr std::size_t values_per_block = 2048;
-/// Decodes up to `values_per_block` values from the `first`. `Real` is `double`, or `long double`
-/// to hold 64-bit integers exactly.
-template <class Real>
-void decode(DType dtype, std::span<const std::byte> bytes, std::size_t first, std::span<Real> out);
+/// Decodes up to `values_per_block` values from the `first`.
+void decode(DType dtype, std::span<const std::byte> bytes, std::size_t first,
+            std::span<double> out);
+/// What `decode` rounds off each value of I64 or U64, exactly. Other dtypes lose nothing.
+void decode_remainders(DType dtype, std::span<const std::byte> bytes, std::size_t first,
+                       std::span<double> out);
 
 }  // namespace tensorkeep
