@@ -8,7 +8,8 @@ ARM_PACKAGES := libc6-dev libstdc++-12-dev libsimdjson-dev libhwy-dev libfmt-dev
   libsnappy-dev libhdf5-dev libcurl4-openssl-dev libpugixml-dev libgtest-dev libgmock-dev
 # A Cortex-A72 has NEON and nothing later, so an instruction that not every CPU has would fail.
 ARM_EMULATOR := qemu-aarch64 -cpu cortex-a72 -L $(ARM)/sysroot
-RUN_ON_ARM := $(ARM_EMULATOR) -E LD_PRELOAD=$(ARM)/spawn_emulated.so
+RUN_ON_ARM := $(ARM_EMULATOR) -E LD_PRELOAD=$(ARM)/emulator_gaps.so
+ARM_SKIPPED := ColdReads.ThePageLoaderSurvivesAFileThatWasCutShort
 
 .PHONY: test-arm test-arm-cxx test-arm-cli build-arm arm-tools
 
@@ -16,13 +17,14 @@ test-arm: test-arm-cxx test-arm-cli
 
 # One process, as the emulator is slow to start.
 test-arm-cxx: build-arm
-	$(RUN_ON_ARM) $(ARM)/build/tests/tensorkeep_tests --gtest_brief=1
+	@echo "Skipping $(ARM_SKIPPED): qemu ignores MADV_POPULATE_READ."
+	$(RUN_ON_ARM) $(ARM)/build/tests/tensorkeep_tests --gtest_brief=1 --gtest_filter=-$(ARM_SKIPPED)
 
 test-arm-cli: build-arm build-tests
 	TENSORKEEP_PORT='$(RUN_ON_ARM) $(ARM)/build/bin/tensorkeep' \
 	  $(BIN)/python -m pytest tests/ports $(PYTEST_ARGS)
 
-build-arm: $(ARM)/sysroot/.unpacked $(ARM)/spawn_emulated.so build-tools
+build-arm: $(ARM)/sysroot/.unpacked $(ARM)/emulator_gaps.so build-tools
 	cmake -S . -B $(ARM)/build -G Ninja --log-level=WARNING --toolchain cmake/toolchains/arm.cmake \
 	  -DTENSORKEEP_TESTS=ON
 	cmake --build $(ARM)/build --parallel "$$(nproc)" --target tensorkeep_cli tensorkeep_tests -- --quiet
@@ -31,7 +33,7 @@ $(ARM)/sysroot/.unpacked: scripts/make_sysroot.sh
 	scripts/make_sysroot.sh arm64 $(@D) $(ARM_PACKAGES)
 	@touch $@
 
-$(ARM)/spawn_emulated.so: tests/ports/spawn_emulated.c $(ARM)/sysroot/.unpacked | arm-tools
+$(ARM)/emulator_gaps.so: tests/ports/emulator_gaps.c $(ARM)/sysroot/.unpacked | arm-tools
 	aarch64-linux-gnu-gcc --sysroot=$(ARM)/sysroot -Wall -Wextra -shared -fPIC $< -o $@ \
 	  -DEMULATOR='$(foreach word,$(ARM_EMULATOR),"$(word)",)'
 

@@ -9,6 +9,7 @@ import threading
 import weakref
 from typing import Any
 
+from tensorkeep import _system
 from tensorkeep._errors import EndOfFileError, SafetensorError
 
 # Wrappers that pass bytes on unchanged, by module and class: the attribute that has the file.
@@ -87,7 +88,7 @@ class _Descriptor:
 
     def read(self, position: int, size: int) -> bytes:
         self._flush()
-        return os.pread(self._file.fileno(), size, position)
+        return _system.read_at(self._file.fileno(), size, position)
 
 
 class _Cursor:
@@ -117,7 +118,7 @@ def _renew_locks() -> None:
         cursor.lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew_locks)
+_system.after_fork(_renew_locks)
 
 
 def _holds_its_bytes(file: Any, size: int) -> bool:
@@ -209,7 +210,8 @@ class Input:
         """Return a path to the very file, if it is a plain one, and where these bytes start."""
         if not isinstance(self._reader, _Descriptor):
             return None
-        return f"/proc/self/fd/{_unwrapped(self._wrapper).fileno()}", self._start
+        path = _system.path_to(_unwrapped(self._wrapper))
+        return None if path is None else (path, self._start)
 
     def leave_at(self, offset: int) -> None:
         """Move the file's position, as reading it up to there would have."""
@@ -233,9 +235,7 @@ class Output:
 
     def _appends(self) -> bool:
         if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
-            import fcntl  # noqa: PLC0415
-
-            return bool(fcntl.fcntl(self._file.fileno(), fcntl.F_GETFL) & os.O_APPEND)
+            return _system.appends(self._file)
         return "a" in str(getattr(self._file, "mode", ""))
 
     def _move_to(self, offset: int) -> None:

@@ -41,7 +41,7 @@ def mirror(url: str, revision: str | None = None) -> str:
         draft.mkdir(mode=0o700)  # the URL may hold a password
         _copy_other_files(url, model, draft)
         _write_header(model, draft)
-        (draft / _URL_FILE).write_text(url)
+        (draft / _URL_FILE).write_text(url, encoding="utf-8")
         folder = root / f"{name}-{_digest(draft)}"
         try:
             draft.rename(folder)
@@ -62,7 +62,7 @@ def url_behind(file: str) -> str | None:
     # A folder from elsewhere must not be able to send us to a URL.
     if folder.resolve().parent != _root().resolve():
         return None
-    return (folder / _URL_FILE).read_text()
+    return (folder / _URL_FILE).read_text(encoding="utf-8")
 
 
 def _copy_other_files(url: str, model: tensorkeep.Checkpoint, folder: Path) -> None:

@@ -5,13 +5,13 @@ import os
 import threading
 from collections.abc import Callable
 
-from tensorkeep import _native
+from tensorkeep import _native, _system
 from tensorkeep._errors import SafetensorError
 
 # Unfinished saves, oldest first. Each list operation is atomic, so there is no lock that a fork
 # or a signal handler could find held.
 _turns: list["Turn"] = []
-os.register_at_fork(after_in_child=_turns.clear)
+_system.after_fork(_turns.clear)
 
 
 def _wait_for(turns: list["Turn"]) -> None:
@@ -27,7 +27,9 @@ def _ahead_at(file: str, turns: list["Turn"]) -> list["Turn"]:
 
 def _file_at(path: str) -> str:
     """A URL names the same file whatever its signature and the working folder are."""
-    return _native.without_secrets(path) if _native.is_url(path) else os.path.realpath(path)
+    if _native.is_url(path):
+        return _native.without_secrets(path)
+    return os.path.normcase(os.path.realpath(path))
 
 
 def wait_for_saves(path: str) -> None:

@@ -5,12 +5,12 @@ gcsfs, in a zonal bucket.
 """
 
 import contextlib
-import os
 import secrets
 from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
+from tensorkeep import _system
 from tensorkeep._stores.faults import StoreError, scrubbed
 from tensorkeep._stores.reading import version_of
 from tensorkeep._stores.systems import fresh_info, has_buckets, is_a, overrides, remove_file
@@ -39,7 +39,7 @@ class MovedUpload(Upload):
     def _send_rest(self, fs: Any) -> None:
         if self._durable and is_a(type(fs), "LocalFileSystem"):
             self._file.flush()
-            os.fsync(self._file.fileno())
+            _system.flush_file(self._file.fileno())
         self._file.close()
         self._file = None
         stored = (fresh_info(fs, self._temporary) or {"size": 0}).get("size")

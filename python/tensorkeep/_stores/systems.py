@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tensorkeep import _system
 from tensorkeep._stores.faults import StoreError, scrubbed, secrets_in, translated
 
 # Both have `async_impl` false. The memory file system is not here: its `ls` walks a shared dict.
@@ -35,7 +36,7 @@ def _leave_to_parent() -> None:
             finalizer.detach()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+_system.after_fork(_leave_to_parent)
 
 
 def _lock_of(owner: object) -> threading.RLock:

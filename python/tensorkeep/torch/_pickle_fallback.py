@@ -6,18 +6,10 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
-from tensorkeep import _native
+from tensorkeep import _native, _system
 from tensorkeep._errors import SafetensorError
 from tensorkeep._options import is_path
 from tensorkeep._state.background import wait_for_saves
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> None:
@@ -40,13 +32,14 @@ def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> Non
     try:
         with open(temporary, "xb") as file:
             write(file)
+            if durable:
+                file.flush()
+                _system.flush_file(file.fileno())
         with contextlib.suppress(OSError):  # there is no old file, or the mount has no modes
             shutil.copymode(path, temporary)
-        if durable:
-            _flush(temporary)
         os.replace(temporary, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(temporary)
     if durable:
-        _flush(folder)
+        _system.flush_folder(folder)

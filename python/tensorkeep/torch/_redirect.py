@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from tensorkeep import _native
+from tensorkeep import _native, _system
 from tensorkeep._errors import SafetensorError
 from tensorkeep._file_objects import starts_as_safetensors
 from tensorkeep._hooks.torch_settings import NO_SYNC, PICKLE_LOAD, PICKLE_SAVE, is_set
@@ -79,7 +79,7 @@ def _save_state(obj: object, f: Any, durable: bool) -> None:
         try:
             _save_load.save(obj, file)
             if durable:
-                os.fsync(file.fileno())
+                _system.flush_file(file.fileno())
         except BaseException:
             file.truncate(0)
             raise

@@ -3,10 +3,9 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from tensorkeep import _native
+from tensorkeep import _native, _system
 from tensorkeep._errors import SafetensorError
 from tensorkeep.torch._ranks.team import Team
 
@@ -18,7 +17,7 @@ def _identity(source: Any) -> object:
         if os.environ.get("TENSORKEEP_DIRECT_IO") == "1" or not all(map(_native.is_local, paths)):
             return None
         files = [(status.st_dev, status.st_ino) for status in map(os.stat, paths)]
-        return Path("/proc/sys/kernel/random/boot_id").read_text(), files
+        return (boot, files) if (boot := _system.boot_id()) else None
     except (OSError, TypeError, ValueError, SafetensorError):  # opening it says what is wrong
         return None
 

@@ -1,13 +1,12 @@
 """The files of a checkpoint's folder. The native library reads and writes the manifest."""
 
 import contextlib
-import fcntl
 import os
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
-from tensorkeep import _native
+from tensorkeep import _native, _system
 from tensorkeep._errors import SafetensorError
 from tensorkeep.torch.dcp import _url_folder
 
@@ -63,30 +62,14 @@ def has_only_our_checkpoint(resolved: str) -> bool:
 def make(folder: str, durable: bool) -> None:
     if _native.is_url(folder):
         return
-    parent = os.path.dirname(folder.rstrip("/"))
+    parent = os.path.dirname(folder.rstrip("/" + os.sep))
     if os.path.isdir(folder):
         return
-    make(parent, durable)
+    if parent != folder:  # a drive that is not there is its own parent
+        make(parent, durable)
     os.makedirs(folder, exist_ok=True)
     if durable:
-        descriptor = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
-        with contextlib.suppress(OSError):  # not every file system can flush a folder
-            os.fsync(descriptor)
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with contextlib.suppress(OSError):  # not every file system can lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        # Closing would not do: a process forked meanwhile shares the lock.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+        _system.flush_folder(parent)
 
 
 def commit(folder: str, files: Collection[str], write_manifest: Callable[[str], None]) -> None:
@@ -94,7 +77,7 @@ def commit(folder: str, files: Collection[str], write_manifest: Callable[[str], 
     if _native.is_url(folder):
         _url_folder.commit(folder, files, write_manifest)
         return
-    with _locked(folder):
+    with _system.locked(folder):
         for name in files:
             if not os.path.exists(os.path.join(folder, name)):
                 raise SafetensorError(

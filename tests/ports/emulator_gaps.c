@@ -1,20 +1,20 @@
-// Preloaded into a program that runs under qemu-user, so that it can start HDF5's lister. Without a
-// binfmt handler, the kernel cannot run a program of another architecture. This does what a handler
-// would: it puts the emulator before the program. EMULATOR is that command's words, each with a
-// comma after it.
+// Preloaded into a program that runs under qemu-user, to do what a real kernel would.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 // The host's programs, such as the shell behind `popen`, could not load this library.
 __attribute__((constructor)) static void hide_from_children(void) { unsetenv("LD_PRELOAD"); }
 
-// Only the lister is started with this function, and it takes no arguments. Other programs are
-// the host's, and go through `posix_spawnp`.
+// Without a binfmt handler, the kernel cannot run HDF5's lister, which is for another architecture.
+// As a handler would, this puts the emulator before it: EMULATOR is those words, each with a comma.
+// The lister takes no arguments. Other programs are the host's, and go through `posix_spawnp`.
 int posix_spawn(pid_t* id, const char* path, const posix_spawn_file_actions_t* actions,
                 const posix_spawnattr_t* attributes, char* const arguments[],
                 char* const environment[]) {
@@ -33,4 +33,12 @@ int posix_spawn(pid_t* id, const char* path, const posix_spawn_file_actions_t* a
   error = posix_spawnp(id, command[0], actions, attributes, command, environment);
   close(inherited);
   return error;
+}
+
+// qemu 7.2 refuses pages that are mapped with PROT_NONE, so no file would ever seem cold.
+int mincore(void* pages, size_t size, unsigned char* states) {
+  if (syscall(SYS_mincore, pages, size, states) == 0) return 0;
+  if (mprotect(pages, size, PROT_READ) != 0) return -1;
+  const long result = syscall(SYS_mincore, pages, size, states);
+  return mprotect(pages, size, PROT_NONE) == 0 ? (int)result : -1;
 }
