@@ -16,11 +16,6 @@ namespace {
 constexpr std::uint64_t copied_batch_bytes = 256 * mib;
 constexpr std::size_t tensors_between_signal_checks = 4096;
 
-int export_buffer(PyObject* self, Py_buffer* view, int flags) {
-  const std::span<std::byte> span = nb::inst_ptr<Buffer>(self)->span;
-  return PyBuffer_FillInfo(view, self, span.data(), static_cast<Py_ssize_t>(span.size()), 0, flags);
-}
-
 /// Frameworks compute signed strides even for a tensor with no elements.
 bool has_signed_strides(DType dtype, std::span<const std::uint64_t> shape) {
   std::int64_t span = std::max(dtype_bits(dtype) / 8, 1U);
@@ -34,10 +29,18 @@ bool has_signed_strides(DType dtype, std::span<const std::uint64_t> shape) {
 Adapter::Adapter(nb::callable converter_for, Traits traits)
     : converter_for_(std::move(converter_for)), traits_(std::move(traits)) {}
 
+nb::handle Adapter::converter_of(DType dtype) {
+  nb::object& known = converters_[static_cast<std::size_t>(dtype)];
+  if (const nb::ft_lock_guard lock(converters_mutex_); known.is_valid()) return known;
+  nb::object made = call(converter_for_, to_str(dtype_name(dtype)));
+  // Another thread may have made it meanwhile, and be using it.
+  const nb::ft_lock_guard lock(converters_mutex_);
+  if (!known.is_valid()) known = std::move(made);
+  return known;
+}
+
 void Adapter::check(DType dtype, std::span<const std::uint64_t> shape) {
-  nb::object& converter = converters_[static_cast<std::size_t>(dtype)];
-  if (!converter.is_valid()) converter = call(converter_for_, to_str(dtype_name(dtype)));
-  if (converter.is_none()) {
+  if (converter_of(dtype).is_none()) {
     throw make_error(ErrorCode::unsupported,
                      "this framework has no type for {}. `deserialize` gives the raw bytes",
                      dtype_name(dtype))
@@ -65,7 +68,7 @@ Tensor Adapter::prepare(const Tensor& tensor) const {
 }
 
 nb::object Adapter::wrap(Buffer buffer, DType dtype, std::span<const std::uint64_t> shape) {
-  const nb::object& converter = converters_[static_cast<std::size_t>(dtype)];
+  const nb::handle converter = converter_of(dtype);
   if (traits_.dlpack) {
     const bool remake = buffer.span.empty() && !traits_.remake_empty.is_none();
     nb::object tensor = call(converter, dlpack_capsule(std::move(buffer), dtype, shape));
@@ -115,10 +118,6 @@ void Adapter::load_all(const TensorMap& tensors, nb::dict& out) {
 
 void bind_adapter(nb::module_& module) {
   using namespace nb::literals;
-  static std::array<PyType_Slot, 2> slots{
-      {{Py_bf_getbuffer, reinterpret_cast<void*>(export_buffer)}, {0, nullptr}}};
-  const nb::class_<Buffer> buffer(module, "Buffer", nb::type_slots(slots.data()));
-
   nb::class_<Adapter>(module, "Adapter")
       .def(
           "__init__",

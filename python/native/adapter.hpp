@@ -39,9 +39,13 @@ class Adapter {
   void load_all(const TensorMap& tensors, nb::dict& out);
 
  private:
+  nb::handle converter_of(DType dtype);
+
   nb::callable converter_for_;
   Traits traits_;
+  /// Each is set once. The mutex does nothing where there is a GIL.
   std::array<nb::object, dtype_count> converters_;
+  nb::ft_mutex converters_mutex_;
 };
 
 }  // namespace tensorkeep::python

@@ -8,6 +8,7 @@ namespace nb = nanobind;
 
 void bind_errors(nb::module_& module);
 void bind_adapter(nb::module_& module);
+void bind_buffer(nb::module_& module);
 void bind_catalog(nb::module_& module);
 void bind_convert(nb::module_& module);
 void bind_lazy_tensor(nb::module_& module);

@@ -6,6 +6,7 @@
 #include "app/listed_files.hpp"
 #include "app/open_adapters.hpp"
 #include "app/open_state.hpp"
+#include "buffers.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
 #include "errors.hpp"
@@ -78,7 +79,7 @@ Catalog Catalog::open_file(nb::handle target, std::optional<bool> mapped, bool v
   std::filesystem::path path = path_of(target);
   std::shared_ptr<const FileSource> local;
   const auto read_header = [&] {
-    if (is_url(path.native())) return SafetensorsFile(open_source(path));
+    if (is_url(path.string())) return SafetensorsFile(open_source(path));
     return SafetensorsFile(local = std::make_shared<FileSource>(path));
   };
   Catalog catalog(in_stage("open", [&] { return without_gil(read_header); }), verify);
@@ -98,7 +99,7 @@ Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
   StateFile state;
   std::optional<SafetensorsFile> file;
   const auto read_header = [&] {
-    if (!object && is_url(path.native())) {
+    if (!object && is_url(path.string())) {
       const Location location = resolved(path);
       if (is_folder(location)) fail_state_in_folder(location.text());
       source = source_at(location);

@@ -101,7 +101,7 @@ Catalog catalog_of_one(const Catalog* origin, std::string name, const Tensor& te
   return {std::move(model), origin != nullptr ? origin->name() : ""};
 }
 
-void bind_descriptions(nb::class_<Catalog>& catalog) {
+void bind_descriptions(LockedClass<Catalog>& catalog) {
   using namespace nb::literals;
   catalog.def("__len__", &Catalog::size)
       .def("__contains__",
@@ -136,7 +136,7 @@ void bind_descriptions(nb::class_<Catalog>& catalog) {
 
 void bind_catalog(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<Catalog> catalog(module, "Catalog");
+  LockedClass<Catalog> catalog(module, "Catalog");
   bind_descriptions(catalog);
   bind_steps(catalog);
   catalog.def_static("open", &Catalog::open, "target"_a.none(), "options"_a)

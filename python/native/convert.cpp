@@ -40,8 +40,8 @@ ConvertOptions options_of(const nb::dict& given) {
                          .keep_structure = nb::cast<bool>(given["keep_structure"]),
                          .to_torch = nb::cast<bool>(given["to_torch"]),
                          .keep_classes = nb::cast<bool>(given["keep_classes"])};
-  if (!given["imatrix"].is_none()) options.imatrix = path_of(given["imatrix"]).native();
-  if (!given["base"].is_none()) options.base = path_of(given["base"]).native();
+  if (!given["imatrix"].is_none()) options.imatrix = path_text_of(given["imatrix"]);
+  if (!given["base"].is_none()) options.base = path_text_of(given["base"]);
   if (!given["dtype"].is_none()) options.dtype = dtype_named(given["dtype"]);
   return options;
 }

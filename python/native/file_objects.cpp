@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "buffers.hpp"
 #include "formats/containers/window.hpp"
 #include "gil.hpp"
 #include "interpreter.hpp"
@@ -35,7 +36,7 @@ class FileObjectSource final : public Source {
  public:
   explicit FileObjectSource(nb::handle file)
       : wrapper_("Input", file),
-        name_(path_of(wrapper_["name"]).native()),
+        name_(path_text_of(wrapper_["name"])),
         size_(nb::cast<std::uint64_t>(wrapper_["size"])) {}
 
   std::string name() const override { return name_; }

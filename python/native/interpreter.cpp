@@ -41,7 +41,7 @@ std::string_view text_of(nb::handle object, const char* role) {
   return {text, static_cast<std::size_t>(size)};
 }
 
-std::filesystem::path path_of(nb::handle object) {
+std::string path_text_of(nb::handle object) {
   PyObject* encoded = nullptr;
   if (PyUnicode_FSConverter(object.ptr(), static_cast<void*>(&encoded)) == 0) {
     throw nb::python_error();
@@ -113,7 +113,7 @@ OpenOptions open_options_of(const nb::dict& given) {
   if (!given["max_bytes"].is_none())
     options.max_bytes = parse_size(text_of(given["max_bytes"], "a size"));
   for (const nb::handle adapter : given["adapters"])
-    options.adapters.push_back({path_of(adapter[0]).native(), nb::cast<double>(adapter[1])});
+    options.adapters.push_back({path_text_of(adapter[0]), nb::cast<double>(adapter[1])});
   TextOptions& text = options.text;
   if (!given["separator"].is_none())
     text.separator = parse_mark(text_of(given["separator"], "the separator"));
@@ -130,18 +130,6 @@ std::optional<DeviceStream> device_stream_of(nb::handle object) {
   void* stream = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(object[2]));
   return DeviceStream{nb::cast<bool>(object[0]) ? DeviceKind::hip : DeviceKind::cuda,
                       nb::cast<int>(object[1]), stream};
-}
-
-Bytes bytes_of(nb::handle object) {
-  auto view = std::make_unique<Py_buffer>();
-  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_SIMPLE) != 0) throw nb::python_error();
-  const std::span span(static_cast<const std::byte*>(view->buf),
-                       static_cast<std::size_t>(view->len));
-  return {span, std::shared_ptr<Py_buffer>(view.release(), [](Py_buffer* held) {
-            const HeldGil gil;
-            PyBuffer_Release(held);
-            delete held;
-          })};
 }
 
 }  // namespace tensorkeep::python

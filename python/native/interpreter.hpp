@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "bindings.hpp"
@@ -35,8 +36,9 @@ class CollectorPause {
 /// A `str` as UTF-8, valid while it lives. Anything else raises a `TypeError` about `role`.
 std::string_view text_of(nb::handle object, const char* role);
 inline nb::str to_str(std::string_view text) { return nb::str(text.data(), text.size()); }
-/// From `str`, `bytes` or `os.PathLike`.
-std::filesystem::path path_of(nb::handle object);
+/// From `str`, `bytes` or `os.PathLike`, as `os.fsencode` makes it: UTF-8 on Windows.
+std::string path_text_of(nb::handle object);
+inline std::filesystem::path path_of(nb::handle object) { return path_text_of(object); }
 /// As `os.fsdecode` makes it.
 nb::object to_path_str(std::string_view text);
 DType dtype_named(nb::handle name);
@@ -54,8 +56,5 @@ OpenOptions open_options_of(const nb::dict& given);
 
 /// From None, or `(is_hip, device, stream)`.
 std::optional<DeviceStream> device_stream_of(nb::handle object);
-
-/// The memory of a contiguous bytes-like object, which stays locked while it is in use.
-Bytes bytes_of(nb::handle object);
 
 }  // namespace tensorkeep::python

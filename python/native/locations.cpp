@@ -9,7 +9,7 @@ namespace tensorkeep::python {
 namespace {
 
 nb::list files_in(nb::handle folder) {
-  const Location location = path_of(folder);
+  const Location location = path_text_of(folder);
   const Listing listing = without_gil([&] {
     return with_file(location.text(), [&] { return folder_at(location.as_folder())->list(); });
   });
@@ -23,25 +23,25 @@ nb::list files_in(nb::handle folder) {
 }  // namespace
 
 void bind_locations(nb::module_& module) {
-  module.def("is_url", [](nb::handle path) { return is_url(path_of(path).native()); });
+  module.def("is_url", [](nb::handle path) { return is_url(path_text_of(path)); });
   module.def("without_secrets",
-             [](nb::handle path) { return to_path_str(without_secrets(path_of(path).native())); });
+             [](nb::handle path) { return to_path_str(without_secrets(path_text_of(path))); });
   module.def("location_text",
-             [](nb::handle path) { return to_path_str(Location(path_of(path)).text()); });
+             [](nb::handle path) { return to_path_str(Location(path_text_of(path)).text()); });
   module.def("check_writable", [](nb::handle path) { check_writable(path_of(path)); });
   module.def("join", [](nb::handle folder, nb::handle name) {
-    const std::string inner = path_of(name).native();
+    const std::string inner = path_text_of(name);
     check_name_is_inside(inner);
-    return to_path_str((Location(path_of(folder)) / inner).text());
+    return to_path_str((Location(path_text_of(folder)) / inner).text());
   });
   module.def("check_served", [](nb::handle path) { store_for(path_of(path)); });
   module.def("is_folder", [](nb::handle path) {
-    const Location location = path_of(path);
+    const Location location = path_text_of(path);
     return without_gil([&] { return is_folder(location); });
   });
   module.def("files_in", files_in);
   module.def("remove", [](nb::handle file) {
-    const Location location = path_of(file);
+    const Location location = path_text_of(file);
     without_gil([&] { check_writable(location).remove(location); });
   });
 }

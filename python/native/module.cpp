@@ -22,6 +22,7 @@ NB_MODULE(_native, module) {
   });
   tk::python::bind_errors(module);
   tk::python::bind_adapter(module);
+  tk::python::bind_buffer(module);
   tk::python::bind_catalog(module);
   tk::python::bind_convert(module);
   tk::python::bind_lazy_tensor(module);

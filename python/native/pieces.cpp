@@ -42,7 +42,7 @@ void write_manifest_at(nb::handle path, std::string id, std::vector<std::string>
     manifest.values.push_back({name, file, stored_name});
   manifest.paths = std::move(paths);
 
-  const Location target = path_of(path);
+  const Location target = path_text_of(path);
   without_gil([&] {
     with_file(target.text(), [&] {
       const std::string text = manifest_json(manifest);
@@ -55,7 +55,7 @@ void write_manifest_at(nb::handle path, std::string id, std::vector<std::string>
 }
 
 nb::tuple read_manifest_at(nb::handle path) {
-  const Location source = path_of(path);
+  const Location source = path_text_of(path);
   const Manifest manifest = without_gil(
       [&] { return with_file(source.text(), [&] { return read_manifest(*source_at(source)); }); });
   nb::list values;

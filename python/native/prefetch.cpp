@@ -9,6 +9,7 @@
 #include "core/base/background.hpp"
 #include "core/base/fail.hpp"
 #include "interpreter.hpp"
+#include "locked_class.hpp"
 #include "pending_upload.hpp"
 
 namespace tensorkeep::python {
@@ -75,7 +76,7 @@ class ReadQueue {
 
 void bind_prefetch(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<PendingUpload>(module, "PendingUpload")
+  LockedClass<PendingUpload>(module, "PendingUpload")
       .def("finish", &PendingUpload::finish)
       .def("abandon", &PendingUpload::abandon);
   nb::class_<ReadQueue>(module, "ReadQueue")

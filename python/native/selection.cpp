@@ -4,6 +4,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "interpreter.hpp"
 
 namespace tensorkeep::python {
 namespace {
@@ -23,8 +24,9 @@ Kind kind_of(nb::handle item) {
   if (object == Py_Ellipsis) return Kind::ellipsis;
   if (item.is_none()) return Kind::new_axis;
   // Booleans and one-element arrays convert to integers too, but do not index like them.
-  const bool is_boolean = std::string_view(Py_TYPE(object)->tp_name).ends_with("bool") ||
-                          std::string_view(Py_TYPE(object)->tp_name).ends_with("bool_");
+  const nb::object type = item.type().attr("__name__");
+  const std::string_view type_name = text_of(type, "a type's name");
+  const bool is_boolean = type_name.ends_with("bool") || type_name.ends_with("bool_");
   if (is_boolean || (nb::hasattr(item, "__len__") && !PyUnicode_Check(object))) {
     return Kind::advanced;
   }

@@ -72,7 +72,7 @@ Catalog with_torch_layout(Catalog& catalog) { return after_step(catalog, to_torc
 Catalog with_weights_encoded(Catalog& catalog, const std::string& scheme, Globs keep_float,
                              nb::handle dtype_for, Globs only, nb::handle imatrix) {
   const QuantizeOptions options{std::move(keep_float), dtype_rules_of(dtype_for), std::move(only),
-                                imatrix.is_none() ? "" : path_of(imatrix).native()};
+                                imatrix.is_none() ? "" : path_text_of(imatrix)};
   const std::string name = lower_case(scheme);
   const bool is_gguf = quant::find_writer(name) == nullptr && find_file_type(name) != nullptr;
   if (is_gguf && !options.quantize_only.empty())
@@ -165,7 +165,7 @@ Catalog with_given_settings(Catalog& catalog, const std::string& settings,
 
 nb::dict save_whole(Catalog& catalog, nb::handle output, const nb::dict& given) {
   const SaveModelOptions options = save_options_of(given);
-  const Location to = path_of(output);
+  const Location to = path_text_of(output);
   Model model = catalog.model();
   if (history_of(model).gguf && !is_gguf_name(to)) {
     throw Error(ErrorCode::invalid_argument,
@@ -181,7 +181,7 @@ nb::dict save_whole(Catalog& catalog, nb::handle output, const nb::dict& given) 
 
 }  // namespace
 
-void bind_steps(nb::class_<Catalog>& catalog) {
+void bind_steps(LockedClass<Catalog>& catalog) {
   using namespace nb::literals;
   catalog.def("select", selected)
       .def("rename", renamed_by_rules)

@@ -178,14 +178,14 @@ class PythonStore final : public Store {
     const HeldGil held;
     const nb::object opened = ask_about(file, "open_file");
     return std::make_shared<remote::RemoteSource>(std::make_unique<PythonFile>(opened),
-                                                  path_of(opened.attr("name")).native());
+                                                  path_text_of(opened.attr("name")));
   }
 
   Listing list(const Location& folder) const override {
     const HeldGil held;
     Listing listing;
     for (const nb::handle row : ask_about(folder, "list_folder")) {
-      std::string name = path_of(row[0]).native();
+      std::string name = path_text_of(row[0]);
       if (!is_entry_name(name)) continue;
       listing.push_back({std::move(name), nb::cast<std::uint64_t>(row[1]), nb::cast<bool>(row[2]),
                          nb::cast<bool>(row[3])});
@@ -224,7 +224,7 @@ class PythonStore final : public Store {
  private:
   static std::string text_about(const Location& location, const char* function) {
     const HeldGil held;
-    return path_of(ask_about(location, function)).native();
+    return path_text_of(ask_about(location, function));
   }
 
   bool is_writable_;

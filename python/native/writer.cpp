@@ -13,7 +13,7 @@ namespace tensorkeep::python {
 namespace {
 
 void save_views(const nb::dict& views, nb::handle target, nb::handle metadata, bool durable) {
-  const std::string name = is_file_object(target) ? "" : path_of(target).native();
+  const std::string name = is_file_object(target) ? "" : path_text_of(target);
   in_stage("serialize", [&] {
     save_to(with_file(name, [&] { return borrowed_checkpoint(views, metadata); }), target, durable);
   });
