@@ -2,9 +2,8 @@
 # Installs those of the named Debian or Ubuntu packages that are missing.
 set -euo pipefail
 
-if ! command -v dpkg-query >/dev/null; then
-  echo "This is not Debian or Ubuntu. Make sure that you have the equivalents of: $*" >&2
-  exit 0
+if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+  exec "${BASH_SOURCE[0]%/*}/suggest_packages.sh" "$@" >&2
 fi
 
 # apt fails at once if another run holds its lock.
