@@ -8,13 +8,19 @@ PORTS := build/ports
 DEPENDENCY_SOURCES := $(PORTS)/sources
 DEPENDENCY_RECIPE := $(wildcard cmake/static_dependencies/*)
 ZIG_FOLDER := $(PORTS)/macos/zig
+MANYLINUX_TOOLS := $(PORTS)/manylinux/tools
+
+NEED_MICROMAMBA := command -v micromamba >/dev/null || \
+  { echo "error: this needs micromamba, to install from conda-forge" >&2; exit 1; }
+CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
 
 TOOLCHAIN_FOR = -DCMAKE_TOOLCHAIN_FILE=$(abspath cmake/toolchains/$(1).cmake) \
   -DCMAKE_PREFIX_PATH=$(abspath $(PORTS)/$(1)/prefix)
 TOOLCHAIN_windows := $(call TOOLCHAIN_FOR,windows)
 TOOLCHAIN_macos := $(call TOOLCHAIN_FOR,macos) -DZIG=$(abspath $(ZIG_FOLDER))/ziglang/zig
+TOOLCHAIN_manylinux := $(call TOOLCHAIN_FOR,manylinux) -DTOOLS=$(abspath $(MANYLINUX_TOOLS))
 
-DEPENDENCY_OPTIONS_windows := -DWITH_GOOGLETEST=ON -DWITH_ISAL=ON
+DEPENDENCY_OPTIONS_windows := -DWITH_GOOGLETEST=ON
 
 dependencies-windows dependencies-macos dependencies-manylinux: dependencies-%: $(PORTS)/%/prefix/.installed
 
@@ -37,4 +43,14 @@ $(PORTS)/windows/.toolchain:
 
 $(PORTS)/macos/.toolchain: requirements/zig.txt | build-tools
 	$(PIP) --upgrade --target $(ZIG_FOLDER) -r $<
+	@touch $@
+
+# libstdc++ 7 has exactly the symbols that manylinux_2_28 allows. conda-forge's GCC would make every
+# program search its own folder for libraries.
+$(PORTS)/manylinux/.toolchain:
+	@$(NEED_MICROMAMBA)
+	@$(INSTALL_PACKAGES) nasm perl
+	$(CONDA_CREATE) --prefix $(abspath $(MANYLINUX_TOOLS))/gcc gxx_impl_linux-64=12 sysroot_linux-64=2.28
+	$(CONDA_CREATE) --prefix $(abspath $(MANYLINUX_TOOLS))/oldest libstdcxx-ng=7 libgcc-ng=7
+	sed -i 's/%{!static:-rpath [^}]*}//' $(MANYLINUX_TOOLS)/gcc/lib/gcc/*/*/specs
 	@touch $@

@@ -1,65 +1,73 @@
-"""Build an sdist, and from it a wheel that needs only what its manylinux tag allows."""
+"""Build an sdist, and from it a wheel and an archive of the command, in dist/."""
 
+import argparse
+import os
+import shlex
 import shutil
-import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
-from wheel_licences import add_licences
+from command_archive import write_command_archive
+from finish_wheel import finish_wheel
+from packaging_tools import only_entry, run_module
 
 ROOT = Path(__file__).resolve().parent.parent
-# A fixed path, so that a compiler cache can help.
-WORK = ROOT / "build" / "dist" / "work"
 DIST = ROOT / "dist"
 
 
-def run_module(*arguments: str | Path) -> None:
-    """Run a tool, and show its output only if it fails."""
-    command = [sys.executable, "-m", *arguments]
-    result = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
-    )
-    if result.returncode != 0:
-        sys.exit(f"{result.stdout}\nerror: `{arguments[0]}` failed")
+def unpack_changes(sdist: Path, folder: Path) -> None:
+    """Make `folder` equal the sdist. Unchanged files keep their dates, and are not rebuilt."""
+    stale = {path for path in folder.rglob("*") if path.is_file()}
+    with tarfile.open(sdist) as archive:
+        for member in archive:
+            if file := archive.extractfile(member):
+                path = folder / member.name.partition("/")[2]
+                content = file.read()
+                if path not in stale or path.read_bytes() != content:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(content)
+                stale.discard(path)
+    for path in stale:
+        path.unlink()
 
 
-def only_entry(folder: Path) -> Path:
-    (entry,) = folder.iterdir()
-    return entry
-
-
-def build_sdist() -> Path:
-    run_module("build", "--sdist", "--no-isolation", "--outdir", WORK / "sdist", ROOT)
-    return only_entry(WORK / "sdist")
-
-
-def build_wheel(sdist: Path) -> Path:
-    (WORK / "source").mkdir()
-    subprocess.run(["tar", "-xf", sdist, "-C", WORK / "source"], check=True)
-    settings = [f"-Cbuild-dir={WORK / 'cmake'}", "-Ccmake.define.TENSORKEEP_LAUNCHER=ON"]
-    source = only_entry(WORK / "source")
-    run_module("build", "--wheel", "--no-isolation", *settings, "--outdir", WORK / "plain", source)
-    return only_entry(WORK / "plain")
-
-
-def bundle_libraries(wheel: Path) -> Path:
-    run_module("auditwheel", "repair", "--wheel-dir", WORK / "repaired", wheel)
-    run_module("wheel", "unpack", "--dest", WORK / "unpacked", only_entry(WORK / "repaired"))
-    unpacked = only_entry(WORK / "unpacked")
-    add_licences(unpacked, (WORK / "cmake" / "debian_packages.txt").read_text().split(";"))
-    (WORK / "wheel").mkdir()
-    run_module("wheel", "pack", "--dest-dir", WORK / "wheel", unpacked)
-    return only_entry(WORK / "wheel")
+def build(kind: str, source: Path, folder: Path, *settings: str) -> Path:
+    run_module("build", f"--{kind}", "--no-isolation", *settings, "--outdir", folder, source)
+    return only_entry(folder)
 
 
 def main() -> None:
-    shutil.rmtree(WORK, ignore_errors=True)
-    print("Building the sdist and the wheel; this takes a few minutes.", flush=True)
-    sdist = build_sdist()
-    wheel = bundle_libraries(build_wheel(sdist))
-    DIST.mkdir(exist_ok=True)
-    for package in sdist, wheel:
-        print(Path(shutil.copy(package, DIST)).relative_to(ROOT))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("system", type=Path, help="a folder of build/ports, with its prefix")
+    parser.add_argument(
+        "--manylinux", metavar="TAG", help="have auditwheel check and give this tag"
+    )
+    parser.add_argument("--wheel-only", action="store_true", help="leave the rest out of dist/")
+    parser.add_argument("-C", dest="settings", action="append", default=[], help="as for `build`")
+    parser.add_argument("-D", dest="defines", action="append", default=[], help="as for CMake")
+    given = parser.parse_args()
+    system = given.system.resolve()
+    os.environ["CMAKE_ARGS"] = shlex.join(f"-D{define}" for define in given.defines)
+    settings = [f"-C{each}" for each in (*given.settings, f"build-dir={system / 'wheel'}")]
+
+    print("Building the wheel; the first time takes a few minutes.", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        sdist = build("sdist", ROOT, work / "sdist")
+        unpack_changes(sdist, system / "source")
+        wheel = build("wheel", system / "source", work / "plain", *settings)
+        if given.manylinux:
+            policy = ["--plat", given.manylinux, "--only-plat"]
+            run_module("auditwheel", "repair", *policy, "--wheel-dir", work / "tagged", wheel)
+            wheel = only_entry(work / "tagged")
+        finish_wheel(wheel, system / "prefix")
+
+        DIST.mkdir(exist_ok=True)
+        others = [] if given.wheel_only else [sdist, write_command_archive(wheel, work)]
+        for package in wheel, *others:
+            print(Path(shutil.copy(package, DIST)).relative_to(ROOT))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ set -euo pipefail
 
 release=bookworm
 packages=(cli11 curl fmtlib googletest hdf5 highway libaec libdeflate libisal libzstd lz4
-  nlohmann-json3 openssl pugixml simdjson snappy zlib)
+  mingw-w64 nlohmann-json3 openssl pugixml simdjson snappy zlib)
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 if ! grep -qsx ID=debian /etc/os-release; then
@@ -40,6 +40,8 @@ for package in "${packages[@]}"; do
   # apt has checked the files against Debian's signed index.
   dpkg-source -q --no-check --no-copy --extract "$package"_*.dsc "$folder/$package" >/dev/null
 done
+# Of this large one, only the licence is used.
+find "$folder/mingw-w64" -mindepth 1 -maxdepth 1 ! -name debian -exec rm -rf {} +
 # Debian's copyright files cite these instead of repeating them.
 cp -rLT /usr/share/common-licenses "$folder/common-licenses"
 rm -rf "$state"

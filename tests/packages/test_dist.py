@@ -1,7 +1,7 @@
 """What `make dist` built, and an install from git. `make test-all` runs this."""
 
+import functools
 import json
-import os
 import re
 import shutil
 import sys
@@ -11,53 +11,71 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import ROOT, attempt, libraries_of, run
+from commands import ROOT, libraries_of, run
 from safetensors.torch import load_file, save_file
 
-# Those of the libraries that every manylinux tag allows which a C++ program may need.
-SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z))\.so[.\d]*")
-PYTHON_TAG = f"cp{sys.version_info.major}{sys.version_info.minor}"
-PRINT_LIBRARIES_MAPPED_BY_THE_IMPORT = """
-def mapped():
-    return {line.split()[-1] for line in open("/proc/self/maps") if ".so" in line}
-before = mapped()
-import tensorkeep
-print(*mapped() - before, sep="\\n")
-"""
+TOOLS = ROOT / "build/dist/venv/bin"
+PYTHONS = ROOT / "build/dist/pythons"
+MANYLINUX = ROOT / "build/ports/manylinux/tools"
+PLATFORM = "manylinux_2_28_x86_64"
+C_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread))\.so[.\d]*")
 
 
 def newest(pattern):
     return max((ROOT / "dist").glob(pattern), key=lambda path: path.stat().st_mtime)
 
 
+def wheel_for(python):
+    tags = "cp314-cp314t" if python == "3.14t" else "cp310-abi3"
+    return newest(f"tensorkeep-*-{tags}-{PLATFORM}.whl")
+
+
 @pytest.fixture(scope="module")
 def wheel():
-    return newest(f"tensorkeep-*-{PYTHON_TAG}-*.whl")
+    return wheel_for("3.10")
 
 
 def pip_install(venv, *arguments):
     run(venv / "bin/python", "-m", "pip", "install", "--quiet", *arguments, cwd=venv)
 
 
-def environment_with(package, folder):
-    """Yield a new environment, and remove it afterwards, as torch makes it large."""
-    assert not folder.is_relative_to(ROOT)
-    run(sys.executable, "-m", "venv", folder)
-    pip_install(folder, package, f"torch=={torch.__version__.partition('+')[0]}")
-    yield folder.resolve()
-    shutil.rmtree(folder)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Gives an environment outside the checkout, with the wheel in one of conda-forge's Pythons."""
+
+    @functools.cache
+    def environment(python):
+        folder = tmp_path_factory.mktemp(python).resolve()
+        run(PYTHONS / python / "bin/python", "-m", "venv", "--system-site-packages", folder)
+        pip_install(folder, wheel_for(python), "pytest")
+        return folder
+
+    return environment
 
 
 @pytest.fixture(scope="module")
-def from_wheel(wheel, tmp_path_factory):
-    yield from environment_with(wheel, tmp_path_factory.mktemp("wheel"))
+def from_wheel(installed):
+    return installed("3.10")
 
 
-@pytest.fixture(scope="module")
-def from_git(tmp_path_factory):
+@pytest.fixture
+def from_git(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    yield from environment_with(f"git+{ROOT.as_uri()}", tmp_path_factory.mktemp("git"))
+    folder = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", folder)
+    pip_install(folder, f"git+{ROOT.as_uri()}", f"torch=={torch.__version__.partition('+')[0]}")
+    yield folder
+    shutil.rmtree(folder)  # torch makes it large
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    """The program from the archive that needs no Python."""
+    folder = tmp_path_factory.mktemp("command")
+    run("tar", "-xf", newest(f"tensorkeep-cli-*-{PLATFORM}.tar.gz"), cwd=folder)
+    (program,) = folder.glob("*/tensorkeep")
+    return program
 
 
 def readme_block(language, start):
@@ -65,9 +83,7 @@ def readme_block(language, start):
     return next(block for block in blocks if block.startswith(start))
 
 
-@pytest.mark.parametrize("installed", ["from_wheel", "from_git"])
-def test_the_readmes_quick_start_runs(installed, request, tmp_path):
-    venv = request.getfixturevalue(installed)
+def check_quick_start(venv, tmp_path):
     weight = torch.linspace(-3, 3, 600).reshape(20, 30)
     save_file({"layer.weight": weight}, tmp_path / "model.safetensors")
 
@@ -81,40 +97,77 @@ def test_the_readmes_quick_start_runs(installed, request, tmp_path):
     assert "half.safetensors" in output
 
 
+@pytest.mark.parametrize("python", ["3.10", "3.13"])
+def test_the_readmes_quick_start_runs_from_the_wheel(python, installed, tmp_path):
+    check_quick_start(installed(python), tmp_path)
+
+
+def test_the_readmes_quick_start_runs_from_git(from_git, tmp_path):
+    check_quick_start(from_git, tmp_path)
+
+
+def check_boundary(folder, *python):
+    shutil.copytree(Path(__file__).parent / "in_wheel", folder / "in_wheel")
+    assert " passed" in run(*python, "-m", "pytest", "in_wheel", cwd=folder)
+
+
+@pytest.mark.parametrize("python", ["3.10", "3.13", "3.14t"])
+def test_errors_buffers_and_threads_work_on_each_python(python, installed, tmp_path):
+    check_boundary(tmp_path, installed(python) / "bin/python")
+
+
+def with_oldest_libraries(program):
+    """The command that runs `program` with the oldest glibc and libstdc++ that the tag allows."""
+    glibc = MANYLINUX / "gcc/x86_64-conda-linux-gnu/sysroot/lib64"
+    loader = ["env", f"GCONV_PATH={glibc / 'gconv'}", glibc / "ld-linux-x86-64.so.2"]
+    folders = f"{glibc}:{MANYLINUX / 'oldest/lib'}"
+    return *loader, "--inhibit-rpath", "", "--library-path", folders, program
+
+
+def test_they_work_with_the_oldest_libraries_too(from_wheel, tmp_path):
+    python = with_oldest_libraries(from_wheel / "bin/python")
+    maps = run(*python, "-c", "import tensorkeep; print(open('/proc/self/maps').read())", cwd="/")
+    assert "libc-2.28.so" in maps
+    assert "libstdc++.so.6.0.24" in maps
+    check_boundary(tmp_path, *python)
+
+
 def test_the_wheel_answers_for_the_reference(from_wheel):
     code = "import tensorkeep, importlib.metadata as m; tensorkeep.install(); "
     code += "print(m.version('safetensors'))"
     assert run(from_wheel / "bin/python", "-c", code, cwd="/").strip() == "0.9.0"
 
 
-def test_auditwheel_agrees_with_the_wheels_tag(wheel):
-    report = run(os.environ.get("AUDITWHEEL", "auditwheel"), "show", wheel)
-    (tag,) = re.findall(r'following platform tag: "(manylinux\w+)"', " ".join(report.split()))
-    assert tag in wheel.name
+@pytest.mark.parametrize("python", ["3.10", "3.14t"])
+def test_a_wheel_is_small_and_needs_no_newer_system_than_its_tag_says(python):
+    report = " ".join(run(TOOLS / "auditwheel", "show", wheel_for(python)).split())
+    (glibc,) = re.findall(r'following platform tag: "manylinux_2_(\d+)_x86_64"', report)
+    assert int(glibc) <= 28
+    assert wheel_for(python).stat().st_size < 12_000_000
 
 
-def test_the_command_is_native_and_takes_only_allowed_libraries_from_the_system(from_wheel):
-    command = from_wheel / "bin/tensorkeep"
-    assert command.read_bytes().startswith(b"\x7fELF")
-    assert set(libraries_of(command)) == {"libc.so.6"}
-
-    trace = attempt(command, "--version", LD_DEBUG="libs").stderr
-    loaded = [Path(path).resolve() for path in re.findall(r"calling init: (\S+)", trace)]
-    assert_self_contained(loaded, from_wheel)
+def test_the_module_uses_only_the_stable_abi_of_3_10(wheel):
+    report = json.loads(run(TOOLS / "abi3audit", "--strict", "--report", wheel))
+    ((module,),) = (each["wheel"] for each in report["specs"].values())
+    assert module["result"]["baseline"] == "3.10"
+    assert module["result"]["is_abi3_baseline_compatible"]
 
 
-def test_the_module_takes_only_allowed_libraries_from_the_system(from_wheel):
-    mapped = run(from_wheel / "bin/python", "-c", PRINT_LIBRARIES_MAPPED_BY_THE_IMPORT, cwd="/")
-    paths = [Path(line) for line in mapped.splitlines() if "/lib-dynload/" not in line]
-    assert_self_contained(paths, from_wheel)
+def test_the_command_needs_only_the_c_library(command, from_wheel):
+    assert command.read_bytes() == (from_wheel / "bin/tensorkeep").read_bytes()
+    assert not [name for name in libraries_of(command) if not C_LIBRARY.fullmatch(name)]
 
 
-def assert_self_contained(libraries, venv):
-    bundled = [path for path in libraries if path.is_relative_to(venv)]
-    assert any(path.name.startswith("libsimdjson") for path in bundled)
-    assert not [path for path in bundled if path.name.startswith("libhwy")]
-    foreign = [path for path in libraries if path not in bundled]
-    assert not [path for path in foreign if not SYSTEM_LIBRARY.fullmatch(path.name)]
+def test_the_module_shares_the_c_plus_plus_runtime_and_needs_nothing_else(from_wheel):
+    (module,) = from_wheel.glob("lib/*/site-packages/tensorkeep/_native.abi3.so")
+    others = {name for name in libraries_of(module) if not C_LIBRARY.fullmatch(name)}
+    assert others == {"libstdc++.so.6", "libgcc_s.so.1"}
+
+
+def test_nothing_searches_the_folders_of_the_build(wheel):
+    archive = zipfile.ZipFile(wheel)
+    tools = bytes(MANYLINUX / "gcc/lib") + b"\0"
+    assert not [name for name in archive.namelist() if tools in archive.read(name)]
 
 
 @pytest.mark.parametrize("option", ["--prefix", "--target"])
@@ -124,18 +177,10 @@ def test_the_command_works_in_other_layouts(option, wheel, from_wheel, tmp_path)
     assert run(command, "--version").startswith("tensorkeep ")
 
 
-def test_the_command_works_through_a_link_and_explains_a_copy(from_wheel, tmp_path):
-    (tmp_path / "link").symlink_to(from_wheel / "bin/tensorkeep")
-    assert run("./link", "--version", cwd=tmp_path).startswith("tensorkeep ")
-    result = attempt(shutil.copy(from_wheel / "bin/tensorkeep", tmp_path / "copy"), "--version")
-    assert result.returncode == 127
-    assert "Link to this command" in result.stderr
-
-
-def test_the_wheel_reads_every_format(from_wheel):
+def test_the_command_reads_every_format_with_the_oldest_glibc(command):
     for listing in (Path(__file__).parents[1] / "fixtures/formats").glob("*/expected.json"):
         models = [listing.parent / key for key in json.loads(listing.read_text()) if " " not in key]
-        assert run(from_wheel / "bin/tensorkeep", "verify", *models).count(": ok") == len(models)
+        assert run(*with_oldest_libraries(command), "verify", *models).count(": ok") == len(models)
 
 
 def test_the_wheel_has_no_development_files(wheel):
@@ -143,7 +188,7 @@ def test_the_wheel_has_no_development_files(wheel):
     assert not [name for name in names if re.search(r"\.(h|hpp|a|pc|cmake)$|libtensorkeep", name)]
 
 
-def test_the_wheel_has_the_licences_of_what_it_bundles(wheel):
+def test_the_wheel_and_the_archive_have_the_licences_of_what_is_compiled_in(wheel, command):
     archive = zipfile.ZipFile(wheel)
     (metadata,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
     listed = re.findall(r"(?m)^License-File: (.*)", archive.read(metadata).decode())
@@ -159,16 +204,23 @@ def test_the_wheel_has_the_licences_of_what_it_bundles(wheel):
         "libzstd",
         "snappy",
         "hdf5",
+        "libaec",
+        "lz4",
+        "nlohmann-json3",
+        "pugixml",
+        "zlib",
         "nanobind",
         "robin-map",
     }
     assert expected <= {Path(name).name for name in listed}
     for name in listed:
-        assert b"opyright" in archive.read(metadata.replace("METADATA", f"licenses/{name}"))
+        text = archive.read(metadata.replace("METADATA", f"licenses/{name}"))
+        assert b"opyright" in text
+        assert (command.parent / "licenses" / name).read_bytes() == text
 
 
 def test_the_sdist_has_the_sources_and_nothing_built():
-    with tarfile.open(newest("tensorkeep-*.tar.gz")) as archive:
+    with tarfile.open(newest("tensorkeep-[0-9]*.tar.gz")) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert {"CMakeLists.txt", "LICENSE", "include/tensorkeep/tensorkeep.h"} <= names
     assert not [name for name in names if re.match(r"(build|dist|\.venv)/|.*\.(so|o|pyc)$", name)]
