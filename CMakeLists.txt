@@ -40,13 +40,17 @@ target_compile_options(tensorkeep_settings INTERFACE
 if(NOT APPLE)
   target_link_options(tensorkeep_settings INTERFACE LINKER:--as-needed)
 endif()
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_BUILD_TYPE STREQUAL Release)
+  target_compile_options(tensorkeep_settings INTERFACE -ffunction-sections -fdata-sections)
+  target_link_options(tensorkeep_settings INTERFACE LINKER:--gc-sections)
+endif()
 string(TOUPPER TENSORKEEP_PLATFORM_${TENSORKEEP_PLATFORM} platform_macro)
 target_compile_definitions(tensorkeep_settings INTERFACE ${platform_macro})
 if(WIN32)
   target_compile_definitions(tensorkeep_settings INTERFACE
     _FILE_OFFSET_BITS=64 _WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN NOMINMAX NOGDI)
   target_compile_options(tensorkeep_settings INTERFACE
-    -Wa,-mbig-obj -Wno-array-bounds
+    -Wa,-mbig-obj -Wno-array-bounds $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overread>
     # GCC spills AVX registers as if the stack were aligned for them, which on Windows it is not.
     $<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
 endif()

@@ -57,5 +57,6 @@ if(tensorkeep_missing)
     string(APPEND way_around "-DTENSORKEEP_HDF5=OFF builds without libhdf5.")
   endif()
   message(FATAL_ERROR "Libraries that tensorkeep needs are missing. On Debian or Ubuntu:\n"
-    "  sudo apt-get install ${packages}\n" ${way_around})
+    "  sudo apt-get install ${packages}\n"
+    "On other systems, scripts/suggest_packages.sh ${packages} says what to install.\n" ${way_around})
 endif()

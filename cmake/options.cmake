@@ -35,7 +35,7 @@ if(MSVC)
 endif()
 
 option(TENSORKEEP_PYTHON "Build the Python module" OFF)
-option(TENSORKEEP_LAUNCHER "In a wheel, keep the CLI in the package and install a launcher" OFF)
+option(TENSORKEEP_LAUNCHER "Has no effect: a wheel holds the CLI itself" OFF)
 option(TENSORKEEP_TESTS "Build the C++ tests" OFF)
 option(TENSORKEEP_UNITY "Compile each folder as one file; OFF makes a small change quicker" ON)
 option(TENSORKEEP_WERROR "Treat warnings as errors" OFF)

@@ -27,9 +27,10 @@ if(NOT APPLE)  # whose linker takes no such script, and exports everything
 endif()
 
 # Makes a target of FILES, or else of the files of one folder that are neither in an earlier target
-# nor in `not_built`. It becomes a part of the libraries IN.
+# nor in `not_built`. It becomes a part of the libraries IN. COLD code has no loops over values,
+# and is smaller at -O2.
 function(tensorkeep_layer folder)
-  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "IN;FILES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 given COLD "" "IN;FILES;LINKS")
   string(REPLACE / _ target tensorkeep_${folder})
   set(sources ${given_FILES})
   if(NOT sources)
@@ -39,6 +40,9 @@ function(tensorkeep_layer folder)
   set(layered_sources ${layered_sources} ${sources} PARENT_SCOPE)
   add_library(${target} OBJECT EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(${target} PRIVATE tensorkeep_settings ${given_LINKS})
+  if(given_COLD)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
   tensorkeep_use_precompiled(${target})
   tensorkeep_compile_by_folder(${target})
   foreach(library IN LISTS given_IN)
@@ -115,7 +119,7 @@ endif()
 
 if(TENSORKEEP_STORES)
   list(REMOVE_ITEM not_built stores/locations/built_in.cpp)
-  tensorkeep_layer(stores IN ${whole} LINKS simdjson::simdjson Pugi::Pugi)
+  tensorkeep_layer(stores COLD IN ${whole} LINKS simdjson::simdjson Pugi::Pugi)
   target_include_directories(tensorkeep_stores SYSTEM PRIVATE ${CurlHeaders_INCLUDE_DIR})
 endif()
 
@@ -135,10 +139,13 @@ if(TENSORKEEP_FORMATS)
   list(APPEND layered_sources ${hdf5_sources})
   target_link_libraries(tensorkeep PRIVATE tensorkeep_hdf5)
   target_link_libraries(tensorkeep_shared PRIVATE tensorkeep_hdf5)
-  tensorkeep_layer(formats IN ${whole} LINKS simdjson::simdjson)
+  tensorkeep_layer(formats/text IN ${whole} LINKS simdjson::simdjson)
+  tensorkeep_layer(formats COLD IN ${whole} LINKS simdjson::simdjson)
 
-  tensorkeep_layer(models IN ${whole} LINKS simdjson::simdjson nlohmann_json::nlohmann_json)
-  tensorkeep_layer(app IN ${whole} LINKS simdjson::simdjson nlohmann_json::nlohmann_json)
+  set(json simdjson::simdjson nlohmann_json::nlohmann_json)
+  tensorkeep_layer(models/schemes IN ${whole} LINKS ${json})
+  tensorkeep_layer(models COLD IN ${whole} LINKS ${json})
+  tensorkeep_layer(app COLD IN ${whole} LINKS ${json})
   tensorkeep_layer(capi/models IN ${whole} FILES capi/convert.cpp capi/hash.cpp capi/report.cpp)
 endif()
 

@@ -36,7 +36,7 @@ class CConverting : public testing::Test {
     const std::filesystem::path path = folder_ / name;
     std::filesystem::create_directories(path.parent_path());
     save(checkpoint, path);
-    return path;
+    return path.string();
   }
 
   tensorkeep_status set(const char* name, const char* value) {
@@ -59,7 +59,7 @@ class CConverting : public testing::Test {
   TempFolder folder_;
   std::string input_ =
       write("in.safetensors", {{"m.a.weight", {1, 1e9}}, {"m.b", {2}}, {"m.c", {3}}});
-  std::string output_ = folder_ / "out.safetensors";
+  std::string output_ = (folder_ / "out.safetensors").string();
   Owned<tensorkeep_conversion> conversion_ = make<tensorkeep_conversion>(tensorkeep_conversion_new);
   Owned<tensorkeep_options> options_ = make<tensorkeep_options>(tensorkeep_options_new);
 };
@@ -70,14 +70,14 @@ TEST_F(CConverting, NeedsNoOptionsAndNoReport) {
 }
 
 TEST_F(CConverting, WritesForTorchAndKeepsAStructure) {
-  output_ = folder_ / "out.pt";
+  output_ = (folder_ / "out.pt").string();
   check(set("to-torch", "yes"));
   check(set("keep-classes", "yes"));
   check(convert());
   EXPECT_EQ(open_model(output_).format, "torch");
   EXPECT_EQ(written("m.c"), Floats{3});
 
-  input_ = std::exchange(output_, folder_ / "state.safetensors");
+  input_ = std::exchange(output_, (folder_ / "state.safetensors").string());
   check(set("to-torch", "no"));
   EXPECT_TRUE(refused(convert(), "--keep-classes needs --to-torch"));
   check(set("keep-classes", "no"));
@@ -111,10 +111,11 @@ TEST_F(CConverting, AppliesTheSettingsAndReports) {
 }
 
 TEST_F(CConverting, QuantizesAFolderAndListsItsFiles) {
-  input_ =
-      std::filesystem::path(write("in/model.safetensors", {{"a.weight", {1, 2}}})).parent_path();
+  input_ = std::filesystem::path(write("in/model.safetensors", {{"a.weight", {1, 2}}}))
+               .parent_path()
+               .string();
   folder_.write("in/config.json", "{}");
-  output_ = folder_ / "out";
+  output_ = (folder_ / "out").string();
   check(set("quantize", "fp8"));
   check(set("quantize-only", "a.*"));
   const auto done = report();
@@ -148,7 +149,7 @@ TEST_F(CConverting, MergesAdaptersAsItOpensOrConverts) {
                                            {"base_model.model.m.a.lora_B.weight", {2, 0}}});
   folder_.write("lora/adapter_config.json",
                 R"({"peft_type": "LORA", "r": 1, "lora_alpha": 1, "target_modules": ["a"]})");
-  check(tensorkeep_options_add_adapter(options_.get(), (folder_ / "lora").c_str(), -3));
+  check(tensorkeep_options_add_adapter(options_.get(), (folder_ / "lora").string().c_str(), -3));
   check(convert());
   EXPECT_EQ(written("m.a.weight"), (Floats{-5, 1e9}));
   const auto opened =

@@ -25,7 +25,7 @@ void count_call(void* calls) { ++*static_cast<int*>(calls); }
 class CReading : public testing::Test {
  protected:
   TempFolder folder_;
-  std::string path_ = folder_.write("model.safetensors", sample);
+  std::string path_ = folder_.write("model.safetensors", sample).string();
   Owned<tensorkeep_checkpoint> model_ = open_path(path_);
 };
 
@@ -128,7 +128,8 @@ TEST_F(CReading, ABufferOfTheWrongSizeIsLeftAlone) {
 
 TEST_F(CReading, AnIndexTellsWhatItLeavesOut) {
   const auto indexed = open_path(
-      folder_.write("model.safetensors.index.json", R"({"weight_map":{"w":"model.safetensors"}})"));
+      folder_.write("model.safetensors.index.json", R"({"weight_map":{"w":"model.safetensors"}})")
+          .string());
   EXPECT_EQ(tensorkeep_checkpoint_count(indexed.get()), 1U);
   EXPECT_STREQ(tensorkeep_skipped_name(indexed.get(), 0, nullptr), "grid");
   EXPECT_NE(
@@ -139,11 +140,11 @@ TEST_F(CReading, AnIndexTellsWhatItLeavesOut) {
 
 TEST_F(CReading, AFailureGivesACodeAMessageAndANullResult) {
   tensorkeep_checkpoint* result = model_.get();
-  EXPECT_TRUE(failed(tensorkeep_open((folder_ / "absent").c_str(), &result), TENSORKEEP_NOT_FOUND,
-                     "absent"));
+  EXPECT_TRUE(failed(tensorkeep_open((folder_ / "absent").string().c_str(), &result),
+                     TENSORKEEP_NOT_FOUND, "absent"));
   EXPECT_EQ(tensorkeep_error_errno(), ENOENT);
   EXPECT_EQ(result, nullptr);
-  const auto cut = folder_.write("cut", sample.substr(0, sample.size() - 1));
+  const auto cut = folder_.write("cut", sample.substr(0, sample.size() - 1)).string();
   EXPECT_TRUE(failed(tensorkeep_open(cut.c_str(), &result), TENSORKEEP_CORRUPT, "truncated"));
   EXPECT_EQ(tensorkeep_error_errno(), 0);
   tensorkeep_tensor* tensor = nullptr;

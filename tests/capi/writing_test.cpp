@@ -48,7 +48,7 @@ class CWriting : public testing::Test {
   }
 
   TempFolder folder_;
-  std::filesystem::path path_ = folder_ / "model.safetensors";
+  std::string path_ = (folder_ / "model.safetensors").string();
   Owned<tensorkeep_checkpoint> model_ = make<tensorkeep_checkpoint>(tensorkeep_checkpoint_new);
   Owned<tensorkeep_options> options_ = make<tensorkeep_options>(tensorkeep_options_new);
 };
@@ -76,20 +76,20 @@ TEST_F(CWriting, TextThatIsNotUtf8IsNotSaved) {
 }
 
 TEST_F(CWriting, ShardsOpenAsOneCheckpoint) {
-  EXPECT_EQ(tensorkeep_save_sharded(model_.get(), folder_.path().c_str(), 0, nullptr),
+  EXPECT_EQ(tensorkeep_save_sharded(model_.get(), folder_.path().string().c_str(), 0, nullptr),
             TENSORKEEP_INVALID_ARGUMENT);
-  check(tensorkeep_save_sharded(model_.get(), folder_.path().c_str(), 4, nullptr));
+  check(tensorkeep_save_sharded(model_.get(), folder_.path().string().c_str(), 4, nullptr));
   EXPECT_EQ(folder_.names(),
             (Names{"model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors",
                    "model.safetensors.index.json"}));
-  const auto opened = open_path(folder_.path());
+  const auto opened = open_path(folder_.path().string());
   EXPECT_EQ(read_whole(find(opened, "narrow")) + read_whole(find(opened, "wide")), "abcWIDE");
 }
 
 TEST_F(CWriting, OnlyADurableSaveFlushes) {
   Faults faults;
   faults.fsync = always_fail(EIO);
-  EXPECT_TRUE(failed(save(), TENSORKEEP_IO, path_.native()));
+  EXPECT_TRUE(failed(save(), TENSORKEEP_IO, path_));
   EXPECT_EQ(tensorkeep_error_errno(), EIO);
   tensorkeep_options_set_durable(options_.get(), 0);
   EXPECT_EQ(save(), TENSORKEEP_OK);
@@ -190,7 +190,7 @@ TEST_F(CWriting, ChecksumsFindDamageThatChangesTheHash) {
   EXPECT_EQ(hash_of(model_).find('\0'), 64U);
   std::string file = read_file(path_);
   file.back() = 'C';
-  std::ofstream(path_) << file;
+  std::ofstream(path_, std::ios::binary) << file;
   EXPECT_NE(hash_of(open_path(path_)), hash_of(model_));
   const auto opened =
       make<tensorkeep_checkpoint>(tensorkeep_open_with, path_.c_str(), options_.get());

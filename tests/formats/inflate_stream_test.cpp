@@ -35,7 +35,7 @@ std::string frame_of(StreamCodec codec, std::string bytes, int level) {
   z_stream stream{};
   const int bits = codec == StreamCodec::gzip ? 31 : codec == StreamCodec::zlib ? 15 : -15;
   deflateInit2(&stream, level, Z_DEFLATED, bits, 8, Z_DEFAULT_STRATEGY);
-  std::string frame(deflateBound(&stream, bytes.size()) + 64, '\0');
+  std::string frame(deflateBound(&stream, static_cast<uInt>(bytes.size())) + 64, '\0');
   stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
   stream.avail_in = static_cast<uInt>(bytes.size());
   stream.next_out = reinterpret_cast<Bytef*>(frame.data());

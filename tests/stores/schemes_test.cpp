@@ -62,7 +62,7 @@ TEST_F(Schemes, OneThatNoStoreServesIsRefusedByNameEverywhere) {
 TEST_F(Schemes, TheCApiRefusesThemToo) {
   tensorkeep_checkpoint* model = nullptr;
   EXPECT_EQ(tensorkeep_open("az://bucket/in/", &model), TENSORKEEP_UNSUPPORTED);
-  ASSERT_EQ(tensorkeep_open(input_.c_str(), &model), TENSORKEEP_OK);
+  ASSERT_EQ(tensorkeep_open(input_.string().c_str(), &model), TENSORKEEP_OK);
   EXPECT_EQ(tensorkeep_save(model, "az://bucket/out", nullptr), TENSORKEEP_UNSUPPORTED);
   EXPECT_EQ(tensorkeep_save_sharded(model, "az://bucket/out/", 100, nullptr),
             TENSORKEEP_UNSUPPORTED);

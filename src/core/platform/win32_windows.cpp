@@ -28,7 +28,7 @@ int number_for(DWORD error) {
       return EEXIST;
     case ERROR_DISK_FULL:
     case ERROR_HANDLE_DISK_FULL:
-    case ERROR_DISK_QUOTA_EXCEEDED:
+    case 1295:  // ERROR_DISK_QUOTA_EXCEEDED, which MinGW-w64 lacks
       return ENOSPC;
     case ERROR_NOT_ENOUGH_MEMORY:
     case ERROR_OUTOFMEMORY:

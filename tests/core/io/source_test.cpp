@@ -49,10 +49,11 @@ std::uint32_t crc_of(const std::string& bytes) {
 }
 
 std::string zlib_of(const std::string& bytes) {
-  uLongf size = compressBound(bytes.size());
+  const auto length = static_cast<std::uint32_t>(bytes.size());
+  uLongf size = compressBound(length);
   std::string packed(size, '\0');
   compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
-            reinterpret_cast<const Bytef*>(bytes.data()), bytes.size(), 1);
+            reinterpret_cast<const Bytef*>(bytes.data()), length, 1);
   return packed.substr(0, size);
 }
 

@@ -65,8 +65,9 @@ TEST(Decoders, PackedCodesOfEveryWidthAndOrderDecodeToTheReferencesBits) {
   const Tensor scales = reinterpret(float_tensor(normal_values(64)), {DType::f32, {32, 2}});
   for (unsigned bits = 1; bits <= 8; ++bits) {
     for (const Order order : {Order::along_rows, Order::down_columns}) {
-      const TensorType words{DType::i32,
-                             order == Order::along_rows ? Shape{32, 3UL * bits} : Shape{bits, 96}};
+      const TensorType words{DType::i32, order == Order::along_rows
+                                             ? Shape{32, std::uint64_t{3} * bits}
+                                             : Shape{bits, 96}};
       const Codes codes{memory_tensor(words, Bytes::of(random_bytes(words.bytes()))), order, bits};
       const auto decode = [&] {
         return bits_of(
