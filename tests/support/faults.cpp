@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
-#include <new>
 #include <vector>
 
 namespace tensorkeep::test {
@@ -83,9 +82,10 @@ void Faults::pretend_mount(MountKind kind) {
 }
 
 platform::FileStatus status_of_open(int fd) {
-  // Never destroyed, as that would close it.
-  alignas(platform::File) std::byte storage[sizeof(platform::File)];
-  return (new (storage) platform::File(fd))->status().value();
+  platform::File file(fd);
+  const auto status = file.status();
+  file.release();
+  return status.value();
 }
 
 }  // namespace tensorkeep::test

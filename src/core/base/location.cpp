@@ -1,5 +1,6 @@
 #include "tensorkeep/location.hpp"
 
+#include <optional>
 #include <utility>
 
 #include "core/base/text.hpp"
@@ -18,16 +19,26 @@ bool signs_many_files(std::string_view query) {
   return has("&sig=") && (has("&sr=c&") || has("&sr=d&") || has("&srt="));
 }
 
+std::optional<std::string> path_in_file_url(std::string_view text) {
+  const Url url(text);
+  if (url.scheme != "file" || url.path.empty()) return std::nullopt;
+  const auto starts_with_drive = [](std::string_view start) {
+    return platform::has_windows_names && start.size() > 1 && start[1] == ':';
+  };
+  const std::string path = percent_decoded(url.path);
+  if (starts_with_drive(url.authority)) return std::string(url.authority) + path;
+  if (!url.authority.empty() && lower_case(url.authority) != "localhost") return std::nullopt;
+  return starts_with_drive(path.substr(1)) ? path.substr(1) : path;
+}
+
 }  // namespace
 
 Location::Location(std::string text) : text_(std::move(text)) {
-  if (!is_local()) {
-    const Url url(text_);
-    const bool is_this_machine = url.authority.empty() || lower_case(url.authority) == "localhost";
-    if (url.scheme != "file" || !is_this_machine || url.path.empty()) return;
-    text_ = percent_decoded(url.path);
+  if (is_local()) {
+    text_ = platform::with_slashes(std::move(text_));
+  } else if (auto path = path_in_file_url(text_)) {
+    text_ = platform::with_slashes(std::move(*path));
   }
-  text_ = platform::with_slashes(std::move(text_));
 }
 
 Location::Location(const std::filesystem::path& path) : Location(platform::text_of(path)) {}

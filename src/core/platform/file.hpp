@@ -64,6 +64,8 @@ class File {
 
   explicit operator bool() const { return handle_ >= 0; }
   int handle() const { return handle_; }
+  /// Leaves closing it to the caller.
+  int release() { return std::exchange(handle_, -1); }
   /// A path to this very file, on Linux, whatever has happened to its name.
   std::filesystem::path own_path() const;
   std::optional<FileStatus> status() const;

@@ -34,8 +34,6 @@ std::filesystem::path path_of(std::string_view text) { return to_wide(text); }
 
 std::string with_slashes(std::string text) {
   std::ranges::replace(text, '\\', '/');
-  // As in file:///C:/models.
-  if (text.size() > 2 && text[0] == '/' && text[2] == ':') text.erase(0, 1);
   return text;
 }
 
@@ -81,6 +79,7 @@ std::optional<std::filesystem::path> real_path(const std::filesystem::path& path
 }
 
 std::optional<std::vector<std::string>> names_in(const std::filesystem::path& folder) {
+  const GapLock lock;
   WIN32_FIND_DATAW entry{};
   HANDLE search = ::FindFirstFileW(long_path((folder / "*").c_str()).c_str(), &entry);
   std::vector<std::string> names;

@@ -83,13 +83,26 @@ int with_patience(const Attempt& attempt) {
 
 }  // namespace
 
+GapLock::GapLock() : mutex_(::CreateMutexW(nullptr, FALSE, L"Local\\tensorkeep-replacing")) {
+  // A process that hangs in the gap must not stop all others.
+  constexpr DWORD most_milliseconds = 2000;
+  if (mutex_ != nullptr) ::WaitForSingleObject(mutex_, most_milliseconds);
+}
+
+GapLock::~GapLock() {
+  if (mutex_ == nullptr) return;
+  ::ReleaseMutex(mutex_);
+  ::CloseHandle(mutex_);
+}
+
 int replace_file(const wchar_t* from, const wchar_t* to) {
   const std::wstring source = long_path(from);
   const std::wstring target = long_path(to);
   copy_access_list(target, source);
   return with_patience([&] {
-    if (rename_as_posix(source, target) || move_file(source, target, MOVEFILE_REPLACE_EXISTING))
-      return 0;
+    if (rename_as_posix(source, target)) return 0;
+    const GapLock lock;
+    if (move_file(source, target, MOVEFILE_REPLACE_EXISTING)) return 0;
     const DWORD error = ::GetLastError();
     if (is_folder_itself(target)) return errno = EISDIR, -1;
     if (error != ERROR_ACCESS_DENIED && error != ERROR_SHARING_VIOLATION) return fail_with(error);

@@ -21,12 +21,10 @@ int open_handle(NativePath path, int flags, mode_t /*mode*/) {
   DWORD options = 0;
   // Otherwise Windows lets only one thread at a time read or write through the handle.
   if (!is_stream && !is_folder) options |= FILE_FLAG_OVERLAPPED;
-  if ((flags & O_CREAT) == 0) options |= FILE_FLAG_BACKUP_SEMANTICS;
   if ((flags & O_NOFOLLOW) != 0) options |= FILE_FLAG_OPEN_REPARSE_POINT;
   if ((flags & O_TEMPORARY) != 0) options |= FILE_FLAG_DELETE_ON_CLOSE;
-  HANDLE handle = ::CreateFileW(
-      long_path(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-      nullptr, (flags & O_CREAT) != 0 ? CREATE_NEW : OPEN_EXISTING, options, nullptr);
+  if ((flags & O_CREAT) == 0) return open_shared(long_path(path), access, options).release();
+  HANDLE handle = ::CreateFileW(long_path(path).c_str(), access, share_all, nullptr, CREATE_NEW, options, nullptr);
   return handle == INVALID_HANDLE_VALUE ? fail_with() : HandleToLong(handle);
 }
 

@@ -98,10 +98,19 @@ std::wstring long_path(const wchar_t* path) {
 }
 
 File open_shared(const std::wstring& path, DWORD access, DWORD flags) {
-  File file = file_of(::CreateFileW(path.c_str(), access,
-                                    FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
-                                    OPEN_EXISTING, flags | FILE_FLAG_BACKUP_SEMANTICS, nullptr));
-  if (!file) fail_with();
+  DWORD error = ERROR_SUCCESS;
+  const auto attempt = [&] {
+    HANDLE handle = ::CreateFileW(path.c_str(), access, share_all, nullptr, OPEN_EXISTING,
+                                  flags | FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+    error = ::GetLastError();
+    return file_of(handle);
+  };
+  File file = attempt();
+  if (!file && error == ERROR_FILE_NOT_FOUND) {
+    const GapLock lock;
+    file = attempt();
+  }
+  if (!file) fail_with(error);
   return file;
 }
 

@@ -44,9 +44,23 @@ std::wstring long_path(const wchar_t* path);
 
 /// Others may still read, write, rename and remove it. It may be a folder.
 File open_shared(const std::wstring& path, DWORD access, DWORD flags = 0);
+inline constexpr DWORD share_all = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
 
 std::optional<FileStatus> status_of_handle(HANDLE handle);
 bool set_read_only(HANDLE handle, bool is_read_only);
+
+/// Held while a name is briefly missing, because `replace_file` needs two steps. Whoever lists a
+/// folder, or misses a file, looks while holding it, so no tensorkeep of this session sees the gap.
+class GapLock {
+ public:
+  GapLock();
+  GapLock(const GapLock&) = delete;
+  GapLock& operator=(const GapLock&) = delete;
+  ~GapLock();
+
+ private:
+  HANDLE mutex_;
+};
 
 /// The table's `rename` and `unlink`, which work while others have the file open or mapped.
 int replace_file(const wchar_t* from, const wchar_t* to);

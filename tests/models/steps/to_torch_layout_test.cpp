@@ -2,6 +2,7 @@
 
 #include "support/data.hpp"
 #include "support/expect.hpp"
+#include "support/system.hpp"
 #include "tensorkeep/tensorkeep.hpp"
 
 namespace tensorkeep::test {
@@ -28,6 +29,7 @@ TEST(ToTorchLayout, GivesBackWhatWasExportedToOnnx) {
 }
 
 TEST(ToTorchLayout, GivesTheSameWeightsFromBothOfKerasFormats) {
+  SKIP_ON_WINDOWS("there is no HDF5");
   const TensorMap zipped = to_torch_layout(layout_fixture("keras3.keras")).checkpoint.tensors;
   const TensorMap legacy = to_torch_layout(layout_fixture("keras3.h5")).checkpoint.tensors;
   EXPECT_EQ(zipped.at("narrow.weight").shape(), (Shape{3, 4}));
