@@ -36,9 +36,11 @@ windows-python: dist-windows
 	@mkdir -p $(WINDOWS_PYTHON)/Scripts
 	mv $(WINDOWS_PYTHON)/Lib/site-packages/bin/tensorkeep.exe $(WINDOWS_PYTHON)/Scripts
 
+# micromamba puts pip where Linux would have it, and Wine could take that lib/ for Lib/.
 $(WINDOWS_PYTHON)/.created:
 	@$(NEED_MICROMAMBA)
 	$(CONDA_CREATE) --prefix $(abspath $(@D)) --platform win-64 python=3.12
+	rm -rf $(@D)/bin $(@D)/lib
 	@touch $@
 
 test-workflows: $(DIST_VENV)/.installed build/dist/actionlint/.installed $(VENV)/.tensorkeep-dev

@@ -118,9 +118,9 @@ def test_errors_buffers_and_threads_work_on_each_python(python, installed, tmp_p
 
 def with_oldest_libraries(program):
     """The command that runs `program` with the oldest glibc and libstdc++ that the tag allows."""
-    glibc = MANYLINUX / "gcc/x86_64-conda-linux-gnu/sysroot/lib64"
-    loader = ["env", f"GCONV_PATH={glibc / 'gconv'}", glibc / "ld-linux-x86-64.so.2"]
-    folders = f"{glibc}:{MANYLINUX / 'oldest/lib'}"
+    root = MANYLINUX / "gcc/x86_64-conda-linux-gnu/sysroot"
+    loader = "env", f"GCONV_PATH={root}/usr/lib64/gconv", root / "lib64/ld-linux-x86-64.so.2"
+    folders = f"{root}/lib64:{MANYLINUX}/oldest/lib"
     return *loader, "--inhibit-rpath", "", "--library-path", folders, program
 
 
@@ -178,9 +178,13 @@ def test_the_command_works_in_other_layouts(option, wheel, from_wheel, tmp_path)
 
 
 def test_the_command_reads_every_format_with_the_oldest_glibc(command):
-    for listing in (Path(__file__).parents[1] / "fixtures/formats").glob("*/expected.json"):
-        models = [listing.parent / key for key in json.loads(listing.read_text()) if " " not in key]
-        assert run(*with_oldest_libraries(command), "verify", *models).count(": ok") == len(models)
+    models = [
+        listing.parent / key
+        for listing in (ROOT / "tests/fixtures/formats").glob("*/expected.json")
+        for key in json.loads(listing.read_text())
+        if " " not in key
+    ]
+    assert run(*with_oldest_libraries(command), "verify", *models).count(": ok") == len(models)
 
 
 def test_the_wheel_has_no_development_files(wheel):
