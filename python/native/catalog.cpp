@@ -79,7 +79,7 @@ Catalog Catalog::open_file(nb::handle target, std::optional<bool> mapped, bool v
   std::filesystem::path path = path_of(target);
   std::shared_ptr<const FileSource> local;
   const auto read_header = [&] {
-    if (is_url(path.string())) return SafetensorsFile(open_source(path));
+    if (is_url(platform::text_of(path))) return SafetensorsFile(open_source(path));
     return SafetensorsFile(local = std::make_shared<FileSource>(path));
   };
   Catalog catalog(in_stage("open", [&] { return without_gil(read_header); }), verify);
@@ -99,7 +99,7 @@ Catalog Catalog::open_state(nb::handle target, bool mapped, bool verify) {
   StateFile state;
   std::optional<SafetensorsFile> file;
   const auto read_header = [&] {
-    if (!object && is_url(path.string())) {
+    if (!object && is_url(platform::text_of(path))) {
       const Location location = resolved(path);
       if (is_folder(location)) fail_state_in_folder(location.text());
       source = source_at(location);

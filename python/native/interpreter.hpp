@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "bindings.hpp"
+#include "core/platform/paths.hpp"
 #include "gil.hpp"
 #include "tensorkeep/device.hpp"
 #include "tensorkeep/open.hpp"
@@ -38,7 +39,9 @@ std::string_view text_of(nb::handle object, const char* role);
 inline nb::str to_str(std::string_view text) { return nb::str(text.data(), text.size()); }
 /// From `str`, `bytes` or `os.PathLike`, as `os.fsencode` makes it: UTF-8 on Windows.
 std::string path_text_of(nb::handle object);
-inline std::filesystem::path path_of(nb::handle object) { return path_text_of(object); }
+inline std::filesystem::path path_of(nb::handle object) {
+  return platform::path_of(path_text_of(object));
+}
 /// As `os.fsdecode` makes it.
 nb::object to_path_str(std::string_view text);
 DType dtype_named(nb::handle name);
