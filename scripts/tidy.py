@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # Clang cannot read GCC's precompiled headers, and its own must be used with the flags that made it.
-_DROPPED = re.compile(r" -(Winvalid-pch|Wno-restrict|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)")
+_DROPPED = re.compile(r" -(Winvalid-pch|Wno-restrict|Wno-subobject-linkage|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)")
+_FOREIGN = re.compile(r"_(windows|bsd)(_test)?[.]cpp$")
 _PRECOMPILED = re.compile(r" -include (\S+)")
 
 
@@ -28,7 +29,8 @@ def sources_in(unit: str) -> set[str]:
 
 def main(program: str, build: str, *files: str) -> int:
     entries = json.loads(Path(build, "compile_commands.json").read_text())
-    wanted = {os.path.abspath(file) for file in files}
+    # These need the headers of another system.
+    wanted = {os.path.abspath(file) for file in files if not _FOREIGN.search(file)}
     units = {entry["file"]: sources_in(entry["file"]) & wanted for entry in entries}
     # A file that this build leaves out gets the flags of a neighbour.
     units |= {file: {file} for file in wanted.difference(*units.values())}
@@ -49,7 +51,8 @@ def main(program: str, build: str, *files: str) -> int:
         def is_clean(unit: str) -> bool:
             places = (each / ".clang-tidy" for each in Path(min(units[unit])).parents)
             settings = next(each for each in places if each.exists())
-            command = [program, "--quiet", f"--config-file={settings}", "-p", folder, unit]
+            command = [program, "--quiet", "--experimental-custom-checks"]
+            command += [f"--config-file={settings}", "-p", folder, unit]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             print(done.stdout, done.stderr if done.returncode else "", sep="", end="", flush=True)
             return done.returncode == 0

@@ -11,6 +11,7 @@
 #include "core/base/text.hpp"
 #include "core/base/workers.hpp"
 #include "core/io/lazy_file.hpp"
+#include "core/platform/paths.hpp"
 #include "formats/state/other_names.hpp"
 #include "models/derive/history.hpp"
 #include "models/schemes/recognise.hpp"
@@ -41,7 +42,7 @@ bool is_named_as_shard(const std::filesystem::path& location) {
 }
 
 Member open_member(ListedFile file, const OpenOptions& options, bool is_one_of_few) {
-  if (!file.source) file.location = resolved(file.location).text();
+  if (!file.source) file.location = platform::path_of(resolved(file.location).text());
   const bool is_one_file = file.source || !is_folder(file.location);
   // As a bare source, it costs no read of the config and need not hold a descriptor.
   if (!file.source && is_one_file && is_named_as_shard(file.location)) {

@@ -33,8 +33,8 @@ void take_from_beside(const Model& adapter, Model& model) {
 Model with_adapters(Model model, const OpenOptions& options) {
   for (const auto& [location, scale] : options.adapters) {
     if (location.empty()) fail(ErrorCode::invalid_argument, "an adapter needs a path or a URL");
-    const Model adapter = open_model_at(std::filesystem::path(location),
-                                        {.verify = std::min(options.verify, Verify::if_present)});
+    const Model adapter =
+        open_model_at(location, {.verify = std::min(options.verify, Verify::if_present)});
     model = apply_adapter(model, adapter, scale);
     take_from_beside(adapter, model);
   }

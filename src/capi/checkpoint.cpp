@@ -1,5 +1,6 @@
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
+#include "core/platform/paths.hpp"
 #include "tensorkeep/open.hpp"
 #include "tensorkeep/transform.hpp"
 
@@ -24,7 +25,9 @@ tensorkeep_status tensorkeep_open_with(const char* path, const tensorkeep_option
   return create(result, [&] {
     const std::string file = required(path, "path");
     return tensorkeep_checkpoint(
-        tensorkeep::open(file, options != nullptr ? options->input : OpenOptions()), file);
+        tensorkeep::open(platform::path_of(file),
+                         options != nullptr ? options->input : OpenOptions()),
+        file);
   });
 }
 

@@ -7,6 +7,7 @@
 #include "capi/status.hpp"
 #include "core/base/marks.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/paths.hpp"
 #include "models/steps/dtype_rules.hpp"
 #include "tensorkeep/shards.hpp"
 
@@ -128,7 +129,9 @@ tensorkeep_status tensorkeep_conversion_set(tensorkeep_conversion* conversion, c
 tensorkeep_status tensorkeep_conversion_add_rename(tensorkeep_conversion* conversion,
                                                    const char* from, const char* to) {
   return guarded([&] {
-    options_in(conversion).rename.push_back({required(from, "from"), required(to, "to")});
+    options_in(conversion)
+        .rename.push_back(
+            {platform::path_of(required(from, "from")), platform::path_of(required(to, "to"))});
   });
 }
 
@@ -154,7 +157,8 @@ tensorkeep_status tensorkeep_convert(const char* from, const char* to,
                                      const tensorkeep_options* options,
                                      tensorkeep_report** report) {
   return reporting(report, [&] {
-    return convert(required(from, "from"), required(to, "to"), combined(conversion, options));
+    return convert(platform::path_of(required(from, "from")), platform::path_of(required(to, "to")),
+                   combined(conversion, options));
   });
 }
 
@@ -165,9 +169,10 @@ tensorkeep_status tensorkeep_merge(const char* const* from, const double* weight
   return reporting(report, [&] {
     std::vector<std::filesystem::path> inputs;
     for (const char* path : array_of(from, count, "from"))
-      inputs.emplace_back(required(path, "from[i]"));
+      inputs.push_back(platform::path_of(required(path, "from[i]")));
     MergeOptions merging{.method = method_named(method)};
     if (weights != nullptr) merging.weights.assign(weights, weights + count);
-    return merge(inputs, required(to, "to"), merging, combined(conversion, options));
+    return merge(inputs, platform::path_of(required(to, "to")), merging,
+                 combined(conversion, options));
   });
 }

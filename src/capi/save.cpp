@@ -4,6 +4,7 @@
 
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
+#include "core/platform/paths.hpp"
 #include "tensorkeep/shards.hpp"
 
 using namespace tensorkeep;
@@ -12,7 +13,8 @@ using namespace tensorkeep::capi;
 tensorkeep_status tensorkeep_save(const tensorkeep_checkpoint* checkpoint, const char* path,
                                   const tensorkeep_options* options) {
   return guarded([&] {
-    save(required(checkpoint, "checkpoint")->value, required(path, "path"), or_defaults(options));
+    save(required(checkpoint, "checkpoint")->value, platform::path_of(required(path, "path")),
+         or_defaults(options));
   });
 }
 
@@ -21,7 +23,8 @@ tensorkeep_status tensorkeep_save_sharded(const tensorkeep_checkpoint* checkpoin
                                           const tensorkeep_options* options) {
   return guarded([&] {
     const SaveOptions& chosen = or_defaults(options);
-    save_sharded(required(checkpoint, "checkpoint")->value, required(folder, "folder"),
+    save_sharded(required(checkpoint, "checkpoint")->value,
+                 platform::path_of(required(folder, "folder")),
                  {.max_shard_bytes = max_shard_bytes,
                   .durable = chosen.durable,
                   .transfer = chosen.transfer,

@@ -1,5 +1,6 @@
 #include "capi/handles.hpp"
 #include "capi/status.hpp"
+#include "core/platform/paths.hpp"
 #include "tensorkeep/stream_writer.hpp"
 
 using namespace tensorkeep;
@@ -48,8 +49,8 @@ tensorkeep_status tensorkeep_writer_new(const tensorkeep_declaration* declaratio
                                         const tensorkeep_options* options,
                                         tensorkeep_writer** result) {
   return create(result, [&] {
-    StreamWriter writer(required(declaration, "declaration")->value, required(path, "path"),
-                        or_defaults(options));
+    StreamWriter writer(required(declaration, "declaration")->value,
+                        platform::path_of(required(path, "path")), or_defaults(options));
     std::vector<std::string> names = writer.remaining();
     return tensorkeep_writer{std::move(writer), std::move(names)};
   });

@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/paths.hpp"
 #include "core/platform/process.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/error.hpp"
@@ -21,7 +22,7 @@ void print(std::string_view text) {
 }
 
 void print_beside(const std::string& output, std::string_view text) {
-  if (!platform::is_standard_output(output)) return print(text);
+  if (!platform::is_standard_output(platform::path_of(output))) return print(text);
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
 

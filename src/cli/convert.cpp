@@ -12,6 +12,7 @@
 #include "cli/table.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "formats/layout/placer.hpp"
 #include "stores/locations/location.hpp"
 
@@ -188,14 +189,17 @@ int run_conversion(const ConvertArguments& arguments, const std::vector<std::str
 
 int convert(const ConvertArguments& arguments) {
   return run_conversion(arguments, {arguments.input}, [&](const ConvertOptions& options) {
-    return tensorkeep::convert(arguments.input, arguments.output, options);
+    return tensorkeep::convert(platform::path_of(arguments.input),
+                               platform::path_of(arguments.output), options);
   });
 }
 
 int merge(const MergeArguments& arguments) {
+  std::vector<std::filesystem::path> inputs(arguments.inputs.size());
+  std::ranges::transform(arguments.inputs, inputs.begin(), platform::path_of);
   return run_conversion(arguments.conversion, arguments.inputs, [&](const ConvertOptions& options) {
-    return tensorkeep::merge({arguments.inputs.begin(), arguments.inputs.end()},
-                             arguments.conversion.output, arguments.merging, options);
+    return tensorkeep::merge(inputs, platform::path_of(arguments.conversion.output),
+                             arguments.merging, options);
   });
 }
 

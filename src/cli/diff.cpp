@@ -12,6 +12,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/measure.hpp"
 
@@ -102,7 +103,7 @@ Model open_side(const std::string& path, const DiffArguments& arguments, bool is
   const bool has_selection = !options.root.empty() || !options.include.empty() ||
                              !options.exclude.empty() || !options.rename.empty() ||
                              !options.layout.empty();
-  if (!is_selected || !has_selection) return open_model(path, options.input);
+  if (!is_selected || !has_selection) return open_model(platform::path_of(path), options.input);
   return open_selection(path, options);
 }
 

@@ -12,6 +12,7 @@
 #include "cli/value_report.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "core/safetensors/shard_names.hpp"
 #include "formats/layout/placer.hpp"
 #include "models/derive/history.hpp"
@@ -206,7 +207,7 @@ std::string as_json_report(const Summary& summary) {
 int inspect(const InspectArguments& arguments) {
   OpenOptions options = arguments.input;
   options.skip_unsupported = true;
-  Model model = open_model(arguments.file, options);
+  Model model = open_model(platform::path_of(arguments.file), options);
   warn_of_imports(without_secrets(arguments.file), model.unsafe_imports);
   warn_of_left_alone(model);
   warn_of_modules(model);

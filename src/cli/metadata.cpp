@@ -4,6 +4,7 @@
 #include "cli/progress.hpp"
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/paths.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -12,10 +13,11 @@ Metadata current(const MetadataArguments& arguments) {
   if (!arguments.changes.empty() && !arguments.input.variant.empty())
     fail(ErrorCode::invalid_argument, "to change the metadata of a variant, name its file");
   if (!arguments.changes.empty())
-    return edit_metadata(arguments.file, arguments.changes, Progress().options());
+    return edit_metadata(platform::path_of(arguments.file), arguments.changes,
+                         Progress().options());
   OpenOptions options = arguments.input;
   options.skip_unsupported = true;
-  return tensorkeep::open(arguments.file, options).metadata.value_or(Metadata());
+  return tensorkeep::open(platform::path_of(arguments.file), options).metadata.value_or(Metadata());
 }
 
 }  // namespace

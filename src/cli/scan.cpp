@@ -10,6 +10,7 @@
 #include "cli/json.hpp"
 #include "cli/table.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/paths.hpp"
 
 namespace tensorkeep::cli {
 namespace {
@@ -141,11 +142,12 @@ std::string scan_summary(const std::vector<ScanReport>& reports) {
 int scan(const ScanArguments& arguments) {
   ScanOptions options = arguments.options;
   for (const std::string& file : arguments.allow_files)
-    std::ranges::move(read_allowed_names(file), std::back_inserter(options.allow));
+    std::ranges::move(read_allowed_names(platform::path_of(file)),
+                      std::back_inserter(options.allow));
 
   std::vector<ScanReport> reports;
   for (const std::string& path : arguments.files) {
-    for (ScanReport& report : tensorkeep::scan(path, options)) {
+    for (ScanReport& report : tensorkeep::scan(platform::path_of(path), options)) {
       if (!arguments.json) print(scan_as_text(report));
       if (!report.error.empty()) print_error(report.error);
       reports.push_back(std::move(report));

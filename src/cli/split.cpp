@@ -9,6 +9,7 @@
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
 #include "core/io/read_text.hpp"
+#include "core/platform/paths.hpp"
 #include "tensorkeep/remote.hpp"
 
 namespace tensorkeep::cli {
@@ -37,12 +38,14 @@ int split(const SplitArguments& arguments) {
   const auto [files, skipped] = [&] {
     SplitOptions options = arguments.options;
     if (!arguments.plan.empty()) {
-      options.plan = with_file(arguments.plan,
-                               [&] { return parse_plan(read_text(*open_source(arguments.plan))); });
+      options.plan = with_file(arguments.plan, [&] {
+        return parse_plan(read_text(*open_source(platform::path_of(arguments.plan))));
+      });
     }
     Progress progress;
     options.transfer = progress.options();
-    return tensorkeep::split(arguments.input, arguments.output, options);
+    return tensorkeep::split(platform::path_of(arguments.input),
+                             platform::path_of(arguments.output), options);
   }();
   if (!skipped.empty()) warn(skipped_section(skipped, 10, "inspect").substr(1));
   print(arguments.json ? json::text(json::list_of(files, file_as_json))

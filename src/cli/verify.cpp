@@ -6,6 +6,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "core/tensor/passing_sink.hpp"
 #include "models/derive/history.hpp"
 #include "tensorkeep/open.hpp"
@@ -38,7 +39,7 @@ int verify_one(const std::string& path, OpenOptions options) {
   // Whatever else it may be, it is not what its name promises to other programs.
   if (options.format.empty() && without_secrets(path).ends_with(".safetensors"))
     options.format = "safetensors";
-  const Model model = open_model(path, options);
+  const Model model = open_model(platform::path_of(path), options);
   const Checkpoint& checkpoint = model.checkpoint;
   warn_of_imports(without_secrets(path), model.unsafe_imports);
   if (const auto& missing = history_of(model).input.missing_components; !missing.empty()) {

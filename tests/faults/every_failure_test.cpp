@@ -175,7 +175,8 @@ TEST_P(EveryFailure, LeavesOneWholeModelAndNothingElse) {
       break;
     }
   }
-  EXPECT_GT(injected, 0);
+  // Only a file with no name is linked into place.
+  EXPECT_TRUE(injected > 0 || (fault() == Fault::link && !has_fast_paths && !job().is_sharded));
   RecordProperty("injected", static_cast<int>(injected));
 }
 

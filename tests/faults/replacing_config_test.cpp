@@ -75,10 +75,10 @@ TEST_P(ReplacingAConfig, NeverLeavesWeightsThatAreMisread) {
   EXPECT_GT(refusals, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, ReplacingAConfig, testing::Values(Fault::link, Fault::flush),
-                         [](const auto& row) {
-                           return row.param == Fault::link ? "Link" : "Flush";
-                         });
+constexpr Fault naming = has_fast_paths ? Fault::link : Fault::rename;
+
+INSTANTIATE_TEST_SUITE_P(, ReplacingAConfig, testing::Values(naming, Fault::flush),
+                         [](const auto& row) { return row.param == naming ? "Naming" : "Flush"; });
 
 }  // namespace
 }  // namespace tensorkeep::test

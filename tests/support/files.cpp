@@ -10,7 +10,7 @@ namespace tensorkeep::test {
 
 namespace fs = std::filesystem;
 
-TempFolder::TempFolder() : path_(platform::with_slashes(fs::temp_directory_path().string())) {
+TempFolder::TempFolder() : path_(fs::temp_directory_path()) {
   path_ = *this / ("tensorkeep-test-" + std::to_string(platform::random_bits()));
   fs::create_directory(path_);
 }

@@ -20,7 +20,8 @@ class TempFolder {
   const std::filesystem::path& path() const { return path_; }
   /// With slashes on Windows too, as errors name files.
   std::filesystem::path operator/(std::string_view name) const {
-    return platform::with_slashes((path_ / name).string());
+    return platform::path_of(
+        platform::with_slashes(platform::text_of(path_ / platform::path_of(name))));
   }
 
   /// Makes the folders on the way too.

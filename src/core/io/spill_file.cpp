@@ -6,6 +6,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/io/checked_calls.hpp"
+#include "core/platform/paths.hpp"
 #include "core/platform/random.hpp"
 
 namespace tensorkeep {
@@ -42,8 +43,9 @@ std::uint64_t SpillFile::reserve(std::uint64_t size) {
   const std::scoped_lock lock(mutex_);
   if (!file_) {
     std::error_code ignored;
-    const auto path = std::filesystem::temp_directory_path(ignored) /
-                      fmt::format(".tensorkeep-{:016x}.tmp", platform::random_bits());
+    const auto path =
+        std::filesystem::temp_directory_path(ignored) /
+        platform::path_of(fmt::format(".tensorkeep-{:016x}.tmp", platform::random_bits()));
     file_ = platform::File::create_scratch(path);
     if (!file_) throw Error::from_errno(errno, "create a temporary file in TMPDIR");
   }

@@ -6,6 +6,7 @@
 #include "core/base/fail.hpp"
 #include "core/base/text.hpp"
 #include "core/io/checked_calls.hpp"
+#include "core/platform/paths.hpp"
 #include "core/platform/random.hpp"
 #include "tensorkeep/source.hpp"
 
@@ -15,7 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path temporary_name_beside(const fs::path& target) {
-  return target.parent_path() / fmt::format(".tensorkeep-{:016x}.tmp", platform::random_bits());
+  return target.parent_path() /
+         platform::path_of(fmt::format(".tensorkeep-{:016x}.tmp", platform::random_bits()));
 }
 
 /// Never wider than the old file's, even before it takes those over.

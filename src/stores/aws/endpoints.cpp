@@ -5,6 +5,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/http/user_files.hpp"
 
 namespace tensorkeep::remote {
@@ -43,7 +44,8 @@ Endpoint::Endpoint(const Profile& profile, std::string name)
     : service(std::move(name)),
       region(first_of({first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"}),
                        profile.settings["region"], "us-east-1"})),
-      authorities(name_of(user_path({"AWS_CA_BUNDLE"}, profile.settings["ca_bundle"]))),
+      authorities(
+          name_of(user_path({"AWS_CA_BUNDLE"}, platform::path_of(profile.settings["ca_bundle"])))),
       wants_fips(profile.is_true("AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint")),
       wants_ipv6(profile.is_true("AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint") ||
                  lower_case(profile.settings[service + ".use_dualstack_endpoint"]) == "true") {

@@ -4,6 +4,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/io/checked_calls.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/aws/key_programs.hpp"
 #include "stores/aws/machine_roles.hpp"
 #include "stores/aws/roles.hpp"
@@ -48,14 +49,14 @@ Choice from_section(const Profile& profile, Section Profile::* section) {
 Choice from_older_files() {
   if (const std::string file = name_of(user_path({"AWS_CREDENTIAL_FILE"}, "")); !file.empty()) {
     Choice found = written_keys(quote(file), [file] {
-      const Section section = parse_sections(text_if_there(file))[""];
+      const Section section = parse_sections(text_if_there(platform::path_of(file)))[""];
       return AwsKeys{section["awsaccesskeyid"], section["awssecretkey"]};
     });
     if (found) return found;
   }
   for (const std::string& file : boto_files()) {
     Choice found = written_keys(quote(file), [file] {
-      return keys_in(parse_sections(text_if_there(file))["Credentials"]);
+      return keys_in(parse_sections(text_if_there(platform::path_of(file)))["Credentials"]);
     });
     if (found) return found;
   }

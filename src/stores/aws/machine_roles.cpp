@@ -7,6 +7,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/http/retries.hpp"
 #include "stores/http/user_files.hpp"
 
@@ -179,7 +180,7 @@ std::optional<KeySource> container_role() {
   const std::string file = first_variable({"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"});
   const std::string given = first_variable({"AWS_CONTAINER_AUTHORIZATION_TOKEN"});
   const auto fetch = [=] {
-    const std::string token = file.empty() ? given : text_if_there(file);
+    const std::string token = file.empty() ? given : text_if_there(platform::path_of(file));
     if (token.empty() && !file.empty()) {
       fail(ErrorCode::io,
            "the container's token, {}, is missing or empty. Check "

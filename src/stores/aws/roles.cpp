@@ -4,6 +4,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/aws/key_cache.hpp"
 #include "stores/aws/xml.hpp"
 #include "stores/http/service.hpp"
@@ -119,7 +120,7 @@ KeySource assumed_role(const Endpoint& sts, const Role& role, const KeySource& c
 
 KeySource web_identity_role(const Endpoint& sts, const Role& role, const std::string& token_file) {
   return {name_of(role), identity_of(sts, role, token_file), [=] {
-            std::string token = text_if_there(token_file);
+            std::string token = text_if_there(platform::path_of(token_file));
             if (token.empty()) {
               fail(ErrorCode::io,
                    "the web identity's token, {}, is missing or empty. Check "

@@ -13,6 +13,7 @@
 #include "core/base/environment.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/http/curl.hpp"
 #include "stores/http/signature.hpp"
 #include "tensorkeep/version.hpp"
@@ -144,7 +145,8 @@ class Exchange {
     }
     if (!preferred.empty()) set(CURLOPT_CAINFO, preferred.c_str());
     const std::string folder(environment_variable("SSL_CERT_DIR"));
-    if (!folder.empty()) set(CURLOPT_CAPATH, folder.c_str());
+    // Windows's own TLS takes no such folder, and conda sets the variable all the same.
+    if (!folder.empty() && !platform::has_windows_names) set(CURLOPT_CAPATH, folder.c_str());
   }
 
   CURLcode perform() {

@@ -7,6 +7,7 @@
 #include "core/io/file_names.hpp"
 #include "core/io/folder.hpp"
 #include "core/json/document.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/http/user_files.hpp"
 
 namespace tensorkeep::remote {
@@ -14,7 +15,7 @@ namespace {
 
 std::filesystem::path cache_of(const HubAddress& address) {
   return user_path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub") /
-         fmt::format("{}--{}--{}", address.kind, address.owner, address.name);
+         platform::path_of(fmt::format("{}--{}--{}", address.kind, address.owner, address.name));
 }
 
 bool has_entry(const std::filesystem::path& folder, const std::string& name,
@@ -50,18 +51,20 @@ bool is_weights_name(std::string_view name) {
 }
 
 std::string cached_commit(const HubAddress& address) {
-  std::string commit = text_if_there(cache_of(address) / "refs" / address.revision);
+  std::string commit =
+      text_if_there(cache_of(address) / "refs" / platform::path_of(address.revision));
   return is_commit(commit) ? commit : "";
 }
 
 std::filesystem::path CachedCommit::folder_of(const HubAddress& address) {
-  return cache_of(address) / "snapshots" / address.revision;
+  return cache_of(address) / "snapshots" / platform::path_of(address.revision);
 }
 
 CachedCommit::CachedCommit(const HubAddress& address)
     : snapshot_(folder_of(address)),
-      absences_(cache_of(address) / ".no_exist" / address.revision),
-      tree_(read_tree(cache_of(address) / "trees" / (address.revision + ".json"))) {}
+      absences_(cache_of(address) / ".no_exist" / platform::path_of(address.revision)),
+      tree_(
+          read_tree(cache_of(address) / "trees" / platform::path_of(address.revision + ".json"))) {}
 
 bool CachedCommit::can_stand_in_for(const std::string& path) const {
   if (has(path)) return true;

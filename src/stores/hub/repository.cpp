@@ -9,6 +9,7 @@
 #include "core/io/checked_calls.hpp"
 #include "core/io/folder.hpp"
 #include "core/json/document.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/http/remote_source.hpp"
 #include "stores/http/user_files.hpp"
 #include "stores/hub/outages.hpp"
@@ -116,7 +117,7 @@ std::string Repository::url_of(const std::string& path) const { return address_.
 
 std::shared_ptr<const Source> Repository::open(const std::string& path) {
   return with_file(url_of(path), [&]() -> std::shared_ptr<const Source> {
-    if (cache_.has(path)) return open_file(cache_.snapshot() / path);
+    if (cache_.has(path)) return open_file(cache_.snapshot() / platform::path_of(path));
     if (is_offline()) fail_offline();
     if (address_.is_bucket()) {
       return std::make_shared<RemoteSource>(

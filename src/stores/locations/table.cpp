@@ -8,6 +8,7 @@
 #include "core/base/text.hpp"
 #include "core/io/checked_calls.hpp"
 #include "core/io/local_store.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/locations/built_in.hpp"
 
 namespace tensorkeep {
@@ -98,7 +99,8 @@ void add_store(std::string_view scheme, std::shared_ptr<const Store> store) {
 void set_store_finder(StoreFinder finder) { store_finder = finder; }
 
 const Store& store_for(const Location& location) {
-  if (location.text().find('\0') != std::string::npos) check_path(location.text());
+  if (location.text().find('\0') != std::string::npos)
+    check_path(platform::path_of(location.text()));
   if (location.is_local()) return local_files.store;
   const std::string scheme = location.scheme();
   if (scheme == "file") {

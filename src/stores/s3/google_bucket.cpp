@@ -2,6 +2,7 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
+#include "core/platform/paths.hpp"
 #include "stores/aws/profile.hpp"
 #include "stores/http/user_files.hpp"
 
@@ -25,7 +26,7 @@ GoogleKeys find_google_keys() {
   if (keys.empty()) keys.token_file = name_of(user_path({"CLOUDSDK_AUTH_ACCESS_TOKEN_FILE"}, ""));
   for (const std::string& file : boto_files()) {
     if (!keys.empty()) break;
-    const Section section = parse_sections(text_if_there(file))["Credentials"];
+    const Section section = parse_sections(text_if_there(platform::path_of(file)))["Credentials"];
     keys = {section["gs_access_key_id"], section["gs_secret_access_key"]};
   }
   return keys;
@@ -52,7 +53,7 @@ GoogleBucket::GoogleBucket(const std::string& url) : Bucket(url), endpoint_(goog
 
 Credentials GoogleBucket::credentials() const {
   if (token_file_.empty()) return fixed_;
-  const std::string token = text_if_there(token_file_);
+  const std::string token = text_if_there(platform::path_of(token_file_));
   if (!token.empty()) return {{"Authorization: Bearer " + token}};
   // It may be being rewritten.
   throw Transient(fmt::format("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE names {}, which is missing or empty",

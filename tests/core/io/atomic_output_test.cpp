@@ -116,12 +116,15 @@ TEST_P(SavingOnEveryMount, GivesTheOldFilesModeOrTheUmasks) {
 
 TEST_P(SavingOnEveryMount, OverTheMappedFileKeepsLoadedTensors) {
   save(small, path);
-  const Checkpoint mapped = SafetensorsFile(map_file(path)).checkpoint();
+  Checkpoint mapped = SafetensorsFile(map_file(path)).checkpoint();
   Checkpoint changed = mapped;
   changed.metadata = Metadata{{"moves", "every offset"}};
   save(changed, path);
   EXPECT_TRUE(same_bytes(contents(mapped), contents(small)));
-  expect_only(serialized(changed));
+  const std::string expected = serialized(changed);
+  // Some of Windows's file systems keep the old file, hidden, until it is let go of.
+  mapped = changed = {};
+  expect_only(expected);
 }
 
 TEST_P(SavingOnEveryMount, OnAFullDiskKeepsTheOldFile) {

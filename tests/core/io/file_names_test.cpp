@@ -6,6 +6,7 @@
 #include "support/expect.hpp"
 #include "support/faults.hpp"
 #include "support/files.hpp"
+#include "tensorkeep/tensorkeep.h"
 #include "tensorkeep/tensorkeep.hpp"
 
 namespace tensorkeep::test {
@@ -51,7 +52,7 @@ TEST(FileNames, ASaveWritesThemInsideItsFolderOrRefusesThem) {
       EXPECT_TRUE(around.names().empty());
     } else {
       write();
-      EXPECT_EQ(read_file(around / "model" / name), "text");
+      EXPECT_EQ(read_file(around / ("model/" + name)), "text");
       EXPECT_EQ(around.names(), std::vector<std::string>{"model"});
     }
   }
@@ -125,7 +126,8 @@ TEST_P(NamesAlike, AreBothWrittenWhereTheyAreTwoFiles) {
 TEST(FileNames, MayBeLongAndInAnyScript) {
   const TempFolder folder;
   std::filesystem::path deep = folder.path();
-  for (int level = 0; level < 8; ++level) deep /= "模型 ü 🙂 " + std::string(50, 'x');
+  for (int level = 0; level < 8; ++level)
+    deep /= platform::path_of("模型 ü 🙂 " + std::string(50, 'x'));
   const Checkpoint model = sample_checkpoint(10'000);
   for (int turn = 0; turn < 2; ++turn) {
     save_sharded(model, deep, {.max_shard_bytes = 5000});
@@ -134,6 +136,10 @@ TEST(FileNames, MayBeLongAndInAnyScript) {
     for (const auto& [name, tensor] : model.tensors)
       EXPECT_TRUE(same_bytes(contents(found.tensors.at(name)), contents(tensor)));
   }
+  tensorkeep_checkpoint* from_c = nullptr;
+  EXPECT_EQ(tensorkeep_open(platform::text_of(deep).c_str(), &from_c), TENSORKEEP_OK);
+  tensorkeep_checkpoint_free(from_c);
+  EXPECT_TRUE(std::filesystem::exists(folder.path() / (u8"模型 ü 🙂 " + std::u8string(50, u8'x'))));
 }
 
 }  // namespace
