@@ -31,7 +31,7 @@ target_include_directories(tensorkeep_settings INTERFACE include src)
 target_link_libraries(tensorkeep_settings INTERFACE fmt::fmt Threads::Threads)
 target_compile_options(tensorkeep_settings INTERFACE
   -Wall -Wextra -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
-  -fno-semantic-interposition
+  $<$<NOT:$<PLATFORM_ID:Darwin>>:-fno-semantic-interposition>
   -ffp-contract=off  # decoders must round as their formats' own do, on every CPU
   "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow>"  # raised inside std::string
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>  # raised only by unity builds

@@ -1,8 +1,11 @@
 # What every build gets against the faults that tests have missed. SECURITY.md lists it.
 function(tensorkeep_harden target)
   target_compile_options(${target} INTERFACE -fstack-protector-strong)
-  target_compile_definitions(${target} INTERFACE
-    _GLIBCXX_ASSERTIONS $<$<PLATFORM_ID:Darwin>:_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_FAST>)
+  target_compile_definitions(${target} INTERFACE _GLIBCXX_ASSERTIONS)
+  if(APPLE)  # the same for libc++; some compilers have set it already
+    target_compile_options(${target} INTERFACE
+      -U_LIBCPP_HARDENING_MODE -D_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_FAST)
+  endif()
   if(NOT TENSORKEEP_SANITIZE)
     # It needs the optimiser, and some compilers have set it already.
     target_compile_options(${target} INTERFACE

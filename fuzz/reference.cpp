@@ -1,6 +1,7 @@
 #include "reference.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <unistd.h>

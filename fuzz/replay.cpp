@@ -1,5 +1,5 @@
 // Runs a target on files, as libFuzzer does, in a build without it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <span>

@@ -1,5 +1,5 @@
 // `--target=NAME` chooses what libFuzzer's inputs go to. README.md lists the targets.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdlib>

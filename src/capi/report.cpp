@@ -1,6 +1,6 @@
 #include "capi/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

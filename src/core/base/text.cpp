@@ -1,8 +1,7 @@
 #include "core/base/text.hpp"
 
-#include <fmt/core.h>
-
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <array>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "core/base/url.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

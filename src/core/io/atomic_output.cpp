@@ -59,7 +59,7 @@ WriteHints AtomicOutput::prepare(std::uint64_t size) {
 
 void AtomicOutput::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   if (offset < head_.size()) {
-    const std::size_t count = std::min(head_.size() - offset, bytes.size());
+    const std::size_t count = std::min<std::uint64_t>(head_.size() - offset, bytes.size());
     std::ranges::copy(bytes.first(count), &head_[offset]);
     offset += count;
     bytes = bytes.subspan(count);

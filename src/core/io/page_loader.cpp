@@ -27,7 +27,7 @@ bool PageLoader::touch(std::uint64_t offset) const {
       platform::populate(mapping_.span.subspan(round_down(offset, page_size()), 1));
   // So that the pages do not count towards this process's memory.
   const std::span around = mapping_.span.subspan(round_down(offset, huge_page_bytes));
-  platform::let_go_of(around.first(std::min(huge_page_bytes, around.size())));
+  platform::let_go_of(around.first(std::min<std::uint64_t>(huge_page_bytes, around.size())));
   return is_there && platform::major_faults() == faults;
 }
 

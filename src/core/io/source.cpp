@@ -46,7 +46,8 @@ void Source::scan(Range range, const Visitor& visit) const {
   }
   const Scratch scratch(std::min(range.size, hints().request_bytes));
   for (std::uint64_t done = 0; done < range.size; done += scratch.span().size()) {
-    const auto piece = scratch.span().first(std::min(scratch.span().size(), range.size - done));
+    const auto piece =
+        scratch.span().first(std::min<std::uint64_t>(scratch.span().size(), range.size - done));
     read_at(range.offset + done, piece);
     visit(piece);
   }

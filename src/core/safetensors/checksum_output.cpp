@@ -58,7 +58,7 @@ void ChecksumOutput::add_to_checksums(std::uint64_t offset, std::span<const std:
 void ChecksumOutput::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   add_to_checksums(offset, bytes);
   if (offset < held_.size()) {
-    const std::size_t count = std::min(held_.size() - offset, bytes.size());
+    const std::size_t count = std::min<std::uint64_t>(held_.size() - offset, bytes.size());
     std::ranges::copy(bytes.first(count), &held_[offset]);
     offset += count;
     bytes = bytes.subspan(count);

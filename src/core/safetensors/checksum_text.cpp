@@ -1,6 +1,7 @@
 #include "core/safetensors/checksum_text.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/digests/crc.hpp"
 

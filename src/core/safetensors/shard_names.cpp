@@ -1,6 +1,6 @@
 #include "core/safetensors/shard_names.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tensorkeep {
 

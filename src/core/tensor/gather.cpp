@@ -86,7 +86,8 @@ class Gatherer {
     const std::uint64_t inner = spans_[d + 1];
     // An odd number of cache lines, or the stretches would share a few sets of the cache.
     const std::uint64_t pitch = (divide_up(inner, 64) | 1U) * 64;
-    const std::uint64_t step = std::bit_floor(std::min(largest_span / pitch, requests_per_batch));
+    const std::uint64_t step =
+        std::bit_floor(std::min<std::uint64_t>(largest_span / pitch, requests_per_batch));
     const Scratch scratch(std::min(step, axis.size) * pitch);
     std::vector<ReadRequest> requests;
     for (std::uint64_t first = 0; first < axis.size; first += step) {

@@ -77,7 +77,7 @@ void Tensor::read_bytes(std::uint64_t offset, std::span<std::byte> out) const {
     } else {
       std::array<std::byte, 8> unit{};
       impl_->read_run(first, unit_elements, std::span(unit).first(unit_bytes));
-      size = std::min(unit_bytes - lead, out.size());
+      size = std::min<std::uint64_t>(unit_bytes - lead, out.size());
       std::ranges::copy(std::span(unit).subspan(lead, size), out.begin());
     }
     offset += size;

@@ -23,7 +23,8 @@ void Cursor::need(std::uint64_t size) const {
 }
 
 std::string_view Cursor::buffered() const {
-  return std::string_view(buffer_).substr(std::min(position_ - buffer_offset_, buffer_.size()));
+  return std::string_view(buffer_).substr(
+      std::min<std::uint64_t>(position_ - buffer_offset_, buffer_.size()));
 }
 
 void Cursor::fill(std::uint64_t at_least) {

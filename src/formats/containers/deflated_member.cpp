@@ -107,7 +107,7 @@ class DeflatedMember final : public ZipMember {
     if (spilled_at_) return spill_->read(*spilled_at_ + request.offset, request.out);
     skip_to(request.offset);
     for (auto rest = request.out; !rest.empty();) {
-      const std::size_t count = std::min(rest.size(), step_bytes);
+      const std::size_t count = std::min<std::uint64_t>(rest.size(), step_bytes);
       inflate_next(rest.first(count));
       rest = rest.subspan(count);
     }

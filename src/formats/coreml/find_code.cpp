@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/base/limits.hpp"
 #include "formats/code/in_formats.hpp"

@@ -1,5 +1,6 @@
 #include "formats/deepspeed/files.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "core/base/arithmetic.hpp"

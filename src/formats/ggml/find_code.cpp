@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "formats/code/in_formats.hpp"
 #include "formats/code/searches.hpp"

@@ -43,7 +43,8 @@ std::uint32_t fletcher_sum(std::span<const std::byte> bytes) {
   const auto folded = [](std::uint64_t sum) { return sum == 0 ? 0 : (sum - 1) % 0xFFFF + 1; };
   std::uint64_t low = 0, high = 0;
   for (std::size_t at = 0; at < bytes.size();) {
-    for (const std::size_t end = std::min(bytes.size(), at + mib); at < end; at += 2) {
+    for (const std::size_t end = std::min<std::uint64_t>(bytes.size(), at + mib); at < end;
+         at += 2) {
       low += std::to_integer<std::uint64_t>(bytes[at]) << 8;
       if (at + 1 < end) low += std::to_integer<std::uint64_t>(bytes[at + 1]);
       high += low;

@@ -30,7 +30,7 @@ class JoinedTensor final : public RunTensor {
     auto index =
         static_cast<std::size_t>(std::ranges::upper_bound(starts_, first) - starts_.begin()) - 1;
     for (; !out.empty(); first = starts_[++index]) {
-      const std::uint64_t size = std::min(out.size(), starts_[index + 1] - first);
+      const std::uint64_t size = std::min<std::uint64_t>(out.size(), starts_[index + 1] - first);
       parts_[index].read_bytes(first - starts_[index], out.first(size));
       out = out.subspan(size);
     }

@@ -50,8 +50,8 @@ void LineReader::read_more() {
                            place_.line, format_bytes(most)));
   }
   const std::uint64_t offset = place_.offset + kept;
-  const std::size_t more =
-      std::min({exclusive_end_ - offset, std::max(kept, 256 * kib), most + 1 - kept});
+  const std::size_t more = std::min(
+      {exclusive_end_ - offset, std::max<std::uint64_t>(kept, 256 * kib), most + 1 - kept});
   buffer_.erase(0, buffer_.size() - kept);
   buffer_.resize(kept + more);
   source_.read_at(offset, std::as_writable_bytes(std::span(buffer_)).subspan(kept));

@@ -1,6 +1,6 @@
 #include "formats/to_torch/key_identity.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "formats/to_torch/numpy_recipes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

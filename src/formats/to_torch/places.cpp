@@ -1,6 +1,6 @@
 #include "formats/to_torch/places.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/base/text.hpp"
 #include "formats/state/other_names.hpp"

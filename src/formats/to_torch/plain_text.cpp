@@ -1,6 +1,6 @@
 #include "formats/to_torch/plain_text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

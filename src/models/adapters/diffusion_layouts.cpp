@@ -1,6 +1,6 @@
 #include "models/adapters/diffusion_layouts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <initializer_list>
 #include <set>

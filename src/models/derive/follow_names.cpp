@@ -1,6 +1,6 @@
 #include "models/derive/follow_names.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

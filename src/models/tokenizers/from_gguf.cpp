@@ -101,7 +101,7 @@ class GgufVocabularyReader {
     for (const auto& [role, key] : role_keys) {
       if (const auto id = id_at(key)) {
         roles.emplace(role, *id);
-        used = std::max(used, *id + 1);
+        used = std::max<std::uint64_t>(used, *id + 1);
       }
     }
     // The rows after the last token are the embedding's padding.

@@ -1,6 +1,7 @@
 #include "models/tokenizers/splitters.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <vector>

@@ -1,6 +1,7 @@
 #include "stores/aws/profile.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/base/fail.hpp"
 #include "stores/http/user_files.hpp"

@@ -1,7 +1,6 @@
 #include "stores/http/exchange.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
@@ -13,6 +12,7 @@
 #include "core/base/environment.hpp"
 #include "core/base/interruption.hpp"
 #include "core/base/text.hpp"
+#include "core/platform/numbers.hpp"
 #include "core/platform/paths.hpp"
 #include "stores/http/curl.hpp"
 #include "stores/http/signature.hpp"
@@ -250,8 +250,7 @@ double setting(const char* variable, double absent) {
   const std::string_view text = trimmed(environment_variable(variable));
   if (text.empty()) return absent;
   double value = -1;
-  if (std::from_chars(text.begin(), text.end(), value).ptr == text.end() && value >= 0)
-    return value;
+  if (platform::parse_double(text, value).ptr == text.end() && value >= 0) return value;
   fail(ErrorCode::invalid_argument, "{} must be a number, not {}", variable, quote(text));
 }
 

@@ -183,8 +183,8 @@ const SpillFile& Object::download() const {
     const auto receive = [&](const Reply& reply, std::span<const std::byte> piece) {
       if (reply.status != 200) fail_range();
       const std::uint64_t offset = file->reserve(piece.size());
-      const auto known =
-          std::string_view(start_).substr(std::min(offset, start_.size()), piece.size());
+      const auto known = std::string_view(start_).substr(
+          std::min<std::uint64_t>(offset, start_.size()), piece.size());
       if (!fits(offset, piece.size(), size_) || !as_text(piece).starts_with(known)) throw Changed();
       file->write(offset, piece);
     };
@@ -203,7 +203,8 @@ void Object::fetch(Range range, const Take& take) const {
     const SpillFile& whole = download();
     const Scratch scratch(256 * kib);
     for (std::uint64_t done = 0; done < range.size; done += scratch.span().size()) {
-      const auto piece = scratch.span().first(std::min(scratch.span().size(), range.size - done));
+      const auto piece =
+          scratch.span().first(std::min<std::uint64_t>(scratch.span().size(), range.size - done));
       whole.read(range.offset + done, piece);
       take(piece);
     }

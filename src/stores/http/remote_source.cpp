@@ -141,7 +141,7 @@ void RemoteSource::scan(Range range, const Visitor& visit) const {
   std::size_t held = 0;
   const auto gather = [&](std::span<const std::byte> piece) {
     while (!piece.empty()) {
-      const std::size_t count = std::min(piece.size(), step - held);
+      const std::size_t count = std::min<std::uint64_t>(piece.size(), step - held);
       std::copy_n(piece.data(), count, scratch.data() + held);
       piece = piece.subspan(count);
       held = (held + count) % step;

@@ -77,7 +77,7 @@ class EncodedTensor final : public RunTensor {
       const std::uint64_t lead = offset % unit_bytes;
       const std::uint64_t units = lead == 0 ? std::min(strip_units, out.size() / unit_bytes) : 0;
       const std::uint64_t size =
-          units > 0 ? units * unit_bytes : std::min(unit_bytes - lead, out.size());
+          units > 0 ? units * unit_bytes : std::min<std::uint64_t>(unit_bytes - lead, out.size());
       if (units > 0) {
         encode(offset / unit_bytes, units, out.data());
       } else {

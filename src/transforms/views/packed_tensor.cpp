@@ -284,7 +284,7 @@ class PackedTensor final : public Tensor::Impl {
     std::array<float, piece_values> room;
     for (Shape index = box.start;;) {
       const auto piece = std::span(room).first(
-          std::min(piece_values, box.start.back() + box.size.back() - index.back()));
+          std::min<std::uint64_t>(piece_values, box.start.back() + box.size.back() - index.back()));
       if (scales_tables) {
         read_through_tables(codes, *scales, table, index, {out, 2 * piece.size()});
       } else {

@@ -64,7 +64,8 @@ class Latin1Bytes final : public Source {
       check_range({offset, out.size()});
       while (!out.empty()) {
         const std::string bytes = decode_block(offset / block);
-        const std::size_t count = std::min(out.size(), bytes.size() - offset % block);
+        const std::size_t count =
+            std::min<std::uint64_t>(out.size(), bytes.size() - offset % block);
         std::memcpy(out.data(), &bytes[offset % block], count);
         offset += count;
         out = out.subspan(count);

@@ -71,7 +71,7 @@ void import_deepseek_experts(GgufImport& in) {
                                        "nextn_predict_layers", "block_count"});
   const std::uint64_t blocks = in.keys.size("block_count");
   const std::uint64_t further = in.keys.count_or("nextn_predict_layers", 0);
-  if (further >= std::min(blocks, in.tensors.size()))
+  if (further >= std::min<std::uint64_t>(blocks, in.tensors.size()))
     in.keys.reject("nextn_predict_layers", "less than the number of layers");
   in.config["num_hidden_layers"] = blocks - further;
   for (std::uint64_t layer = blocks - further; layer < blocks; ++layer)
