@@ -47,7 +47,7 @@ struct Dataset {
   /// As HDF5 has it: row-major, and empty for a scalar.
   Shape shape;
   /// For references, each element's target in row-major order, or `no_object`.
-  std::vector<ObjectId> references;
+  std::vector<std::uint64_t> references;
   /// Where its first bytes lie in the file, or 0. Datasets are read fastest in this order.
   std::uint64_t position = 0;
   std::shared_ptr<const Storage> storage;
