@@ -58,11 +58,11 @@ def main() -> None:
         sdist = build("sdist", ROOT, work / "sdist")
         unpack_changes(sdist, system / "source")
         wheel = build("wheel", system / "source", work / "plain", *settings)
+        finish_wheel(wheel, system / "prefix")
         if given.manylinux:
-            policy = ["--plat", given.manylinux, "--only-plat"]
+            policy = ["--plat", given.manylinux, "--only-plat", "-z9"]
             run_module("auditwheel", "repair", *policy, "--wheel-dir", work / "tagged", wheel)
             wheel = only_entry(work / "tagged")
-        finish_wheel(wheel, system / "prefix")
 
         DIST.mkdir(exist_ok=True)
         others = [] if given.wheel_only else [sdist, write_command_archive(wheel, work)]
