@@ -18,7 +18,7 @@
 namespace tensorkeep::hdf5 {
 
 /// A place in `File::objects`.
-using ObjectId = std::size_t;
+using ObjectId = std::uint64_t;
 inline constexpr ObjectId no_object = static_cast<ObjectId>(-1);
 
 /// Its elements in row-major order. Both lists are empty if it is neither text nor integers.
@@ -47,7 +47,7 @@ struct Dataset {
   /// As HDF5 has it: row-major, and empty for a scalar.
   Shape shape;
   /// For references, each element's target in row-major order, or `no_object`.
-  std::vector<std::uint64_t> references;
+  std::vector<ObjectId> references;
   /// Where its first bytes lie in the file, or 0. Datasets are read fastest in this order.
   std::uint64_t position = 0;
   std::shared_ptr<const Storage> storage;
