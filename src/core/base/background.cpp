@@ -67,6 +67,7 @@ void Background::wake() {
   try {
     Threads started(1);
     started.front() = platform::start_thread([this, self = started.begin()] { serve(self); });
+    started.front().set_name("tensorkeep");
     threads_.splice(threads_.end(), started);
     ++idle_;
   } catch (const std::exception&) {
@@ -100,7 +101,6 @@ Background::Errand* Background::await_task(Lock& lock) {
 }
 
 void Background::serve(Threads::iterator self) {
-  platform::name_this_thread("tensorkeep");
   const InterruptionScope interruption([this] {
     const Lock held = lock();
     if (is_stopped_) fail(ErrorCode::cancelled, "the process is ending");

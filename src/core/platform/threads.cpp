@@ -53,6 +53,12 @@ Thread::~Thread() {
   if (state_) ::pthread_join(state_->id, nullptr);
 }
 
+void Thread::set_name([[maybe_unused]] const char* name) {
+#ifdef __linux__
+  ::pthread_setname_np(state_->id, name);
+#endif
+}
+
 Thread start_thread(const std::function<void()>& work) { return resources().start_thread(work); }
 
 }  // namespace tensorkeep::platform

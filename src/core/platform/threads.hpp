@@ -30,6 +30,9 @@ class Thread {
   Thread& operator=(Thread&& other) noexcept;
   ~Thread();
 
+  /// What debuggers and `top` call it, on Linux. At most 15 bytes.
+  void set_name(const char* name);
+
  private:
   struct State;
   std::unique_ptr<State> state_;
@@ -37,9 +40,6 @@ class Thread {
 
 /// Throws `std::system_error` if the system refuses.
 Thread start_thread(const std::function<void()>& work);
-
-/// What debuggers and `top` call it. At most 15 bytes.
-void name_this_thread(const char* name);
 
 #ifdef _WIN32
 void at_thread_exit(void (*release)(void*), void* object);

@@ -1,6 +1,5 @@
 #include "core/platform/threads.hpp"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -44,7 +43,5 @@ unsigned allowed_cpus() {
   }
   return static_cast<unsigned>(CPU_COUNT_S(sizeof masks, masks.data()));
 }
-
-void name_this_thread(const char* name) { ::pthread_setname_np(::pthread_self(), name); }
 
 }  // namespace tensorkeep::platform

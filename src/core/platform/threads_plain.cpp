@@ -10,6 +10,4 @@ unsigned allowed_cpus() { return std::max(1U, std::thread::hardware_concurrency(
 
 std::optional<unsigned> cpu_quota(const std::filesystem::path& /*root*/) { return std::nullopt; }
 
-void name_this_thread(const char* /*name*/) {}
-
 }  // namespace tensorkeep::platform
