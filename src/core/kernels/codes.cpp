@@ -1,7 +1,6 @@
 #include "core/kernels/codes.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/kernels/simd_dispatch.hpp"
@@ -28,15 +27,34 @@ HWY_INLINE float sum_of(hn::Vec<Floats> lanes) {
   return hn::GetLane(hn::SumOfLanes(Floats(), lanes));
 }
 
-/// Adds the upper half to the lower until one number is left, whatever the width of a vector.
-HWY_INLINE float sum_by_halves(std::array<float, most_lanes> parts) {
-#pragma GCC unroll 4
-  for (std::size_t half = most_lanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-    for (std::size_t at = 0; at < half; ++at) parts[at] += parts[at + half];
+/// Adds the upper half to the lower until one lane is left. `SumOfLanes` promises no order.
+template <class Tag>
+HWY_INLINE float sum_by_halves(hn::Vec<Tag> lanes) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(Tag()) > 1) {
+    using Half = hn::Half<Tag>;
+    return sum_by_halves<Half>(hn::Add(hn::LowerHalf(Half(), lanes), hn::UpperHalf(Half(), lanes)));
   }
-  return parts[0];
+#endif
+  return hn::GetLane(lanes);
 }
+
+/// Sixteen lanes, in as many vectors as that takes, whose sum is the same on every instruction set.
+struct SixteenSums {
+  static constexpr std::size_t vectors = most_lanes / hn::MaxLanes(Floats());
+  hn::Vec<Floats> parts[vectors];
+
+  HWY_INLINE SixteenSums() {
+    for (auto& part : parts) part = all(0);
+  }
+
+  HWY_INLINE float total() {
+    for (std::size_t half = vectors / 2; half > 0; half /= 2) {
+      for (std::size_t at = 0; at < half; ++at) parts[at] = hn::Add(parts[at], parts[at + half]);
+    }
+    return sum_by_halves<Floats>(parts[0]);
+  }
+};
 
 /// For widths that divide a byte. The compiler vectorises it.
 template <unsigned Bits>
@@ -153,24 +171,25 @@ void nearest_levels_on_target(std::span<const float> values, std::size_t size, c
     const auto scale = all(scales[group]);
     const auto divisor = all(scales[group] > 0 ? scales[group] : 1.0F);
     // MXFP4's scales are chosen by these errors, so every instruction set must add them alike.
-    std::array<float, most_lanes> parts{};
-    for (std::size_t at = group * size; at < (group + 1) * size; at += hn::Lanes(Floats())) {
-      const auto value = hn::LoadU(Floats(), &values[at]);
-      const auto scaled = hn::Div(value, divisor);
-      auto code = all(0);
-      auto level = all(levels[0]);
-      for (std::size_t next = 1; next < levels.size(); ++next) {
-        const auto is_past = hn::Gt(scaled, all((levels[next - 1] + levels[next]) / 2));
-        code = hn::IfThenElse(is_past, hn::Add(code, all(1)), code);
-        level = hn::IfThenElse(is_past, all(levels[next]), level);
+    SixteenSums sums;
+    for (std::size_t at = group * size; at < (group + 1) * size;) {
+      for (auto& sum : sums.parts) {
+        const auto value = hn::LoadU(Floats(), &values[at]);
+        const auto scaled = hn::Div(value, divisor);
+        auto code = all(0);
+        auto level = all(levels[0]);
+        for (std::size_t next = 1; next < levels.size(); ++next) {
+          const auto is_past = hn::Gt(scaled, all((levels[next - 1] + levels[next]) / 2));
+          code = hn::IfThenElse(is_past, hn::Add(code, all(1)), code);
+          level = hn::IfThenElse(is_past, all(levels[next]), level);
+        }
+        hn::StoreU(hn::DemoteTo(Octets(), hn::ConvertTo(Integers(), code)), Octets(), codes + at);
+        const auto difference = hn::Sub(value, hn::Mul(level, scale));
+        sum = hn::Add(sum, hn::Mul(difference, difference));
+        at += hn::Lanes(Floats());
       }
-      hn::StoreU(hn::DemoteTo(Octets(), hn::ConvertTo(Integers(), code)), Octets(), codes + at);
-      const auto difference = hn::Sub(value, hn::Mul(level, scale));
-      float* part = &parts[at % most_lanes];
-      hn::StoreU(hn::Add(hn::LoadU(Floats(), part), hn::Mul(difference, difference)), Floats(),
-                 part);
     }
-    errors[group] = sum_by_halves(parts);
+    errors[group] = sums.total();
   }
 }
 

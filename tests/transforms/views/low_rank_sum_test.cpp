@@ -29,6 +29,15 @@ Product scattered_product(const Box& place, std::uint64_t rank, std::mt19937_64&
       0.3F, place.start[0], place.start[1]};
 }
 
+float fused(float left, float right, float term) {
+#ifdef __MINGW32__
+  // MinGW-w64's `fma` rounds more than once. Its long double holds the product exactly.
+  return static_cast<float>(static_cast<long double>(left) * right + term);
+#else
+  return std::fma(left, right, term);
+#endif
+}
+
 void add_plainly(const Product& product, std::vector<float>& sums, std::uint64_t width) {
   const Factors& factors = *product.factors;
   const std::vector<float> up = factors.up().values<float>();
@@ -37,8 +46,7 @@ void add_plainly(const Product& product, std::vector<float>& sums, std::uint64_t
     for (std::uint64_t column = 0; column < factors.columns(); ++column) {
       float sum = 0;
       for (std::uint64_t step = 0; step < factors.rank(); ++step)
-        sum =
-            std::fma(up[row * factors.rank() + step], down[step * factors.columns() + column], sum);
+        sum = fused(up[row * factors.rank() + step], down[step * factors.columns() + column], sum);
       sums[(product.first_row + row) * width + product.first_column + column] +=
           sum * product.scale;
     }
