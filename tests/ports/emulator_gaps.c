@@ -36,9 +36,17 @@ int posix_spawn(pid_t* id, const char* path, const posix_spawn_file_actions_t* a
 }
 
 // qemu 7.2 refuses pages that are mapped with PROT_NONE, so no file would ever seem cold.
+static long state_of(char* page, unsigned char* state) {
+  if (syscall(SYS_mincore, page, 1, state) == 0) return 0;
+  if (mprotect(page, 1, PROT_READ) != 0) return -1;
+  const long result = syscall(SYS_mincore, page, 1, state);
+  return mprotect(page, 1, PROT_NONE) == 0 ? result : -1;
+}
+
+// A page at a time, as qemu gives a state for each of the host's pages, which may be smaller.
 int mincore(void* pages, size_t size, unsigned char* states) {
-  if (syscall(SYS_mincore, pages, size, states) == 0) return 0;
-  if (mprotect(pages, size, PROT_READ) != 0) return -1;
-  const long result = syscall(SYS_mincore, pages, size, states);
-  return mprotect(pages, size, PROT_NONE) == 0 ? (int)result : -1;
+  for (size_t at = 0; at < size; at += getpagesize()) {
+    if (state_of((char*)pages + at, states++) != 0) return -1;
+  }
+  return 0;
 }

@@ -83,6 +83,10 @@ def assert_same(actual, expected):
 
 def mapped_file(tensor):
     """Return the path that a tensor's memory is mapped from, or None."""
+    if sys.platform != "linux":
+        import pytest
+
+        pytest.skip("needs Linux's /proc")
     address = tensor.ctypes.data if isinstance(tensor, np.ndarray) else tensor.data_ptr()
     for line in Path("/proc/self/maps").read_text().splitlines():
         span, *_, name = line.split(maxsplit=5)
@@ -100,6 +104,10 @@ def peak_memory():
 
 
 def python_command(code, *arguments):
+    if sys.platform != "linux":
+        from system_needs import skip_unless_it_can_run
+
+        skip_unless_it_can_run(code)
     return [sys.executable, "-c", PEAK_MEMORY + textwrap.dedent(code), *map(str, arguments)]
 
 

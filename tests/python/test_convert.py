@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import signal
 import subprocess
 
@@ -230,7 +229,7 @@ def test_an_adapter_keeps_the_name_that_its_library_looks_for(tmp_path):
 @pytest.mark.parametrize("output", ["out.safetensors", "new/folder/"])
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(path, output):
     write_sparse(path, {"w": [4, GIB]})
-    terminal, child_side = pty.openpty()
+    terminal, child_side = os.openpty()
     with subprocess.Popen(
         [CLI, "convert", path, f"{path.parent}/{output}"], stderr=child_side
     ) as child:

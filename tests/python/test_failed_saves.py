@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from support import MIB, python_command, run_cli, run_python
+from system_needs import linux_only
 from tensorkeep.numpy import save
 
 OLD = save({"old": np.arange(4)})
@@ -21,6 +22,7 @@ def bytes_written(process):
 
 
 @pytest.mark.parametrize("on_fuse", [False, True])
+@linux_only("/proc")
 def test_a_kill_part_way_leaves_the_old_file_and_nothing_valid(on_fuse, mount, tmp_path):
     folder = tmp_path / "files"
     folder.mkdir()

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import tensorkeep
+from system_needs import posix_only
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file, save
 
@@ -100,6 +101,7 @@ def test_a_second_handle_needs_no_rewinding(kind, opened):
     assert has_every_row(rows_of(file))
 
 
+@posix_only("fork")
 def test_an_object_that_keeps_its_own_bytes_works_after_a_fork():
     class Own:
         def __init__(self):
@@ -124,6 +126,7 @@ def test_two_members_of_one_archive_take_turns():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@posix_only("fork")
 def test_forked_readers_get_their_own_rows_or_an_error(kind, opened):
     rows = rows_of(opened(kind))
     children = [start_child(lambda: has_every_row(rows)) for _ in range(3)]
@@ -135,7 +138,8 @@ def test_forked_readers_get_their_own_rows_or_an_error(kind, opened):
 def test_positional_reads_leave_the_position_alone(kind, opened):
     file = opened(kind)
     rows = rows_of(file)
-    assert exit_codes([start_child(lambda: has_every_row(rows_of(file)))]) == [0]
+    if hasattr(os, "fork"):
+        assert exit_codes([start_child(lambda: has_every_row(rows_of(file)))]) == [0]
     assert has_every_row(rows)
     assert file.read() == DATA
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from support import GIB, run_python, write_sparse
+from system_needs import posix_only
 
 # Each sets up `call`, which moves 2 GiB. Memory that is never written costs nothing.
 LONG_CALLS = {
@@ -57,6 +58,7 @@ def test_ctrl_c_from_another_thread_stops_a_long_call_part_way(name, path):
 
 
 @pytest.mark.parametrize("reader", ["none", "idle"])
+@posix_only("FIFOs")
 def test_ctrl_c_stops_a_save_that_waits_on_a_fifo(reader, path):
     os.mkfifo(path)
     printed = run_python(

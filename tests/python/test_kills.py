@@ -12,6 +12,7 @@ import pytest
 
 import tensorkeep
 from support import CLI, MIB, run_cli
+from system_needs import IS_WINDOWS
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import save_file
 
@@ -52,7 +53,7 @@ def test_fifty_kills_each_leave_one_whole_model(job, tmp_path):
         with subprocess.Popen([CLI, *JOBS[job](new, folder)], stdout=subprocess.DEVNULL) as process:
             time.sleep(chance.uniform(0, longest))
             process.kill()
-        assert process.returncode in (0, -signal.SIGKILL)
+        assert process.returncode in (0, 1 if IS_WINDOWS else -signal.SIGKILL)
         kills += process.returncode != 0
         longest *= 1.1 if process.returncode else 0.7
         # Only in the instant before its rename does a temporary file have a name, and it is whole.

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from support import GIB, MIB, file_bytes, run_python, write_sparse
+from system_needs import posix_only
 from tensorkeep import safe_open
 from tensorkeep.numpy import load_file, save_file
 
-RAM = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
-
+@posix_only("sparse files")
 def test_a_file_larger_than_memory_gives_tensors_and_slices(framework, backend, path):
-    rows = 4 * RAM // GIB + 1
+    rows = 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // GIB + 1
     start = write_sparse(path, {"huge": (rows, GIB), "last": (4,)})
     with path.open("r+b") as raw:
         raw.seek(start + rows * GIB - 2)

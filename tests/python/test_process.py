@@ -11,6 +11,7 @@ import pytest
 
 import tensorkeep
 from support import run_python
+from system_needs import linux_only
 from tensorkeep.numpy import save_file
 
 
@@ -250,6 +251,7 @@ def test_the_thread_count_can_be_set_and_restored():
 
 
 @pytest.mark.parametrize(("setting", "count"), [("", "1"), ("3", "3")])
+@linux_only("affinity masks")
 def test_the_thread_count_follows_the_affinity_unless_the_environment_sets_it(setting, count):
     printed = run_python(
         f"""
@@ -282,7 +284,8 @@ def test_every_setting_saves_and_cold_loads_the_same_values(setting, path):
         tensorkeep.numpy.save_file(tensors, path)
         print(open(path, "rb").read() == safetensors.numpy.save(tensors))
         for dtype in ("float32", "float64"):
-            os.posix_fadvise(os.open(path, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
+            if sys.platform == "linux":
+                os.posix_fadvise(os.open(path, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
             loaded = tensorkeep.numpy.load_file(path, backend="pread", dtype=dtype)
             print(all(np.array_equal(loaded[name], tensors[name]) for name in tensors))
         """,

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support import MIB, assert_same, python_command
+from system_needs import linux_only, posix_only
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file, save, save_file
 
@@ -35,6 +36,7 @@ def test_saving_over_the_mapped_file_keeps_loaded_tensors(framework, path):
 
 
 @pytest.mark.parametrize("dangling", [False, True])
+@posix_only("symbolic links")
 def test_a_symlink_is_written_through(dangling, path):
     real = path.with_name("real")
     if not dangling:
@@ -45,6 +47,7 @@ def test_a_symlink_is_written_through(dangling, path):
     assert real.read_bytes() == save(TENSORS)
 
 
+@posix_only("symbolic links")
 def test_a_link_into_a_hub_cache_is_replaced_and_the_blob_stays(tmp_path):
     blob = tmp_path / "blobs" / ("ab" * 32)
     link = tmp_path / "snapshots" / "main" / "model.safetensors"
@@ -58,6 +61,7 @@ def test_a_link_into_a_hub_cache_is_replaced_and_the_blob_stays(tmp_path):
     assert link.read_bytes() == save(TENSORS)
 
 
+@posix_only("FIFOs")
 def test_a_fifo_is_written_through(path):
     os.mkfifo(path)
     with ThreadPoolExecutor() as pool:
@@ -67,6 +71,7 @@ def test_a_fifo_is_written_through(path):
     assert path.is_fifo()
 
 
+@posix_only("/dev/fd")
 def test_standard_output_is_written_through(path):
     # A link of our own, so that a regression replaces that and not the system's.
     link = path.with_name("stdout")
@@ -85,6 +90,7 @@ def test_standard_output_is_written_through(path):
 
 
 @pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o077, 0o600), (0o002, 0o664)])
+@posix_only("modes")
 def test_a_new_file_follows_the_umask(umask, mode, path):
     previous = os.umask(umask)
     try:
@@ -95,6 +101,7 @@ def test_a_new_file_follows_the_umask(umask, mode, path):
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o755])
+@posix_only("modes")
 def test_a_replaced_file_keeps_its_mode(mode, path):
     path.touch()
     path.chmod(mode)
@@ -102,7 +109,10 @@ def test_a_replaced_file_keeps_its_mode(mode, path):
     assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
-@pytest.mark.parametrize("name", ["x" * 255, "模型 é", os.fsdecode(b"\xff\xfe")])
+# The last is no valid Unicode, which only Linux's file systems take.
+@pytest.mark.parametrize(
+    "name", ["x" * 255, "模型 é", pytest.param("\udcff\udcfe", marks=linux_only("names"))]
+)
 def test_any_name_that_the_file_system_takes_works(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for spelling in (name, os.fsencode(name)):
@@ -123,6 +133,7 @@ def test_a_bad_target_is_both_kinds_of_error_even_after_pickling(name, kind, tmp
         assert str(error) == str(raised.value)
 
 
+@posix_only("/dev/fd")
 def test_a_descriptor_of_a_file_with_content_is_refused_and_the_file_kept(path):
     save_file({"a": np.arange(3)}, path)
     before = path.read_bytes()

@@ -12,7 +12,6 @@ import pickle
 import pickletools
 import pkgutil
 import random
-import resource
 import signal
 import subprocess
 import warnings
@@ -443,6 +442,7 @@ def test_a_long_range_gives_its_bounds(through, out):
     ],
 )
 def test_many_mentions_of_a_large_instance_take_little_work(mention, path, out):
+    resource = pytest.importorskip("resource", reason="needs POSIX's limits on resources")
     large = call("collections:defaultdict", *[0] * 240_000, id=0, items=[0] * 240_000)
     stored = save({"w": torch.zeros(6, dtype=torch.uint8)})
     path.write_bytes(state_bytes([large, *[mention] * 60_000], stored).getvalue())
@@ -723,6 +723,7 @@ def test_every_destination_gets_the_same_aligned_file(path, out, monkeypatch, tm
 
 @pytest.mark.parametrize("fault", ["full disk", "damaged input"])
 def test_a_failure_part_way_leaves_the_old_file(fault, path, out):
+    resource = pytest.importorskip("resource", reason="needs POSIX's limits on resources")
     save_state(large_state(), path, checksum=True)
     out.write_bytes(b"old")
     limit = 10 * MIB if fault == "full disk" else GIB

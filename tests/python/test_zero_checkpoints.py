@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import resource
 import shutil
 from pathlib import Path
 
@@ -253,6 +252,7 @@ def test_a_slice_reads_only_its_ranks(monkeypatch, tmp_path):
 
 
 def test_hundreds_of_ranks_need_few_descriptors(tmp_path):
+    resource = pytest.importorskip("resource", reason="needs POSIX's limits on resources")
     weights = {"wide": torch.randn(40, 33), "few": torch.randn(7), "one": torch.tensor(2.0)}
     folder = write_stage_3(tmp_path / "tag", weights, 300)
     done = run_cli(
