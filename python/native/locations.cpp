@@ -2,6 +2,8 @@
 
 #include "core/base/fail.hpp"
 #include "core/base/url.hpp"
+#include "core/io/file_names.hpp"
+#include "core/platform/paths.hpp"
 #include "interpreter.hpp"
 #include "stores/locations/location.hpp"
 
@@ -32,7 +34,18 @@ void bind_locations(nb::module_& module) {
   module.def("join", [](nb::handle folder, nb::handle name) {
     const std::string inner = path_text_of(name);
     check_name_is_inside(inner);
-    return to_path_str((Location(path_text_of(folder)) / inner).text());
+    const Location around = path_text_of(folder);
+    return to_path_str(
+        (around.is_local() ? Location(path_inside(around.path(), inner)) : around / inner).text());
+  });
+  module.def("replace_file", [](nb::handle from, nb::handle to) {
+    const std::filesystem::path source = path_of(from);
+    const std::filesystem::path target = path_of(to);
+    without_gil([&] {
+      if (platform::rename_file(source, target)) return;
+      throw Error::from_errno(errno, "move the new file into place")
+          .in_file(Location(target).text());
+    });
   });
   module.def("check_served", [](nb::handle path) { store_for(path_of(path)); });
   module.def("is_folder", [](nb::handle path) {

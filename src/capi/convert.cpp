@@ -129,9 +129,7 @@ tensorkeep_status tensorkeep_conversion_set(tensorkeep_conversion* conversion, c
 tensorkeep_status tensorkeep_conversion_add_rename(tensorkeep_conversion* conversion,
                                                    const char* from, const char* to) {
   return guarded([&] {
-    options_in(conversion)
-        .rename.push_back(
-            {platform::path_of(required(from, "from")), platform::path_of(required(to, "to"))});
+    options_in(conversion).rename.push_back({required(from, "from"), required(to, "to")});
   });
 }
 

@@ -87,6 +87,17 @@ TEST_F(CoreAlone, ACastDoesNotRoundWhatMayBeScales) {
   EXPECT_EQ(chosen.tensors.at("b").dtype(), DType::f32);
 }
 
+TEST_F(CoreAlone, ACastKnowsScalesWhoseCodesAreInAnotherShard) {
+  model.tensors.add("up.weight_scale_inv", model.tensors.at("b"));
+  EXPECT_ERROR(unsupported, cast(model, DType::bf16));
+}
+
+TEST_F(CoreAlone, SaysThatItLeavesTheStructureOfASavedStateUnread) {
+  model.metadata = Metadata{{"tensorkeep.state", "{}"}};
+  save(model, folder / "state");
+  EXPECT_EQ(open(folder / "state").skipped.at(0).name, "tensorkeep.state");
+}
+
 TEST_F(CoreAlone, ServesC) {
   save_sharded(model, folder.path(), {.max_shard_bytes = 24});
   tensorkeep_checkpoint* opened = nullptr;

@@ -73,13 +73,14 @@ def _copy_other_files(url: str, model: tensorkeep.Checkpoint, folder: Path) -> N
     for name in names:
         # This refuses a name that leads out of the folder.
         content = catalog.read_other_file(name, _LARGEST_OTHER_FILE)
-        file = folder / os.fsdecode(name)
+        file = Path(_native.join(folder, os.fsdecode(name)))
         if content is None:
             message = f"{shown}: {file.name!r} is over 256 MiB, so the server does not get it"
             warnings.warn(message, stacklevel=2)
         else:
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
+            with file.open("xb") as copy:  # two names can be one file where case is ignored
+                copy.write(content)
 
 
 def _write_header(model: tensorkeep.Checkpoint, folder: Path) -> None:

@@ -37,7 +37,7 @@ def save_pickle(write: Callable[[Any], None], target: Any, durable: bool) -> Non
                 _system.flush_file(file.fileno())
         with contextlib.suppress(OSError):  # there is no old file, or the mount has no modes
             shutil.copymode(path, temporary)
-        os.replace(temporary, path)
+        _native.replace_file(temporary, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(temporary)

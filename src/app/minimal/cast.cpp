@@ -25,10 +25,14 @@ Checkpoint cast(const Checkpoint& checkpoint, DType dtype, const Selector& selec
 
 Checkpoint cast(const Checkpoint& checkpoint, DType dtype) {
   for (const auto& [name, tensor] : checkpoint.tensors) {
-    if (!quant::may_be_codes(tensor.dtype())) continue;
+    // The codes may be in another shard than their scales.
+    const bool is_scale = name.ends_with("scale_inv") ||
+                          Words("weight_scale input_scale .scales absmax").has_part_of(name);
+    if (!quant::may_be_codes(tensor.dtype()) && !is_scale) continue;
     throw Error(ErrorCode::unsupported,
-                "this tensor may be quantized, and tensorkeep's core cannot tell which floats are "
-                "its scales, which a cast must keep. Cast with a selector or one tensor at a time, "
+                "this tensor may be part of a quantized weight, and tensorkeep's core cannot tell "
+                "which floats are "
+                "scales, which a cast must keep. Cast with a selector or one tensor at a time, "
                 "or link tensorkeep::tensorkeep")
         .in_tensor(name);
   }

@@ -14,6 +14,7 @@ namespace tensorkeep {
 namespace {
 
 constexpr const char* only_format = "safetensors";
+constexpr const char* state_key = "tensorkeep.state";
 constexpr int attempts_beside_a_save = 5;
 
 [[noreturn]] void refuse(std::string_view what) {
@@ -87,6 +88,13 @@ Model open_one(const std::shared_ptr<const Source>& source,
     Model model{SafetensorsFile(source).verifying(options.verify).checkpoint(), only_format};
     model.files.push_back(
         {source->name(), source->size(), stores_checksums(model.checkpoint.metadata)});
+    if (const auto& metadata = model.checkpoint.metadata;
+        metadata && metadata->contains(state_key)) {
+      model.checkpoint.skipped.push_back(
+          {state_key,
+           "this is a saved state, and this build does not read its structure, so a tensor that "
+           "has several names is listed under only one"});
+    }
     return model;
   });
 }

@@ -57,7 +57,12 @@ std::filesystem::path Location::path() const {
 }
 
 Location Location::join(std::string_view name) const {
-  if (is_local()) return path() / platform::path_of(name);
+  if (is_local()) {
+    // On Windows, such a name would take the folder's place, and could lead to another machine.
+    const bool has_root =
+        platform::has_windows_names && (name.starts_with('\\') || name.find(':') == 1);
+    return path() / platform::path_of((has_root ? "./" : "") + std::string(name));
+  }
   const Url url(text_);
   Location inner = url.origin() + std::string(url.path) + (url.path.ends_with('/') ? "" : "/") +
                    (url.is_http() ? percent_encoded(name, "/") : std::string(name)) +

@@ -81,6 +81,10 @@ int with_patience(const Attempt& attempt) {
   }
 }
 
+void put_back(const std::wstring& aside, const std::wstring& path) {
+  with_patience([&] { return move_file(aside, path) ? 0 : fail_with(); });
+}
+
 }  // namespace
 
 GapLock::GapLock() : mutex_(::CreateMutexW(nullptr, FALSE, L"Local\\tensorkeep-replacing")) {
@@ -100,6 +104,8 @@ int replace_file(const wchar_t* from, const wchar_t* to) {
   const std::wstring target = long_path(to);
   copy_access_list(target, source);
   return with_patience([&] {
+    // Otherwise a scanner that holds the new file would seem to hold the old one.
+    if (!open_to_delete(source)) return -1;
     if (rename_as_posix(source, target)) return 0;
     const GapLock lock;
     if (move_file(source, target, MOVEFILE_REPLACE_EXISTING)) return 0;
@@ -114,7 +120,7 @@ int replace_file(const wchar_t* from, const wchar_t* to) {
       return 0;
     }
     const DWORD failure = ::GetLastError();
-    move_file(aside, target);
+    put_back(aside, target);
     return fail_with(failure);
   });
 }
@@ -129,7 +135,7 @@ int delete_file(const wchar_t* path) {
     if (!move_file(target, aside)) return fail_with();
     if (delete_when_closed(aside)) return 0;
     const int failure = errno;
-    move_file(aside, target);
+    put_back(aside, target);
     return errno = failure, -1;
   });
 }

@@ -11,7 +11,8 @@
 namespace tensorkeep::platform {
 namespace {
 
-// The limits on nesting assume this much. macOS gives a thread 512 KiB, and musl less.
+// The limits on nesting assume this much. macOS gives a thread 512 KiB, and many programs for
+// Windows 1 MiB.
 constexpr std::size_t least_stack = std::size_t{2} << 20U;
 
 }  // namespace
@@ -31,10 +32,9 @@ Thread::Thread(std::function<void()> work) {
   };
   pthread_attr_t attributes;
   ::pthread_attr_init(&attributes);
-  // Windows answers 0, and takes the size from the program.
   std::size_t stack = 0;
   ::pthread_attr_getstacksize(&attributes, &stack);
-  if (stack > 0 && stack < least_stack) ::pthread_attr_setstacksize(&attributes, least_stack);
+  if (stack < least_stack) ::pthread_attr_setstacksize(&attributes, least_stack);
   const int error = ::pthread_create(&state->id, &attributes, run, state.get());
   ::pthread_attr_destroy(&attributes);
   if (error != 0) throw std::system_error(error, std::generic_category());

@@ -1,5 +1,9 @@
 #include "core/platform/win32_windows.hpp"
 
+#include <array>
+
+#include "core/platform/random.hpp"
+
 namespace tensorkeep::platform {
 namespace {
 
@@ -66,6 +70,20 @@ int number_for(DWORD error) {
   }
 }
 
+/// `index` is too short for ReFS, and some drivers give every file the same one.
+std::uint64_t number_of(HANDLE handle, std::uint64_t index) {
+  std::array<std::uint64_t, 3> volume_and_id{};
+  constexpr auto long_id = static_cast<FILE_INFO_BY_HANDLE_CLASS>(18);
+  if (::GetFileInformationByHandleEx(handle, long_id, &volume_and_id, sizeof volume_and_id))
+    index = volume_and_id[1] ^ (volume_and_id[2] * 0x9E3779B97F4A7C15U);
+  if (index != 0 && index != ~std::uint64_t{0}) return index;
+  const auto path = text_from([&](wchar_t* out, DWORD size) {
+    return ::GetFinalPathNameByHandleW(handle, out, size, VOLUME_NAME_NT);
+  });
+  // With no path either, it is safer for two files to seem different than the same.
+  return path ? std::hash<std::wstring>()(*path) : random_bits();
+}
+
 }  // namespace
 
 int fail_with(DWORD error) {
@@ -127,7 +145,8 @@ std::optional<FileStatus> status_of_handle(HANDLE handle) {
   const bool is_folder = (info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0;
   return FileStatus{
       .kind = is_folder ? FileKind::folder : FileKind::regular,
-      .id = {info.dwVolumeSerialNumber, joined(info.nFileIndexHigh, info.nFileIndexLow)},
+      .id = {info.dwVolumeSerialNumber,
+             number_of(handle, joined(info.nFileIndexHigh, info.nFileIndexLow))},
       .size = joined(info.nFileSizeHigh, info.nFileSizeLow),
       .modified = joined(info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime),
       .permissions = (info.dwFileAttributes & FILE_ATTRIBUTE_READONLY) != 0 ? 0444U : 0666U};

@@ -81,6 +81,7 @@ class NamesAlike : public testing::TestWithParam<std::pair<std::string, std::str
 
 INSTANTIATE_TEST_SUITE_P(, NamesAlike,
                          testing::Values(std::pair("README.md", "readme.md"),
+                                         std::pair("config", "con\xEF\xAC\x81g"),
                                          std::pair("\xC3\x89t\xC3\xA9", "\xC3\xA9t\xC3\xA9"),
                                          std::pair("caf\xC3\xA9", "cafe\xCC\x81")));
 

@@ -31,6 +31,7 @@ TEST_F(OnWindows, LongPathsGetTheirPrefix) {
 TEST_F(OnWindows, LocationsTakeBackslashesAndDrives) {
   EXPECT_EQ(Location(R"(C:\a\b.gguf)").parent().text(), "C:/a");
   EXPECT_EQ(Location("file:///C:/a%20b").text(), "C:/a b");
+  EXPECT_EQ(Location("out").join(R"(\\host\x)").text(), "out/.///host/x");
   EXPECT_TRUE(Location("C://a").is_local());
   EXPECT_TRUE(Location(R"(a\)").names_folder());
   EXPECT_EQ(Location(std::filesystem::path(R"(s3://bucket/a\b)")).leaf(), R"(a\b)");
@@ -50,6 +51,17 @@ TEST_F(OnWindows, AFileThatIsHeldForAMomentIsWaitedFor) {
   });
   save(model, path);
   EXPECT_TRUE(same_bytes(read_file(path), serialized(model)));
+}
+
+TEST_F(OnWindows, TheOldFileStaysInPlaceWhileTheNewOneIsHeld) {
+  const platform::File held = hold();
+  const std::filesystem::path target = folder.write("target", "kept");
+  std::jthread watcher([&](const std::stop_token& stop) {
+    while (!stop.stop_requested())
+      ASSERT_NE(::GetFileAttributesW(target.c_str()), INVALID_FILE_ATTRIBUTES);
+  });
+  EXPECT_FALSE(platform::rename_file(path, target));
+  EXPECT_EQ(read_file(target), "kept");
 }
 
 TEST_F(OnWindows, AReadOnlyFileIsReplacedAndStaysReadOnly) {
