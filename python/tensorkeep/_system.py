@@ -47,6 +47,9 @@ if sys.platform == "win32":
         """The C library does not give a descriptor's flags."""
         return "a" in file.mode
 
+    def script_path(script: str) -> str:
+        return os.path.abspath(script)
+
     def flush_file(descriptor: int) -> None:
         os.fsync(descriptor)
 
@@ -96,6 +99,10 @@ else:
     def appends(file: Any) -> bool:
         """Return whether every write goes to the file's end."""
         return bool(fcntl.fcntl(file.fileno(), fcntl.F_GETFL) & os.O_APPEND)
+
+    def script_path(script: str) -> str:
+        """Return the `__file__` that the interpreter gives a script."""
+        return os.path.join(os.getcwd(), script)
 
     def flush_file(descriptor: int) -> None:
         """Wait until the device has the file, which must be open for writing."""

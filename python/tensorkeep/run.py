@@ -19,7 +19,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tensorkeep import install
+from tensorkeep import _system, install
 
 __all__: list[str] = []
 
@@ -58,7 +58,7 @@ def _run_module(name: str, options: dict[str, Any], *, set_argv: bool) -> None:
 
 
 def _run_script(script: str, options: dict[str, Any]) -> None:
-    path = os.path.join(os.getcwd(), script)
+    path = _system.script_path(script)
     # Unless told not to, `-m` put the working folder where a script's folder belongs.
     has_own_folder = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
     if pkgutil.get_importer(path) is not None:  # a folder or a zip file

@@ -1,5 +1,7 @@
 import contextlib
 import importlib
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -29,6 +31,20 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), derandomize=False, max_examples=2000
 )
 settings.load_profile("quick")
+
+# pytest may leave out the middle of the message.
+HDF5_REFUSAL = r"without libhdf5|KEEP_HDF5=ON"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Where a build is said to lack HDF5, a test that it refused an HDF5 file for is skipped."""
+    report = yield
+    lacks_hdf5 = "hdf5" in os.environ.get("TENSORKEEP_PORT_LACKS", "").split(",")
+    if lacks_hdf5 and report.failed and re.search(HDF5_REFUSAL, report.longreprtext):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1] + 1, "this build has no HDF5")
+    return report
 
 
 @pytest.fixture

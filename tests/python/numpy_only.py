@@ -25,8 +25,9 @@ ADAPTERS = {
     "tensorkeep.flax": "jax",
     "tensorkeep.lightning": "lightning",
 }
-# Files whose mock servers or child programs use a library, where a placeholder cannot skip.
-WHOLE_FILES = {
+# Files and tests whose mock servers or child programs use a library, where a placeholder cannot skip.
+NEEDS = {
+    "test_parts_replace_an_older_set_in_a_bucket": "botocore",
     "test_aws_identities": "botocore",
     "test_aws_renewal": "botocore",
     "test_s3": "botocore",
@@ -89,7 +90,7 @@ def pytest_collection_finish():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if (library := WHOLE_FILES.get(item.path.stem)) in ABSENT:
+        if (library := NEEDS.get(item.path.stem) or NEEDS.get(item.originalname)) in ABSENT:
             item.add_marker(pytest.mark.skip(reason=f"needs {library}"))
 
 

@@ -21,7 +21,7 @@ _CALLS = {
     r"/proc/|peak_memory\(": linux_only("/proc"),
     r"\bresource\.": posix_only("limits on resources"),
     r"os\.fork\(": posix_only("fork"),
-    r"signal\.(setitimer|alarm|SIGCHLD)": posix_only("signals"),
+    r"signal\.(setitimer|alarm|SIGCHLD)|os\.kill\(": posix_only("signals"),
 }
 
 

@@ -1,7 +1,6 @@
 """The `tensorkeep` command."""
 
 import json
-import os
 import re
 import unicodedata
 
@@ -10,6 +9,7 @@ import pytest
 
 import tensorkeep
 from support import CLI, MIB, entry, file_bytes, run_cli, run_python, write_sparse
+from system_needs import IS_LINUX
 from tensorkeep.numpy import save_file
 
 HOSTILE = [
@@ -102,7 +102,7 @@ def test_json_holds_everything(model):
             "F32": {"tensors": 24, "parameters": 144, "bytes": 576},
         },
         "metadata": {"format": "pt"},
-        "files": [str(model)],
+        "files": [model.as_posix()],
         "skipped": [],
         "quantized": [],
     }
@@ -115,7 +115,7 @@ def assert_plain_text(text):
 
 @pytest.mark.parametrize("options", [(), ("--all",), ("--json",)])
 def test_hostile_names_stay_text(options, tmp_path):
-    file = tmp_path / os.fsdecode(b"\x1b[1m\xff")
+    file = tmp_path / ("\x1b[1m\udcff" if IS_LINUX else "\x9b1m\u202e")
     save_file({name: np.ones(1) for name in HOSTILE}, file, {name: name for name in HOSTILE})
     done = run_cli("inspect", file, *options)
     assert done.returncode == 0
@@ -157,7 +157,7 @@ def test_verify_checks_every_file_and_fails_if_any_does(model):
     assert passed.stdout == f"{model}: ok (25 tensors, 8.6 kB, no checksums)\n"
     failed = run_cli("verify", cut, model)
     assert (failed.returncode, failed.stdout) == (1, passed.stdout)
-    assert re.fullmatch(rf"error: {re.escape(str(cut))}.*truncated.*\n", failed.stderr)
+    assert re.fullmatch(rf"error: {re.escape(cut.as_posix())}.*truncated.*\n", failed.stderr)
 
 
 @pytest.mark.parametrize("command", ["inspect", "verify"])
@@ -166,7 +166,7 @@ def test_bad_input_exits_with_1(command, name, tmp_path):
     (tmp_path / "empty").touch()
     done = run_cli(command, tmp_path / name)
     assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.startswith(f"error: {tmp_path / name}")
+    assert done.stderr.startswith(f"error: {(tmp_path / name).as_posix()}")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import tensorkeep
 from gguf_mix_support import finish, in_layers, keys_in, write_model
 from remote_support import S3, isolate, use_s3
 from support import run_cli
+from system_needs import posix_only
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import load_file
 
@@ -117,6 +118,7 @@ def test_parts_that_are_the_input_are_never_replaced(model, size):
     assert outputs(model) == before
 
 
+@posix_only("FIFOs")
 def test_the_command_lists_the_parts_and_refuses_a_pipe(model, monkeypatch):
     monkeypatch.chdir(model.parent / "out")
     command = ["convert", model, "m.gguf", "--max-shard-size", "20KB", "--force"]

@@ -116,7 +116,7 @@ def test_any_part_of_a_split_model_opens_the_whole(tmp_path):
     parts = sorted(tmp_path.iterdir())
     for given in (tmp_path, parts[0], parts[2]):
         model = tensorkeep.open(given)
-        assert (list(model), model.files) == (list(tensors), list(map(str, parts)))
+        assert (list(model), model.files) == (list(tensors), [each.as_posix() for each in parts])
         assert model.metadata() == {"general.architecture": "llama"}
     parts[1].unlink()
     with pytest.raises(SafetensorError, match=r"m-00002-of-00003\.gguf' is missing"):

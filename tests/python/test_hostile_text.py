@@ -14,6 +14,7 @@ import tensorkeep
 import tensorkeep.numpy
 import tensorkeep.torch
 from support import run_cli
+from system_needs import IS_WINDOWS
 from tensorkeep.numpy import save_file
 from wire_support import field
 
@@ -69,7 +70,9 @@ WRITERS = {
 
 @pytest.fixture(params=WRITERS)
 def hostile(request, tmp_path):
-    path = tmp_path / f"{HOSTILE}.{request.param}"
+    # Windows takes no character below the space in a file's name.
+    stem = re.sub("[\0-\x1f]", "", HOSTILE) if IS_WINDOWS else HOSTILE
+    path = tmp_path / f"{stem}.{request.param}"
     WRITERS[request.param](path)
     return path
 

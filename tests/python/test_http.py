@@ -22,6 +22,7 @@ import tensorkeep
 import tensorkeep.torch
 from remote_support import Web, isolate
 from support import CLI, FORMAT_FIXTURES, MIB, assert_same, python_command, run_cli, run_python
+from system_needs import posix_only
 from tensorkeep import SafetensorError, safe_open
 from tensorkeep.numpy import load_file
 
@@ -292,6 +293,7 @@ def test_a_proxy_is_used(web, monkeypatch):
     assert web.log[0].path.startswith("http://127.0.0.1:1/")
 
 
+@posix_only("openssl program")
 def test_a_certificate_must_be_trusted(web, monkeypatch, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
@@ -323,6 +325,7 @@ def test_a_certificate_must_be_trusted(web, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("stalled", ["the start", "the last tile"])
 @pytest.mark.parametrize("program", ["python", "cli"])
+@posix_only("signals")
 def test_ctrl_c_ends_a_wait_for_the_server(web, program, stalled, tmp_path):
     waiting, released = threading.Event(), threading.Event()
 

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,7 @@ import torch
 
 import tensorkeep.torch
 from support import run_python
+from system_needs import IS_WINDOWS
 
 WHO = "import safetensors; print(safetensors.safe_open.__module__)"
 
@@ -25,12 +27,20 @@ def python(*arguments, cwd=None, env=None):
     return subprocess.run(command, cwd=cwd, env=os.environ | (env or {}), check=False, **options)
 
 
+def put_in(folder, package):
+    source = Path(package.__file__).parent
+    if IS_WINDOWS:  # where a link takes a privilege
+        shutil.copytree(source, folder / source.name)
+    else:
+        (folder / source.name).symlink_to(source)
+
+
 @pytest.fixture
 def bare(tmp_path):
     """A folder that, with `python -S`, is an environment of tensorkeep alone."""
     folder = tmp_path / "bare"
     folder.mkdir()
-    (folder / "tensorkeep").symlink_to(Path(tensorkeep.__file__).parent)
+    put_in(folder, tensorkeep)
     return folder
 
 
@@ -128,7 +138,7 @@ def test_too_late_says_so_and_changes_nothing():
     assert "python -m tensorkeep.run" in printed
 
 
-@pytest.mark.parametrize("inherited", ["", "/one:/two"])
+@pytest.mark.parametrize("inherited", ["", f"/one{os.pathsep}/two"])
 def test_installing_twice_changes_nothing_more(inherited):
     printed = run_python(
         """
@@ -139,11 +149,11 @@ def test_installing_twice_changes_nothing_more(inherited):
         tensorkeep.install()
         assert once == (sys.path, dict(os.environ), sys.modules["safetensors"])
         assert sys.path[0] == first
-        print(os.environ["PYTHONPATH"].split(":")[1:])
+        print(os.environ["PYTHONPATH"].split(os.pathsep)[1:])
         """,
         env={"PYTHONPATH": inherited},
     )
-    assert printed == str(inherited.split(":") if inherited else [])
+    assert printed == str(inherited.split(os.pathsep) if inherited else [])
 
 
 def test_the_reference_first_on_the_path_does_not_win():
@@ -165,18 +175,18 @@ def test_workers_inherit_the_redirect(tmp_path):
             return safetensors.safe_open.__module__ + " " + summary.split(",")[0]
 
         if __name__ == "__main__":
-            for method in ("spawn", "forkserver", "fork"):
+            for method in multiprocessing.get_all_start_methods():
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     print(pool.apply(who), flush=True)
             subprocess.run([sys.executable, "-c", {WHO!r}], cwd="/", check=True)
         """)
     )
     done = python("-m", "tensorkeep.run", script)
-    assert done.stdout.split() == ["tensorkeep"] * 7, done.stderr
+    assert done.stdout.split() == ["tensorkeep"] * (3 if IS_WINDOWS else 7), done.stderr
 
 
 def test_a_child_without_tensorkeep_gets_its_own_safetensors(tmp_path):
-    (tmp_path / "safetensors").symlink_to(Path(safetensors.__file__).parent)
+    put_in(tmp_path, safetensors)
     printed = run_python(
         """
         import os, subprocess, sys, tensorkeep

@@ -11,6 +11,7 @@ import pytest
 
 import tensorkeep
 from support import FORMAT_FIXTURES, assert_same, run_cli, run_python
+from system_needs import linux_only
 
 FILES = FORMAT_FIXTURES / "keras"
 
@@ -117,6 +118,7 @@ assert "libhdf5" not in open("/proc/self/maps").read()
     run_python(code, FILES / "keras3.h5")
 
 
+@linux_only("HDF5 lister")
 def test_threads_can_open_it_while_one_prints_to_closed_streams():
     code = """
 import contextlib, os, sys, time, tensorkeep

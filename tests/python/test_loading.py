@@ -15,6 +15,7 @@ import torch
 import tensorkeep.numpy
 import tensorkeep.torch
 from support import ML_DTYPES, assert_same, entry, file_bytes, flat_bytes, mapped_file
+from system_needs import linux_only
 from tensorkeep import safe_open
 
 
@@ -63,6 +64,7 @@ def test_tensors_and_slices_outlive_the_file(framework, backend, tensors, path):
 
 
 @pytest.mark.usefixtures("tensors")
+@linux_only("/proc")
 def test_tensors_hold_no_descriptor_and_free_their_mapping(framework, backend, path):
     loaded = framework.ours.load_file(path, backend=backend)
     assert str(path) not in {os.path.realpath(each) for each in os.scandir("/proc/self/fd")}

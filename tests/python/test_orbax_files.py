@@ -9,6 +9,7 @@ import pytest
 
 import tensorkeep
 from support import FORMAT_FIXTURES
+from system_needs import posix_only
 
 ORBAX = FORMAT_FIXTURES / "orbax"
 WEIGHT = "params.mlp/linear.w"
@@ -102,6 +103,7 @@ def test_a_data_file_cannot_be_outside_the_folder(copy):
     assert_fails(manifest.parent, "not a name inside its folder")
 
 
+@posix_only("symbolic links")
 def test_links_in_a_circle_end(copy):
     folder = copy("folders-2")
     for name in "ab":

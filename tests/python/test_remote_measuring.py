@@ -11,6 +11,7 @@ import pytest
 import tensorkeep
 from remote_support import Web, isolate
 from support import CLI, MIB, run_cli, run_python
+from system_needs import posix_only
 from tensorkeep.numpy import save, save_file
 
 FEW, MANY = (2, (2048, 2048)), (512, (128, 128))
@@ -121,6 +122,7 @@ def test_statistics_of_a_tensor_that_is_larger_than_the_memory_take_fixed_memory
 
 
 @pytest.mark.parametrize("command", [["inspect", "--stats"], ["diff", "{path}"]])
+@posix_only("signals")
 def test_a_stalled_measurement_can_be_interrupted(web, path, command):
     save_file(weights(*FEW), path)
     web.files["m.safetensors"] = path.read_bytes()

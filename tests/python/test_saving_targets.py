@@ -129,7 +129,7 @@ def test_a_bad_target_is_both_kinds_of_error_even_after_pickling(name, kind, tmp
     for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
         assert isinstance(error, SafetensorError)
         assert isinstance(error, kind)
-        assert error.filename == str(tmp_path / name)
+        assert error.filename == (tmp_path / name).as_posix()
         assert str(error) == str(raised.value)
 
 

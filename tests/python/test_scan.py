@@ -17,6 +17,7 @@ import torch
 import tensorkeep.torch
 from pickle_support import tensor_opcodes, text, torch_zip, zip_bytes
 from support import entry, run_cli
+from system_needs import posix_only
 from tensorkeep.torch import _redirect
 
 # Each calls `io.FileIO(marker, "w")`, which is a class, as some opcodes need.
@@ -224,6 +225,7 @@ def test_scan_goes_on_after_a_missing_file(payload, tmp_path):
     assert "missing.pt" in done.stderr
 
 
+@posix_only("symbolic links")
 def test_a_folder_is_scanned_to_the_bottom_whatever_the_names(payload, tmp_path):
     (tmp_path / "unet").mkdir()
     (tmp_path / "unet" / "again").symlink_to(tmp_path)

@@ -105,7 +105,7 @@ def test_the_checkpoint_file_chooses_among_several(files):
 
 @pytest.mark.parametrize("is_absolute", [False, True])
 def test_the_checkpoint_file_cannot_leave_its_folder(is_absolute, files):
-    outside = files / "dtypes/model" if is_absolute else "../dtypes/model"
+    outside = (files / "dtypes/model").as_posix() if is_absolute else "../dtypes/model"
     (files / "partitioned/checkpoint").write_text(f'model_checkpoint_path: "{outside}"\n')
     with pytest.raises(ERRORS, match="is not in the folder"):
         tensorkeep.open(files / "partitioned")
