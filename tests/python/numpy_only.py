@@ -13,9 +13,9 @@ from types import ModuleType
 
 import pytest
 
-OPTIONAL = """accelerate adlfs boto3 botocore diffusers flax gcsfs gguf h5py huggingface_hub jax jinja2
-    lightning lz4 moto omegaconf onnx optax peft requests s3fs scipy sentencepiece tokenizers
-    pandas sklearn torch transformers yaml zstandard"""
+OPTIONAL = """accelerate adlfs boto3 botocore diffusers flax gcsfs gguf h5py huggingface_hub jax
+    jinja2 lightning lz4 moto omegaconf onnx optax pandas peft requests s3fs scipy sentencepiece
+    sklearn tokenizers torch transformers yaml zstandard"""
 ABSENT = {name for name in OPTIONAL.split() if importlib.util.find_spec(name) is None}
 # Modules of libraries that are there, and what each imports.
 ADAPTERS = {
@@ -25,7 +25,7 @@ ADAPTERS = {
     "tensorkeep.flax": "jax",
     "tensorkeep.lightning": "lightning",
 }
-# Files and tests whose mock servers or child programs use a library, where a placeholder cannot skip.
+# Files and tests whose mock servers or child programs use a library, out of a placeholder's reach.
 NEEDS = {
     "test_parts_replace_an_older_set_in_a_bucket": "botocore",
     "test_aws_identities": "botocore",
