@@ -9,7 +9,8 @@ ARM_PACKAGES := libc6-dev libstdc++-12-dev libsimdjson-dev libhwy-dev libfmt-dev
 # A Cortex-A72 has NEON and nothing later, so an instruction that not every CPU has would fail.
 ARM_EMULATOR := qemu-aarch64 -cpu cortex-a72 -L $(ARM)/sysroot
 RUN_ON_ARM := $(ARM_EMULATOR) -E LD_PRELOAD=$(ARM)/emulator_gaps.so
-ARM_SKIPPED := ColdReads.ThePageLoaderSurvivesAFileThatWasCutShort
+NEEDS_POPULATING := ColdReads.ThePageLoaderSurvivesAFileThatWasCutShort
+NEEDS_VFORK := Programs.ThatFailOrAreMissingOrHangAreToldApart
 
 .PHONY: test-arm test-arm-cxx test-arm-cli build-arm arm-tools
 
@@ -17,8 +18,10 @@ test-arm: test-arm-cxx test-arm-cli
 
 # One process, as the emulator is slow to start.
 test-arm-cxx: build-arm
-	@echo "Skipping $(ARM_SKIPPED): qemu ignores MADV_POPULATE_READ."
-	$(RUN_ON_ARM) $(ARM)/build/tests/tensorkeep_tests --gtest_brief=1 --gtest_filter=-$(ARM_SKIPPED)
+	@echo "Skipping $(NEEDS_POPULATING): qemu ignores MADV_POPULATE_READ."
+	@echo "Skipping $(NEEDS_VFORK): under qemu, posix_spawn reports no failed exec."
+	$(RUN_ON_ARM) $(ARM)/build/tests/tensorkeep_tests --gtest_brief=1 \
+	  --gtest_filter=-$(NEEDS_POPULATING):$(NEEDS_VFORK)
 
 test-arm-cli: build-arm build-tests
 	TENSORKEEP_PORT='$(RUN_ON_ARM) $(ARM)/build/bin/tensorkeep' \

@@ -1,10 +1,12 @@
 // Preloaded into a program that runs under qemu-user, to do what a real kernel would.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,10 +16,13 @@ __attribute__((constructor)) static void hide_from_children(void) { unsetenv("LD
 
 // Without a binfmt handler, the kernel cannot run HDF5's lister, which is for another architecture.
 // As a handler would, this puts the emulator before it: EMULATOR is those words, each with a comma.
-// The lister takes no arguments. Other programs are the host's, and go through `posix_spawnp`.
-int posix_spawn(pid_t* id, const char* path, const posix_spawn_file_actions_t* actions,
-                const posix_spawnattr_t* attributes, char* const arguments[],
-                char* const environment[]) {
+// The lister is run from a descriptor, and takes no arguments. Other programs are the host's.
+int posix_spawnp(pid_t* id, const char* path, const posix_spawn_file_actions_t* actions,
+                 const posix_spawnattr_t* attributes, char* const arguments[],
+                 char* const environment[]) {
+  __typeof__(posix_spawnp)* const spawn = dlsym(RTLD_NEXT, "posix_spawnp");
+  if (strstr(path, "/proc/self/fd/") != path)
+    return spawn(id, path, actions, attributes, arguments, environment);
   if (arguments[1] != NULL) return E2BIG;
   // `path` names a descriptor that will be closed before the emulator reads it, so it gets another.
   const int opened = open(path, O_RDONLY | O_CLOEXEC);
@@ -30,7 +35,7 @@ int posix_spawn(pid_t* id, const char* path, const posix_spawn_file_actions_t* a
   char program[32];
   snprintf(program, sizeof program, "/proc/self/fd/%d", inherited);
   char* const command[] = {EMULATOR program, NULL};
-  error = posix_spawnp(id, command[0], actions, attributes, command, environment);
+  error = spawn(id, command[0], actions, attributes, command, environment);
   close(inherited);
   return error;
 }

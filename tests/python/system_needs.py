@@ -1,11 +1,13 @@
 """Skips for tests that need what only some systems have. Each says what that is."""
 
+import os
 import re
 import sys
 
 import pytest
 
 IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
+HAS_UNNAMED_FILES = IS_LINUX and os.environ.get("TENSORKEEP_PLATFORM") != "portable"
 
 
 def posix_only(what):

@@ -115,10 +115,10 @@ def assert_plain_text(text):
 
 @pytest.mark.parametrize("options", [(), ("--all",), ("--json",)])
 def test_hostile_names_stay_text(options, tmp_path):
-    file = tmp_path / ("\x1b[1m\udcff" if IS_LINUX else "\x9b1m\u202e")
+    file = tmp_path / ("\x1b[1m\udcff" if IS_LINUX else "\x9b1m\u2066")
     save_file({name: np.ones(1) for name in HOSTILE}, file, {name: name for name in HOSTILE})
     done = run_cli("inspect", file, *options)
-    assert done.returncode == 0
+    assert done.returncode == 0, done.stderr
     assert_plain_text(done.stdout)
     if "--json" in options:
         assert {each["name"] for each in json.loads(done.stdout)["tensors"]} == set(HOSTILE)

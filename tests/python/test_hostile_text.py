@@ -19,6 +19,8 @@ from tensorkeep.numpy import save_file
 from wire_support import field
 
 HOSTILE = "a\x1b[2J\x9b\x7f\r\nFORGED\u202e\u2066\u200f\u061c\u2028\x85z"
+# Windows takes no character below the space in a file's name.
+FILE_NAME = re.sub("[\0-\x1f]", "", HOSTILE) if IS_WINDOWS else HOSTILE
 ACTIVE = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]|\nFORGED")
 LARGE = np.full((2, 2), 1e9, "f4")
 
@@ -47,12 +49,12 @@ def write_pickle(path):
 
 def write_folder(path):
     path.mkdir()
-    save_file({HOSTILE: LARGE, HOSTILE + "2": LARGE}, path / HOSTILE)
-    index = {"weight_map": {HOSTILE: HOSTILE}}
+    save_file({HOSTILE: LARGE, HOSTILE + "2": LARGE}, path / FILE_NAME)
+    index = {"weight_map": {HOSTILE: FILE_NAME}}
     (path / "model.safetensors.index.json").write_text(json.dumps(index))
     config = {"model_type": HOSTILE, "quantization_config": {"quant_method": HOSTILE}}
     (path / "config.json").write_text(json.dumps(config))
-    (path / f"{HOSTILE}.txt").write_text("notes")
+    (path / f"{FILE_NAME}.txt").write_text("notes")
 
 
 WRITERS = {
@@ -63,16 +65,14 @@ WRITERS = {
     "pickle": write_pickle,
     "gguf": write_gguf,
     "onnx": write_onnx,
-    "csv": lambda path: path.write_text(f'"{HOSTILE[5:]}",b\n1,2\n3,4\n'),
+    "csv": lambda path: path.write_bytes(f'"{HOSTILE[5:]}",b\n1,2\n3,4\n'.encode()),
     "folder": write_folder,
 }
 
 
 @pytest.fixture(params=WRITERS)
 def hostile(request, tmp_path):
-    # Windows takes no character below the space in a file's name.
-    stem = re.sub("[\0-\x1f]", "", HOSTILE) if IS_WINDOWS else HOSTILE
-    path = tmp_path / f"{stem}.{request.param}"
+    path = tmp_path / f"{FILE_NAME}.{request.param}"
     WRITERS[request.param](path)
     return path
 

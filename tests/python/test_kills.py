@@ -12,7 +12,7 @@ import pytest
 
 import tensorkeep
 from support import CLI, MIB, run_cli
-from system_needs import IS_WINDOWS
+from system_needs import HAS_UNNAMED_FILES, IS_WINDOWS
 from tensorkeep import SafetensorError
 from tensorkeep.numpy import save_file
 
@@ -58,7 +58,10 @@ def test_fifty_kills_each_leave_one_whole_model(job, tmp_path):
         longest *= 1.1 if process.returncode else 0.7
         # Only in the instant before its rename does a temporary file have a name, and it is whole.
         for leftover in folder.glob(".*"):
-            if not leftover.read_bytes().startswith(b"{\n"):
+            start = leftover.read_bytes()[:8]
+            # Where a file cannot be without a name, it has no header until it is whole.
+            is_unfinished = not HAS_UNNAMED_FILES and not any(start)
+            if not start.startswith(b"{\n") and not is_unfinished:
                 tensorkeep.open(leftover, verify=True).load()
             leftover.unlink()
     assert run_cli(*JOBS[job](inputs[1], folder)).returncode == 0
