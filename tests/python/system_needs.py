@@ -1,5 +1,6 @@
 """Skips for tests that need what only some systems have. Each says what that is."""
 
+import ctypes
 import os
 import re
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
+IS_WINE = IS_WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 HAS_UNNAMED_FILES = IS_LINUX and os.environ.get("TENSORKEEP_PLATFORM") != "portable"
 
 

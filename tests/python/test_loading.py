@@ -15,7 +15,7 @@ import torch
 import tensorkeep.numpy
 import tensorkeep.torch
 from support import ML_DTYPES, assert_same, entry, file_bytes, flat_bytes, mapped_file
-from system_needs import linux_only
+from system_needs import IS_WINE, linux_only
 from tensorkeep import safe_open
 
 
@@ -87,6 +87,7 @@ def test_a_file_replaced_after_opening_gives_its_old_tensors(framework, backend,
         assert_same({name: file.get_slice(name)[...] for name in tensors}, tensors)
 
 
+@pytest.mark.skipif(IS_WINE, reason="Wine cannot replace an open file in one step")
 def test_a_file_replaced_while_opening_is_never_mixed(backend, path):
     def write(version):
         array = np.full(1000 * version, version)
