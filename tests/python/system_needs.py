@@ -1,11 +1,15 @@
 """Skips for tests that need what only some systems have. Each says what that is."""
 
+import ctypes
+import os
 import re
 import sys
 
 import pytest
 
 IS_LINUX, IS_WINDOWS = sys.platform == "linux", sys.platform == "win32"
+IS_WINE = IS_WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+HAS_UNNAMED_FILES = IS_LINUX and os.environ.get("TENSORKEEP_PLATFORM") != "portable"
 
 
 def posix_only(what):
@@ -21,7 +25,7 @@ _CALLS = {
     r"/proc/|peak_memory\(": linux_only("/proc"),
     r"\bresource\.": posix_only("limits on resources"),
     r"os\.fork\(": posix_only("fork"),
-    r"signal\.(setitimer|alarm|SIGCHLD)": posix_only("signals"),
+    r"signal\.(setitimer|alarm|SIGCHLD)|os\.kill\(": posix_only("signals"),
 }
 
 

@@ -15,6 +15,7 @@ import torch
 import tensorkeep.numpy
 import tensorkeep.torch
 from support import ML_DTYPES, assert_same, entry, file_bytes, flat_bytes, mapped_file
+from system_needs import IS_WINE, linux_only
 from tensorkeep import safe_open
 
 
@@ -63,6 +64,7 @@ def test_tensors_and_slices_outlive_the_file(framework, backend, tensors, path):
 
 
 @pytest.mark.usefixtures("tensors")
+@linux_only("/proc")
 def test_tensors_hold_no_descriptor_and_free_their_mapping(framework, backend, path):
     loaded = framework.ours.load_file(path, backend=backend)
     assert str(path) not in {os.path.realpath(each) for each in os.scandir("/proc/self/fd")}
@@ -85,6 +87,7 @@ def test_a_file_replaced_after_opening_gives_its_old_tensors(framework, backend,
         assert_same({name: file.get_slice(name)[...] for name in tensors}, tensors)
 
 
+@pytest.mark.skipif(IS_WINE, reason="Wine cannot replace an open file in one step")
 def test_a_file_replaced_while_opening_is_never_mixed(backend, path):
     def write(version):
         array = np.full(1000 * version, version)
