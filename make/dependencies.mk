@@ -10,9 +10,8 @@ DEPENDENCY_RECIPE := $(wildcard cmake/static_dependencies/*)
 ZIG_FOLDER := $(PORTS)/macos/zig
 MANYLINUX_TOOLS := $(PORTS)/manylinux/tools
 
-NEED_MICROMAMBA := command -v micromamba >/dev/null || \
-  { echo "error: this needs micromamba, to install from conda-forge" >&2; exit 1; }
-CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge
+NEED_MICROMAMBA = $(if $(CONDA),,$(error Install micromamba))
+CONDA_CREATE = $(CONDA) create --quiet --yes --override-channels --channel conda-forge
 
 TOOLCHAIN_FOR = -DCMAKE_TOOLCHAIN_FILE=$(abspath cmake/toolchains/$(1).cmake) \
   -DCMAKE_PREFIX_PATH=$(abspath $(PORTS)/$(1)/prefix)
