@@ -66,7 +66,7 @@ def test_damage_gives_an_error_that_names_the_file_or_else_tensors(name, tmp_pat
         except (tensorkeep.SafetensorError, OSError) as error:
             messages.append(str(error))
         file.write_bytes(whole)
-    assert [each for each in messages if str(tmp_path) not in each] == []
+    assert [each for each in messages if tmp_path.as_posix() not in each] == []
 
 
 def test_formats_lists_each_with_its_endings():

@@ -118,6 +118,7 @@ def test_any_part_of_a_split_model_opens_the_whole(tmp_path):
         model = tensorkeep.open(given)
         assert (list(model), model.files) == (list(tensors), [each.as_posix() for each in parts])
         assert model.metadata() == {"general.architecture": "llama"}
+    del model  # under Wine, an open file keeps its name
     parts[1].unlink()
     with pytest.raises(SafetensorError, match=r"m-00002-of-00003\.gguf' is missing"):
         tensorkeep.open(parts[0])
