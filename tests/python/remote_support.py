@@ -74,9 +74,10 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[:cut])
         if cut is not None:
             threading.Event().wait(0.05)  # or the reset would discard what is on its way
-            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            linger = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             self.close_connection = True
-            os.close(self.connection.detach())
+            socket.close(self.connection.detach())
         return True
 
     @property
