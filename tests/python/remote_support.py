@@ -128,7 +128,7 @@ class Web(ThreadingHTTPServer):
     def add_folder(self, prefix, folder):
         for file in folder.rglob("*"):
             if file.is_file():
-                self.files[f"{prefix}/{file.relative_to(folder)}"] = file.read_bytes()
+                self.files[f"{prefix}/{file.relative_to(folder).as_posix()}"] = file.read_bytes()
 
     def entries(self, prefix):
         """What is directly below `prefix`, with None for the size of a folder."""
