@@ -74,9 +74,10 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[:cut])
         if cut is not None:
             threading.Event().wait(0.05)  # or the reset would discard what is on its way
-            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            linger = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
             self.close_connection = True
-            os.close(self.connection.detach())
+            socket.close(self.connection.detach())
         return True
 
     @property
@@ -127,7 +128,7 @@ class Web(ThreadingHTTPServer):
     def add_folder(self, prefix, folder):
         for file in folder.rglob("*"):
             if file.is_file():
-                self.files[f"{prefix}/{file.relative_to(folder)}"] = file.read_bytes()
+                self.files[f"{prefix}/{file.relative_to(folder).as_posix()}"] = file.read_bytes()
 
     def entries(self, prefix):
         """What is directly below `prefix`, with None for the size of a folder."""
