@@ -54,7 +54,17 @@ PUBLIC_HEADERS = {
 }
 # What may follow `#include <`, apart from the C++ standard's headers.
 LIBRARIES = (
-    *["CLI/", "curl/", "fmt/", "hwy/", "isa-l/", "nlohmann/", "openssl/", "CommonCrypto/", "sanitizer/"],
+    *[
+        "CLI/",
+        "curl/",
+        "fmt/",
+        "hwy/",
+        "isa-l/",
+        "nlohmann/",
+        "openssl/",
+        "CommonCrypto/",
+        "sanitizer/",
+    ],
     *["cxxabi.h", "hdf5.h", "libdeflate.h", "pugixml.hpp", "simdjson.h", "snappy"],
     *["lz4", "zlib.h", "zstd"],
 )

@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # Clang cannot read GCC's precompiled headers, and its own must be used with the flags that made it.
-_DROPPED = re.compile(r" -(Winvalid-pch|Wno-restrict|Wno-subobject-linkage|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)")
+_DROPPED = re.compile(
+    r" -(Winvalid-pch|Wno-restrict|Wno-subobject-linkage|Wno-stringop\S+|[fO]\S+|[UD]_FORT\S+)"
+)
 _FOREIGN = re.compile(r"_(windows|bsd)(_test)?[.]cpp$")
 _PRECOMPILED = re.compile(r" -include (\S+)")
 

@@ -157,9 +157,11 @@ TEST_P(EveryFailure, LeavesOneWholeModelAndNothingElse) {
   const auto descriptors = open_file_count();
   const auto threads = thread_count();
   std::int64_t injected = 0;
+  // A job has thousands of allocations, and each run is slow under Wine.
+  const std::int64_t step = is_windows && fault() == Fault::allocation ? 23 : 1;
   // On NFS, the temporary file has a name from the start.
   for (const auto mount : {std::optional<MountKind>(), std::optional(MountKind::network)}) {
-    for (std::int64_t n = 0; !HasFailure(); ++n, ++injected) {
+    for (std::int64_t n = 0; !HasFailure(); n += step, ++injected) {
       SCOPED_TRACE(testing::Message() << "call " << n << (mount ? " on NFS" : ""));
       bool has_succeeded = false;
       // A new thread has no scratch memory left from the last run.

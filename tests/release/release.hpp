@@ -80,7 +80,9 @@ inline Names names_in(const tk::Checkpoint& checkpoint) {
   return names;
 }
 
-inline void write_text(const Path& path, std::string_view text) { std::ofstream(path, std::ios::binary) << text; }
+inline void write_text(const Path& path, std::string_view text) {
+  std::ofstream(path, std::ios::binary) << text;
+}
 
 inline constexpr const char* up_proj = "model.layers.0.mlp.up_proj.weight";
 

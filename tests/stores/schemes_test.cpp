@@ -82,7 +82,8 @@ TEST_F(Schemes, AFileUrlIsAPathOfThisMachine) {
   save_sharded(model_, "file://" + here_.path().string() + "/a%20b");
   EXPECT_EQ(here_.names(), std::vector<std::string>{"a b"});
   const std::string file = (here_ / "a%20b/model.safetensors").string();
-  EXPECT_EQ(contents(*open_file((is_windows ? "FILE://localhost/" : "FILE://localhost") + file)), serialized(model_));
+  EXPECT_EQ(contents(*open_file((is_windows ? "FILE://localhost/" : "FILE://localhost") + file)),
+            serialized(model_));
   EXPECT_ERROR(invalid_argument, save_sharded(model_, "file://other/out"));
   EXPECT_ERROR(invalid_argument, tensorkeep::open("file://a%20b/model.safetensors"));
   EXPECT_EQ(here_.names().size(), 1);

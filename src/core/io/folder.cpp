@@ -122,10 +122,14 @@ std::string Folder::name() const {
 }
 
 std::shared_ptr<const Source> Folder::open_if_there(std::string_view name) const {
+  check_name_is_inside(name);
   try {
-    return open(name);
+    return open_checked(name);
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found) throw;
+    const bool cannot_exist = platform::has_windows_names &&
+                              error.code() == ErrorCode::unsafe_content &&
+                              is_special_on_windows(name);
+    if (error.code() != ErrorCode::not_found && !cannot_exist) throw;
     return nullptr;
   }
 }

@@ -24,7 +24,8 @@ int open_handle(NativePath path, int flags, mode_t /*mode*/) {
   if ((flags & O_NOFOLLOW) != 0) options |= FILE_FLAG_OPEN_REPARSE_POINT;
   if ((flags & O_TEMPORARY) != 0) options |= FILE_FLAG_DELETE_ON_CLOSE;
   if ((flags & O_CREAT) == 0) return open_shared(long_path(path), access, options).release();
-  HANDLE handle = ::CreateFileW(long_path(path).c_str(), access, share_all, nullptr, CREATE_NEW, options, nullptr);
+  HANDLE handle = ::CreateFileW(long_path(path).c_str(), access, share_all, nullptr, CREATE_NEW,
+                                options, nullptr);
   return handle == INVALID_HANDLE_VALUE ? fail_with() : HandleToLong(handle);
 }
 

@@ -35,6 +35,7 @@ TEST(FileNames, AnIndexCannotReachOutsideItsFolderThroughThem) {
                  R"({"weight_map": {"a": )" + json_string(name) + "}}");
     const Error error = error_of([&] { open(around / "model"); });
     EXPECT_EQ(error.code(), is_windows ? ErrorCode::unsafe_content : ErrorCode::not_found) << name;
+    EXPECT_EQ(local_folder(around / "model")->open_if_there(name), nullptr) << name;
   }
 }
 
