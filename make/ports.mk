@@ -14,7 +14,7 @@ CONFIGURE_PORT = cmake -S . -B $(PORTS)/$(1)/build -G Ninja --log-level=WARNING 
 BUILD_PORT = cmake --build $(PORTS)/$(1)/build --parallel "$$(nproc)" --target $(2) -- --quiet
 
 test-portable: test-portable-cxx build-tests
-	$(PORTABLE)/venv/bin/python -m pytest --numprocesses 2 \
+	TENSORKEEP_PORT_LACKS=fast-paths $(PORTABLE)/venv/bin/python -m pytest --numprocesses 2 \
 	  --dist loadfile -m 'not slow' $(PYTEST_ARGS)
 	TENSORKEEP_PORT=$(abspath $(PORTABLE))/venv/bin/tensorkeep $(BIN)/python -m pytest tests/ports
 

@@ -109,6 +109,8 @@ def _difference(found, expected):
 
 
 def _holds_hdf5(path):
+    if not path.exists():  # the start of the names of a TensorFlow checkpoint
+        return False
     if path.is_dir():
         return any(_holds_hdf5(each) for each in path.iterdir())
     if path.name.endswith(".weights.json"):  # the index of Keras's shards
@@ -117,4 +119,4 @@ def _holds_hdf5(path):
         with zipfile.ZipFile(path) as archive:
             return any(name.endswith(".h5") for name in archive.namelist())
     # MATLAB puts a header of its own first.
-    return HDF5_SIGNATURE in path.read_bytes()[:1024]
+    return HDF5_SIGNATURE in path.read_bytes()[:4096]

@@ -20,6 +20,14 @@ def linux_only(what):
     return pytest.mark.skipif(not IS_LINUX, reason=f"needs Linux's {what}")
 
 
+def linux_platform_only(what):
+    """The portable platform lacks these on Linux too."""
+    lacks_them = "fast-paths" in os.environ.get("TENSORKEEP_PORT_LACKS", "").split(",")
+    return pytest.mark.skipif(
+        not IS_LINUX or lacks_them, reason=f"needs the Linux platform's {what}"
+    )
+
+
 # What a child's code may use, and the mark that follows from it.
 _CALLS = {
     r"/proc/|peak_memory\(": linux_only("/proc"),

@@ -11,7 +11,7 @@ import pytest
 
 import tensorkeep
 from support import run_python
-from system_needs import linux_only
+from system_needs import linux_platform_only
 from tensorkeep.numpy import save_file
 
 
@@ -251,7 +251,7 @@ def test_the_thread_count_can_be_set_and_restored():
 
 
 @pytest.mark.parametrize(("setting", "count"), [("", "1"), ("3", "3")])
-@linux_only("affinity masks")
+@linux_platform_only("affinity masks")
 def test_the_thread_count_follows_the_affinity_unless_the_environment_sets_it(setting, count):
     printed = run_python(
         f"""

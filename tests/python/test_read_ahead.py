@@ -10,6 +10,7 @@ import tensorkeep
 from read_ahead_support import cached_bytes, disk_bytes, layers, make_cold, memory, wait_for_rest
 from remote_support import Web, isolate
 from support import MIB, assert_same, mapped_file
+from system_needs import linux_platform_only
 from tensorkeep import SafetensorError, safe_open
 from tensorkeep.torch import load_file, save, save_file
 
@@ -40,6 +41,7 @@ def web(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@linux_platform_only("knowledge of the page cache")
 def test_mapped_tensors_arrive_untouched_even_after_the_handle_is_closed(cold, order):
     with safe_open(cold, "pt") as file:
         loaded = {name: file.get_slice(name)[...] for name in ORDERS[order](file)}
@@ -49,6 +51,7 @@ def test_mapped_tensors_arrive_untouched_even_after_the_handle_is_closed(cold, o
     assert_same(loaded, TENSORS)
 
 
+@linux_platform_only("knowledge of the page cache")
 def test_what_comes_next_is_read_but_no_more_than_was_asked_for(cold):
     with safe_open(cold, "pt") as file:
         held = [file.get_tensor(name) for name in file.offset_keys()[:8]]
@@ -186,6 +189,7 @@ def test_on_a_slow_mount_tensors_that_are_dropped_are_not_read(slow, tmp_path):
     assert slow.bytes < 100 * MIB
 
 
+@linux_platform_only("knowledge of the page cache")
 def test_a_cached_file_is_mapped_in_on_another_core_and_views_stay_private(cold):
     if tensorkeep.num_threads() < 2:
         pytest.skip("there is no other core")

@@ -12,6 +12,7 @@
 #include "core/tensor/first_pass.hpp"
 #include "core/tensor/run_tensor.hpp"
 #include "tensorkeep/transform.hpp"
+#include "transforms/views/angles.hpp"
 #include "transforms/views/weighted_sum.hpp"
 
 namespace tensorkeep {
@@ -125,9 +126,8 @@ std::array<double, 2> factors_on_arc(const DotProducts& products, double share) 
   const bool has_angle = from_norm > least_norm && to_norm > least_norm;
   const double cosine = has_angle ? products[2] / (from_norm * to_norm) : 1;
   if (std::abs(cosine) > parallel_cosine) return {1 - share, share};
-  const double angle = std::acos(cosine);
-  return {std::sin((1 - share) * angle) / std::sin(angle),
-          std::sin(share * angle) / std::sin(angle)};
+  const double angle = angle_with_cosine(cosine);
+  return {sine_of((1 - share) * angle) / sine_of(angle), sine_of(share * angle) / sine_of(angle)};
 }
 
 class AngleReducer final : public Reducer {
