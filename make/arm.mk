@@ -28,9 +28,8 @@ test-arm-cli: build-arm build-tests
 	  $(BIN)/python -m pytest tests/ports $(PYTEST_ARGS)
 
 build-arm: $(ARM)/sysroot/.unpacked $(ARM)/emulator_gaps.so build-tools
-	cmake -S . -B $(ARM)/build -G Ninja --log-level=WARNING --toolchain cmake/toolchains/arm.cmake \
-	  -DTENSORKEEP_TESTS=ON
-	cmake --build $(ARM)/build --parallel "$$(nproc)" --target tensorkeep_cli tensorkeep_tests -- --quiet
+	$(call CONFIGURE_PORT,arm,--toolchain cmake/toolchains/arm.cmake -DTENSORKEEP_TESTS=ON)
+	$(call BUILD_PORT,arm,tensorkeep_cli tensorkeep_tests)
 
 $(ARM)/sysroot/.unpacked: scripts/make_sysroot.sh
 	scripts/make_sysroot.sh arm64 $(@D) $(ARM_PACKAGES)

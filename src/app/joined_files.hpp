@@ -13,6 +13,8 @@ namespace tensorkeep {
 inline constexpr unsigned headers_in_flight = 16;
 /// Up to so many stay open however busy the process is, so they can be renamed or saved over.
 inline constexpr std::size_t few_shards = 32;
+/// How often a model is opened anew, because a save replaced its index meanwhile.
+inline constexpr int attempts_beside_a_save = 5;
 
 /// One file of any format in this build, and those that it names in `folder`, which may be null.
 Model open_one(const std::shared_ptr<const Source>& source,

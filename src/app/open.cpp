@@ -26,8 +26,6 @@
 namespace tensorkeep {
 namespace {
 
-constexpr int attempts_beside_a_save = 5;
-
 using OpenSet = Model (*)(const SourcePtr& index, const FolderPtr& folder,
                           const OpenOptions& options);
 

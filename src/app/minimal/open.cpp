@@ -15,7 +15,6 @@ namespace {
 
 constexpr const char* only_format = "safetensors";
 constexpr const char* state_key = "tensorkeep.state";
-constexpr int attempts_beside_a_save = 5;
 
 [[noreturn]] void refuse(std::string_view what) {
   fail(ErrorCode::unsupported,
